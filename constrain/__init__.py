@@ -1,0 +1,1 @@
+"""Structured LLM output: token masks that always agree with final validation."""

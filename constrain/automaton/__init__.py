@@ -1,0 +1,1 @@
+"""From the normal form to the tables that the core runs."""

@@ -1,0 +1,26 @@
+"""Bounds on what one schema may cost."""
+
+from dataclasses import dataclass, fields
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    """Pass as `limits=` to raise or lower a bound. docs/limits.md describes each."""
+
+    schema_bytes: int = 16_000_000
+    schema_depth: int = 200
+    output_depth: int = 64
+    pattern_states: int = 100_000
+    alternatives: int = 400
+    number_digits: int = 40
+    indent: int = 64
+    work: int = 2_000_000
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            value = getattr(self, field.name)
+            if type(value) is not int or not 0 < value < 2**31:
+                raise ValueError(f"Limits.{field.name} must be from 1 to 2**31 - 1, not {value!r}")
+
+
+DEFAULT_LIMITS = Limits()

@@ -1,0 +1,1 @@
+"""Patterns and formats, as character automata."""

@@ -1,0 +1,1 @@
+"""JSON Schema: drafts and references, the normal form, its algebra and final validation."""
