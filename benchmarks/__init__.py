@@ -1,0 +1,1 @@
+"""Measurements of constrain beside its peers. Run each module with `python -m`."""
