@@ -1,5 +1,6 @@
 """The bytes that each token of a tokenizer stands for."""
 
+from constrain.vocabulary.shared import shared_vocabulary
 from constrain.vocabulary.vocabulary import Vocabulary
 
-__all__ = ["Vocabulary"]
+__all__ = ["Vocabulary", "shared_vocabulary"]

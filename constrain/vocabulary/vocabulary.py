@@ -1,37 +1,169 @@
-"""The bytes of each token."""
+"""The `Vocabulary`: the bytes of each token, and the native index that masks are cut from."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any
+import operator
+import pickle
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Self
+
+from constrain.errors import UnsupportedTokenizer
+from constrain.vocabulary.encoders import ExactEncoder
+from constrain.vocabulary.readers import read
+from constrain.vocabulary.spelling import Spelling
+
+DEFAULT_CACHE_BYTES = 256_000_000
 
 
 class Vocabulary:
+    """What each token of a model means, as bytes. Build one per model and share it freely.
+
+    Args:
+        tokens: The bytes of each token, or None for one that is never text.
+        eos: The ids that end a document. They are never text.
+        first_tokens: The bytes of each token at position 0, where they differ.
+        special: The ids of markers, by name. They are never text.
+        encode: Cuts text from the middle of a document into ids, for `forced_tokens`.
+        size: The width of the model's logits, if that is not `len(tokens)`.
+        cache_bytes: The budget for masks cached with this vocabulary.
+    """
+
     def __init__(
-        self, tokens: Sequence[bytes | None], *, eos: Iterable[int], size: int | None = None
+        self,
+        tokens: Sequence[bytes | None],
+        *,
+        eos: int | Iterable[int],
+        first_tokens: Sequence[bytes | None] | None = None,
+        special: Mapping[str, int] | None = None,
+        encode: Callable[[str], list[int]] | None = None,
+        size: int | None = None,
+        cache_bytes: int = DEFAULT_CACHE_BYTES,
     ) -> None:
-        self.size = len(tokens) if size is None else size
-        self.eos = tuple(eos)
-        self._tokens = [*tokens[: self.size], *[None] * (self.size - len(tokens))]
-        self._first_tokens = None
-        self._encode = None
-        for token in self.eos:
-            self._tokens[token] = None
+        later = _checked_tokens(tokens, "tokens")
+        first = later if first_tokens is None else _checked_tokens(first_tokens, "first_tokens")
+        if len(first) != len(later):
+            raise ValueError(f"first_tokens has {len(first)} entries, but tokens has {len(later)}")
+        size = _integer(len(later) if size is None else size, "size", minimum=1)
+        if encode is not None and not callable(encode):
+            raise TypeError(f"encode must be a function, not {type(encode).__name__}")
+
+        self._eos = eos_ids(eos)
+        if max(self._eos) >= size:
+            raise ValueError(f"eos holds {max(self._eos)}, but there are only {size} tokens")
+        self._special = {
+            name: _integer(token, f"special[{name!r}]") for name, token in (special or {}).items()
+        }
+        self._cache_bytes = _integer(cache_bytes, "cache_bytes")
+        self._encode = encode
+
+        padding = [None] * (size - len(later))
+        # An empty token makes no progress, so it could be repeated for ever.
+        progressing = [data or None for data in later[:size]] + padding
+        self._spelling = Spelling(
+            progressing, progressing[:] if first_tokens is None else first[:size] + padding
+        )
+        self._spelling.ban([*self._eos, *self._special.values()])
+        self._build_index()
 
     @classmethod
     def from_tokenizer(
-        cls, tokenizer: Any, *, size: int | None = None, eos: Iterable[int] | None = None
-    ) -> "Vocabulary":
-        visible = [*range(33, 127), *range(161, 173), *range(174, 256)]
-        hidden = [byte for byte in range(256) if byte not in visible]
-        table = {256 + index: byte for index, byte in enumerate(hidden)}
-        tokens: list[bytes | None] = [None] * len(tokenizer)
-        added = tokenizer.added_tokens_decoder
-        for piece, token in tokenizer.get_vocab().items():
-            if token not in added or not added[token].special:
-                tokens[token] = piece.translate(table).encode("latin-1")
-        return cls(tokens, eos=eos or [tokenizer.eos_token_id], size=size)
+        cls,
+        tokenizer: Any,
+        *,
+        size: int | None = None,
+        eos: int | Iterable[int] | None = None,
+        cache_bytes: int = DEFAULT_CACHE_BYTES,
+    ) -> Self:
+        """Read a tokenizer object, or the path of a `tokenizer.json`.
+
+        The object may come from transformers, tokenizers, tiktoken, sentencepiece or
+        mistral-common. `size` is the width of the model's logits, and `eos` replaces the
+        tokenizer's own ids.
+
+        Raises:
+            UnsupportedTokenizer: A token's text depends on its neighbours, or no EOS is known.
+        """
+        reading = read(tokenizer)
+        if eos is None and not reading.eos:
+            raise UnsupportedTokenizer(
+                "the tokenizer has neither an EOS nor a SEP token; name one with eos=[id]"
+            )
+        vocabulary = cls(
+            reading.spelling.tokens,
+            eos=reading.eos if eos is None else eos,
+            first_tokens=reading.spelling.first_tokens,
+            special=reading.special,
+            size=size,
+            cache_bytes=cache_bytes,
+        )
+        vocabulary._encode = ExactEncoder(vocabulary._spelling.tokens, reading.encode)
+        return vocabulary
+
+    @property
+    def size(self) -> int:
+        """The number of token ids, which is the width of the logits."""
+        return len(self._spelling.tokens)
+
+    @property
+    def eos(self) -> tuple[int, ...]:
+        """The ids that end a document."""
+        return self._eos
 
     def decode(self, token_ids: Iterable[int]) -> str:
-        return b"".join(self._tokens[token] or b"" for token in token_ids).decode(errors="replace")
+        """The text that the masks saw, for tokens generated from the start of a document.
+
+        Tokens that are not text give nothing. A character that is cut off becomes U+FFFD.
+        """
+        ids = token_ids.tolist() if hasattr(token_ids, "tolist") else list(token_ids)
+        size = self.size
+        for position, token in enumerate(ids):
+            if not 0 <= token < size:
+                raise ValueError(f"token_ids[{position}] is {token}, but there are {size} tokens")
+        return self._spelling.join(ids).decode(errors="replace")
 
     def __len__(self) -> int:
         return self.size
+
+    def __repr__(self) -> str:
+        return f"<Vocabulary of {self.size} tokens, eos={list(self._eos)}>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        try:
+            encode = pickle.dumps(self._encode)
+        except (pickle.PicklingError, AttributeError, TypeError):
+            encode = pickle.dumps(None)
+        return {**vars(self), "_index": None, "_encode": encode}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _encode=pickle.loads(state["_encode"]))
+        self._build_index()
+
+    def _build_index(self) -> None:
+        pass
+
+
+def eos_ids(eos: int | Iterable[int]) -> tuple[int, ...]:
+    """The distinct ids in an `eos=` option, which is one id or several."""
+    given = eos.tolist() if hasattr(eos, "tolist") else eos
+    ids = given if isinstance(given, Iterable) else [given]
+    distinct = tuple(dict.fromkeys(_integer(token, "an id in eos") for token in ids))
+    if not distinct:
+        raise ValueError("eos must hold at least one token id")
+    return distinct
+
+
+def _integer(value: Any, name: str, *, minimum: int = 0) -> int:
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} must be an integer, not {value!r}") from None
+    if number < minimum:
+        raise ValueError(f"{name} must be at least {minimum}, not {number}")
+    return number
+
+
+def _checked_tokens(tokens: Iterable[bytes | None], name: str) -> list[bytes | None]:
+    checked = list(tokens)
+    if not set(map(type, checked)) <= {bytes, type(None)}:
+        for token, data in enumerate(checked):
+            if not isinstance(data, bytes | None):
+                raise TypeError(f"{name}[{token}] must be bytes or None, not {type(data).__name__}")
+    return checked

@@ -1,0 +1,131 @@
+"""Cut text from the middle of a document into tokens.
+
+Each encoder here has state of its own, so other users of the tokenizer cannot change its results,
+and a cached vocabulary does not keep the tokenizer alive.
+"""
+
+import copy
+import json
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+from constrain.vocabulary.decoders import Step, flatten
+
+Encode = Callable[[str], list[int]]
+
+
+class ExactEncoder:
+    """Cuts as `preferred` does where that spells the text exactly, and else by longest match.
+
+    Longest match is WordPiece's own rule. It stops at the first character that no token holds.
+    """
+
+    def __init__(self, tokens: Sequence[bytes | None], preferred: Encode | None) -> None:
+        self._tokens = tokens
+        self._preferred = preferred
+
+    def __call__(self, text: str) -> list[int]:
+        data = text.encode()
+        if self._preferred is not None:
+            token_ids = self._preferred(text)
+            parts = [self._tokens[token] for token in token_ids if token < len(self._tokens)]
+            spelled = [part for part in parts if part]
+            if len(spelled) == len(token_ids) and b"".join(spelled) == data:
+                return token_ids
+        return self._longest_match(data)
+
+    @cached_property
+    def _by_bytes(self) -> dict[bytes, int]:
+        # Byte fallback tokens come early, so an ordinary token with the same bytes wins.
+        return {data: token for token, data in enumerate(self._tokens) if data}
+
+    @cached_property
+    def _longest(self) -> int:
+        return max(map(len, self._by_bytes), default=0)
+
+    def _longest_match(self, data: bytes) -> list[int]:
+        token_ids = []
+        start = 0
+        while start < len(data):
+            ends = range(min(start + self._longest, len(data)), start, -1)
+            end = next((end for end in ends if data[start:end] in self._by_bytes), None)
+            if end is None:
+                break
+            token_ids.append(self._by_bytes[data[start:end]])
+            start = end
+        return token_ids
+
+
+class BackendEncoder:
+    """The model of a `tokenizers.Tokenizer`, with no prefix space, padding or special tokens."""
+
+    def __init__(
+        self, model: Any, normalizer: Step | None, splitter: Step | None, added: Mapping[int, Any]
+    ) -> None:
+        from tokenizers import Tokenizer
+
+        # Other normalizers either change nothing or lose the exact text.
+        replacements = [step for step in flatten(normalizer) if step["type"] == "Replace"]
+        configuration = {
+            "normalizer": {"type": "Sequence", "normalizers": replacements},
+            "pre_tokenizer": {"type": "Sequence", "pretokenizers": _without_prefix(splitter)},
+            "model": {"type": "BPE", "vocab": {}, "merges": []},
+        }
+        self._backend = Tokenizer.from_str(json.dumps(configuration))
+        self._backend.model = model  # shared, not copied
+        self._backend.add_tokens(list(added.values()))
+        self._original_ids = {
+            self._backend.token_to_id(entry.content): token for token, entry in added.items()
+        }
+
+    def __call__(self, text: str) -> list[int]:
+        try:
+            token_ids = self._backend.encode(text, add_special_tokens=False).ids
+        except Exception:  # the library's only type; here, an unknown character and no token for it
+            return []
+        return [self._original_ids.get(token, token) for token in token_ids]
+
+
+def _without_prefix(splitter: Step | None) -> list[Step]:
+    changes: dict[str, Step] = {
+        "ByteLevel": {"add_prefix_space": False},
+        "Metaspace": {"prepend_scheme": "never"},
+    }
+    return [
+        {**step, **changes.get(step["type"], {})}
+        for step in flatten(splitter)
+        if step["type"] != "WhitespaceSplit"  # it drops spaces, for a prefix to put them back
+    ]
+
+
+class SentencePieceEncoder:
+    """A SentencePiece model, without the space that it puts before a text."""
+
+    # A private-use character merges with nothing, so it takes that space and can be cut off.
+    _LEAD = "\U0010fffd"
+
+    def __init__(self, processor: Any) -> None:
+        self._processor = type(processor)(model_proto=processor.serialized_model_proto())
+        self._lead_length = len(self._processor.encode(self._LEAD))
+
+    def __call__(self, text: str) -> list[int]:
+        return list(self._processor.encode(self._LEAD + text)[self._lead_length :])
+
+
+def tiktoken_encoder(encoding: Any) -> Encode:
+    # `copy.copy` would build the native tables again.
+    twin = object.__new__(type(encoding))
+    vars(twin).update(vars(encoding))
+    encode: Encode = twin.encode_ordinary
+    return encode
+
+
+class TekkenEncoder:
+    """Mistral's Tekken tokenizer, without BOS and EOS."""
+
+    def __init__(self, tokenizer: Any) -> None:
+        self._tokenizer = copy.copy(tokenizer)
+
+    def __call__(self, text: str) -> list[int]:
+        return list(self._tokenizer.encode(text, bos=False, eos=False))

@@ -1,0 +1,211 @@
+"""Read the tokenizer objects of each library into one form, without importing the libraries."""
+
+import contextlib
+import json
+import os
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from constrain.errors import UnsupportedTokenizer
+from constrain.vocabulary import encoders
+from constrain.vocabulary.decoders import Step, flatten, spell
+from constrain.vocabulary.markers import conventional_eos, is_placeholder
+from constrain.vocabulary.probing import Decode, probe, verify
+from constrain.vocabulary.spelling import Spelling
+
+
+@dataclass(frozen=True)
+class Reading:
+    """All that a vocabulary needs to know of a tokenizer."""
+
+    spelling: Spelling
+    special: dict[str, int]
+    eos: list[int]
+    encode: encoders.Encode | None
+
+
+def read(tokenizer: Any) -> Reading:
+    if isinstance(tokenizer, str | os.PathLike):
+        tokenizer = _load(Path(tokenizer))
+    if _is(tokenizer, "transformers", "MistralCommonBackend"):
+        tokenizer = tokenizer.tokenizer
+    if _is(tokenizer, "mistral_common", "MistralTokenizer"):
+        tokenizer = tokenizer.instruct_tokenizer
+    if _is(tokenizer, "mistral_common", "InstructTokenizer"):
+        tokenizer = tokenizer.tokenizer
+    if _is(tokenizer, "mistral_common", "SentencePieceTokenizer"):
+        tokenizer = tokenizer._model  # the wrapper does not tell byte or unused pieces apart
+    if _is(tokenizer, "tokenizers", "BaseTokenizer"):
+        tokenizer = tokenizer._tokenizer
+
+    if _is(tokenizer, "transformers", "PreTrainedTokenizerBase"):
+        return _read_transformers(tokenizer)
+    if _is(tokenizer, "tokenizers", "Tokenizer"):
+        return _read_backend(tokenizer, partial(tokenizer.decode, skip_special_tokens=False))
+    if _is(tokenizer, "tiktoken", "Encoding"):
+        return _read_tiktoken(tokenizer)
+    if _is(tokenizer, "sentencepiece", "SentencePieceProcessor"):
+        return _read_sentencepiece(tokenizer)
+    if _is(tokenizer, "mistral_common", "Tekkenizer"):
+        return _read_tekken(tokenizer)
+    raise UnsupportedTokenizer(
+        f"cannot read a {type(tokenizer).__name__}: expected a tokenizer of transformers, "
+        "tokenizers, tiktoken, sentencepiece or mistral-common, or the path of a tokenizer.json; "
+        "for any other, pass the bytes of its tokens to Vocabulary(tokens, eos=...)"
+    )
+
+
+def _is(value: object, package: str, name: str) -> bool:
+    return any(
+        base.__name__ == name and base.__module__.partition(".")[0] == package
+        for base in type(value).__mro__
+    )
+
+
+def _load(path: Path) -> Any:
+    from tokenizers import Tokenizer
+
+    if path.is_dir():
+        path /= "tokenizer.json"
+    if not path.is_file():
+        raise UnsupportedTokenizer(
+            f"there is no file {path}; for a model's name, pass AutoTokenizer.from_pretrained(name)"
+        )
+    try:
+        return Tokenizer.from_file(str(path))
+    except Exception as error:  # the library raises no narrower type
+        raise UnsupportedTokenizer(f"{path} is not a tokenizer.json: {error}") from error
+
+
+def _read_transformers(tokenizer: Any) -> Reading:
+    decode = partial(
+        tokenizer.decode, skip_special_tokens=False, clean_up_tokenization_spaces=False
+    )
+    flagged = [token for token in tokenizer.all_special_ids if token is not None]
+    if hasattr(tokenizer, "backend_tokenizer"):
+        reading = _read_backend(tokenizer.backend_tokenizer, decode, flagged)
+    else:
+        reading = _read_slow(tokenizer, decode, flagged)
+    declared = [getattr(tokenizer, name, None) for name in ("eos_token_id", "sep_token_id")]
+    eos = [token for token in declared if token is not None][:1]
+    return Reading(reading.spelling, reading.special, eos or reading.eos, reading.encode)
+
+
+def _read_backend(backend: Any, decode: Decode, flagged: Iterable[int] = ()) -> Reading:
+    added = backend.get_added_tokens_decoder()
+    pieces = _backend_pieces(backend, added)
+    try:
+        decoder = _configuration(backend.decoder)
+    except Exception as error:
+        raise UnsupportedTokenizer(f"the tokenizer's decoder cannot be read: {error}") from error
+    # A byte-level vocabulary is learned from text, so `<pad>` in it is text, too.
+    learned = any(step["type"] == "ByteLevel" for step in flatten(decoder))
+    banned = {*flagged, *_backend_unknown(backend)}
+    banned |= {token for token, entry in added.items() if entry.special}
+    banned |= _placeholders(pieces, added if learned else range(len(pieces)))
+    special = _names(pieces, banned)
+
+    spelling = spell(pieces, decoder)
+    spelling.ban(banned)
+    spelling.ban(token for token, piece in enumerate(pieces) if not piece)
+    added_text = {token: entry for token, entry in added.items() if token not in banned}
+    verify(spelling, decode, unusual=added_text)
+
+    encode = None
+    with contextlib.suppress(Exception):  # a step written in Python has no configuration
+        normalizer, splitter = map(_configuration, (backend.normalizer, backend.pre_tokenizer))
+        encode = encoders.BackendEncoder(backend.model, normalizer, splitter, added_text)
+    return Reading(spelling, special, conventional_eos(special), encode)
+
+
+def _configuration(component: Any) -> Step | None:
+    """One component as `tokenizer.json` has it. Serializing the whole tokenizer is slow."""
+    return None if component is None else dict(json.loads(component.__getstate__()))
+
+
+def _backend_pieces(backend: Any, added: Iterable[int]) -> list[str]:
+    """The piece of each id, and an empty string for an id that has none."""
+    count = max(backend.get_vocab_size(with_added_tokens=False), max(added, default=-1) + 1)
+    pieces = list(map(backend.id_to_token, range(count)))
+    if None not in pieces:
+        return pieces
+    count = max(backend.get_vocab().values()) + 1
+    return [backend.id_to_token(token) or "" for token in range(count)]
+
+
+def _backend_unknown(backend: Any) -> list[int]:
+    if type(backend.model).__name__ == "Unigram":  # it shows the id only in its state
+        match = re.search(rb'"unk_id":(\d+)', backend.model.__getstate__())
+        return [int(match[1])] if match else []
+    name = getattr(backend.model, "unk_token", None)
+    token = backend.token_to_id(name) if name else None
+    return [] if token is None else [token]
+
+
+def _read_slow(tokenizer: Any, decode: Decode, flagged: Iterable[int]) -> Reading:
+    known = set(tokenizer.get_vocab().values())
+    pieces = [
+        tokenizer.convert_ids_to_tokens(token) if token in known else ""
+        for token in range(max(known, default=-1) + 1)
+    ]
+    added = tokenizer.added_tokens_decoder
+    banned = {*flagged, *(token for token, entry in added.items() if entry.special)}
+    banned |= _placeholders(pieces, known)
+    special = _names(pieces, banned)
+
+    def join(token_ids: list[int]) -> str:  # the core of `decode`, at a fraction of its cost
+        return str(tokenizer.convert_tokens_to_string([pieces[token] for token in token_ids]))
+
+    spelling = probe(pieces, join, banned=banned | (set(range(len(pieces))) - known))
+    verify(spelling, decode, unusual=added)
+    return Reading(spelling, special, conventional_eos(special), None)
+
+
+def _read_sentencepiece(processor: Any) -> Reading:
+    token_ids = range(processor.get_piece_size())
+    if not token_ids:
+        raise UnsupportedTokenizer("the SentencePieceProcessor has no model loaded")
+    pieces = processor.id_to_piece(list(token_ids))
+    banned = _placeholders(pieces, token_ids)
+    for is_marker in (processor.is_control, processor.is_unknown, processor.is_unused):
+        banned.update(filter(is_marker, token_ids))
+    special = _names(pieces, banned)
+    spelling = probe(pieces, processor.decode, banned=banned)
+    verify(spelling, processor.decode)
+    eos = [processor.eos_id()] if processor.eos_id() >= 0 else conventional_eos(special)
+    return Reading(spelling, special, eos, encoders.SentencePieceEncoder(processor))
+
+
+def _read_tiktoken(encoding: Any) -> Reading:
+    tokens: list[bytes | None] = [None] * encoding.n_vocab
+    for data in encoding.token_byte_values():
+        tokens[encoding.encode_single_token(data)] = data
+    special = {
+        name: encoding.encode(name, allowed_special="all")[0]
+        for name in sorted(encoding.special_tokens_set)
+    }
+    spelling = Spelling(tokens, tokens[:])
+    return Reading(
+        spelling, special, conventional_eos(special), encoders.tiktoken_encoder(encoding)
+    )
+
+
+def _read_tekken(tokenizer: Any) -> Reading:
+    markers = range(tokenizer.num_special_tokens)
+    tokens: list[bytes | None] = [None] * len(markers)
+    tokens += map(tokenizer.id_to_byte_piece, range(len(markers), tokenizer.n_words))
+    special = {tokenizer.id_to_piece(token): token for token in markers}
+    spelling = Spelling(tokens, tokens[:])
+    return Reading(spelling, special, [tokenizer.eos_id], encoders.TekkenEncoder(tokenizer))
+
+
+def _placeholders(pieces: Sequence[str], candidates: Iterable[int]) -> set[int]:
+    return {token for token in candidates if is_placeholder(pieces[token])}
+
+
+def _names(pieces: Sequence[str], token_ids: Iterable[int]) -> dict[str, int]:
+    return {pieces[token]: token for token in sorted(token_ids) if 0 <= token < len(pieces)}

@@ -1,0 +1,32 @@
+"""The form that every kind of tokenizer is read into."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+
+@dataclass
+class Spelling:
+    """The bytes of each token, or None where it may not be used.
+
+    A sequence reads as the `first_tokens` entry of its first token, followed by the `tokens`
+    entries of the others.
+    """
+
+    tokens: list[bytes | None]
+    first_tokens: list[bytes | None]
+
+    def ban(self, token_ids: Iterable[int]) -> None:
+        for token in token_ids:
+            if 0 <= token < len(self.tokens):
+                self.tokens[token] = self.first_tokens[token] = None
+
+    def join(self, token_ids: Iterable[int]) -> bytes:
+        """The bytes of a sequence. Tokens that are not text give nothing and take no position."""
+        table = self.first_tokens
+        parts = []
+        for token in token_ids:
+            part = table[token]
+            if part is not None:
+                parts.append(part)
+                table = self.tokens
+        return b"".join(parts)
