@@ -1,0 +1,155 @@
+"""Patterns for the strings that Pydantic can load into a type."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from constrain.errors import UnsupportedSchema
+from constrain.regex import formats
+
+_NATURAL = "(?:0|[1-9][0-9]{0,17})"
+_DECIMAL = rf"{_NATURAL}(?:\.[0-9]{{1,18}})?"
+_SPACES = r"\t-\r \x85\xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000"
+
+ASCII = r"^[\x00-\x7f]*$"
+DECIMAL = f"^-?{_DECIMAL}$"
+COMPLEX = f"^-?{_DECIMAL}(?:[+-]{_DECIMAL}j)?$"
+STRIPPED = rf"^[^{_SPACES}](?:[\s\S]*[^{_SPACES}])?$"
+# Longer ones can overflow a timedelta.
+SHORT_NUMBERS = "^P(?:T?[0-9]{1,5}[A-Z])+$"
+
+# No doubled hyphen, which may be Punycode, and no final number, which makes the host an address.
+_LABEL_REST = "(?:-?[A-Za-z0-9])*"
+_DOMAIN = rf"(?:[A-Za-z0-9]{_LABEL_REST}\.)*[A-Za-z]{_LABEL_REST}"
+_IPV4 = formats.FORMATS["ipv4"].inner
+_IPV6 = formats.FORMATS["ipv6"].inner
+_OCTET = "(?:25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])"
+_PORT = "(?:[1-9][0-9]{0,3}|[1-5][0-9]{4}|6[0-4][0-9]{3}|65[0-4][0-9]{2}|655[0-2][0-9]|6553[0-5])"
+_URL_CHARACTER = "(?:[A-Za-z0-9._~!$&()*+,;=:@/?-]|%[0-9A-Fa-f]{2})"
+_MAILBOX = (
+    r"[a-z0-9](?:[._+-]?[a-z0-9]){0,30}@(?:[a-z0-9](?:-?[a-z0-9]){0,30}\.){1,2}"
+    "(?:[a-z]{2}|app|biz|com|dev|edu|gov|info|net|org)"
+)
+# Host bits must be zero, which is simple to say only at the edges of an octet or a group.
+_IPV4_NETWORK = rf"{_OCTET}\.(?:0\.0\.0/8|{_OCTET}\.(?:0\.0/16|{_OCTET}\.(?:0/24|{_OCTET}/32)))"
+_IPV6_NETWORK = "|".join(
+    f"(?:[0-9a-f]{{1,4}}:){{1,{groups}}}:/{16 * groups}" for groups in range(1, 5)
+)
+_IPV4_INTERFACE = f"{_IPV4}(?:/(?:3[0-2]|[12]?[0-9]))?"
+_IPV6_INTERFACE = f"{_IPV6}(?:/(?:12[0-8]|1[01][0-9]|[1-9]?[0-9]))?"
+
+
+def _whole(*patterns: str) -> dict[str, Any]:
+    return {"pattern": f"^(?:{'|'.join(patterns)})$"}
+
+
+def _base64(extra: str, least: int = 0, most: int | None = None) -> str:
+    letter = f"[A-Za-z0-9{extra}]"
+    tails = ("", f"{letter}[AQgw]==", f"{letter}{{2}}[AEIMQUYcgkosw048]=")
+    choices = []
+    for spare, tail in enumerate(tails):
+        fewest = max(0, math.ceil((least - spare) / 3))
+        if most is None or fewest * 3 + spare <= most:
+            limit = "" if most is None else (most - spare) // 3
+            choices.append(f"(?:{letter}{{4}}){{{fewest},{limit}}}{tail}")
+    return "|".join(choices)
+
+
+# What replaces a format that is Pydantic's own, or that Pydantic reads more strictly.
+FORMATS: dict[str, dict[str, Any]] = {
+    "base64": _whole(_base64("+/")),
+    "base64url": _whole(_base64("_-")),
+    "email": _whole(_MAILBOX),
+    "name-email": _whole(_MAILBOX),
+    "fraction": _whole(f"-?(?:{_DECIMAL}|{_NATURAL}/[1-9][0-9]{{0,17}})"),
+    "ipvanyaddress": _whole(_IPV4, _IPV6),
+    "ipv4interface": _whole(_IPV4_INTERFACE),
+    "ipv6interface": _whole(_IPV6_INTERFACE),
+    "ipvanyinterface": _whole(_IPV4_INTERFACE, _IPV6_INTERFACE),
+    "ipv4network": _whole(_IPV4_NETWORK),
+    "ipv6network": _whole(_IPV6_NETWORK),
+    "ipvanynetwork": _whole(_IPV4_NETWORK, _IPV6_NETWORK),
+}
+
+
+def encoded(encoding: str, least: int, most: int | None) -> str:
+    """From `least` to `most` bytes, in "hex" or "base64"."""
+    if encoding == "hex":
+        return f"^(?:[0-9a-fA-F]{{2}}){{{least},{'' if most is None else most}}}$"
+    return f"^(?:{_base64('_-', least, most)})$"
+
+
+def with_zone(name: str, zone: str | int | None) -> dict[str, Any]:
+    """A "time" or "date-time" that is "naive", "aware", at an offset in seconds, or any of them."""
+    if zone in (None, "aware"):
+        return {"type": "string", "format": name}
+    date = formats.FORMATS["date"].inner + "T" if name == "date-time" else ""
+    clock = r"(?:[01][0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9](?:\.[0-9]{1,6})?"
+    offset = ""
+    if isinstance(zone, int):
+        offset = f"[{'-' if zone < 0 else '+'}]{abs(zone) // 3600:02}:{abs(zone) // 60 % 60:02}"
+    return {"type": "string", "pattern": f"^{date}{clock}{offset}$"}
+
+
+def uuid(version: int) -> str:
+    return f"^[0-9a-fA-F-]{{14}}{version}[0-9a-fA-F]{{3}}-[89abAB]"
+
+
+def url(schemes: Sequence[str] | None) -> str:
+    """A URL with a host, in a form that the WHATWG parser takes as it is."""
+    names = [re.sub("[+.]", r"[\g<0>]", each) for each in schemes or ("https", "http", "ftp")]
+    host = f"(?:{_DOMAIN}|{_IPV4})" + ("" if "file" in names else f"(?::{_PORT})?")
+    return f"^(?:{'|'.join(names)})://{host}(?:[/?]{_URL_CHARACTER}*)?(?:#{_URL_CHARACTER}*)?$"
+
+
+def _sorting(text: str, *, later: bool) -> str:
+    """Strings laid out like the text that start with it, or that sort later or earlier."""
+    choices = [text]
+    for index, digit in enumerate(text):
+        if digit.isdigit() and digit != ("9" if later else "0"):
+            others = f"{int(digit) + 1}-9" if later else f"0-{int(digit) - 1}"
+            choices.append(f"{text[:index]}[{others}]")
+    return f"^(?:{'|'.join(choices)})"
+
+
+def sorting_from(text: str) -> str:
+    return _sorting(text, later=True)
+
+
+def sorting_until(text: str) -> str:
+    return _sorting(text, later=False)
+
+
+def _naturals(low: int, high: int) -> list[str]:
+    """Cover the range with blocks that share all but their last digits."""
+    blocks = []
+    while low <= high:
+        free = 0
+        while low and low % 10 ** (free + 1) == 0 and low + 10 ** (free + 1) - 1 <= high:
+            free += 1
+        prefix, digit = divmod(low // 10**free, 10)
+        last = min(9, digit + (high - low + 1) // 10**free - 1)
+        blocks.append(f"{prefix or ''}[{digit}-{last}][0-9]{{{free}}}")
+        low += (last - digit + 1) * 10**free
+    return blocks
+
+
+def numeric_key(schema: Mapping[str, Any]) -> str:
+    """The spellings of a number schema's values as keys: only integers, if it has bounds."""
+    if "multipleOf" in schema or "allOf" in schema:
+        raise UnsupportedSchema("a step or a count of digits cannot be enforced on a numeric key")
+    limit = 10**15
+    low = max(
+        math.ceil(schema.get("minimum", -limit)),
+        math.floor(schema.get("exclusiveMinimum", -limit)) + 1,
+    )
+    high = min(
+        math.floor(schema.get("maximum", limit)),
+        math.ceil(schema.get("exclusiveMaximum", limit)) - 1,
+    )
+    if schema["type"] == "number" and (low, high) == (1 - limit, limit - 1):
+        # No trailing zero and few digits, so that different keys stay different doubles.
+        return r"^(?:-?[1-9][0-9]{0,8}|0|-?(?:0|[1-9][0-9]{0,8})\.[0-9]{0,5}[1-9])$"
+    negatives = [f"-{block}" for block in _naturals(max(1, -high), -low)]
+    return f"^(?:{'|'.join([*negatives, *_naturals(max(0, low), high)]) or '(?!)'})$"
