@@ -1,0 +1,279 @@
+"""Keywords that apply subschemas, evaluated without recursion.
+
+`jsonschema`'s own walk overflows the stack on deep documents, takes exponential time on recursive
+unions, and reads `patternProperties` with Python's `re`. Here a step is a generator: it yields
+the steps that it depends on, is sent their outcomes, and returns its own.
+"""
+
+from collections.abc import Callable, Generator, Hashable, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from referencing.exceptions import Unresolvable
+from referencing.jsonschema import lookup_recursive_ref
+
+from constrain.errors import InvalidSchema
+from constrain.schema.validation.assertions import complaint
+from constrain.schema.validation.dialects import DRAFT2019, Dialect, dialect_of
+from constrain.schema.validation.patterns import search
+from constrain.schema.validation.values import Document
+
+Key = str | int
+
+
+@dataclass(frozen=True)
+class Failure:
+    reason: str
+    path: tuple[Key, ...] = ()
+
+
+# A success is the set of keys or indexes that were evaluated, for the `unevaluated` keywords.
+Outcome = Failure | set[Key]
+Step = Generator[Any, Outcome, Outcome]
+Check = Generator[Step, Outcome, Failure | None]
+
+
+@dataclass
+class Run:
+    """What all the steps for one document share."""
+
+    document: Document
+    root: Any
+    root_dialect: Dialect
+    references: dict[Hashable, Outcome | None] = field(default_factory=dict)
+
+
+@dataclass
+class Visit:
+    """One schema object applied to one value."""
+
+    run: Run
+    dialect: Dialect
+    resolver: Any
+    schema: Any
+    value: Any
+    evaluated: set[Key] = field(default_factory=set)
+
+    def get(self, keyword: str, default: Any) -> Any:
+        return self.schema.get(keyword, default) if keyword in self.dialect.keywords else default
+
+    def step(self, schema: Any, value: Any) -> Step:
+        dialect = dialect_of(schema, self.dialect)
+        resolver = self.resolver.in_subresource(dialect.specification.create_resource(schema))
+        return _evaluate(Visit(self.run, dialect, resolver, schema, value))
+
+    def absorb(self, outcome: Outcome) -> Failure | None:
+        if isinstance(outcome, Failure):
+            return outcome
+        self.evaluated |= outcome
+        return None
+
+    def in_place(self, schemas: Iterable[Any]) -> Check:
+        for schema in schemas:
+            if failure := self.absorb((yield self.step(schema, self.value))):
+                return failure
+        return None
+
+    def children(self, keys_and_schemas: Iterable[tuple[Key, Any]]) -> Check:
+        for key, schema in keys_and_schemas:
+            outcome = yield self.step(schema, self.value[key])
+            if isinstance(outcome, Failure):
+                return Failure(outcome.reason, (key, *outcome.path))
+            self.evaluated.add(key)
+        return None
+
+
+def first_failure(
+    schema: Any, dialect: Dialect, resolver: Any, document: Document
+) -> Failure | None:
+    run = Run(document, schema, dialect)
+    stack = [_evaluate(Visit(run, dialect, resolver, schema, document.value))]
+    outcome: Any = None
+    while stack:
+        try:
+            stack.append(stack[-1].send(outcome))
+            outcome = None
+        except StopIteration as stop:
+            stack.pop()
+            outcome = stop.value
+    return outcome if isinstance(outcome, Failure) else None
+
+
+def _evaluate(visit: Visit) -> Step:
+    schema, dialect, value = visit.schema, visit.dialect, visit.value
+    if isinstance(schema, bool):
+        return set() if schema else Failure("the schema allows no value here")
+    if dialect.ref_stands_alone and "$ref" in schema:
+        keywords = ["$ref"]
+    else:
+        keywords = [keyword for keyword in schema.keys() if keyword in dialect.keywords]  # noqa: SIM118
+    for keyword in keywords:
+        if keyword not in _APPLICATORS and (
+            reason := complaint(dialect, schema, keyword, value, visit.run.document)
+        ):
+            return Failure(reason)
+    for keyword, (kind, apply) in _APPLICATORS.items():
+        if keyword in keywords and isinstance(value, kind):
+            failure = yield from apply(visit, schema[keyword])
+            if failure:
+                return failure
+    return visit.evaluated
+
+
+def _reference(visit: Visit, reference: str) -> Check:
+    return _follow(visit, visit.resolver.lookup(reference))
+
+
+def _recursive_reference(visit: Visit, _: str) -> Check:
+    return _follow(visit, lookup_recursive_ref(visit.resolver))
+
+
+def _follow(visit: Visit, target: Any) -> Check:
+    run = visit.run
+    try:
+        resource = target.resolver.lookup("#").contents
+    except Unresolvable:
+        resource = None
+    around = run.root_dialect if resource is run.root else dialect_of(resource, visit.dialect)
+    dialect = dialect_of(target.contents, around)
+    # Dynamic references see only the order in which resources were first entered.
+    scope = dict.fromkeys(reversed([uri for uri, _ in target.resolver.dynamic_scope()]))
+    key = (id(target.contents), id(resource), id(visit.value), dialect, *scope)
+    if key not in run.references:
+        run.references[key] = None
+        run.references[key] = yield _evaluate(
+            Visit(run, dialect, target.resolver, target.contents, visit.value)
+        )
+    outcome = run.references[key]
+    if outcome is None:
+        raise InvalidSchema("a reference leads back to itself without entering the value")
+    return visit.absorb(outcome)
+
+
+def _count_matches(visit: Visit, branches: Any) -> Generator[Step, Outcome, tuple[int, Failure]]:
+    """Also return the failure that got deepest into the value, as the likeliest cause."""
+    matches = 0
+    deepest = Failure("the value matches none of the alternatives")
+    for branch in branches:
+        failure = yield from visit.in_place([branch])
+        if failure is None:
+            matches += 1
+        elif len(failure.path) > len(deepest.path):
+            deepest = failure
+    return matches, deepest
+
+
+def _any_of(visit: Visit, branches: Any) -> Check:
+    matches, failure = yield from _count_matches(visit, branches)
+    return None if matches else failure
+
+
+def _one_of(visit: Visit, branches: Any) -> Check:
+    matches, failure = yield from _count_matches(visit, branches)
+    if matches > 1:
+        return Failure(f"the value matches {matches} alternatives of oneOf")
+    return None if matches else failure
+
+
+def _not(visit: Visit, schema: Any) -> Check:
+    outcome = yield visit.step(schema, visit.value)
+    return (
+        None if isinstance(outcome, Failure) else Failure("the value matches the schema of 'not'")
+    )
+
+
+def _if(visit: Visit, condition: Any) -> Check:
+    failure = yield from visit.in_place([condition])
+    return (yield from visit.in_place([visit.schema.get("else" if failure else "then", True)]))
+
+
+def _dependencies(visit: Visit, dependencies: Any) -> Check:
+    return visit.in_place(
+        {"required": needs} if isinstance(needs, list | tuple) else needs
+        for key, needs in dependencies.items()
+        if key in visit.value
+    )
+
+
+def _properties(visit: Visit, properties: Any) -> Check:
+    return visit.children((key, properties[key]) for key in visit.value if key in properties)
+
+
+def _pattern_properties(visit: Visit, patterns: Any) -> Check:
+    return visit.children(
+        (key, schema)
+        for pattern, schema in patterns.items()
+        for key in visit.value
+        if search(pattern, key)
+    )
+
+
+def _other_properties(visit: Visit, schema: Any) -> Check:
+    return visit.children((key, schema) for key in visit.value if key not in visit.evaluated)
+
+
+def _property_names(visit: Visit, schema: Any) -> Check:
+    for key in visit.value:
+        outcome = yield visit.step(schema, key)
+        if isinstance(outcome, Failure):
+            return Failure(f"the key {key!r} is not allowed: {outcome.reason}")
+    return None
+
+
+def _prefix_items(visit: Visit, schemas: Any) -> Check:
+    return visit.children(enumerate(schemas[: len(visit.value)]))
+
+
+def _items(visit: Visit, items: Any) -> Check:
+    if isinstance(items, list | tuple):
+        failure = yield from _prefix_items(visit, items)
+        rest = visit.get("additionalItems", None)
+        if failure or rest is None:
+            return failure
+        items = rest
+    return (yield from _other_items(visit, items))
+
+
+def _other_items(visit: Visit, schema: Any) -> Check:
+    indexes = range(len(visit.value))
+    return visit.children((index, schema) for index in indexes if index not in visit.evaluated)
+
+
+def _contains(visit: Visit, schema: Any) -> Check:
+    matches = set()
+    for index, item in enumerate(visit.value):
+        if not isinstance((yield visit.step(schema, item)), Failure):
+            matches.add(index)
+    if len(matches) < visit.get("minContains", 1):
+        return Failure(f"too few items match 'contains': {len(matches)}")
+    if len(matches) > visit.get("maxContains", len(matches)):
+        return Failure(f"too many items match 'contains': {len(matches)}")
+    if visit.dialect is not DRAFT2019:
+        visit.evaluated |= matches
+    return None
+
+
+# Order matters. `additionalProperties` and `items` take what is not yet evaluated, so only their
+# own siblings come before them, while the `unevaluated` keywords come after everything.
+_APPLICATORS: dict[str, tuple[type, Callable[[Visit, Any], Check]]] = {
+    "properties": (dict, _properties),
+    "patternProperties": (dict, _pattern_properties),
+    "additionalProperties": (dict, _other_properties),
+    "prefixItems": (list, _prefix_items),
+    "items": (list, _items),
+    "additionalItems": (list, lambda visit, _: visit.in_place(())),  # Applied by `items`.
+    "contains": (list, _contains),
+    "propertyNames": (dict, _property_names),
+    "dependencies": (dict, _dependencies),
+    "dependentSchemas": (dict, _dependencies),
+    "$ref": (object, _reference),
+    "$dynamicRef": (object, _reference),
+    "$recursiveRef": (object, _recursive_reference),
+    "allOf": (object, Visit.in_place),
+    "anyOf": (object, _any_of),
+    "oneOf": (object, _one_of),
+    "not": (object, _not),
+    "if": (object, _if),
+    "unevaluatedProperties": (dict, _other_properties),
+    "unevaluatedItems": (list, _other_items),
+}

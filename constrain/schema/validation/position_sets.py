@@ -1,0 +1,109 @@
+"""A matcher that never backtracks.
+
+A set of places in the text is an integer, with bit i for the place before character i. Each node
+maps the places where it may start to those where it may end. A loop never enters the same place
+twice, so the number of set operations is linear in the text. Look-behind is a search from every
+place, and look-ahead is the same search run backwards.
+"""
+
+import math
+from collections.abc import Callable
+
+from constrain.errors import LimitExceeded
+from constrain.schema.validation.pattern_tree import Anchor, Character, Choice, Look, Node, Repeat
+
+_STEPS = 3_000_000
+_STEPS_PER_CHARACTER = 100
+
+# The rounds of the counted loops around a node. With the node, it fixes what must follow.
+Rounds = tuple[int, ...]
+
+
+class Search:
+    """One search of one text. `accepts(source, character)` reads a one-character pattern."""
+
+    def __init__(self, text: str, accepts: Callable[[str, str], bool]) -> None:
+        self._text = text
+        self._alphabet = set(text)
+        self._accepts = accepts
+        self._everywhere = (2 << len(text)) - 1
+        self._characters: dict[str, int] = {}
+        self._looks: dict[Look, int] = {}
+        self._entered: dict[tuple[Repeat, Rounds], int] = {}
+        self._steps_left = _STEPS + _STEPS_PER_CHARACTER * len(text)
+
+    def finds(self, tree: Node) -> bool:
+        return self._advance(tree, self._everywhere, True, ()) != 0
+
+    def _advance(self, node: Node, places: int, forward: bool, rounds: Rounds) -> int:
+        self._steps_left -= 1
+        if self._steps_left < 0:
+            raise LimitExceeded("a pattern takes too many steps to check")
+        match node:
+            case Character(source):
+                before = self._before(source)
+                return (places & before) << 1 if forward else (places >> 1) & before
+            case Anchor(source):
+                return places & self._anchor(source)
+            case Look():
+                return places & self._look(node)
+            case Repeat():
+                return self._repeat(node, places, forward, rounds)
+            case Choice(branches):
+                ends = 0
+                for branch in branches:
+                    reached = places
+                    for each in branch if forward else reversed(branch):
+                        if not (reached := self._advance(each, reached, forward, rounds)):
+                            break
+                    ends |= reached
+                return ends
+
+    def _repeat(self, node: Repeat, places: int, forward: bool, rounds: Rounds) -> int:
+        # More rounds than characters include an empty one, which can be repeated at will.
+        least = min(node.least, len(self._text) + 1)
+        unbounded = node.most - node.least >= len(self._text)
+        # The last required round joins the loop, or nested `+` would double the work at each level.
+        joined = unbounded and least > 0
+        for index in range(least - joined):
+            if not (places := self._advance(node.body, places, forward, (*rounds, index))):
+                return 0
+        ends = 0 if joined else places
+        if not unbounded:
+            for index in range(least, least + math.floor(node.most - node.least)):
+                places = self._advance(node.body, places, forward, (*rounds, index)) & ~ends
+                if not places:
+                    break
+                ends |= places
+            return ends
+        if forward and isinstance(node.body, Character):
+            # The carry of an addition runs along a stretch of matching characters.
+            before = self._before(node.body.source)
+            starts = (places & before) << 1 if joined else places
+            return (((starts & before) + before) ^ before) | starts
+        entered = self._entered.get((node, rounds), 0)
+        while places := places & ~entered:
+            entered |= places
+            places = self._advance(node.body, places, forward, (*rounds, -1))
+            ends |= places
+        self._entered[node, rounds] = entered
+        return ends
+
+    def _before(self, source: str) -> int:
+        if source not in self._characters:
+            bits = {ord(each): "01"[self._accepts(source, each)] for each in self._alphabet}
+            self._characters[source] = int(self._text.translate(bits)[::-1] or "0", 2)
+        return self._characters[source]
+
+    def _anchor(self, source: str) -> int:
+        if source in ("^", "$"):
+            return 1 if source == "^" else 1 << len(self._text)
+        word = self._before(r"\w")
+        boundaries = word ^ (word << 1)
+        return boundaries if source == r"\b" else self._everywhere ^ boundaries
+
+    def _look(self, node: Look) -> int:
+        if node not in self._looks:
+            found = self._advance(node.body, self._everywhere, not node.ahead, ())
+            self._looks[node] = self._everywhere ^ found if node.negated else found
+        return self._looks[node]

@@ -1,0 +1,99 @@
+"""Validation of a text against a schema, and of a schema against its meta-schema."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+from jsonschema.exceptions import UnknownType, best_match
+from jsonschema_specifications import REGISTRY as META_SCHEMAS  # type: ignore[import-untyped]
+from referencing import Registry
+from referencing.exceptions import Unresolvable
+
+from constrain.errors import InvalidOutput, InvalidSchema, LimitExceeded
+from constrain.schema.validation.dialects import UNDECLARED, dialect_of
+from constrain.schema.validation.evaluation import first_failure
+from constrain.schema.validation.values import Document
+
+_LONGEST_REASON = 300
+# What a keyword raises when its argument has the wrong type or range.
+_MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, UnknownType, ValueError)
+
+
+class Validator:
+    """Checks texts against one schema. Cheap to make, and safe to share between threads."""
+
+    def __init__(self, document: Any, registry: Registry[Any] | None = None) -> None:
+        self._document = document
+        self._registry = registry
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Validator, (self._document, self._registry)
+
+    def validate(self, text: str) -> Any:
+        """Return the text's value, or raise `InvalidOutput` with the cause and its place."""
+        document = Document(text)
+        dialect = dialect_of(self._document, UNDECLARED)
+        try:
+            failure = first_failure(self._document, dialect, self._resolver, document)
+        except LimitExceeded as error:
+            raise InvalidOutput(str(error)) from error
+        except RecursionError:
+            raise InvalidOutput("the document is nested too deeply to compare") from None
+        except Unresolvable as error:
+            raise InvalidSchema(f"the reference {error.ref!r} cannot be resolved") from error
+        except _MALFORMED as error:
+            explained = explain_invalid_schema(self._document)
+            raise explained or InvalidSchema(f"the schema is malformed: {error}") from error
+        if failure:
+            raise InvalidOutput(f"{_shorten(failure.reason)} (at #{_pointer(failure.path)})")
+        return document.value
+
+    @cached_property
+    def _resolver(self) -> Any:
+        specification = dialect_of(self._document, UNDECLARED).specification
+        root = specification.create_resource(self._document)
+        uri = root.id() or ""
+        registry = META_SCHEMAS if self._registry is None else META_SCHEMAS.combine(self._registry)
+        registry = registry.with_resource(uri, root)
+        # Index once, not at every reference. If that fails, plain pointers still resolve.
+        with suppress(*_MALFORMED):
+            registry = registry.crawl()
+        return registry.resolver(uri)
+
+
+def explain_invalid_schema(document: Any) -> InvalidSchema | None:
+    """The clearest complaint of the schema's meta-schema, if any. This takes milliseconds."""
+    dialect = dialect_of(document, UNDECLARED)
+    meta = dialect.stock(dialect.stock.META_SCHEMA, registry=META_SCHEMAS)
+    try:
+        error = best_match(
+            error
+            for error in meta.iter_errors(document)
+            if not _is_tolerated(error, older_spellings=dialect is UNDECLARED)
+        )
+    except RecursionError:
+        return None
+    if error is None:
+        return None
+    return InvalidSchema(_shorten(error.message), _pointer(error.absolute_path))
+
+
+def _is_tolerated(error: Any, *, older_spellings: bool) -> bool:
+    keyword = error.path[-1] if error.path else None
+    if error.validator == "type" and error.validator_value == "array":
+        return isinstance(error.instance, tuple)
+    return older_spellings and (
+        (keyword == "items" and isinstance(error.instance, list | tuple))
+        or (keyword in ("exclusiveMinimum", "exclusiveMaximum") and type(error.instance) is bool)
+        or (keyword == "$id" and error.validator == "pattern")
+    )
+
+
+def _pointer(path: Iterable[str | int]) -> str:
+    return "".join("/" + str(key).replace("~", "~0").replace("/", "~1") for key in path)
+
+
+def _shorten(reason: str) -> str:
+    half = _LONGEST_REASON // 2
+    return reason if len(reason) <= _LONGEST_REASON else f"{reason[:half]} ... {reason[-half:]}"
