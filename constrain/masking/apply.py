@@ -1,0 +1,83 @@
+"""The public functions: they check their arguments and choose a path by device."""
+
+import operator
+from collections.abc import Iterable
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+class _Sized(Protocol):
+    @property
+    def size(self) -> int: ...
+
+
+def allocate_mask(rows: int, vocabulary: _Sized) -> NDArray[np.int32]:
+    """A mask that allows every token: token t is bit t % 32 of word t // 32, and 1 allows it."""
+    whole_words, spare_bits = divmod(vocabulary.size, 32)
+    mask = np.full((rows, whole_words + bool(spare_bits)), -1, np.int32)
+    mask[:, whole_words:] = (1 << spare_bits) - 1
+    return mask
+
+
+def apply_mask(logits: Any, mask: Any, *, rows: Iterable[int] | None = None) -> None:
+    """Set to minus infinity, in place, each logit of `logits[i]` that `mask[i]` does not allow.
+
+    Both are NumPy arrays or torch tensors, with any strides, and a 1-D one is a single row. Logits
+    past the mask's width are banned. `rows` limits the change to those i. On a GPU the work
+    joins the current stream, and a mask in host memory may be refilled as soon as this returns.
+    """
+    logits, mask = _as_matrix(logits, "logits"), _as_matrix(mask, "mask")
+    if not isinstance(mask, np.ndarray) and (mask.is_cpu or mask.device != logits.device):
+        mask = mask.detach().cpu().numpy()
+    if mask.dtype != np.int32 if isinstance(mask, np.ndarray) else str(mask.dtype) != "torch.int32":
+        raise TypeError(f"the mask must be int32, not {mask.dtype}")
+    _check_logits(logits)
+    chosen = _check_rows(rows, logits.shape[0], mask.shape[0])
+    if 0 in logits.shape or chosen == []:
+        return
+    if isinstance(logits, np.ndarray):
+        import torch
+
+        logits = torch.from_numpy(logits)
+    from constrain.masking.devices import mask_on_device
+
+    mask_on_device(logits, mask, range(len(logits)) if chosen is None else chosen)
+
+
+def _as_matrix(array: Any, name: str) -> Any:
+    if not isinstance(array, np.ndarray) and not hasattr(array, "is_cpu"):
+        raise TypeError(
+            f"{name} must be a NumPy array or a torch tensor, not {type(array).__name__}"
+        )
+    if array.ndim not in (1, 2):
+        raise ValueError(f"{name} must have one or two dimensions, not {array.ndim}")
+    return array if array.ndim == 2 else array[None]
+
+
+def _check_logits(logits: Any) -> None:
+    if isinstance(logits, np.ndarray):
+        is_float, strides = logits.dtype in (np.float16, np.float32, np.float64), logits.strides
+        if not (logits.flags.writeable and logits.flags.aligned):
+            raise ValueError("logits must be writable and aligned")
+    else:
+        is_float, strides = logits.is_floating_point() and logits.itemsize > 1, logits.stride()
+    if not is_float:
+        raise TypeError(f"logits must be float16, bfloat16, float32 or float64, not {logits.dtype}")
+    if 0 in strides and 0 not in logits.shape and logits.shape[strides.index(0)] > 1:
+        raise ValueError("logits that were broadcast share their memory; copy them first")
+
+
+def _check_rows(rows: Any, logit_rows: int, mask_rows: int) -> list[int] | None:
+    if rows is None:
+        if mask_rows < logit_rows:
+            raise ValueError(f"the logits have {logit_rows} rows, but the mask has {mask_rows}")
+        return None
+    chosen = list(rows.tolist() if hasattr(rows, "tolist") else rows)
+    for row in chosen:
+        if isinstance(row, bool):
+            raise TypeError("rows must be row numbers, not booleans")
+        if not 0 <= operator.index(row) < min(logit_rows, mask_rows):
+            raise IndexError(f"no row {row} in {logit_rows} rows of logits and {mask_rows} of mask")
+    return [int(row) for row in chosen]
