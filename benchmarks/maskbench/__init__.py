@@ -1,0 +1,1 @@
+"""Replay MaskBench's schemas and documents through several engines."""

@@ -1,0 +1,155 @@
+"""The engines behind one interface, each called in the cheapest way that it offers."""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+NAMES = ("constrain", "llguidance", "xgrammar", "xgrammar-dynamic")
+
+Fill = Callable[[Any, int], object]
+Accept = Callable[[int], bool]
+
+
+class Refused(Exception):
+    """The engine said that it cannot enforce a schema."""
+
+
+class Engine(ABC):
+    """Holds one grammar at a time. `fill(*fill_arguments)` writes the next mask to `mask`."""
+
+    fill_arguments: tuple[Any, int]
+    vocabulary_seconds: float
+    survives_bad_token = True  # whether `accept` may be asked about a token that is masked
+
+    def __init__(self, tokenizer: Any) -> None:
+        self.mask = np.zeros((1, (len(tokenizer) + 31) // 32), dtype=np.int32)
+
+    @abstractmethod
+    def compile(self, schema: Any) -> None:
+        """Take a new schema, or raise `Refused`."""
+
+    @abstractmethod
+    def start(self) -> tuple[Fill, Accept]:
+        """The bound methods of a matcher at the start of a document."""
+
+    @abstractmethod
+    def release(self) -> None:
+        """Free the grammar now, so that the next compile does not pay for that."""
+
+    def error(self) -> str:
+        """Why the matcher gave up, for an engine that records errors and does not raise them."""
+        return ""
+
+    def _build_vocabulary(self, build: Callable[[], Any]) -> Any:
+        start = perf_counter()
+        vocabulary = build()
+        self.vocabulary_seconds = perf_counter() - start
+        return vocabulary
+
+
+class Constrain(Engine):
+    def __init__(self, tokenizer: Any, *, key_order: Any = "schema") -> None:
+        import constrain
+
+        super().__init__(tokenizer)
+        self._library = constrain
+        self._key_order = key_order
+        self._vocabulary = self._build_vocabulary(
+            lambda: constrain.Vocabulary.from_tokenizer(tokenizer)
+        )
+        self._grammar: Any = None
+        self.fill_arguments = (self.mask, 0)
+
+    def compile(self, schema: Any) -> None:
+        try:
+            self._grammar = self._library.compile(
+                schema, self._vocabulary, key_order=self._key_order
+            )
+        except self._library.ConstrainError as error:
+            raise Refused(f"{type(error).__name__}: {error}") from error
+
+    def start(self) -> tuple[Fill, Accept]:
+        matcher = self._grammar.matcher()
+        return matcher.fill_mask, matcher.accept
+
+    def release(self) -> None:
+        self._grammar = None
+
+
+class LLGuidance(Engine):
+    survives_bad_token = False
+
+    def __init__(self, tokenizer: Any) -> None:
+        import llguidance.hf
+
+        super().__init__(tokenizer)
+        self._matcher_type = llguidance.LLMatcher
+        self._vocabulary = self._build_vocabulary(lambda: llguidance.hf.from_tokenizer(tokenizer))
+        self._matcher: Any = None
+        self.fill_arguments = (self.mask.ctypes.data, self.mask.nbytes)
+
+    def compile(self, schema: Any) -> None:
+        try:
+            self._grammar = self._matcher_type.grammar_from_json_schema(json.dumps(schema))
+        except ValueError as error:
+            raise Refused(str(error)) from error
+        self._matcher = self._matcher_type(self._vocabulary, self._grammar, log_level=0)
+        if self._matcher.is_error():
+            raise Refused(self.error())
+
+    def start(self) -> tuple[Fill, Accept]:
+        # Unlike a new matcher, a reset one keeps the lexer states that it has built.
+        if not self._matcher.reset():
+            self._matcher = self._matcher_type(self._vocabulary, self._grammar, log_level=0)
+        return self._matcher.unsafe_compute_mask_ptr, self._matcher.consume_token
+
+    def release(self) -> None:
+        self._matcher = None
+
+    def error(self) -> str:
+        return str(self._matcher.get_error())
+
+
+class XGrammar(Engine):
+    def __init__(self, tokenizer: Any, *, dynamic: bool) -> None:
+        import tvm_ffi
+        import xgrammar
+
+        super().__init__(tokenizer)
+        self._matcher_type = xgrammar.GrammarMatcher
+        self._compiler = xgrammar.GrammarCompiler(
+            self._build_vocabulary(lambda: xgrammar.TokenizerInfo.from_huggingface(tokenizer)),
+            max_threads=1,
+            cache_limit_bytes=256_000_000,
+            enable_dynamic_compilation=dynamic,
+        )
+        self._grammar: Any = None
+        self.fill_arguments = (tvm_ffi.from_dlpack(self.mask), 0)
+
+    def compile(self, schema: Any) -> None:
+        try:
+            # Strict mode bans the keys and items that a schema does not mention.
+            self._grammar = self._compiler.compile_json_schema(
+                json.dumps(schema), strict_mode=False
+            )
+        except (RuntimeError, ValueError) as error:
+            raise Refused(str(error)) from error
+
+    def start(self) -> tuple[Fill, Accept]:
+        matcher = self._matcher_type(self._grammar)
+        return matcher.fill_next_token_bitmask, matcher.accept_token
+
+    def release(self) -> None:
+        self._grammar = None
+
+
+def create(name: str, tokenizer: Any, *, key_order: str = "schema") -> Engine:
+    if name == "constrain":
+        return Constrain(tokenizer, key_order=key_order)
+    if name == "llguidance":
+        return LLGuidance(tokenizer)
+    return XGrammar(tokenizer, dynamic=name == "xgrammar-dynamic")
