@@ -129,7 +129,7 @@ class _Meter:
 
     def write(self, data: Any) -> None:
         self._size += len(data)
-        # A pickle is at most three times as long as the same JSON.
+        # A pickle of plain values is at most three times as long as their JSON.
         _check_size(self._size // 3, self._limits)
 
 

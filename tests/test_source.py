@@ -1,0 +1,151 @@
+import collections
+import datetime
+import json
+import subprocess
+import sys
+import types
+
+import pytest
+
+from constrain.errors import InvalidSchema, LimitExceeded
+from constrain.limits import Limits
+from constrain.schema.source import load_schema
+
+SCHEMA = {"type": "object", "properties": {"да": {"enum": ["yes", "no", 1.5, None]}}}
+TEXT = json.dumps(SCHEMA, indent=2, ensure_ascii=False).replace("\n", "\r\n")
+YAML = "type: object\r\nproperties:\r\n  да:\r\n    enum: [yes, no, 15e-1, ~]\r\n"
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        SCHEMA,
+        collections.OrderedDict(SCHEMA),
+        types.MappingProxyType(SCHEMA),
+        TEXT,
+        "\ufeff" + TEXT,
+        TEXT.encode("utf-8-sig"),
+        TEXT.encode("utf-16"),
+        {"type": "json_schema", "json_schema": {"name": "a", "strict": True, "schema": SCHEMA}},
+        {"response_format": {"type": "json_schema", "json_schema": {"schema": SCHEMA}}},
+        {"type": "json_schema", "name": "a", "schema": SCHEMA},
+        {"type": "json_schema", "json_schema": SCHEMA},
+        {"type": "json_object", "schema": SCHEMA},
+        {"name": "a", "schema": SCHEMA},
+        {"type": "function", "function": {"name": "a", "description": "b", "parameters": SCHEMA}},
+        {"type": "function", "name": "a", "parameters": SCHEMA},
+        {"name": "a", "input_schema": SCHEMA},
+    ],
+    ids=lambda _: "",
+)
+def test_every_spelling_gives_the_same_document(schema):
+    source = load_schema(schema)
+    assert source.document == SCHEMA
+    assert source.convert is None
+
+
+@pytest.mark.parametrize(("name", "text"), [("a.json", TEXT), ("a", TEXT), ("a.YML", YAML)])
+def test_files(tmp_path, name, text):
+    (tmp_path / name).write_bytes(text.encode("utf-8-sig"))
+    assert load_schema(tmp_path / name).document == SCHEMA
+
+
+def test_yaml_keeps_dates_as_text_and_merges(tmp_path):
+    (tmp_path / "a.yaml").write_text("a: &a {const: 2024-01-01}\nb: {<<: *a, 200: true}")
+    assert load_schema(tmp_path / "a.yaml").document["b"] == {"const": "2024-01-01", "200": True}
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        True,
+        False,
+        {},
+        {"title": "a", "description": "b"},
+        {"type": "object", "name": "a", "schema": {"type": "null"}},
+        {"$ref": "#/parameters", "parameters": {"type": "null"}},
+        {"type": ["string", "null"], "function": {}},
+        {"properties": {"type": {"const": "function"}, "function": {}}},
+    ],
+)
+def test_a_real_schema_is_not_unwrapped(schema):
+    assert load_schema(schema).document == schema
+
+
+def test_wrappers_without_a_schema():
+    assert load_schema({"type": "json_object"}).document == {"type": "object"}
+    tool = load_schema({"type": "function", "function": {"name": "now"}})
+    assert tool.document == {"type": "object", "additionalProperties": False}
+
+
+def test_the_document_is_a_snapshot():
+    schema = {"required": ("a",), "properties": {"a": {"enum": [1]}}}
+    source = load_schema(schema)
+    schema["properties"]["a"]["enum"].append(2)
+    assert source.document == {"required": ["a"], "properties": {"a": {"enum": [1]}}}
+
+
+def test_keys_tell_documents_apart():
+    schemas = [{"const": 1}, {"const": True}, {"const": "1"}, {"a": 1, "b": 1}, {"b": 1, "a": 1}]
+    assert len({load_schema(schema).key for schema in schemas}) == len(schemas)
+    assert load_schema(SCHEMA).key == load_schema(json.loads(TEXT)).key
+
+
+@pytest.mark.parametrize(
+    ("schema", "cause"),
+    [
+        ('{"type":\n  oops}', "line 2, column 3"),
+        ("schema.json", "pathlib.Path"),
+        ('{"const": NaN}', "NaN is not a finite number"),
+        ('{"const": 1e999}', "not a finite number"),
+        (b'{"\xff": 1}', "not utf-8 at byte 2"),
+        ("[]", "not list"),
+        (None, "not NoneType"),
+        ({"enum": [1, float("nan")]}, "at #/enum/1"),
+        ({"a/b": {"const": datetime.date.min}}, "date is not a JSON type .at #/a~1b/const"),
+        ({"default": lambda: 1}, "function is not a JSON type"),
+        ({(1, 2): 3}, "keys must be"),
+        ({"type": "json_schema", "json_schema": {"name": "a"}}, "holds no schema"),
+        (object(), "cannot be used as a schema"),
+    ],
+)
+def test_invalid_schemas(schema, cause):
+    with pytest.raises(InvalidSchema, match=cause):
+        load_schema(schema)
+
+
+def test_invalid_files(tmp_path):
+    with pytest.raises(InvalidSchema, match="cannot read"):
+        load_schema(tmp_path / "a.yaml")
+    (tmp_path / "a.yaml").write_text("a: 1\nb: c: d")
+    with pytest.raises(InvalidSchema, match="line 2, column 5"):
+        load_schema(tmp_path / "a.yaml")
+
+
+def test_size_is_limited():
+    assert load_schema({"a": "é"}, Limits(schema_bytes=10)).document == {"a": "é"}
+    for schema in ({"a": "é"}, '{"a":"é"}', '{"a":"é"}'.encode()):
+        with pytest.raises(LimitExceeded, match="schema_bytes"):
+            load_schema(schema, Limits(schema_bytes=9))
+
+
+def test_deep_cyclic_and_doubling_schemas_are_refused(tmp_path):
+    deep, doubling, cyclic = {}, {}, {}
+    cyclic["not"] = cyclic
+    for _ in range(100_000):
+        deep = {"not": deep}
+    for _ in range(60):
+        doubling = {"allOf": [doubling, doubling]}
+    aliases = [f"a{index + 1}: &a{index + 1} [*a{index}, *a{index}]" for index in range(60)]
+    (tmp_path / "a.yaml").write_text("\n".join(["a0: &a0 []", *aliases]))
+    for schema in (deep, cyclic, doubling, '{"not":' * 100_000, tmp_path / "a.yaml"):
+        with pytest.raises(LimitExceeded):
+            load_schema(schema, Limits(schema_bytes=1_000_000))
+
+
+def test_a_dict_loads_neither_pydantic_nor_yaml():
+    script = (
+        "import sys; from constrain.schema.source import load_schema; load_schema({});"
+        "print({'pydantic', 'yaml'} & sys.modules.keys())"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"
