@@ -6,16 +6,16 @@ from typing import Any
 
 def llama3_tokenizer() -> Any:
     """A fast transformers tokenizer with 128,000 text tokens and 256 special ones."""
-    from llama_models.llama3.tokenizer import Tokenizer
+    from llama_models.llama3.tokenizer import Tokenizer  # type: ignore[import-untyped]
     from transformers import PreTrainedTokenizerFast
     from transformers.convert_slow_tokenizer import TikTokenConverter
 
-    converter = TikTokenConverter(
+    converter = TikTokenConverter(  # type: ignore[no-untyped-call]
         vocab_file=str(files("llama_models") / "llama3" / "tokenizer.model"),
         pattern=Tokenizer.pat_str,
         extra_special_tokens=list(Tokenizer.get_instance().special_tokens),
     )
-    return PreTrainedTokenizerFast(
+    return PreTrainedTokenizerFast(  # type: ignore[no-untyped-call]
         tokenizer_object=converter.converted(),
         bos_token="<|begin_of_text|>",
         eos_token="<|eot_id|>",

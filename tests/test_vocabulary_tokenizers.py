@@ -197,6 +197,19 @@ def test_a_slow_tokenizer_of_raw_bytes():
     assert_spells_split_characters(vocabulary, transformers_decode(tokenizer))
 
 
+def test_a_slow_tokenizer_over_sentencepiece():
+    from transformers.tokenization_utils_sentencepiece import SentencePieceBackend
+
+    tokenizer = SentencePieceBackend(
+        vocab_file=str(vocabularies.SENTENCEPIECE_FILE), eos_token="</s>", unk_token="<unk>"
+    )
+    vocabulary = Vocabulary.from_tokenizer(tokenizer)
+    assert vocabulary.decode(tokenizer.convert_tokens_to_ids(["<s>", "<0x41>", "▁a", "▁"])) == "a "
+    # It trims the end of a text, so a letter is put there and taken off again.
+    decode, letter = transformers_decode(tokenizer), tokenizer.convert_tokens_to_ids("a")
+    assert_decodes_alike(vocabulary, lambda sequence: decode([*sequence, letter])[:-1])
+
+
 def test_a_slow_tokenizer_that_marks_continuing_pieces_is_refused(tmp_path):
     from transformers import CTRLTokenizer
 
@@ -279,6 +292,7 @@ def test_what_cannot_be_read_is_named(tmp_path):
         ("openai-community/gpt2", "there is no file"),
         (tmp_path / "config.json", "is not a tokenizer.json"),
         (sentencepiece.SentencePieceProcessor(), "no model loaded"),
+        (tokenizers.Tokenizer(tokenizers.models.BPE()), "has no tokens"),
         ({"a": 0}, "cannot read a dict"),
     ]:
         with pytest.raises(UnsupportedTokenizer, match=message):

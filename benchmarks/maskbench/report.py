@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -133,7 +134,7 @@ def _compare(ours: Run, peer: Run) -> dict[str, Any]:
 
 
 def _microseconds(groups: Iterable[Sequence[int]]) -> NDArray[np.float64]:
-    return np.concatenate([np.empty(0), *map(np.asarray, groups)]) / 1000
+    return np.fromiter(chain.from_iterable(groups), np.float64) / 1000
 
 
 def _samples(results: Sequence[Result]) -> dict[str, NDArray[np.float64]]:

@@ -45,11 +45,11 @@ class Worker:
             if not self._connection.poll(self._timeout):
                 self._stop()
                 return Result(case.id, Outcome.TIMED_OUT, [f"over {self._timeout:g} s"])
-            result: Result
-            result, peak_bytes = self._connection.recv()
+            reply: tuple[Result, int] = self._connection.recv()
         except (EOFError, ConnectionError):
             self._stop()
             return Result(case.id, Outcome.CRASHED, [f"exit code {self._process.exitcode}"])
+        result, peak_bytes = reply
         self.peak_bytes = max(self.peak_bytes, peak_bytes)
         return result
 

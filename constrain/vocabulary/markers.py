@@ -20,7 +20,9 @@ _SEPARATOR_NAMES = ("[SEP]", "<sep>")
 # `<s>` is missing on purpose: some vocabularies hold it as the HTML tag.
 _PLACEHOLDER = re.compile(
     r"""\[(UNK|MASK|PAD|CLS|SEP)\] | <(unk|mask|pad|cls|sep)>
-    | [\[<]\|? (unused|reserved|extra_id)[a-z_]*\d+ \|?[\]>]""",
+    | [\[<]\|? (unused|reserved|extra_id)[a-z_]*\d+ \|?[\]>]
+    | <\|\d+\.\d\d\|>  # a timestamp
+    """,
     re.VERBOSE,
 )
 

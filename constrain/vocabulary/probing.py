@@ -27,6 +27,8 @@ def probe(pieces: Sequence[str], decode: Decode, *, banned: Collection[int]) -> 
             spelling.tokens[token] = spelling.first_tokens[token] = data
             continue
         later = decode([anchor, token, anchor]).removeprefix(head).removesuffix(tail)
+        if fallback_bytes(later) != later.encode():
+            continue  # the model means a byte by it, but this decoder prints its name
         if later and (_REPLACEMENT not in later or _REPLACEMENT in pieces[token]):
             spelling.tokens[token] = later.encode()
             if (first := decode([token, anchor])).endswith(tail):

@@ -98,6 +98,8 @@ def _read_transformers(tokenizer: Any) -> Reading:
 def _read_backend(backend: Any, decode: Decode, flagged: Iterable[int] = ()) -> Reading:
     added = backend.get_added_tokens_decoder()
     pieces = _backend_pieces(backend, added)
+    if not pieces:
+        raise UnsupportedTokenizer("the tokenizer has no tokens; has it been trained?")
     try:
         decoder = _configuration(backend.decoder)
     except Exception as error:
@@ -155,6 +157,9 @@ def _read_slow(tokenizer: Any, decode: Decode, flagged: Iterable[int]) -> Readin
     added = tokenizer.added_tokens_decoder
     banned = {*flagged, *(token for token, entry in added.items() if entry.special)}
     banned |= _placeholders(pieces, known)
+    if processor := getattr(tokenizer, "sp_model", None):  # its ids may be shifted
+        markers = set(processor.id_to_piece(_sentencepiece_markers(processor)))
+        banned |= {token for token in known if pieces[token] in markers}
     special = _names(pieces, banned)
 
     def join(token_ids: list[int]) -> str:  # the core of `decode`, at a fraction of its cost
@@ -170,14 +175,17 @@ def _read_sentencepiece(processor: Any) -> Reading:
     if not token_ids:
         raise UnsupportedTokenizer("the SentencePieceProcessor has no model loaded")
     pieces = processor.id_to_piece(list(token_ids))
-    banned = _placeholders(pieces, token_ids)
-    for is_marker in (processor.is_control, processor.is_unknown, processor.is_unused):
-        banned.update(filter(is_marker, token_ids))
+    banned = {*_sentencepiece_markers(processor), *_placeholders(pieces, token_ids)}
     special = _names(pieces, banned)
     spelling = probe(pieces, processor.decode, banned=banned)
     verify(spelling, processor.decode)
     eos = [processor.eos_id()] if processor.eos_id() >= 0 else conventional_eos(special)
     return Reading(spelling, special, eos, encoders.SentencePieceEncoder(processor))
+
+
+def _sentencepiece_markers(processor: Any) -> list[int]:
+    kinds = (processor.is_control, processor.is_unknown, processor.is_unused)
+    return [token for is_kind in kinds for token in filter(is_kind, range(len(processor)))]
 
 
 def _read_tiktoken(encoding: Any) -> Reading:
