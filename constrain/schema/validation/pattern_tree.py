@@ -103,8 +103,10 @@ def path_bits(node: Node, length: int) -> float:
             return worst + math.log2(len(branches))
         case Repeat(Character(), least, most):
             return math.log2(min(most - least, length) + 1)
-        case Repeat(body, least, most):
-            return (path_bits(body, length) + 1) * min(most, least + length + 1)
+        case Repeat(body, _, most):
+            # On some nested loops that can match nothing, `regress` never ends, however short the
+            # text. So no repeated group is trusted.
+            return path_bits(body, length) + 1 if most <= 1 else math.inf
         case Look(body):
             return path_bits(body, length) + 1
     return 0
