@@ -1,7 +1,5 @@
 """Masking in one Triton kernel. It only writes, so allowed logits cost no memory traffic."""
 
-from typing import Any
-
 import torch
 import triton  # type: ignore[import-untyped, import-not-found, unused-ignore]
 import triton.language as tl  # type: ignore[import-untyped, import-not-found, unused-ignore]
@@ -12,16 +10,16 @@ BLOCK = 4096
 # The batch size changes from step to step, and must not cause a new compile.
 @triton.jit(do_not_specialize=["count"])  # type: ignore[untyped-decorator]
 def mask_kernel(
-    logits: Any,
-    masks: Any,
-    pairs: Any,
-    count: Any,
-    width: Any,
-    words: Any,
-    row_stride: Any,
-    token_stride: Any,
-    mask_stride: Any,
-    word_stride: Any,
+    logits: tl.tensor,
+    masks: tl.tensor,
+    pairs: tl.tensor,
+    count: tl.tensor,
+    width: tl.tensor,
+    words: tl.tensor,
+    row_stride: tl.tensor,
+    token_stride: tl.tensor,
+    mask_stride: tl.tensor,
+    word_stride: tl.tensor,
     BLOCK: tl.constexpr,
 ) -> None:
     # Every offset is 64-bit: a large batch has more than 2**31 logits.
@@ -39,5 +37,14 @@ def mask_rows(logits: torch.Tensor, masks: torch.Tensor, pairs: torch.Tensor) ->
     """Apply `masks[pairs[1, i]]` to `logits[pairs[0, i]]`. `pairs` is contiguous int64."""
     count, width = pairs.shape[1], logits.shape[1]
     mask_kernel[count, -(-width // BLOCK)](
-        logits, masks, pairs, count, width, masks.shape[1], *logits.stride(), *masks.stride(), BLOCK
+        logits,
+        masks,
+        pairs,
+        count,
+        width,
+        masks.shape[1],
+        *logits.stride(),
+        *masks.stride(),
+        BLOCK,
+        enable_fp_fusion=False,  # There is no arithmetic to fuse, but Triton warns unless told.
     )
