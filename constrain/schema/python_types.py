@@ -5,6 +5,7 @@ key for a `dict[int, ...]`. The generator here tightens them, so that a valid ou
 """
 
 import datetime
+import zoneinfo
 from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any
@@ -61,7 +62,7 @@ def _date_limits(core: Mapping[str, Any], margin: int) -> list[str]:
     """Patterns that keep a date within its bounds, and `margin` days inside those with a time."""
     bounds = {name: core[name] for name in _BOUNDS if isinstance(core.get(name), datetime.date)}
     if "now_op" in core:
-        # A grammar outlives the day it was compiled on, so leave room for the future to arrive.
+        # Tomorrow may arrive before the output is complete.
         today = datetime.date.today()
         future = {"gt": today + datetime.timedelta(days=1)}
         bounds |= {"lt": today} if core["now_op"] == "past" else future
@@ -82,6 +83,12 @@ def _json_number(value: Any) -> float:
     return int(value) if value == int(value) else float(value)
 
 
+def _bounded_number(core: Mapping[str, Any]) -> Schema:
+    keywords = _BOUNDS | {"multiple_of": "multipleOf"}
+    present = (name for name in keywords if core.get(name) is not None)
+    return {"type": "number"} | {keywords[name]: _json_number(core[name]) for name in present}
+
+
 class _TightSchema(GenerateJsonSchema):
     needs_names = False
     """Whether some field is listed under its name, because its alias is a path."""
@@ -92,9 +99,16 @@ class _TightSchema(GenerateJsonSchema):
         if isinstance(name, str) and schema["type"] != "str":
             if name in type_patterns.FORMATS:
                 del result["format"]
-                result.update(type_patterns.FORMATS[name])
+                is_text = (
+                    name.startswith("base64") and schema.get("schema", {}).get("type") == "str"
+                )
+                result |= (
+                    type_patterns.base64_text(name) if is_text else type_patterns.FORMATS[name]
+                )
             elif name.startswith("uuid"):
                 result["format"] = "uuid"
+            elif name == "zoneinfo":
+                result["enum"] = sorted(zoneinfo.available_timezones())
         alias = schema.get("validation_alias")
         if isinstance(alias, list):
             paths = alias if isinstance(alias[0], list) else [alias]
@@ -103,6 +117,8 @@ class _TightSchema(GenerateJsonSchema):
 
     def str_schema(self, schema: Any) -> Schema:
         result = super().str_schema(schema)
+        if result.get("pattern") == pydantic.ByteSize.byte_string_pattern:
+            result["pattern"] = type_patterns.BYTE_SIZE
         strips = schema.get("strip_whitespace", self._config.str_strip_whitespace)
         if strips and (result.get("minLength") or "pattern" in result):
             _require(result, type_patterns.STRIPPED)
@@ -118,10 +134,7 @@ class _TightSchema(GenerateJsonSchema):
         return result if most is None else result | {"pattern": type_patterns.ASCII}
 
     def decimal_schema(self, schema: Any) -> Schema:
-        number: Schema = {"type": "number"}
-        for name, keyword in (_BOUNDS | {"multiple_of": "multipleOf"}).items():
-            if schema.get(name) is not None:
-                number[keyword] = _json_number(schema[name])
+        number = _bounded_number(schema)
         digits, places = schema.get("max_digits"), schema.get("decimal_places")
         if digits is None and places is None and len(number) == 1:
             return {"anyOf": [number, {"type": "string", "pattern": type_patterns.DECIMAL}]}
@@ -183,6 +196,12 @@ class _TightSchema(GenerateJsonSchema):
 
     def complex_schema(self, schema: Any) -> Schema:
         return {"type": "string", "pattern": type_patterns.COMPLEX}
+
+    def fraction_schema(self, schema: Any) -> Schema:
+        number = _bounded_number(schema)
+        text = {"type": "string", **type_patterns.FORMATS["fraction"]}
+        # Pydantic compares the bounds with the exact value of a double, so only integers are safe.
+        return {"anyOf": [number, text]} if len(number) == 1 else number | {"type": "integer"}
 
     def json_schema(self, schema: Any) -> Schema:
         raise UnsupportedSchema("pydantic.Json, a document inside a string, cannot be enforced")

@@ -13,6 +13,7 @@ _DECIMAL = rf"{_NATURAL}(?:\.[0-9]{{1,18}})?"
 _SPACES = r"\t-\r \x85\xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000"
 
 ASCII = r"^[\x00-\x7f]*$"
+BYTE_SIZE = r"^[0-9]{1,6}(?:\.[0-9]{1,3})? ?(?:[KMGT]i?)?B$"
 DECIMAL = f"^-?{_DECIMAL}$"
 COMPLEX = f"^-?{_DECIMAL}(?:[+-]{_DECIMAL}j)?$"
 STRIPPED = rf"^[^{_SPACES}](?:[\s\S]*[^{_SPACES}])?$"
@@ -54,6 +55,14 @@ def _base64(extra: str, least: int = 0, most: int | None = None) -> str:
             limit = "" if most is None else (most - spare) // 3
             choices.append(f"(?:{letter}{{4}}){{{fewest},{limit}}}{tail}")
     return "|".join(choices)
+
+
+def base64_text(name: str) -> dict[str, Any]:
+    """ASCII in "base64" or "base64url": the three bits that start a byte are clear."""
+    plus, slash = "+/" if name == "base64" else "-_"
+    first, second, third = "[A-Za-f]", "[A-HQ-Xg-nw-z0-3]", "[ABEFIJMNQRUVYZcdghklopstwx014589]"
+    tail = f"{first}(?:[AQgw]=|{second}[AEIMQUYcgkosw048])="
+    return _whole(f"(?:{first}{second}{third}[{plus}{slash}A-Za-z0-9])*(?:{tail})?")
 
 
 # What replaces a format that is Pydantic's own, or that Pydantic reads more strictly.

@@ -42,7 +42,7 @@ def _tolerant(*specifications: Specification[Any]) -> Specification[Any]:
                     continue
             yield from (schema for schema in found.values() if isinstance(schema, dict))
 
-    return Specification(
+    return Specification(  # type: ignore[call-arg]
         name=first.name,
         id_of=lambda contents: first.id_of(contents) if is_readable(contents) else None,
         subresources_of=subresources_of,

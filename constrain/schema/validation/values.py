@@ -60,7 +60,7 @@ def comparable(value: Any) -> Hashable:
         return frozenset((key, comparable(each)) for key, each in value.items())
     if isinstance(value, list | tuple):
         return tuple(map(comparable, value))
-    return (bool, value) if isinstance(value, bool) else value  # type: ignore[no-any-return]
+    return (bool, value) if isinstance(value, bool) else value
 
 
 def _digits_and_exponent(spelling: str) -> tuple[int, int]:

@@ -1,0 +1,203 @@
+"""Whatever the schema of a Python type allows must load into that type."""
+
+import dataclasses
+import datetime as dt
+import enum
+import fractions
+import ipaddress
+import json
+import pickle
+import re
+from collections import deque
+from decimal import Decimal
+from pathlib import Path
+from typing import Annotated, Literal, NamedTuple
+from uuid import UUID
+from zoneinfo import ZoneInfo
+
+import pydantic
+import pytest
+from pydantic import AliasChoices, AliasPath, BaseModel, ConfigDict, Field
+from typing_extensions import TypedDict
+
+from constrain.errors import InvalidOutput, InvalidSchema, UnsupportedSchema
+from constrain.schema import type_patterns
+from constrain.schema.source import load_schema
+from constrain.schema.validation import Validator
+
+
+class Colour(enum.Enum):
+    RED = "red"
+    BLUE = "blue"
+
+
+class Level(enum.IntEnum):
+    LOW = 1
+    HIGH = 20
+
+
+class Cat(BaseModel):
+    kind: Literal["cat"] = "cat"
+    lives: int = 9
+
+
+class Dog(BaseModel):
+    kind: Literal["dog"] = "dog"
+
+
+class Aliased(BaseModel):
+    first: int = Field(alias="First")
+    second: bool = Field(validation_alias=AliasChoices("b", "B"))
+    third: bool = Field(validation_alias=AliasPath("c", 0))
+
+
+class Tree(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)
+    born: dt.date
+    children: list["Tree"] = Field(max_length=2)
+
+
+class Encoded(BaseModel):
+    model_config = ConfigDict(val_json_bytes="base64", str_strip_whitespace=True)
+    data: bytes = Field(min_length=2, max_length=7)
+    name: str = Field(min_length=2)
+
+
+@dataclasses.dataclass
+class Point:
+    x: float
+    label: Colour | None = None
+
+
+class Span(NamedTuple):
+    start: int
+    text: str
+
+
+class Row(TypedDict):
+    span: Span
+    level: Level
+
+
+def constrained(kind, **constraints):
+    return Annotated[kind, Field(**constraints)]
+
+
+# A type, a usual value that it must allow, and one that Pydantic cannot load.
+CASES = [
+    (Decimal, "-12.50", "twelve"),
+    (constrained(Decimal, gt=0, le=Decimal("9.5")), 9.5, "10"),
+    (constrained(Decimal, max_digits=5, decimal_places=2), 123.45, 1234.5),
+    (constrained(Decimal, max_digits=2, decimal_places=2), 0.25, 1),
+    (constrained(Decimal, max_digits=3), 1.25, 12.25),
+    (constrained(Decimal, decimal_places=1), 1.5, 1.25),
+    (constrained(Decimal, multiple_of=Decimal("0.03")), 0.09, "0.1"),
+    (dt.date, "2024-02-29", "2023-02-29"),
+    (
+        constrained(dt.date, gt=dt.date(1999, 12, 31), le=dt.date(2001, 3, 9)),
+        "2001-03-09",
+        "1999-12-31",
+    ),
+    (pydantic.PastDate, "2020-01-01", "9000-01-01"),
+    (pydantic.FutureDatetime, "9000-01-01T00:00:00Z", "2020-01-01T00:00:00Z"),
+    (dt.datetime, "2024-01-01T10:00:00+02:00", "soon"),
+    (pydantic.NaiveDatetime, "2024-01-01T10:00:00", "2024-01-01T10:00:00Z"),
+    (pydantic.AwareDatetime, "2024-01-01T10:00:00Z", "2024-01-01T10:00:00"),
+    (dt.time, "10:00:00Z", "24:00:00Z"),
+    (dt.timedelta, "P1DT12H", "P99999999999Y"),
+    (UUID, "123e4567-e89b-12d3-a456-426614174000", "123"),
+    (
+        pydantic.UUID4,
+        "123e4567-e89b-42d3-a456-426614174000",
+        "123e4567-e89b-12d3-a456-426614174000",
+    ),
+    (pydantic.AnyUrl, "https://a.example/b?c#d", "http://[v1.x]"),
+    (pydantic.HttpUrl, "http://10.0.0.1:8080", "ftp://example.com"),
+    (pydantic.FileUrl, "file://host/a", "file://host:80/a"),
+    (pydantic.PostgresDsn, "postgresql+asyncpg://db:5432/app", "mysql://db"),
+    (ipaddress.IPv6Address, "::1", "1"),
+    (ipaddress.IPv4Network, "10.1.0.0/16", "10.1.0.1/16"),
+    (pydantic.IPvAnyAddress, "10.0.0.1", "ten"),
+    (pydantic.IPvAnyInterface, "::1/64", "::1/129"),
+    (pydantic.IPvAnyNetwork, "2001:db8::/32", "2001:db8::1/32"),
+    (fractions.Fraction, "1/3", "1/0"),
+    (constrained(fractions.Fraction, gt=0), 1, "-1/3"),
+    (pydantic.ByteSize, "1.5 KiB", "1 parsec"),
+    (ZoneInfo, "Asia/Tokyo", "Asia/Atlantis"),
+    (complex, "1+2j", "i"),
+    (re.Pattern, "^a+$", "("),
+    (Path, "a/b", 1),
+    (constrained(bytes, max_length=2), "ab", "éé"),
+    (pydantic.Base64Bytes, "YWI=", "Y"),
+    (pydantic.Base64Str, "SGVsbG8sIHdvcmxkIQ==", "+Wg="),
+    (Encoded, {"data": "YWI=", "name": "a b"}, {"data": "YWI=", "name": "a "}),
+    (constrained(int, gt=3, multiple_of=2), 4, 5),
+    (constrained(str, pattern="^[a-z]+$", max_length=3), "abc", "abcd"),
+    (constrained(set[int], min_length=2), [1, 2], [1, 1]),
+    (frozenset[Colour], ["red"], ["green"]),
+    (deque[bool], [True], [None]),
+    (tuple[int, str], [1, "a"], [1]),
+    (dict[int, bool], {"-12": True}, {"a": True}),
+    (dict[constrained(int, ge=-3, lt=120), bool], {"119": True}, {"120": True}),
+    (dict[float, None], {"1.5": None}, {"a": None}),
+    (dict[bool, None], {"true": None}, {"maybe": None}),
+    (dict[Colour, int], {"red": 1}, {"green": 1}),
+    (dict[Level, int], {"20": 1}, {"2": 1}),
+    (dict[Literal["a", "b"], int], {"a": 1}, {"c": 1}),
+    (dict[dt.date, int], {"2024-01-01": 1}, {"a": 1}),
+    (dict[constrained(str, pattern="^x"), int], {"xa": 1}, {"a": 1}),
+    (constrained(Cat | Dog, discriminator="kind"), {"kind": "cat", "lives": 1}, {"lives": 1}),
+    (Aliased, {"First": 1, "b": True, "third": True}, {"First": 1}),
+    (Tree, {"born": "2024-01-01", "children": []}, {"born": "2024-01-01", "children": [1]}),
+    (Point, {"x": 1.5, "label": None}, {"label": "red"}),
+    (Row, {"span": [1, "a"], "level": 1}, {"span": [1, "a"], "level": 2}),
+    (int | None, None, "a"),
+]
+
+
+@pytest.mark.parametrize(("kind", "usual", "unloadable"), CASES, ids=lambda each: str(each)[:30])
+def test_the_schema_agrees_with_the_type(kind, usual, unloadable):
+    source = load_schema(kind)
+    for check in (Validator(source.document).validate, source.convert):
+        check(json.dumps(usual))
+        with pytest.raises(InvalidOutput):
+            check(json.dumps(unloadable))
+
+
+def test_convert_gives_an_instance_and_pickles():
+    convert = pickle.loads(pickle.dumps(load_schema(Point).convert))
+    assert convert('{"x": 1, "label": "red"}') == Point(1.0, Colour.RED)
+
+
+def test_a_custom_validator_fails_with_its_message():
+    def refuse(_):
+        raise ValueError("never")
+
+    with pytest.raises(InvalidOutput, match=r"never \(at #/0\)"):
+        load_schema(list[Annotated[int, pydantic.AfterValidator(refuse)]]).convert("[1]")
+
+
+@pytest.mark.parametrize(
+    ("kind", "error"),
+    [
+        (pydantic.Json[int], UnsupportedSchema),
+        (dict[tuple[int, int], int], UnsupportedSchema),
+        (dict[constrained(int, multiple_of=7), int], UnsupportedSchema),
+        (type("Plain", (), {}), InvalidSchema),
+        (list["Missing"], InvalidSchema),  # noqa: F821
+        (Cat(), InvalidSchema),
+    ],
+)
+def test_types_that_cannot_be_generated(kind, error):
+    with pytest.raises(error):
+        load_schema(kind)
+
+
+@pytest.mark.parametrize(("low", "high"), [(0, 0), (-1234, 87), (7, 1000), (-20, -10), (95, 105)])
+def test_integer_keys_cover_exactly_their_range(low, high):
+    pattern = re.compile(
+        type_patterns.numeric_key({"type": "integer", "minimum": low, "maximum": high})
+    )
+    assert [each for each in range(-2000, 2000) if pattern.match(str(each))] == [
+        *range(low, high + 1)
+    ]
