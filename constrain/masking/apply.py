@@ -7,6 +7,8 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from constrain.core import _native
+
 
 class _Sized(Protocol):
     @property
@@ -29,21 +31,17 @@ def apply_mask(logits: Any, mask: Any, *, rows: Iterable[int] | None = None) -> 
     joins the current stream, and a mask in host memory may be refilled as soon as this returns.
     """
     logits, mask = _as_matrix(logits, "logits"), _as_matrix(mask, "mask")
-    if not isinstance(mask, np.ndarray) and (mask.is_cpu or mask.device != logits.device):
-        mask = mask.detach().cpu().numpy()
-    if mask.dtype != np.int32 if isinstance(mask, np.ndarray) else str(mask.dtype) != "torch.int32":
-        raise TypeError(f"the mask must be int32, not {mask.dtype}")
+    mask = _reachable_mask(mask, logits)
     _check_logits(logits)
     chosen = _check_rows(rows, logits.shape[0], mask.shape[0])
     if 0 in logits.shape or chosen == []:
         return
-    if isinstance(logits, np.ndarray):
-        import torch
+    if isinstance(logits, np.ndarray) or (logits.is_cpu and not logits.requires_grad):
+        _native.mask_logits(logits, np.require(mask, requirements=["C", "A"]), chosen)
+    else:
+        from constrain.masking.devices import mask_on_device
 
-        logits = torch.from_numpy(logits)
-    from constrain.masking.devices import mask_on_device
-
-    mask_on_device(logits, mask, range(len(logits)) if chosen is None else chosen)
+        mask_on_device(logits, mask, range(len(logits)) if chosen is None else chosen)
 
 
 def _as_matrix(array: Any, name: str) -> Any:
@@ -54,6 +52,17 @@ def _as_matrix(array: Any, name: str) -> Any:
     if array.ndim not in (1, 2):
         raise ValueError(f"{name} must have one or two dimensions, not {array.ndim}")
     return array if array.ndim == 2 else array[None]
+
+
+def _reachable_mask(mask: Any, logits: Any) -> Any:
+    """An array in host memory, or a tensor on the accelerator that holds the logits."""
+    if isinstance(mask, np.ndarray):
+        if mask.dtype == np.int32:
+            return mask
+    elif str(mask.dtype) == "torch.int32":
+        is_beside = not mask.is_cpu and mask.device == getattr(logits, "device", None)
+        return mask if is_beside else mask.cpu().numpy()
+    raise TypeError(f"the mask must be int32, not {mask.dtype}")
 
 
 def _check_logits(logits: Any) -> None:

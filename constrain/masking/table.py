@@ -1,12 +1,13 @@
 """Masks that are already on a device, so that a step uploads row numbers instead of masks."""
 
 import threading
-from collections import OrderedDict
 from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+
+from constrain.core import _native
 
 # From logits, masks and pairs of (row of logits, row of masks), as in `portable.mask_rows`.
 Kernel = Callable[[torch.Tensor, torch.Tensor, torch.Tensor], None]
@@ -22,15 +23,6 @@ def upload(array: NDArray[np.integer], device: torch.device) -> torch.Tensor:
     return pinned.copy_(staged).to(device, non_blocking=True)
 
 
-class _Row(bytes):
-    """A mask as a dictionary key. Python's own hash of one would cost more than uploading it."""
-
-    fingerprint: int
-
-    def __hash__(self) -> int:
-        return self.fingerprint
-
-
 class MaskTable:
     """The most recently used masks of one width, for one stream.
 
@@ -42,49 +34,32 @@ class MaskTable:
         # A tensor made in inference mode could not be updated outside it.
         with torch.inference_mode(False):
             self._masks = torch.empty((capacity, words), dtype=torch.int32, device=device)
-        self._weights = np.random.default_rng(0).integers(2**31, size=words, dtype=np.int32) | 1
-        self._slots: OrderedDict[_Row, int] = OrderedDict()
+        self._known = np.empty((capacity, words), np.int32)
+        self._slots = _native.MaskSlots(self._known)
         self._lock = threading.Lock()
         self.uploads = 0
 
     def apply(
         self, kernel: Kernel, logits: torch.Tensor, mask: NDArray[np.int32], rows: Sequence[int]
     ) -> None:
-        chosen = mask[: len(rows)] if rows == range(len(rows)) else mask[rows]
-        keys = [_Row(row.data) for row in chosen]
-        fingerprints = np.einsum("ij,j->i", chosen, self._weights).tolist()
-        for key, fingerprint in zip(keys, fingerprints, strict=True):
-            key.fingerprint = fingerprint
-        # A part no larger than the table cannot evict its own masks.
-        capacity = len(self._masks)
+        mask = np.require(mask, requirements=["C", "A"])
+        capacity = len(self._known)
         with self._lock:
-            for start in range(0, len(keys), capacity):
-                slots = self._place(keys[start : start + capacity])
-                pairs = np.array([rows[start : start + capacity], slots], np.int64)
+            for start in range(0, len(rows), capacity):
+                part = list(rows[start : start + capacity])
+                pairs = np.array([part, self._place(mask, part)], np.int64)
                 kernel(logits, self._masks, upload(pairs, logits.device))
 
-    def _place(self, keys: list[_Row]) -> list[int]:
-        slots = []
-        fresh: dict[int, _Row] = {}
+    def _place(self, mask: NDArray[np.int32], rows: list[int]) -> list[int]:
         try:
-            for key in keys:
-                slot = self._slots.pop(key, None)
-                if slot is None:
-                    is_full = len(self._slots) == len(self._masks)
-                    slot = self._slots.popitem(last=False)[1] if is_full else len(self._slots)
-                    fresh[slot] = key
-                self._slots[key] = slot
-                slots.append(slot)
-            if fresh:
-                self._store(fresh)
+            slots, rewritten = self._slots.place(mask, rows)
+            if rewritten:
+                device, fresh = self._masks.device, np.array(rewritten, np.int64)
+                self._masks.index_copy_(
+                    0, upload(fresh, device), upload(self._known[fresh], device)
+                )
+                self.uploads += len(fresh)
         except BaseException:
             self._slots.clear()  # It may name masks that never reached the device.
             raise
         return slots
-
-    def _store(self, fresh: dict[int, _Row]) -> None:
-        device = self._masks.device
-        masks = np.frombuffer(bytearray().join(fresh.values()), np.int32).reshape(len(fresh), -1)
-        slots = np.array(list(fresh), np.int64)
-        self._masks.index_copy_(0, upload(slots, device), upload(masks, device))
-        self.uploads += len(fresh)
