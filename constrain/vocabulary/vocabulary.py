@@ -5,6 +5,7 @@ import pickle
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Self
 
+from constrain.core._native import TokenIndex
 from constrain.errors import UnsupportedTokenizer
 from constrain.vocabulary.encoders import ExactEncoder
 from constrain.vocabulary.readers import read
@@ -137,7 +138,10 @@ class Vocabulary:
         self._build_index()
 
     def _build_index(self) -> None:
-        pass
+        tokens, first = self._spelling.tokens, self._spelling.first_tokens
+        self._index = TokenIndex(
+            tokens, None if first == tokens else first, list(self._eos), self._cache_bytes
+        )
 
 
 def eos_ids(eos: int | Iterable[int]) -> tuple[int, ...]:
