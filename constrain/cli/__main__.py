@@ -1,0 +1,3 @@
+from constrain.cli import main
+
+main()

@@ -1,0 +1,96 @@
+"""`constrain check`: how a schema compiles, and where a document leaves it."""
+
+from pathlib import Path
+from typing import Annotated
+
+from rich.cells import cell_len
+from typer import Argument, Exit
+
+from constrain.cli.departure import Departure, byte_vocabulary, find_departure
+from constrain.cli.files import read_text
+from constrain.cli.options import Exact, ExtraKeys, KeyOrder, Whitespace
+from constrain.cli.schemas import NamedSchema, find_schema
+from constrain.cli.terminal import CommandError, one_line
+from constrain.errors import InvalidOutput
+from constrain.grammar import Grammar
+
+_EXCERPT_RADIUS = 35
+
+
+def check(
+    schema: Annotated[str, Argument(help="A JSON or YAML file, or a bundled schema's name.")],
+    document: Annotated[
+        Path | None, Argument(help="A JSON file to check, or - for standard input.")
+    ] = None,
+    whitespace: Whitespace = "flexible",
+    key_order: KeyOrder = "schema",
+    extra_keys: ExtraKeys = False,
+    exact: Exact = False,
+) -> None:
+    """Say how exactly a schema compiles, and where a document leaves it.
+
+    The exit status is 1 if the document is invalid.
+    """
+    named = find_schema(schema)
+    grammar = named.compile(
+        byte_vocabulary(),
+        whitespace=whitespace,
+        key_order=key_order,
+        extra_keys=extra_keys,
+        exact=exact,
+    )
+    if grammar.narrowings:
+        _say(f"{named.name}: compiles, narrowed: some valid documents are never generated")
+    else:
+        _say(f"{named.name}: compiles exactly")
+    for narrowing in grammar.narrowings:
+        _say(f"at #{narrowing.pointer}: {narrowing.reason}", indent=True)
+    if document is not None:
+        _check_document(named, grammar, document)
+
+
+def _check_document(named: NamedSchema, grammar: Grammar, path: Path) -> None:
+    text = read_text(path)
+    try:
+        grammar.validate(text)
+    except InvalidOutput as error:
+        _say(f"{path}: invalid: {error}")
+        if departure := find_departure(_lenient(named, grammar), text, any_whitespace=True):
+            _show(departure, text)
+        raise Exit(1) from None
+    departure = find_departure(grammar, text, any_whitespace=False)
+    if departure is None:
+        _say(f"{path}: valid")
+        return
+    beyond_whitespace = find_departure(grammar, text, any_whitespace=True)
+    if beyond_whitespace is None:
+        cause = "its whitespace differs"
+    elif find_departure(_lenient(named, grammar), text, any_whitespace=True) is None:
+        cause = "its key order or extra keys need --key-order any or --extra-keys"
+    else:
+        cause = "it spells a value in an unusual way, or lies outside a narrowing or a limit"
+    _say(f"{path}: valid, but the masks would not produce it: {cause}")
+    _show(beyond_whitespace or departure, text)
+
+
+def _lenient(named: NamedSchema, grammar: Grammar) -> Grammar:
+    """A grammar that does not stop at a matter of spelling before it reaches the real fault."""
+    try:
+        return named.compile(byte_vocabulary(), key_order="any", extra_keys=True)
+    except CommandError:
+        return grammar
+
+
+def _show(departure: Departure, text: str) -> None:
+    place = f"line {departure.line}, column {departure.column}"
+    _say(f"{place}: found {departure.found}, expected {departure.expected}", indent=True)
+    line, offset = text.split("\n")[departure.line - 1], departure.column - 1
+    start = max(0, offset - _EXCERPT_RADIUS)
+    excerpt = "".join(
+        each if each.isprintable() else " " for each in line[start : offset + _EXCERPT_RADIUS]
+    )
+    print(f"    {excerpt}\n    {' ' * cell_len(excerpt[: offset - start])}^")
+
+
+def _say(message: str, *, indent: bool = False) -> None:
+    print("  " * indent + one_line(message))

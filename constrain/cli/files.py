@@ -1,0 +1,20 @@
+"""Read a user's text files."""
+
+import json
+import sys
+from pathlib import Path
+
+from constrain.cli.terminal import CommandError
+
+
+def read_text(path: Path) -> str:
+    """The text of a file, or of standard input for `-`, with no byte-order mark or CRLF."""
+    data = sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes()
+    try:
+        text = data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise CommandError(
+            f"{path}, line {line}: the text is not {error.encoding}; save the file as UTF-8"
+        ) from error
+    return text.replace("\r\n", "\n").replace("\r", "\n")

@@ -1,0 +1,190 @@
+"""`constrain generate`: documents from a model."""
+
+import json
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
+from functools import lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Exit, Option
+
+from constrain.cli.departure import byte_vocabulary
+from constrain.cli.files import read_text
+from constrain.cli.jobs import Job, read_jobs
+from constrain.cli.models import load_model, vocabulary_of
+from constrain.cli.options import Device, Exact, ExtraKeys, KeyOrder, Whitespace
+from constrain.cli.schemas import NamedSchema, find_schema
+from constrain.cli.terminal import CommandError, complain, describe, progress_bar
+from constrain.grammar import Grammar
+
+if TYPE_CHECKING:
+    from constrain.integrations.transformers import Result
+
+_Answer = Callable[[Sequence[Job]], list["Result"]]
+
+
+def generate(
+    model: Annotated[str, Option("--model", "-m", help="A Hugging Face model's name or folder.")],
+    prompt: Annotated[str | None, Argument(help="The prompt, or - for standard input.")] = None,
+    schema: Annotated[
+        str | None,
+        Option("--schema", "-s", help="A JSON or YAML file, or a bundled schema's name."),
+    ] = None,
+    input_path: Annotated[
+        Path | None, Option("--input", "-i", help="A JSON Lines file of prompts.")
+    ] = None,
+    output_path: Annotated[
+        Path | None, Option("--output", "-o", help="Write here instead of standard output.")
+    ] = None,
+    system: Annotated[str | None, Option(help="A system message for string prompts.")] = None,
+    raw: Annotated[bool, Option("--raw", help="Skip the chat template.")] = False,
+    max_new_tokens: Annotated[int, Option(min=1, help="The document ends within this.")] = 256,
+    temperature: Annotated[float, Option(min=0, help="Above 0, sample.")] = 0.0,
+    top_p: Annotated[float | None, Option(min=0, max=1, help="For sampling.")] = None,
+    top_k: Annotated[int | None, Option(min=0, help="For sampling.")] = None,
+    beams: Annotated[int, Option(min=1, help="Above 1, use beam search.")] = 1,
+    seed: Annotated[int | None, Option(min=0, max=2**32 - 1, help="For sampling.")] = None,
+    batch_size: Annotated[int, Option(min=1, help="Lines of --input in one batch.")] = 8,
+    device: Device = None,
+    whitespace: Whitespace = "flexible",
+    key_order: KeyOrder = "schema",
+    extra_keys: ExtraKeys = False,
+    exact: Exact = False,
+) -> None:
+    """Print a valid document for a prompt, or a JSON line for each line of --input.
+
+    The exit status is 1 if some line of --input failed.
+    """
+    compiling = {
+        "whitespace": whitespace,
+        "key_order": key_order,
+        "extra_keys": extra_keys,
+        "exact": exact,
+    }
+    decoding = _sampling(temperature, top_p=top_p, top_k=top_k)
+    decoding |= {"max_new_tokens": max_new_tokens, "num_beams": beams, "num_return_sequences": 1}
+    jobs = _read_jobs(prompt, schema, input_path, compiling)
+    if output_path and input_path and output_path.resolve() == input_path.resolve():
+        raise CommandError("--output would overwrite --input")
+    answer = _load(model, device, seed, system, raw, compiling, decoding)
+
+    with (
+        output_path.open("w", encoding="utf-8", errors="backslashreplace")
+        if output_path
+        else nullcontext(sys.stdout) as output
+    ):
+        if input_path is None:
+            print(_document(answer(jobs)[0], max_new_tokens), file=output)
+            return
+        failures = 0
+        for record in _records(jobs, answer, batch_size):
+            print(json.dumps(record, ensure_ascii=False), file=output, flush=True)
+            if "error" in record:
+                complain(f"{input_path}, line {record['line']}: {record['error']}")
+                failures += 1
+    if failures:
+        raise Exit(1)
+
+
+def _sampling(temperature: float, **cutoffs: float | None) -> dict[str, Any]:
+    given = {name: value for name, value in cutoffs.items() if value is not None}
+    if temperature:
+        return {"do_sample": True, "temperature": temperature, **given}
+    if given:
+        raise CommandError("--top-p and --top-k are for sampling; set --temperature above 0")
+    return {"do_sample": False}
+
+
+def _read_jobs(
+    prompt: str | None, schema: str | None, input_path: Path | None, compiling: dict[str, Any]
+) -> list[Job]:
+    """Find the faults of the input before the model takes its time to load."""
+    named = None if schema is None else find_schema(schema)
+    if named is not None:
+        named.compile(byte_vocabulary(), **compiling)
+    if input_path is not None and prompt is None:
+        jobs = read_jobs(input_path, named)
+        if all(job.error for job in jobs):
+            raise CommandError(f"{input_path}, line {jobs[0].line}: {jobs[0].error}")
+        return jobs
+    if prompt is None or input_path is not None:
+        raise CommandError("give either a prompt or --input")
+    if named is None:
+        raise CommandError("give a schema with --schema")
+    return [Job(prompt=read_text(Path("-")).strip() if prompt == "-" else prompt, schema=named)]
+
+
+def _load(
+    name: str,
+    device: str | None,
+    seed: int | None,
+    system: str | None,
+    raw: bool,
+    compiling: dict[str, Any],
+    decoding: dict[str, Any],
+) -> _Answer:
+    import transformers
+
+    from constrain.integrations.transformers import generate
+
+    model, tokenizer = load_model(name, device)
+    vocabulary = vocabulary_of(model, tokenizer)
+    chat = bool(getattr(tokenizer, "chat_template", None)) and not raw
+    if system is not None and not chat:
+        raise CommandError("--system needs a chat template, and --raw or the model leaves none")
+    opening = [] if system is None else [{"role": "system", "content": system}]
+    if seed is not None:
+        transformers.set_seed(seed)
+
+    @lru_cache  # `compile` does not keep a schema that may refer to files
+    def compiled(schema: NamedSchema | None) -> Grammar | None:
+        return None if schema is None else schema.compile(vocabulary, **compiling)
+
+    def answer(jobs: Sequence[Job]) -> list["Result"]:
+        prompts = [
+            [*opening, {"role": "user", "content": job.prompt}]
+            if chat and isinstance(job.prompt, str)
+            else job.prompt
+            for job in jobs
+        ]
+        grammars = [compiled(job.schema) for job in jobs]
+        return generate(model, tokenizer, prompts, grammars, **decoding)
+
+    return answer
+
+
+def _document(result: "Result", limit: int) -> str:
+    if result.error is not None:
+        raise result.error
+    if result.closed_early:
+        complain(f"the document was closed early, to fit --max-new-tokens {limit}", level="note")
+    return result.text
+
+
+def _records(jobs: Sequence[Job], answer: _Answer, batch_size: int) -> Iterator[dict[str, Any]]:
+    with progress_bar("Generating", len(jobs)) as advance:
+        for start in range(0, len(jobs), batch_size):
+            batch = jobs[start : start + batch_size]
+            findings = iter(_findings([job for job in batch if job.error is None], answer))
+            for job in batch:
+                identity = {} if job.identifier is None else {"id": job.identifier}
+                finding = next(findings) if job.error is None else {"error": job.error}
+                yield {"line": job.line, **identity, **finding}
+            advance(len(batch))
+
+
+def _findings(jobs: Sequence[Job], answer: _Answer) -> list[dict[str, Any]]:
+    try:
+        results = answer(jobs)
+    except Exception as error:  # a schema, a chat template or a full device fails only its own line
+        if len(jobs) > 1:
+            return [finding for job in jobs for finding in _findings([job], answer)]
+        return [{"error": describe(error)}]
+    return [
+        {"value": result.value, "closed_early": result.closed_early}
+        if result.error is None
+        else {"error": str(result.error), "text": result.text}
+        for result in results
+    ]

@@ -1,0 +1,93 @@
+"""Read the JSON Lines file of a batch run."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+from constrain.cli.files import read_text
+from constrain.cli.schemas import NamedSchema, find_schema, naming
+from constrain.cli.terminal import CommandError, describe
+from constrain.schema.source import load_schema
+
+_KEYS = ("prompt", "messages", "schema", "id")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    """One line of the file. `error` says why it cannot be run. No schema means free text."""
+
+    line: int = 1
+    identifier: Any = None
+    prompt: str | list[dict[str, Any]] = ""
+    schema: NamedSchema | None = None
+    error: str | None = None
+
+
+def read_jobs(path: Path, default: NamedSchema | None) -> list[Job]:
+    find = cache(partial(find_schema, folder=path.parent))
+    jobs = []
+    # Not `splitlines`, which also splits at characters that JSON strings may hold, such as U+2028.
+    for number, line in enumerate(read_text(path).split("\n"), start=1):
+        if not line.strip():
+            continue
+        job = Job(line=number)
+        try:
+            fields = _fields(line)
+            job = replace(job, identifier=fields.get("id"))
+            job = replace(job, prompt=_prompt(fields), schema=_schema(fields, default, find))
+        except (CommandError, OSError) as error:
+            job = replace(job, error=describe(error))
+        jobs.append(job)
+    if not jobs:
+        raise CommandError(f"{path} holds no prompts")
+    return jobs
+
+
+def _fields(line: str) -> dict[str, Any]:
+    try:
+        value = json.loads(line)
+    except json.JSONDecodeError as error:
+        raise CommandError(
+            f"not JSON at column {error.colno} ({error.msg}); each line must be a whole JSON "
+            'string in quotes, or an object such as {"prompt": "..."}'
+        ) from error
+    except (RecursionError, ValueError) as error:
+        raise CommandError(f"cannot be read: {error}") from error
+    if not isinstance(value, str | dict):
+        raise CommandError(f"expected a string or an object, not {type(value).__name__}")
+    return {"prompt": value} if isinstance(value, str) else value
+
+
+def _prompt(fields: dict[str, Any]) -> str | list[dict[str, Any]]:
+    # A misspelt "schema" would otherwise fall back on --schema without a word.
+    if unknown := [key for key in fields if key not in _KEYS]:
+        raise CommandError(f"unknown key {unknown[0]!r}; a line may have {', '.join(_KEYS)}")
+    match fields.get("prompt"), fields.get("messages"):
+        case str(prompt), None:
+            return prompt
+        case None, [_, *_] as messages if all(map(_is_message, messages)):
+            return list(messages)
+    raise CommandError(
+        'expected either "prompt", a string, or "messages", a list of objects with role and content'
+    )
+
+
+def _is_message(message: Any) -> bool:
+    return isinstance(message, dict) and "role" in message and "content" in message
+
+
+def _schema(
+    fields: dict[str, Any], default: NamedSchema | None, find: Callable[[str], NamedSchema]
+) -> NamedSchema | None:
+    if "schema" not in fields:
+        if default is None:
+            raise CommandError('the line has no "schema", and there is no --schema')
+        return default
+    schema = fields["schema"]
+    if isinstance(schema, str):
+        return find(schema)
+    with naming("the schema"):
+        return None if schema is None else NamedSchema("the schema", load_schema(schema).document)

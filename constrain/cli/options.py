@@ -1,0 +1,21 @@
+"""Options that several commands share."""
+
+from typing import Annotated, Literal
+
+from typer import Option
+
+Whitespace = Annotated[
+    Literal["flexible", "compact"], Option(help="Whether the model may put spaces and newlines.")
+]
+KeyOrder = Annotated[
+    Literal["schema", "any"], Option(help="Whether keys must come in the schema's order.")
+]
+ExtraKeys = Annotated[
+    bool, Option("--extra-keys", help="Allow keys that an object's schema does not mention.")
+]
+Exact = Annotated[
+    bool, Option("--exact", help="Refuse a schema that could only be enforced by narrowing it.")
+]
+Device = Annotated[
+    str | None, Option(help="A torch device, such as cpu or cuda:1.  [default: cuda if present]")
+]

@@ -1,0 +1,1 @@
+"""Adapters between grammars and the libraries that run models."""

@@ -1,0 +1,115 @@
+"""Keep one matcher in step with each row of a batch.
+
+transformers shows a processor the rows and nothing else. Beam search reorders and duplicates them,
+and assisted decoding shortens them, so each step is read by comparing it with the one before.
+"""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from constrain.grammar import Grammar
+from constrain.matcher import Matcher
+
+Tokens = NDArray[np.int64]
+
+
+class Batch:
+    """The rows last seen, and what their tokens from column `start` on did to their matchers.
+
+    A row stops at its first token that the matcher refuses: padding, a dead beam or a bad draft.
+    """
+
+    def __init__(
+        self, grammars: Sequence[Grammar | None], prompts: Tokens, max_tokens: int | None
+    ) -> None:
+        rows, length = prompts.shape
+        if rows % len(grammars):
+            raise ValueError(
+                f"the processor has {len(grammars)} schemas, one for each prompt, "
+                f"but the batch has {rows} rows"
+            )
+        self.rows_per_grammar = rows // len(grammars)
+        self.grammars = [grammars[row // self.rows_per_grammar] for row in range(rows)]
+        self.length = length
+        self._max_tokens = max_tokens
+        self._tokens = prompts.copy()
+        self._begin()
+        self._earlier: tuple[tuple[int, list[Matcher | None], list[int]], ...] = ()
+
+    def _begin(self) -> None:
+        self.start = self.length
+        self.matchers = [
+            None if grammar is None else grammar.matcher(max_tokens=self._max_tokens)
+            for grammar in self.grammars
+        ]
+        self._followed_to = [self.length] * len(self.grammars)
+
+    @property
+    def size(self) -> int:
+        return self._tokens.size
+
+    def stopped_rows(self) -> list[int]:
+        return [row for row, end in enumerate(self._followed_to) if end < self.length]
+
+    def parents(self, tokens: Tokens) -> Sequence[int] | None:
+        """For each row of `tokens`, a known row that starts with all but its last token."""
+        rows, shared = tokens.shape[0], tokens.shape[1] - 1
+        first_start = self._earlier[0][0] if self._earlier else self.start
+        if rows != len(self.grammars) or not first_start <= shared <= self.length:
+            return None
+        known, heads = self._tokens[:, :shared], tokens[:, :shared]
+        if (known == heads).all():
+            return range(rows)
+        span = self.rows_per_grammar
+        row_of = {(row // span, known[row].tobytes()): row for row in range(rows)}
+        try:
+            return [row_of[row // span, heads[row].tobytes()] for row in range(rows)]
+        except KeyError:
+            return None
+
+    def branch(self, parents: Sequence[int], length: int) -> Batch:
+        """A new batch of the first `length` tokens of the rows `parents`."""
+        beginnings = [*self._earlier, (self.start, self.matchers, self._followed_to)]
+        *earlier, (start, matchers, followed_to) = [
+            (start, [matchers[row] for row in parents], [followed_to[row] for row in parents])
+            for start, matchers, followed_to in beginnings
+            if start <= length
+        ]
+        branch = copy.copy(self)
+        branch.start, branch.length, branch._earlier = start, length, tuple(earlier)
+        branch._tokens = self._tokens[list(parents)]
+        branch.matchers = [None if matcher is None else matcher.fork() for matcher in matchers]
+        branch._followed_to = [min(end, length) for end in followed_to]
+        for matcher, end in zip(branch.matchers, followed_to, strict=True):
+            if matcher is not None and end > length:
+                matcher.rollback(end - length)
+        return branch
+
+    def append(self, column: Tokens) -> bool:
+        """Add a token to each row. False if rows were under way and each of them refused it."""
+        position = self.length
+        if position == self._tokens.shape[1]:
+            self._tokens = np.pad(self._tokens, ((0, 0), (0, max(64, position // 2))))
+        self._tokens[:, position] = column
+        self.length += 1
+        accepted = refused = False
+        for row, token in enumerate(column.tolist()):
+            matcher = self.matchers[row]
+            if self._followed_to[row] < position:
+                continue
+            if matcher is None or matcher.accept(token):
+                self._followed_to[row] += 1
+                accepted = accepted or matcher is not None
+            elif not matcher.is_terminated:
+                refused = True
+        return accepted or not refused
+
+    def restart(self) -> None:
+        """Read everything so far as a prompt. A branch from before this point undoes that."""
+        self._earlier = (*self._earlier, (self.start, self.matchers, self._followed_to))
+        self._begin()

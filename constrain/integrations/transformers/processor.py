@@ -1,0 +1,129 @@
+"""The logits processor that plugs into `model.generate`."""
+
+from __future__ import annotations
+
+import copy
+import threading
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+import transformers
+
+from constrain.grammar import Grammar
+from constrain.integrations.transformers.calls import InferredCalls, KnownCall
+from constrain.integrations.transformers.pressure import LimitPressure
+from constrain.integrations.transformers.schemas import (
+    COMPILE_OPTIONS,
+    check_token_limits,
+    compile_schemas,
+    logits_width,
+    token_list,
+)
+from constrain.integrations.transformers.scores import batch_mask, mask_scores, revive_empty_rows
+
+# Calls are kept apart by the width of their scores, because an assistant with its own tokenizer
+# shows the same processor other token ids.
+_CallsByWidth = dict[int, InferredCalls | KnownCall]
+
+
+class _ThreadCalls(threading.local):
+    def __init__(self) -> None:
+        self.by_width: _CallsByWidth = {}
+
+    def __reduce__(self) -> tuple[type[_ThreadCalls], tuple[()]]:
+        return _ThreadCalls, ()
+
+
+class LogitsProcessor(transformers.LogitsProcessor):
+    """Masks the tokens that would break a schema. Reusable, and shareable between threads.
+
+    `schema` is a schema, a `Grammar`, or a list with one of either for each prompt (None for free
+    text). With `max_new_tokens`, the document is complete within that many tokens. `model` or `eos`
+    adds the model's EOS ids to the tokenizer's. Other options are those of `compile`, with
+    `extra_keys=False` by default.
+    """
+
+    supports_continuous_batching = False
+
+    def __init__(
+        self,
+        schema: Any,
+        tokenizer: Any = None,
+        *,
+        max_new_tokens: int | None = None,
+        model: Any = None,
+        eos: int | Iterable[int] | None = None,
+        **options: Any,
+    ) -> None:
+        if unknown := sorted(options.keys() - set(COMPILE_OPTIONS)):
+            raise TypeError(
+                f"unknown option {unknown[0]!r}; compile takes {', '.join(COMPILE_OPTIONS)}"
+            )
+        self._schemas = list(schema) if isinstance(schema, list | tuple) else [schema]
+        if not self._schemas:
+            raise ValueError("the list of schemas is empty; give one for each prompt")
+        self._tokenizer = tokenizer
+        self._options = options
+        self._max_new_tokens = max_new_tokens
+        self._eos = token_list(eos)
+        self._width = None if model is None else logits_width(model)
+        if model is not None:
+            self._eos += token_list(model.generation_config.eos_token_id)
+        self._grammars = self._compile(self._width)
+        self._thread_calls = _ThreadCalls()
+        self._single_call: _CallsByWidth | None = None
+        self._prompt_length: int | None = None
+        self._pressure: LimitPressure | None = None
+
+    def for_call(self, prompt_length: int | None = None) -> LogitsProcessor:
+        """A cheap processor for exactly one `generate` call, which need not infer where it begins.
+
+        The document starts at column `prompt_length`, by default right after the first rows seen.
+        """
+        if prompt_length is not None and prompt_length < 0:
+            raise ValueError(f"prompt_length cannot be negative, but is {prompt_length}")
+        processor = copy.copy(self)
+        processor._single_call = {}
+        processor._prompt_length = prompt_length
+        return processor
+
+    def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+        if input_ids.ndim != 2 or scores.ndim != 2 or input_ids.shape[0] != scores.shape[0]:
+            raise ValueError(
+                "expected input_ids of shape (rows, length) and scores of shape (rows, tokens), "
+                f"not {tuple(input_ids.shape)} and {tuple(scores.shape)}"
+            )
+        if not any(self._grammars):
+            return scores
+        tokens = input_ids.cpu().long().numpy()  # the step's one wait for the device
+        batch = self._calls(scores.shape[1]).follow(tokens)
+        mask = batch_mask(batch)
+        masked = mask_scores(scores, mask, batch)
+        if self._pressure is not None:
+            self._pressure.observe(batch, tokens, scores, mask, masked)
+        return revive_empty_rows(masked, mask, batch)
+
+    def _calls(self, width: int) -> InferredCalls | KnownCall:
+        shared = self._single_call is None
+        calls = self._thread_calls.by_width if self._single_call is None else self._single_call
+        if width not in calls:
+            grammars = self._grammars
+            if self._width is None and any(
+                grammar.vocabulary.size > width for grammar in grammars if grammar is not None
+            ):
+                # An ending must not count on tokens for which the model has no logits.
+                grammars = self._compile(width)
+            calls[width] = (
+                InferredCalls(grammars, self._max_new_tokens)
+                if shared
+                else KnownCall(grammars, self._max_new_tokens, self._prompt_length)
+            )
+        return calls[width]
+
+    def _compile(self, width: int | None) -> list[Grammar | None]:
+        grammars = compile_schemas(
+            self._schemas, self._tokenizer, width=width, eos=self._eos, options=self._options
+        )
+        check_token_limits(grammars, [self._max_new_tokens] * len(grammars))
+        return grammars

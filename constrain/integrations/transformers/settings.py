@@ -1,0 +1,140 @@
+"""Read the options of `model.generate` as transformers will, and refuse those that cannot work."""
+
+from collections.abc import Mapping, Sequence
+from numbers import Integral
+from typing import Any
+
+import torch
+
+from constrain.errors import LimitExceeded
+
+# transformers' own default, 20, is too few for most documents.
+DEFAULT_MAX_NEW_TOKENS = 1024
+
+_INPUTS = ("inputs", "input_ids", "inputs_embeds", "attention_mask")
+_REMOTE = "its decoding loop is remote code, which may ignore the masks"
+_REFUSED = {
+    "custom_generate": "its decoding loop may ignore the masks",
+    "token_healing": "it rewrites the end of the prompt outside the masks",
+    "dola_layers": _REMOTE,
+    "constraints": _REMOTE,
+    "force_words_ids": _REMOTE,
+}
+_ASSISTANTS = ("assistant_model", "prompt_lookup_num_tokens", "assistant_early_exit", "use_mtp")
+_PER_BATCH = ("streamer", "logits_processor", "stopping_criteria", "prefix_allowed_tokens_fn")
+
+
+class Settings:
+    """The caller's options over the model's generation config. Neither is changed."""
+
+    def __init__(self, model: Any, options: Mapping[str, Any]) -> None:
+        self._model = model
+        self.options = dict(options)
+        # transformers deprecates a config beside keyword options, and some are always added.
+        if (config := self.options.pop("generation_config", None)) is not None:
+            for name, value in vars(config).items():
+                if value is not None and name[0] != "_" and name != "transformers_version":
+                    self.options.setdefault(name, value)
+        if self.options.get("penalty_alpha"):
+            self.options.setdefault("do_sample", False)  # or a chat model's default would win
+        self._refuse_unworkable()
+
+    def __getitem__(self, name: str) -> Any:
+        return self.options.get(name, getattr(self._model.generation_config, name, None))
+
+    def _refuse_unworkable(self) -> None:
+        for name in _INPUTS:
+            if name in self.options:
+                raise TypeError(f"{name} comes from the prompts; use LogitsProcessor to set it")
+        for name, reason in _REFUSED.items():
+            if self[name]:
+                raise ValueError(f"{name} cannot be used with a schema: {reason}")
+        if (self["num_beam_groups"] or 1) > 1:
+            raise ValueError(f"num_beam_groups cannot be used with a schema: {_REMOTE}")
+        if str(self["cache_implementation"]).startswith("paged"):
+            raise ValueError(
+                "cache_implementation='paged' cannot be used with a schema: "
+                "continuous batching ignores logits processors"
+            )
+        for name in ("max_new_tokens", "max_length"):
+            value = self[name]
+            if value is not None and (not isinstance(value, Integral) or int(value) < 0):
+                raise ValueError(f"{name} must be a whole number of tokens, not {value!r}")
+
+    @property
+    def uses_beams(self) -> bool:
+        return bool((self["num_beams"] or 1) > 1)
+
+    @property
+    def is_contrastive(self) -> bool:
+        return (
+            not self.uses_beams
+            and not self["do_sample"]
+            and (self["penalty_alpha"] or 0) > 0
+            and (self["top_k"] is None or self["top_k"] > 1)
+        )
+
+    @property
+    def is_assisted(self) -> bool:
+        return not self.uses_beams and any(self[name] not in (None, False) for name in _ASSISTANTS)
+
+    @property
+    def is_tied_to_batch(self) -> bool:
+        """Whether some option counts on all the prompts being the rows of one batch."""
+        return any(self[name] for name in _PER_BATCH) or any(
+            isinstance(value, torch.Tensor) and value.ndim > 1 for value in self.options.values()
+        )
+
+    def token_limits(self, prompt_lengths: Sequence[int]) -> list[int]:
+        """How many tokens each prompt may generate."""
+        config = self._model.config
+        context = _context_size(config.get_text_config(decoder=True))
+        if config.is_encoder_decoder:
+            _check_fit(prompt_lengths, _context_size(getattr(config, "encoder", config)), spare=0)
+            starts = [self.decoder_prompt_length] * len(prompt_lengths)
+        else:
+            starts = list(prompt_lengths)
+        _check_fit(starts, context, spare=1)
+        wanted = self._wanted_tokens(max(starts))
+        return [wanted if context is None else min(wanted, context - start) for start in starts]
+
+    def _wanted_tokens(self, padded_length: int) -> int:
+        # The caller's limit, of either kind, comes before the model's.
+        for source in (self.options, vars(self._model.generation_config)):
+            if source.get("max_new_tokens") is not None:
+                return int(source["max_new_tokens"])
+            if (max_length := source.get("max_length")) is not None:
+                if max_length <= padded_length:
+                    raise LimitExceeded(
+                        f"max_length is {max_length}, but the prompt alone has {padded_length} "
+                        "tokens; set max_new_tokens instead"
+                    )
+                return int(max_length) - padded_length
+        return DEFAULT_MAX_NEW_TOKENS
+
+    @property
+    def decoder_prompt_length(self) -> int:
+        given = self.options.get("decoder_input_ids")
+        if given is None:
+            return 1
+        start = self["decoder_start_token_id"]
+        start = self["bos_token_id"] if start is None else start
+        return int(given.shape[1]) + bool((given[:, 0].cpu() != torch.as_tensor(start)).all())
+
+
+def _context_size(config: Any) -> int | None:
+    """None for models without one, such as T5 and Mamba."""
+    for name in ("max_position_embeddings", "max_seq_len", "max_target_positions"):
+        size = getattr(config, name, None)
+        if isinstance(size, int) and size > 0:
+            return size
+    return None
+
+
+def _check_fit(lengths: Sequence[int], context: int | None, *, spare: int) -> None:
+    for index, length in enumerate(lengths):
+        if context is not None and length + spare > context:
+            raise LimitExceeded(
+                f"prompt {index} has {length} tokens, which leaves no room for an answer in the "
+                f"model's context of {context}"
+            )

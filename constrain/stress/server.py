@@ -1,0 +1,135 @@
+"""A target behind an OpenAI-compatible chat completions endpoint."""
+
+import json
+import re
+import time
+from collections.abc import Sequence
+from enum import StrEnum
+from typing import Any, Self
+
+import httpx2
+
+from constrain.stress.requests import Reply, Request
+
+_LONGEST_RESPONSE = 2**24
+_LONGEST_QUOTATION = 300
+
+
+class SchemaField(StrEnum):
+    """The field of a request that carries its schema."""
+
+    RESPONSE_FORMAT = "response_format"
+    STRUCTURED_OUTPUTS = "structured_outputs"
+    GUIDED_JSON = "guided_json"
+
+
+class ServerError(OSError):
+    """The server could not be reached, or did not answer as the protocol says."""
+
+
+class Server:
+    """`url` is the API's base, such as `http://host:8000/v1`. Redirects are not followed.
+
+    Without `model`, requests name the first model that the server lists.
+    """
+
+    is_repeatable = False  # servers do not promise that a seed gives the same reply
+
+    def __init__(
+        self,
+        url: str,
+        *,
+        model: str | None = None,
+        field: SchemaField = SchemaField.RESPONSE_FORMAT,
+        api_key: str | None = None,
+        timeout: float = 120,
+    ) -> None:
+        self._field = field
+        self._timeout = timeout
+        self._client = httpx2.Client(
+            base_url=_base_url(url),
+            headers={"Authorization": f"Bearer {api_key}"} if api_key else {},
+            timeout=timeout,
+            limits=httpx2.Limits(max_connections=None),  # the harness sets the concurrency
+        )
+        try:
+            self._model = model or self._first_model()
+        except ServerError:
+            self._client.close()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *raised: object) -> None:
+        self._client.close()
+
+    def answer(self, requests: Sequence[Request]) -> list[Reply]:
+        return [self._answer(request) for request in requests]
+
+    def _answer(self, request: Request) -> Reply:
+        body = {
+            "model": self._model,
+            "messages": [{"role": "user", "content": request.prompt}],
+            "max_tokens": request.max_tokens,
+            "temperature": 1.0,
+            "seed": request.seed,
+            self._field.value: self._constraint(request),
+        }
+        try:
+            response = self._fetch("POST", "chat/completions", body)
+        except ServerError as error:
+            return Reply(error=str(error))
+        match response:
+            case {"choices": [{"message": {"content": str() | None as text}} as choice, *_]}:
+                return Reply(text=text or "", hit_limit=choice.get("finish_reason") == "length")
+        return Reply(error=f"not a chat completion: {json.dumps(response)[:_LONGEST_QUOTATION]}")
+
+    def _constraint(self, request: Request) -> Any:
+        if self._field is SchemaField.GUIDED_JSON:
+            return request.schema
+        if self._field is SchemaField.STRUCTURED_OUTPUTS:
+            return {"json": request.schema}
+        name = re.sub(r"[^A-Za-z0-9_-]", "_", request.schema_name)[:64]
+        return {
+            "type": "json_schema",
+            "json_schema": {"name": name, "schema": request.schema, "strict": True},
+        }
+
+    def _first_model(self) -> str:
+        match self._fetch("GET", "models", None):
+            case {"data": [{"id": str(model)}, *_]}:
+                return model
+        raise ServerError(f"{self._client.base_url}models lists no model; name one")
+
+    def _fetch(self, method: str, path: str, body: Any) -> Any:
+        place = f"{method} {self._client.base_url.copy_with(userinfo=b'')}{path}"
+        deadline = time.monotonic() + self._timeout
+        content = bytearray()
+        try:
+            with self._client.stream(method, path, json=body) as response:
+                # The client's timeout is for each read, which an endless response never trips.
+                for chunk in response.iter_bytes():
+                    content += chunk
+                    if len(content) > _LONGEST_RESPONSE or time.monotonic() > deadline:
+                        raise ServerError(f"{place}: the response does not end")
+        except httpx2.HTTPError as error:
+            raise ServerError(f"{place}: {type(error).__name__}: {error}") from error
+        quotation = content[:_LONGEST_QUOTATION].decode(errors="replace")
+        if not response.is_success:
+            raise ServerError(f"{place}: HTTP {response.status_code}: {quotation}")
+        try:
+            return json.loads(content)
+        except ValueError as error:
+            raise ServerError(f"{place}: the response is not JSON: {quotation}") from error
+
+
+def _base_url(url: str) -> httpx2.URL:
+    try:
+        parsed = httpx2.URL(url)
+    except httpx2.InvalidURL as error:
+        raise ValueError(f"{url!r} is not a URL: {error}") from error
+    if parsed.scheme not in ("http", "https") or not parsed.host:
+        raise ValueError(f"{url!r} is not a URL that starts with http:// or https://")
+    path = parsed.path.rstrip("/").removesuffix("/chat/completions")
+    return parsed.copy_with(path=(path or "/v1") + "/")
