@@ -131,6 +131,7 @@ CASES = [
     (pydantic.Base64Bytes, "YWI=", "Y"),
     (pydantic.Base64Str, "SGVsbG8sIHdvcmxkIQ==", "+Wg="),
     (Encoded, {"data": "YWI=", "name": "a b"}, {"data": "YWI=", "name": "a "}),
+    (constrained(float, multiple_of=0.1), 12.3, 9e95),
     (constrained(int, gt=3, multiple_of=2), 4, 5),
     (constrained(str, pattern="^[a-z]+$", max_length=3), "abc", "abcd"),
     (constrained(set[int], min_length=2), [1, 2], [1, 1]),

@@ -93,6 +93,7 @@ LETTERS = r"^\p{L}+$"
         ({"$schema": "urn:unknown", "prefixItems": [False]}, "[]", "[1]"),
         ({"items": [{"$anchor": "a", "type": "array"}], "$ref": "#a"}, "[]", "1"),
         (under("draft4", {"format": "uuid", "const": 1}), "2", '"a"'),
+        (under("draft7", {"$defs": {"a": {"$id": "#a", "const": 1}}, "$ref": "#a"}), "1", "2"),
         (under("draft4", {"type": "integer"}), "1", "1.0"),
         (under("draft6", {"if": True, "then": False, "const": 1}), "1", "2"),
         (under("draft7", {"contains": {"const": 1}, "minContains": 0}), "[1]", "[]"),

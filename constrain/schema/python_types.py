@@ -8,6 +8,7 @@ import datetime
 import zoneinfo
 from collections.abc import Mapping
 from decimal import Decimal
+from fractions import Fraction
 from typing import Any
 
 import pydantic
@@ -132,6 +133,17 @@ class _TightSchema(GenerateJsonSchema):
             return result | {"pattern": type_patterns.encoded(encoding, least or 0, most)}
         self.update_with_validations(result, schema, self.ValidationsMapping.bytes)
         return result if most is None else result | {"pattern": type_patterns.ASCII}
+
+    def float_schema(self, schema: Any) -> Schema:
+        result = super().float_schema(schema)
+        if step := schema.get("multiple_of"):
+            # Pydantic divides doubles and allows an error of 1e-9, which larger values can exceed.
+            denominator = Fraction(str(step)).denominator
+            limit = 2**53 // denominator if denominator.bit_count() == 1 else 4_000_000
+            lowest, highest = (schema.get(f"{side}e", schema.get(f"{side}t", 0)) for side in "gl")
+            if lowest < limit and highest > -limit:
+                result["allOf"] = [{"minimum": -limit, "maximum": limit}]
+        return result
 
     def decimal_schema(self, schema: Any) -> Schema:
         number = _bounded_number(schema)

@@ -18,15 +18,14 @@ class Dialect:
     ref_stands_alone: bool = False
 
 
-def _tolerant(*specifications: Specification[Any]) -> Specification[Any]:
-    """The first specification, with the subschemas of all, passing over what is malformed.
+def _tolerant(stock: Specification[Any]) -> Specification[Any]:
+    """The specification, with the subschemas of every draft, passing over what is malformed.
 
     A fault in a part of the schema that nothing uses should not stop references to the rest.
     """
-    first = specifications[0]
 
     def is_readable(contents: Any) -> bool:
-        name = "id" if first is referencing.jsonschema.DRAFT4 else "$id"
+        name = "id" if stock is referencing.jsonschema.DRAFT4 else "$id"
         return isinstance(contents, dict) and isinstance(contents.get(name, ""), str)
 
     def subresources_of(contents: Any) -> Iterator[Any]:
@@ -34,7 +33,10 @@ def _tolerant(*specifications: Specification[Any]) -> Specification[Any]:
             return
         for keyword, value in contents.items():
             found: dict[int, Any] = {}
-            for specification in specifications:
+            for specification in (
+                referencing.jsonschema.DRAFT202012,
+                referencing.jsonschema.DRAFT7,
+            ):
                 try:
                     each = specification.subresources_of({keyword: value})
                     found.update((id(schema), schema) for schema in each)
@@ -43,11 +45,11 @@ def _tolerant(*specifications: Specification[Any]) -> Specification[Any]:
             yield from (schema for schema in found.values() if isinstance(schema, dict))
 
     return Specification(  # type: ignore[call-arg]
-        name=first.name,
-        id_of=lambda contents: first.id_of(contents) if is_readable(contents) else None,
+        name=stock.name,
+        id_of=lambda contents: stock.id_of(contents) if is_readable(contents) else None,
         subresources_of=subresources_of,
-        anchors_in=lambda _, contents: first.anchors_in(contents) if is_readable(contents) else (),
-        maybe_in_subresource=first.maybe_in_subresource,
+        anchors_in=lambda _, contents: stock.anchors_in(contents) if is_readable(contents) else (),
+        maybe_in_subresource=stock.maybe_in_subresource,
     )
 
 
@@ -62,11 +64,7 @@ DRAFT6 = _dialect(jsonschema.Draft6Validator, referencing.jsonschema.DRAFT6, old
 DRAFT7 = _dialect(jsonschema.Draft7Validator, referencing.jsonschema.DRAFT7, old=True)
 DRAFT2019 = _dialect(jsonschema.Draft201909Validator, referencing.jsonschema.DRAFT201909, old=False)
 DRAFT2020 = _dialect(jsonschema.Draft202012Validator, referencing.jsonschema.DRAFT202012, old=False)
-UNDECLARED = replace(
-    DRAFT2020,
-    specification=_tolerant(referencing.jsonschema.DRAFT202012, referencing.jsonschema.DRAFT7),
-    keywords=DRAFT2020.keywords | {"additionalItems", "dependencies"},
-)
+UNDECLARED = replace(DRAFT2020, keywords=DRAFT2020.keywords | {"additionalItems", "dependencies"})
 
 _DIALECTS = {
     f"{scheme}://json-schema.org/{name}/schema": dialect

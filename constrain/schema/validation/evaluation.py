@@ -38,8 +38,6 @@ class Run:
     """What all the steps for one document share."""
 
     document: Document
-    root: Any
-    root_dialect: Dialect
     references: dict[Hashable, Outcome | None] = field(default_factory=dict)
 
 
@@ -86,7 +84,7 @@ class Visit:
 def first_failure(
     schema: Any, dialect: Dialect, resolver: Any, document: Document
 ) -> Failure | None:
-    run = Run(document, schema, dialect)
+    run = Run(document)
     stack = [_evaluate(Visit(run, dialect, resolver, schema, document.value))]
     outcome: Any = None
     while stack:
@@ -134,8 +132,8 @@ def _follow(visit: Visit, target: Any) -> Check:
         resource = target.resolver.lookup("#").contents
     except Unresolvable:
         resource = None
-    around = run.root_dialect if resource is run.root else dialect_of(resource, visit.dialect)
-    dialect = dialect_of(target.contents, around)
+    # As in `jsonschema`, a resource that names no draft is read in that of the reference.
+    dialect = dialect_of(target.contents, dialect_of(resource, visit.dialect))
     # Dynamic references see only the order in which resources were first entered.
     scope = dict.fromkeys(reversed([uri for uri, _ in target.resolver.dynamic_scope()]))
     key = (id(target.contents), id(resource), id(visit.value), dialect, *scope)
