@@ -56,7 +56,8 @@ def main(
     model: Annotated[str, typer.Option()] = "HuggingFaceTB/SmolLM2-135M-Instruct",
     tokens: Annotated[int, typer.Option(min=48, help="The token limit of a row.")] = 64,
 ) -> None:
-    """Sample one batch of 1 and one of 32 on the CPU, in float32."""
+    """Sample one batch of 1 and one of 32 on one CPU thread, in float32."""
+    torch.set_num_threads(1)
     tokenizer = transformers.AutoTokenizer.from_pretrained(model)
     network = transformers.AutoModelForCausalLM.from_pretrained(model, dtype=torch.float32)
     lines = []
