@@ -1,1 +1,54 @@
 """Structured LLM output: token masks that always agree with final validation."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from constrain.compiler import compile, compile_choice, compile_regex
+from constrain.errors import (
+    ConstrainError,
+    InvalidOutput,
+    InvalidSchema,
+    LimitExceeded,
+    TokenLimitTooSmall,
+    UnsatisfiableSchema,
+    UnsupportedSchema,
+    UnsupportedTokenizer,
+)
+from constrain.grammar import Grammar
+from constrain.limits import Limits
+from constrain.masking import allocate_mask, apply_mask
+from constrain.matcher import Matcher, fill_masks
+from constrain.vocabulary import Vocabulary
+
+if TYPE_CHECKING:
+    from constrain.integrations.transformers import LogitsProcessor, generate
+
+__all__ = [
+    "ConstrainError",
+    "Grammar",
+    "InvalidOutput",
+    "InvalidSchema",
+    "LimitExceeded",
+    "Limits",
+    "LogitsProcessor",
+    "Matcher",
+    "TokenLimitTooSmall",
+    "UnsatisfiableSchema",
+    "UnsupportedSchema",
+    "UnsupportedTokenizer",
+    "Vocabulary",
+    "allocate_mask",
+    "apply_mask",
+    "compile",
+    "compile_choice",
+    "compile_regex",
+    "fill_masks",
+    "generate",
+]
+
+
+def __getattr__(name: str) -> Any:
+    # These two load torch and transformers, which takes seconds.
+    if name in ("LogitsProcessor", "generate"):
+        return getattr(importlib.import_module("constrain.integrations.transformers"), name)
+    raise AttributeError(f"module 'constrain' has no attribute {name!r}")

@@ -1,0 +1,227 @@
+"""Numbers the formulas and shapes that a document can reach, and writes a table row for each."""
+
+from collections.abc import Collection
+from enum import IntEnum
+from typing import Any
+
+from constrain.automaton.keys import Keys, Slot
+from constrain.core._native import UNBOUNDED, TextRule
+from constrain.errors import LimitExceeded, SchemaError
+from constrain.regex.languages import Atom, text_rule, writable
+from constrain.schema.algebra import Algebra, resolved
+from constrain.schema.context import Context
+from constrain.schema.form import (
+    ANYTHING,
+    NOTHING,
+    ArrayShape,
+    Formula,
+    NumberShape,
+    ObjectShape,
+    Place,
+    Shape,
+    StringShape,
+    pointer,
+)
+from constrain.schema.numbers import number_rule
+
+
+class Kind(IntEnum):
+    """`Kind` in the core."""
+
+    NULL = 0
+    TRUE = 1
+    FALSE = 2
+    NUMBER = 3
+    TEXT = 4
+    WORDS = 5
+    ARRAY = 6
+    OBJECT = 7
+
+
+Row = tuple[Any, ...]
+Member = int | list[tuple[int, int]]
+"""A node, or options: pairs of a node and the quotas, as bits, that it counts towards."""
+
+BOUNDED_SEARCH = "unique items that are containers, in a tuple or counted take a bounded search"
+_MOST_QUOTAS = 30
+_MOST_OPTIONS = 64
+
+
+class Lowering:
+    """With `close`, objects get no keys that the schema does not mention, unless `kept_open`."""
+
+    def __init__(
+        self, algebra: Algebra, context: Context, *, close: bool, kept_open: Collection[Shape] = ()
+    ) -> None:
+        self._algebra = algebra
+        self._context = context
+        self._states = context.limits.pattern_states
+        self._keys = Keys(algebra, context)
+        self._close = close
+        self._kept_open = kept_open
+        self._node_numbers: dict[Formula, int] = {}
+        self._shape_numbers: dict[Shape, int] = {}
+        self._place: Place = None
+        self._any_key = text_rule((), 0, UNBOUNDED, self._states)
+        self.formulas: list[Formula] = []
+        self.nodes: list[list[int]] = []
+        self.shapes: list[Row] = []
+        self.doubtful: dict[Shape, int] = {}
+        """Closed objects that may need the keys that they were denied, and their numbers."""
+
+    def lower(self, root: Formula) -> None:
+        self.node(root)
+        # The list grows as rows name further formulas.
+        for formula in self.formulas:
+            self._place = formula.place
+            try:
+                self.nodes.append([self._shape(shape) for shape in self._algebra.expand(formula)])
+            except SchemaError as error:
+                raise type(error)(error.reason, error.pointer or pointer(formula.place)) from None
+            except LimitExceeded as error:
+                raise LimitExceeded(f"{error} (at #{pointer(formula.place)})") from None
+
+    def node(self, formula: Formula) -> int:
+        numbers = self._node_numbers
+        number = numbers.get(formula)
+        if number is None:
+            target = resolved(formula)
+            number = numbers[formula] = numbers.setdefault(target, len(self.formulas))
+            if number == len(self.formulas):
+                self.formulas.append(target)
+        return number
+
+    def known_node(self, formula: Formula) -> int | None:
+        return self._node_numbers.get(formula)
+
+    def _shape(self, shape: Shape) -> int:
+        number = self._shape_numbers.setdefault(shape, len(self.shapes))
+        if number == len(self.shapes):
+            self.shapes.append(self._row(shape))
+        return number
+
+    def _row(self, shape: Shape) -> Row:
+        self._context.spend(4)
+        if isinstance(shape, ObjectShape):
+            return self._object(shape)
+        if isinstance(shape, StringShape):
+            if shape.values is None:
+                return Kind.TEXT, self._text(shape)
+            return Kind.WORDS, list(filter(writable, shape.values))
+        if isinstance(shape, ArrayShape):
+            return self._array(shape)
+        if isinstance(shape, NumberShape):
+            self._context.spend(20)
+            return Kind.NUMBER, number_rule(shape, self._context.limits.number_digits)
+        return (Kind[shape.kind.upper()],)
+
+    def _text(self, shape: StringShape) -> TextRule:
+        language = shape.language
+        if shape.values is not None:
+            language = ((Atom("strings", shape.values), True),)
+        rule = text_rule(language, shape.minimum, shape.maximum, self._states)
+        self._context.spend(rule.size)
+        return rule
+
+    def _member(self, value: Formula, counted: list[tuple[int, Formula, bool]]) -> Member:
+        """`counted` has a quota's index, its formula, and whether it has a maximum."""
+        if not counted:
+            return self.node(value)
+        formulas = self._context.formulas
+        options = [(value, 0)]
+        for index, formula, has_maximum in counted:
+            # Without a maximum, it does no harm to leave out an item that could have counted.
+            other = formulas.negation(formula) if has_maximum or formula is ANYTHING else ANYTHING
+            options = [
+                (both, quotas | bit)
+                for value, quotas in options
+                for part, bit in ((formula, 1 << index), (other, 0))
+                if (both := formulas.all_of((value, part))) is not NOTHING
+                and self._algebra.expand(both)
+            ]
+            self._context.spend(4 * len(options))
+            if len(options) > _MOST_OPTIONS:
+                self._context.narrow(self._place, "one member meets only a few demands at once")
+                options = sorted(options, key=lambda option: option[1].bit_count())[:_MOST_OPTIONS]
+        return [(self.node(value), quotas) for value, quotas in options]
+
+    def _check_quotas(self, count: int) -> None:
+        if count > _MOST_QUOTAS:
+            raise LimitExceeded(f"one value has to meet more than {_MOST_QUOTAS} separate demands")
+
+    def _array(self, shape: ArrayShape) -> Row:
+        quotas = shape.quotas
+        self._check_quotas(len(quotas))
+        # A maximum that the array is too short to pass need not be counted up to.
+        counts = [
+            (quota.minimum, UNBOUNDED if quota.maximum >= shape.maximum else quota.maximum)
+            for quota in quotas
+        ]
+        if any(least > most or least > shape.maximum for least, most in counts):
+            return Kind.WORDS, []
+        length = max([len(shape.prefix), *(quota.start for quota in quotas)])
+        items = [
+            self._member(
+                shape.item(position),
+                [
+                    (index, quota.formula, counts[index][1] < UNBOUNDED)
+                    for index, quota in enumerate(quotas)
+                    if quota.start <= position
+                ],
+            )
+            for position in range(length + 1)
+        ]
+        unique = shape.unique and shape.maximum > 1
+        if unique and (length or quotas or self._has_containers(shape.rest)):
+            self._context.narrow(self._place, BOUNDED_SEARCH)
+        return Kind.ARRAY, shape.minimum, shape.maximum, counts, items, unique
+
+    def _has_containers(self, formula: Formula) -> bool:
+        return any(shape.kind in ("array", "object") for shape in self._algebra.expand(formula))
+
+    def _object(self, shape: ObjectShape) -> Row:
+        closed = self._close and bool(shape.listed) and not shape.mentions_others
+        if closed and (shape.demands or shape.minimum > len(shape.required)):
+            self.doubtful[shape] = len(self.shapes)
+            closed = shape not in self._kept_open
+        values = self._keys.declared(shape, closed=closed)
+        self._context.spend(len(values) // 2)
+        if not writable("".join(values)):
+            if not all(map(writable, shape.required)):
+                return Kind.WORDS, []
+            values = {name: value for name, value in values.items() if writable(name)}
+
+        members: list[Member]
+        if shape.demands:
+            self._check_quotas(len(shape.demands))
+            slots = (
+                Slot(value, self._keys.demands_met(shape, name)) for name, value in values.items()
+            )
+            members = [self._slot(shape, slot) for slot in slots]
+        else:
+            members = list(map(self.node, values.values()))
+
+        classes: list[tuple[TextRule, Member]] = []
+        is_open = not closed and shape.maximum > len(shape.required)
+        if is_open and (shape.rules or shape.demands or shape.names is not ANYTHING):
+            undeclared = self._keys.undeclared(shape)
+            classes = [(self._text(keys), self._slot(shape, slot)) for keys, slot in undeclared]
+        elif is_open:
+            classes = [(self._any_key, self.node(ANYTHING))]
+
+        required = list(map(set(shape.required).__contains__, values))
+        counts = [(1, UNBOUNDED)] * len(shape.demands)
+        return (
+            Kind.OBJECT,
+            shape.minimum,
+            shape.maximum,
+            counts,
+            list(values),
+            members,
+            required,
+            classes,
+        )
+
+    def _slot(self, shape: ObjectShape, slot: Slot) -> Member:
+        counted = [(index, shape.demands[index].value, False) for index in slot.demands]
+        return self._member(slot.value, counted)

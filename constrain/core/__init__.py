@@ -1,0 +1,1 @@
+"""The native core: loops that run per byte, token or automaton state."""

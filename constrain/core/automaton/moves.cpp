@@ -1,0 +1,287 @@
+#include "automaton/moves.hpp"
+
+namespace constrain {
+namespace {
+
+using Action = Move::Action;
+
+// Ranks that outweigh any cost in bytes.
+constexpr int64_t kTier = int64_t{1} << 40;
+
+std::vector<Move> best_first(std::vector<std::pair<int64_t, Move>> ranked, size_t wanted) {
+  const auto better = [](const auto& left, const auto& right) { return left.first < right.first; };
+  std::vector<Move> moves;
+  if (wanted == 1 && !ranked.empty()) {
+    moves.push_back(std::move(std::min_element(ranked.begin(), ranked.end(), better)->second));
+    return moves;
+  }
+  std::stable_sort(ranked.begin(), ranked.end(), better);
+  for (auto& entry : ranked) moves.push_back(std::move(entry.second));
+  return moves;
+}
+
+// Whether the decoder's pending bytes can become the character of `word` at `offset`.
+bool continues_with(const Speller& speller, const Decoder& decoder, const std::string& word,
+                    size_t offset) {
+  if (!decoder.pending()) return true;
+  if (offset == word.size()) return false;
+  const char32_t character = character_at(word, offset);
+  if (decoder.escaping() && !(decoder.after_backslash() ? speller.word_allows_escape(character)
+                                                        : speller.word_allows_hex(character))) {
+    return false;
+  }
+  const auto ranges = decoder.candidates();
+  return std::any_of(ranges.begin(), ranges.end(), [&](CharacterRange range) {
+    return range.first <= character && character <= range.last;
+  });
+}
+
+}  // namespace
+
+std::string spell_ending(const Stepper& stepper, const TextRule& rule, TextPlace place,
+                         std::string characters) {
+  std::string bytes = stepper.speller.spell(characters, place.decoder);
+  if (!stepper.tables.quoted || !stepper.index.lacks('"')) return bytes;
+  // Some word-piece vocabularies have a quote only after a space.
+  characters += ' ';
+  for (size_t offset = 0; offset < characters.size() && place.state != kDead; ++place.length) {
+    const char32_t character = character_at(characters, offset);
+    place.state = rule.dfa().after(place.state, character);
+    offset += utf8_length(character);
+  }
+  const bool fits = rule.live(place.state, place.length) && rule.accepts(place.state, place.length);
+  return fits ? bytes + ' ' : bytes;
+}
+
+int64_t Moves::cost(int32_t node, int32_t room) const {
+  for (const int32_t shape : tables_.nodes[node].cheapest_first) {
+    if (tables_.shapes[shape].height <= room) return tables_.shapes[shape].cost;
+  }
+  return kUnbounded;
+}
+
+int64_t Moves::cost(const Member& member, int32_t room) const {
+  int64_t least = kUnbounded;
+  for (const Option option : member) least = std::min(least, cost(option.node, room));
+  return least;
+}
+
+int64_t Moves::key_cost(std::string_view name) const {
+  return stepper_.speller.cost(",\"" + stepper_.speller.spell(name) + "\":");
+}
+
+std::vector<Move> Moves::from(const State& state, size_t wanted) const {
+  const Frame& frame = *state.frame;
+  Ranked ranked;
+  if (state.in_scalar()) {
+    for (uint32_t scanner = 0; scanner < state.scanners.size(); ++scanner) {
+      rank_endings(state, scanner, wanted, ranked);
+    }
+    return best_first(std::move(ranked), wanted);
+  }
+  if (state.phase == Phase::kKeyword) {
+    const Kind kind = tables_.shapes[state.scanners[0].shape].kind;
+    return {{Action::kWrite, std::string(kKeywords[static_cast<int>(kind)].substr(state.length))}};
+  }
+  if (frame.threads.size() > 1) {
+    for (int32_t thread = 0; thread < static_cast<int32_t>(frame.threads.size()); ++thread) {
+      ranked.push_back(
+          {remaining_cost(state, frame.threads[thread]), {Action::kChooseThread, "", thread}});
+    }
+    return best_first(std::move(ranked), wanted);
+  }
+  if (state.phase == Phase::kKey) return {{Action::kWrite, "\""}};
+  if (state.phase == Phase::kColon) return {{Action::kWrite, ":"}};
+
+  std::vector<Move> moves;
+  if (state.phase == Phase::kValue) {
+    for (const int32_t shape : tables_.nodes[frame.threads[0].node].cheapest_first) {
+      if (tables_.shapes[shape].height > frame.room) continue;
+      moves.push_back({Action::kBeginValue, "", shape});
+      if (wanted == 1) break;
+    }
+    return moves;
+  }
+  const Progress progress(tables_, frame, frame.threads[0]);
+  const bool opened = state.phase == Phase::kOpened;
+  if (opened && !progress.shape.witness.empty()) {
+    moves.push_back({Action::kWrite, progress.shape.witness.substr(1)});
+  } else if (progress.may_close()) {
+    moves.push_back({Action::kWrite, frame.is_object ? "}" : "]"});
+  }
+  if ((moves.empty() || wanted > 1) && worth_another_member(frame)) {
+    moves.push_back(!opened           ? Move{Action::kWrite, ","}
+                    : frame.is_object ? Move{Action::kWrite, "\""}
+                                      : Move{Action::kBeginItem, ""});
+  }
+  return moves;
+}
+
+bool Moves::worth_another_member(const Frame& frame) const {
+  const Thread& thread = frame.threads[0];
+  const Progress progress(tables_, frame, thread);
+  // One more member may be all that tells a captured value from its like.
+  if (progress.may_close()) return frame.captured;
+  const Shape& shape = progress.shape;
+  if (frame.is_object) return true;
+  for (size_t index = 0; index < shape.quotas.size(); ++index) {
+    const Quota& quota = shape.quotas[index];
+    const int64_t need = quota.minimum - quota.count(thread.counts);
+    if (need <= 0) continue;
+    if (need > shape.maximum - frame.count) return false;
+    const auto counts = [&](Option option) {
+      return option.quotas >> index & 1 && progress.usable(option);
+    };
+    const Member& rest = shape.items.back();
+    if (frame.count + 1 >= static_cast<int64_t>(shape.items.size()) &&
+        std::none_of(rest.begin(), rest.end(), counts)) {
+      return false;
+    }
+  }
+  return true;
+}
+
+int64_t Moves::remaining_cost(const State& state, const Thread& thread) const {
+  const Frame& frame = *state.frame;
+  const Progress progress(tables_, frame, thread);
+  const Shape& shape = progress.shape;
+  if (state.phase == Phase::kOpened) return shape.cost;
+  const bool pending = state.phase == Phase::kValue || state.phase == Phase::kColon;
+  int64_t total = pending ? cost(thread.node, frame.room) : 0;
+  for (uint32_t property = 0, left = thread.missing; left > 0; ++property) {
+    const Property& declared = shape.properties[property];
+    if (!declared.required || progress.written(property)) continue;
+    total =
+        plus(total, plus(shape.words[declared.rank].size() + 4, cost(declared.member, frame.room)));
+    --left;
+  }
+  const int64_t filler = frame.is_object ? 8 : plus(1, cost(shape.item(frame.count), frame.room));
+  total = plus(total, times(progress.shortfall(), filler));
+  for (const Quota& quota : shape.quotas) {
+    const int64_t need = std::max<int64_t>(quota.minimum - quota.count(thread.counts), 0);
+    total = plus(total, times(need, 1 << 16));
+  }
+  return total;
+}
+
+std::vector<Move> Moves::scalar_endings(const State& state, int32_t scanner, size_t wanted) const {
+  Ranked ranked;
+  rank_endings(state, scanner, wanted, ranked);
+  return best_first(std::move(ranked), wanted);
+}
+
+// Keys that the object needs come first. A key that it can do without has no rank, unless nothing
+// is needed: the search would only add such keys for ever.
+std::optional<int64_t> Moves::rank_member(const State& state, const Scanner& scanner,
+                                          const Member& member, bool required) const {
+  const Frame& frame = *state.frame;
+  const Progress progress(tables_, frame, frame.threads[scanner.thread]);
+  const uint32_t unmet = progress.unmet_quotas();
+  const int64_t bytes = std::min(cost(member, frame.room), kTier / 2);
+  for (const Option option : member) {
+    if (option.quotas & unmet && progress.usable(option))
+      return scanner.rule ? kTier + bytes : bytes;
+  }
+  if (required) return 2 * kTier;
+  const bool begun = state.offset > 0 || state.decoder.pending();
+  if (unmet && !begun && !frame.captured) return std::nullopt;
+  return 3 * kTier + bytes;
+}
+
+void Moves::rank_endings(const State& state, int32_t index, size_t wanted, Ranked& ranked) const {
+  const Scanner& scanner = state.scanners[index];
+  const Shape& shape = tables_.shapes[scanner.shape];
+  const Frame& frame = *state.frame;
+  if (state.phase == Phase::kNumber) {
+    for (std::string& ending : shape.number->endings(state.text, wanted)) {
+      const auto size = static_cast<int64_t>(ending.size());
+      ranked.push_back({size, {Action::kEndScalar, std::move(ending), index}});
+    }
+    return;
+  }
+  if (!scanner.rule) return rank_words(state, index, wanted, ranked);
+
+  std::optional<int64_t> rank = 0;
+  if (state.in_key)
+    rank = rank_member(state, scanner, shape.classes[scanner.key_class].member, false);
+  if (!rank) return;
+  const size_t goal = ranked.size() + wanted;
+  const TextPlace place = state.place(scanner);
+  stepper_.speller.any_ending(*scanner.rule, place, [&](const std::string& ending) {
+    if (state.keeps_text) {
+      const std::string text = state.text + ending;
+      if (stepper_.log) stepper_.log->push_back(text);
+      if (state.in_key && stepper_.excluded(state, scanner, text)) return false;
+      if (!state.in_key && frame.threads.size() == 1 && !frame.is_object &&
+          tables_.shapes[frame.threads[0].shape].unique && frame.memory.contains('"' + text)) {
+        return false;
+      }
+    }
+    ranked.push_back(
+        {*rank + static_cast<int64_t>(ending.size() ? 1 : 0),
+         {Action::kEndScalar, spell_ending(stepper_, *scanner.rule, place, ending), index}});
+    return ranked.size() == goal;
+  });
+}
+
+void Moves::rank_words(const State& state, int32_t index, size_t wanted, Ranked& ranked) const {
+  const Scanner& scanner = state.scanners[index];
+  const Shape& shape = tables_.shapes[scanner.shape];
+  const Speller& speller = stepper_.speller;
+  const size_t first = ranked.size();
+  const auto add = [&](uint32_t rank, int64_t base, bool by_length) {
+    const std::string& word = shape.words[rank];
+    if (!continues_with(speller, state.decoder, word, state.offset)) return;
+    const std::string_view rest = std::string_view(word).substr(state.offset);
+    const bool plain = !shape.words_may_escape && tables_.spellable;
+    const int64_t order = base + (!by_length ? 0
+                                  : plain    ? static_cast<int64_t>(rest.size())
+                                             : speller.cost(speller.spell(rest)));
+    if (wanted == 1 && ranked.size() > first) {
+      if (order >= ranked.back().first) return;
+      ranked.pop_back();
+    }
+    ranked.push_back({order, {Action::kEndScalar, speller.spell(rest, state.decoder), index}});
+  };
+  if (!state.in_key) {
+    for (uint32_t rank = scanner.span.begin; rank < scanner.span.end; ++rank) add(rank, 0, true);
+    return;
+  }
+  const Progress progress(tables_, *state.frame, state.frame->threads[scanner.thread]);
+  progress.any_property(scanner.span, [&](uint32_t property) {
+    const Property& declared = shape.properties[property];
+    if (const auto rank = rank_member(state, scanner, declared.member, declared.required)) {
+      add(declared.rank, *rank, !declared.required);
+    }
+    return wanted == 1 && shape.quotas.empty() && declared.required && ranked.size() > first &&
+           ranked.back().first == 2 * kTier;
+  });
+}
+
+bool Moves::apply(State& state, const Move& move, std::string& text) const {
+  text += move.bytes;
+  switch (move.action) {
+    case Action::kWrite:
+      return stepper_.step(state, move.bytes);
+    case Action::kEndScalar:
+      state.scanners.keep_only(move.choice);
+      if (!stepper_.step(state, move.bytes)) return false;
+      if (state.phase == Phase::kNumber) return stepper_.end_number(state);
+      if (tables_.quoted) text += '"';
+      return stepper_.end_string(state);
+    case Action::kChooseThread:
+      state.frame = stepper_.only(*state.frame, move.choice);
+      return true;
+    case Action::kBeginItem:
+      return stepper_.begin_item(state);
+    default:
+      const Kind kind = tables_.shapes[move.choice].kind;
+      if (kind > Kind::kNumber)
+        text += kind == Kind::kObject ? '{' : kind == Kind::kArray ? '[' : '"';
+      SmallVector<int32_t, 8> shapes;
+      shapes.push_back(move.choice);
+      return stepper_.begin_value(state, shapes);
+  }
+}
+
+}  // namespace constrain

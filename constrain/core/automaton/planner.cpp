@@ -1,0 +1,181 @@
+#include "automaton/planner.hpp"
+
+namespace constrain {
+namespace {
+
+using Status = Ending::Status;
+
+// A search is abandoned after this many moves that did not finish a member for good.
+constexpr int64_t kPatience = 4000, kPatiencePerItem = 200;
+// A search remembers the ending after its first few values only; later ones are seldom met again.
+constexpr size_t kRemembered = 3;
+
+// How many values a choice may have to try before one is new.
+size_t tries_at(const State& state) {
+  size_t tries = 8;
+  for (const Frame* frame = state.frame.get(); frame->guarded; frame = frame->parent.get()) {
+    tries += frame->memory.size();
+  }
+  return tries;
+}
+
+bool before_value(const State& state) {
+  return state.phase == Phase::kValue || state.phase == Phase::kKeyword ||
+         (state.in_scalar() && !state.in_key);
+}
+
+}  // namespace
+
+Planner::Planner(const Stepper& stepper, int64_t budget, bool to_the_end)
+    : stepper_(stepper),
+      moves_(stepper),
+      splitter_(stepper.index),
+      to_the_end_(to_the_end || budget != kUnbounded || !stepper.tables.spellable),
+      longest_(std::min(kLongestEnding, times(plus(budget, 1), stepper.index.reach().bytes))) {}
+
+Key Planner::key_of(const Frame& frame) {
+  Key key;
+  key.add(reinterpret_cast<uintptr_t>(frame.parent.get()), frame.memory.version(), frame.count);
+  for (const Thread& thread : frame.threads) {
+    key.add_pair(thread.shape, thread.position);
+    key.add(thread.counts, thread.missing);
+  }
+  for (const uint64_t word : frame.seen) key.add(word);
+  return key;
+}
+
+Ending Planner::search(const State& start) {
+  struct Choice {
+    State state;
+    size_t written;
+    std::vector<Move> moves;  // Empty until the first move has failed.
+    size_t next;
+  };
+  struct Visited {
+    Key key;
+    std::shared_ptr<const Frame> frame;
+    size_t written;
+  };
+  std::vector<Choice> choices;
+  std::vector<Visited> visited;
+  State state = start;
+  std::string text;
+  int64_t spent = 0;
+
+  while (!state.finished()) {
+    if (text.size() > longest_) return cut_short_ = true, Ending{Status::kTooLong, ""};
+    const Frame& frame = *state.frame;
+    if (state.phase == Phase::kAfter && !frame.guarded) {
+      if (!to_the_end_ && !text.empty()) break;
+      choices.clear();
+      spent = 0;
+      if (visited.size() < kRemembered) {
+        Key key = key_of(frame);
+        if (const auto known = known_.find(key); known != known_.end()) {
+          text.append(*known->second.text, known->second.offset);
+          break;
+        }
+        if (to_the_end_) visited.push_back({std::move(key), state.frame, text.size()});
+      }
+    } else if (state.phase == Phase::kAfter && !frame.captured) {
+      // Nothing later depends on which value this member has, unless it takes a unique value
+      // that a differently constrained item may need.
+      const Shape& shape = stepper_.tables.shapes[frame.threads[0].shape];
+      if (!frame.captures_members || (shape.items.size() == 1 && shape.quotas.empty())) {
+        while (!choices.empty() &&
+               choices.back().state.frame->room - before_value(choices.back().state) < frame.room) {
+          choices.pop_back();
+        }
+        if (shape.quotas.empty() && !frame.is_object) spent = 0;
+      }
+    }
+
+    choices.push_back({state, text.size(), {}, 1});
+    const std::vector<Move> first = moves_.from(state, 1);
+    bool moved = !first.empty() && moves_.apply(state, first[0], text);
+    while (!moved) {
+      if (choices.empty()) return {Status::kNone, ""};
+      Choice& choice = choices.back();
+      const size_t tries = tries_at(choice.state);
+      if (++spent > kPatience + kPatiencePerItem * static_cast<int64_t>(tries)) {
+        return {Status::kAbandoned, ""};
+      }
+      if (choice.moves.empty()) choice.moves = moves_.from(choice.state, tries);
+      if (choice.next >= choice.moves.size()) {
+        choices.pop_back();
+        continue;
+      }
+      state = choice.state;
+      text.resize(choice.written);
+      moved = moves_.apply(state, choice.moves[choice.next++], text);
+    }
+  }
+
+  if (!visited.empty()) {
+    const auto shared = std::make_shared<const std::string>(text);
+    for (Visited& one : visited) known_[one.key] = {std::move(one.frame), shared, one.written};
+  }
+  return {Status::kFound, std::move(text)};
+}
+
+int64_t Planner::count(std::string_view scalar, std::string_view rest, bool gap, bool first) {
+  const std::string text = std::string(scalar).append(rest);
+  std::vector<bool> gaps;
+  if (!stepper_.tables.spellable && stepper_.tables.whitespace) {
+    // Whitespace may stand next to any punctuation outside strings.
+    const auto punctuation = [](char byte) { return ByteSet::of("{}[],:").has(byte); };
+    gaps.resize(text.size());
+    bool in_string = false, escaped = false;
+    for (size_t at = scalar.size(); at < text.size(); ++at) {
+      gaps[at] = at == scalar.size()
+                     ? gap
+                     : !in_string && (punctuation(text[at]) || punctuation(text[at - 1]));
+      in_string ^= text[at] == '"' && !escaped;
+      escaped = text[at] == '\\' && !escaped;
+    }
+  }
+  return splitter_.count(text, gaps, first);
+}
+
+int64_t Planner::distance(const State& state, bool first) {
+  if (!state.in_scalar()) {
+    Ending ending = search(state);
+    if (ending.status != Status::kFound) return kUnbounded;
+    best_scalar_.clear(), best_rest_ = std::move(ending.text);
+    return count("", best_rest_, state.gap == Gap::kEmpty && state.phase != Phase::kKeyword, first);
+  }
+
+  // Each reading of the scalar offers the first of its endings that leads somewhere.
+  int64_t best = kUnbounded;
+  for (uint32_t scanner = 0; scanner < state.scanners.size(); ++scanner) {
+    std::vector<Move> endings = moves_.scalar_endings(state, scanner, 1);
+    for (size_t index = 0; index < endings.size(); ++index) {
+      State closed = state;
+      std::string scalar;
+      Ending rest{Status::kNone, ""};
+      if (moves_.apply(closed, endings[index], scalar)) rest = search(closed);
+      if (rest.status == Status::kTooLong) break;
+      const int64_t tokens =
+          rest.status == Status::kFound ? count(scalar, rest.text, true, first) : kUnbounded;
+      if (tokens < best) {
+        best = tokens, best_scalar_ = std::move(scalar), best_rest_ = std::move(rest.text);
+      }
+      // Masks judge many tokens of an open string at once, by one ending. So another is tried
+      // only if this one was at fault: it repeated a string, or it is a word or a number.
+      const bool at_fault = !state.scanners[scanner].rule ||
+                            (state.keeps_text && state.frame->mentioned.has_prefix(state.text));
+      if (tokens < kUnbounded || !at_fault) break;
+      if (index == 0) endings = moves_.scalar_endings(state, scanner, tries_at(state));
+    }
+  }
+  return best;
+}
+
+std::vector<Token> Planner::tokens(const State& state, bool first) {
+  const bool gap =
+      state.in_scalar() || (state.gap == Gap::kEmpty && state.phase != Phase::kKeyword);
+  count(best_scalar_, best_rest_, gap, first);
+  return splitter_.tokens();
+}
+
+}  // namespace constrain

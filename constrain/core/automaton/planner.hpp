@@ -1,0 +1,58 @@
+// Finds an ending for a document, by making moves through the automaton itself.
+//
+// An ending is the proof that a state is no dead end, where stepping alone cannot tell: under a
+// token limit, with a vocabulary that lacks characters, and where items or keys may run out. The
+// planner is deterministic, so a mask and `accept` reach the same verdict on each token.
+#pragma once
+
+#include <unordered_map>
+
+#include "automaton/moves.hpp"
+#include "tokens/splitter.hpp"
+
+namespace constrain {
+
+struct Ending {
+  enum class Status : uint8_t { kFound, kNone, kTooLong, kAbandoned };
+  Status status;
+  std::string text;
+};
+
+class Planner {
+ public:
+  // With no budget and a vocabulary that can spell everything, an ending need only reach an
+  // unguarded state, unless `to_the_end` is set.
+  Planner(const Stepper& stepper, int64_t budget, bool to_the_end = false);
+
+  // The number of tokens of the ending, or `kUnbounded` if none was found.
+  int64_t distance(const State& state, bool first = false);
+  // The tokens of the ending that `distance` last found.
+  std::vector<Token> tokens(const State& state, bool first = false);
+
+  // The ending of a state in which no string or number is open.
+  Ending search(const State& state);
+  // The tokens of `scalar`, which closes a string or number, and then `rest`.
+  int64_t count(std::string_view scalar, std::string_view rest, bool gap, bool first = false);
+  // Whether some search was cut off because its ending could not fit the budget.
+  bool cut_short() const { return cut_short_; }
+
+ private:
+  struct Known {
+    std::shared_ptr<const Frame> frame;  // Keeps the addresses in the key from being reused.
+    std::shared_ptr<const std::string> text;
+    size_t offset;
+  };
+  static Key key_of(const Frame& frame);
+
+  const Stepper& stepper_;
+  Moves moves_;
+  Splitter splitter_;
+  bool to_the_end_;
+  size_t longest_;
+  bool cut_short_ = false;
+  std::string best_scalar_, best_rest_;
+  // The states of one mask soon meet, so each remembers the ending after a value.
+  std::unordered_map<Key, Known, Key::Hash> known_;
+};
+
+}  // namespace constrain

@@ -1,0 +1,78 @@
+// Where a document stands. JSON nests the same way whichever alternative wins, so there is one
+// stack. Each frame holds the shapes that its container may still have, and the top also holds
+// the scalar being read. Frames never change once made, so copying a state is cheap.
+#pragma once
+
+#include "automaton/tables.hpp"
+#include "support/string_set.hpp"
+
+namespace constrain {
+
+// One shape that a container may have, and the progress through it.
+struct Thread {
+  int32_t shape;
+  int32_t node;       // What the current member's value must be.
+  uint32_t position;  // The next property; under any key order, where its `seen` bits begin.
+  uint32_t missing;   // Required properties not yet written.
+  uint64_t counts;    // See `Quota`.
+};
+
+struct Frame {
+  Frame() {}  // Leaves the inline storage untouched.
+
+  std::shared_ptr<const Frame> parent;  // The root frame, around the document, has none.
+  SmallVector<Thread, 1> threads;
+  SmallVector<uint64_t, 1> seen;
+  int64_t count = 0;  // Members begun.
+  int32_t room = 0;   // The nesting left for its members.
+  bool is_object = false;
+
+  // In this frame or around it, a state that steps without error may still have no ending, and
+  // only the planner can tell.
+  bool guarded = false;
+
+  // The undeclared keys of an object, or the items of a unique array.
+  StringSet memory;
+  // Whether the memory can change a mask other than at the very end of an equal key.
+  bool memory_reaches = false;
+
+  // Values within a unique array are captured: reduced to a string that is equal for equal values.
+  bool captured = false, captures_members = false;
+  StringSet members;    // If captured, each member with its key or index.
+  StringSet mentioned;  // Every string captured since the outermost unique array began.
+  std::string key;
+};
+
+// One shape that the current scalar may have, or one reading of the current key.
+struct Scanner {
+  const TextRule* rule;  // Null unless an automaton reads it.
+  int32_t state;
+  WordSpan span;
+  int32_t shape;
+  uint32_t thread;     // For a key, the thread that reads it ...
+  uint32_t key_class;  // ... and, if it has a rule, as which class.
+};
+
+enum class Phase : uint8_t { kValue, kString, kNumber, kKeyword, kOpened, kKey, kColon, kAfter };
+enum class Gap : uint8_t { kEmpty, kFull, kNewline, kSpaces, kTabs };
+
+struct State {
+  std::shared_ptr<const Frame> frame;
+  SmallVector<Scanner, 2> scanners;
+  std::string text;    // A number as written, or a string's characters if `keeps_text`.
+  int64_t length = 0;  // Of a string, in characters; of an indent or a keyword, in bytes.
+  size_t offset = 0;   // Of a string, in bytes of UTF-8.
+  Decoder decoder;
+  Phase phase = Phase::kValue;
+  Gap gap = Gap::kEmpty;
+  bool in_key = false, keeps_text = false;
+
+  TextPlace place(const Scanner& scanner) const { return {scanner.state, length, decoder}; }
+  bool in_scalar() const { return phase == Phase::kString || phase == Phase::kNumber; }
+  bool finished() const { return phase == Phase::kAfter && !frame->parent; }
+};
+
+// Stands for a string that equals no other. No UTF-8 text has this byte.
+constexpr std::string_view kAnonymous = "\xff";
+
+}  // namespace constrain

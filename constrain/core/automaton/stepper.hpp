@@ -1,0 +1,71 @@
+// The transition function. Masks, `accept` and the planner all move through it and nothing else.
+#pragma once
+
+#include "automaton/members.hpp"
+#include "automaton/spelling.hpp"
+
+namespace constrain {
+
+class Stepper {
+ public:
+  Stepper(const Tables& tables, const TokenIndex& index)
+      : tables(tables), index(index), speller(index, tables.quoted) {}
+
+  const Tables& tables;
+  const TokenIndex& index;
+  const Speller speller;
+  // If set, gets every string that is compared with a memory or stored in one.
+  std::vector<std::string>* log = nullptr;
+
+  State start() const;
+  // A state around a value of `node` that may nest `room` deep.
+  State start(int32_t node, int32_t room) const;
+
+  // Each of these returns false, and leaves the state in no useful condition, if it cannot be done.
+  bool step(State& state, uint8_t byte) const;
+  bool step(State& state, std::string_view bytes) const {
+    return std::all_of(bytes.begin(), bytes.end(), [&](char byte) { return step(state, byte); });
+  }
+  bool end_number(State& state) const;
+  bool end_string(State& state) const;
+  // The part of `end_string` that follows once the scanners are known to accept the text.
+  bool close_string(State& state) const;
+  bool begin_item(State& state) const;
+  // Starts a value of these shapes, which all begin alike, as if its quote or bracket was read.
+  bool begin_value(State& state, const SmallVector<int32_t, 8>& shapes) const;
+
+  // Whether the document may end here.
+  bool is_complete(const State& state) const;
+  // Every byte that `step` may take is among these.
+  ByteSet candidates(const State& state) const;
+  // Whether the scanner's key may not be `text`, because it is declared or already written.
+  bool excluded(const State& state, const Scanner& scanner, std::string_view text) const {
+    return tables.shapes[scanner.shape].words.contains(text) || state.frame->memory.contains(text);
+  }
+  // A frame with one of the threads alone.
+  std::shared_ptr<const Frame> only(const Frame& frame, size_t thread) const;
+  // The first byte of each character that goes on with one of the words.
+  ByteSet next_bytes(const Words& words, WordSpan span, size_t offset) const;
+
+ private:
+  using Shapes = SmallVector<int32_t, 8>;
+
+  bool step_gap(State& state, uint8_t byte) const;
+  bool step_value(State& state, uint8_t byte) const;
+  bool step_number(State& state, uint8_t byte) const;
+  bool step_string(State& state, uint8_t byte) const;
+  bool advance(const State& state, Scanner& scanner, Decoder::Result result) const;
+  bool words_may_continue(const State& state, const Scanner& scanner) const;
+  bool has_fresh_ending(const State& state, const Scanner& scanner) const;
+
+  bool begin_key(State& state) const;
+  bool end_key(State& state) const;
+  bool end_container(State& state) const;
+  // `inner` is the frame that closed, if the value is a container.
+  bool end_value(State& state, const Shapes& shapes, std::string captured,
+                 const Frame* inner = nullptr) const;
+  bool enter(State& state, std::shared_ptr<Frame> frame, Phase phase) const;
+  void guard(Frame& frame) const;
+};
+
+}  // namespace constrain

@@ -1,0 +1,199 @@
+#include "matcher.hpp"
+
+#include <nanobind/ndarray.h>
+
+#include "bindings/bindings.hpp"
+
+namespace constrain {
+namespace {
+
+// The rows of a caller's mask.
+class MaskRows {
+ public:
+  explicit MaskRows(nb::handle mask) {
+    // NumPy arrays have the buffer protocol, which is several times quicker than DLPack.
+    if (PyObject_CheckBuffer(mask.ptr())) {
+      if (PyObject_GetBuffer(mask.ptr(), &buffer_, PyBUF_RECORDS) != 0) {
+        PyErr_Clear();
+        throw nb::value_error("the mask must be a writable array of int32");
+      }
+      const std::string_view format = buffer_.format;
+      const bool is_int32 = buffer_.itemsize == 4 && (format == "i" || format == "l");
+      describe(buffer_.buf, buffer_.ndim, is_int32, [&](int axis) {
+        return std::pair<int64_t, int64_t>{buffer_.shape[axis], buffer_.strides[axis]};
+      });
+    } else if (nb::try_cast(mask, tensor_, false)) {
+      describe(tensor_.data(), static_cast<int>(tensor_.ndim()),
+               tensor_.dtype() == nb::dtype<int32_t>(), [&](int axis) {
+                 return std::pair<int64_t, int64_t>{tensor_.shape(axis), 4 * tensor_.stride(axis)};
+               });
+    } else {
+      throw nb::type_error("the mask must be a NumPy array or a CPU tensor; see allocate_mask");
+    }
+  }
+
+  int64_t rows() const { return rows_; }
+  size_t width() const { return width_; }
+
+  // Returns the row's first `words` words, and zeroes the rest.
+  uint32_t* row(int64_t index, size_t words) const {
+    if (index < 0 || index >= rows_) {
+      throw nb::index_error(
+          ("row " + std::to_string(index) + " is not among the mask's " + std::to_string(rows_))
+              .c_str());
+    }
+    if (width_ < words) {
+      throw std::invalid_argument("the mask has " + std::to_string(width_) +
+                                  " words a row, but the vocabulary needs " +
+                                  std::to_string(words));
+    }
+    auto* first = reinterpret_cast<uint32_t*>(data_ + index * row_stride_);
+    std::fill(first + words, first + width_, 0);
+    return first;
+  }
+
+ private:
+  struct Buffer : Py_buffer {
+    Buffer() { obj = nullptr; }
+    ~Buffer() { PyBuffer_Release(this); }
+  };
+
+  template <typename Axis>
+  void describe(void* data, int dimensions, bool is_int32, Axis axis) {
+    if (!is_int32) throw nb::type_error("the mask must hold int32; see allocate_mask");
+    if (dimensions != 1 && dimensions != 2) {
+      throw nb::value_error("the mask must have the shape (rows, words); see allocate_mask");
+    }
+    data_ = static_cast<char*>(data);
+    if (dimensions == 2) std::tie(rows_, row_stride_) = axis(0);
+    const auto [width, stride] = axis(dimensions - 1);
+    width_ = width;
+    if ((width > 1 && stride != 4) || (reinterpret_cast<uintptr_t>(data) | row_stride_) % 4 != 0) {
+      throw nb::value_error("each row of the mask must be contiguous and aligned");
+    }
+  }
+
+  Buffer buffer_;
+  nb::ndarray<nb::device::cpu> tensor_;
+  char* data_ = nullptr;
+  int64_t rows_ = 1, row_stride_ = 0;
+  size_t width_ = 0;
+};
+
+// A matcher belongs to one thread at a time. Slow work runs on a copy, which is cheap, so that even
+// a matcher that is misused is only ever changed under the GIL.
+void fill_mask(const Matcher& self, nb::handle mask, int64_t row, bool limited) {
+  const MaskRows rows(mask);
+  uint32_t* words = rows.row(row, self.grammar().index().mask_words());
+  std::optional<Key> key;
+  if (self.try_fill(words, key, limited)) return;
+  const Matcher copy = self;
+  const nb::gil_scoped_release released;
+  copy.finish_fill(words, key, limited);
+}
+
+bool accept(Matcher& self, nb::handle token) {
+  // NumPy integers and one-element tensors are token ids too.
+  const Py_ssize_t number = PyNumber_AsSsize_t(token.ptr(), nullptr);
+  if (number == -1 && PyErr_Occurred()) throw nb::python_error();
+  if (!self.plans()) return self.accept(number);
+  Matcher copy = self;
+  bool accepted = false;
+  {
+    const nb::gil_scoped_release released;
+    accepted = copy.accept(number);
+  }
+  self = std::move(copy);
+  return accepted;
+}
+
+int64_t count_valid(Matcher copy, const nb::iterable& draft) {
+  int64_t count = 0;
+  for (const nb::handle token : draft) {
+    if (!accept(copy, token)) break;
+    ++count;
+  }
+  return count;
+}
+
+bool limit_binds(Matcher copy) {
+  if (!copy.near_limit()) return false;
+  const nb::gil_scoped_release released;
+  Bits limited(copy.grammar().index().mask_words()), unlimited = limited;
+  copy.fill(limited.data());
+  copy.fill(unlimited.data(), false);
+  return limited != unlimited;
+}
+
+void fill_masks(const nb::iterable& matchers, nb::handle mask) {
+  const MaskRows rows(mask);
+  std::vector<std::pair<std::optional<Matcher>, uint32_t*>> work;
+  for (const nb::handle one : matchers) {
+    std::optional<Matcher> copy;
+    if (!one.is_none()) {
+      if (!nb::isinstance<Matcher>(one)) throw nb::type_error("expected a Matcher or None");
+      copy = nb::cast<const Matcher&>(one);
+    }
+    const size_t words = copy ? copy->grammar().index().mask_words() : rows.width();
+    work.emplace_back(std::move(copy), rows.row(static_cast<int64_t>(work.size()), words));
+  }
+  const nb::gil_scoped_release released;
+  size_t tokens = 0;
+  for (const auto& [matcher, words] : work) {
+    if (!matcher) continue;
+    matcher->fill(words);
+    tokens = std::max(tokens, matcher->grammar().index().size());
+  }
+  // Without a matcher to tell the vocabulary's size, padding cannot be told from tokens.
+  if (tokens == 0) tokens = 32 * rows.width();
+  for (const auto& [matcher, words] : work) {
+    if (matcher) continue;
+    std::fill(words, words + tokens / 32, UINT32_MAX);
+    std::fill(words + tokens / 32, words + rows.width(), 0);
+    if (tokens % 32 != 0) words[tokens / 32] = (uint32_t{1} << tokens % 32) - 1;
+  }
+}
+
+}  // namespace
+
+void bind_matcher(nb::module_& module) {
+  nb::class_<Matcher>(module, "Matcher")
+      .def(
+          "__init__",
+          [](Matcher* self, const Shared<const Grammar>& grammar, int64_t limit) {
+            new (self) Matcher(grammar.value, limit);
+          },
+          WithoutGil())
+      .def(nb::init<const Matcher&>())
+      .def(
+          "fill_mask",
+          [](const Matcher& self, nb::handle mask, int64_t row) {
+            fill_mask(self, mask, row, true);
+          },
+          "mask"_a, "row"_a = 0)
+      .def("accept", &accept, "token"_a)
+      .def("count_valid", &count_valid, "draft"_a)
+      .def("rollback", &Matcher::rollback, "n"_a = 1)
+      .def("reset", [](Matcher& self) { self.rollback(self.position()); })
+      .def_prop_ro("is_complete", &Matcher::is_complete)
+      .def_prop_ro("is_terminated", &Matcher::is_terminated)
+      .def("_fill_unlimited", [](const Matcher& self, nb::handle mask,
+                                 int64_t row) { fill_mask(self, mask, row, false); })
+      .def("_forced_bytes",
+           [](const Matcher& self) {
+             const std::string forced = self.forced_bytes();
+             return nb::bytes(forced.data(), forced.size());
+           })
+      .def("_allows_longer_than",
+           [](const Matcher& self, const nb::bytes& text) {
+             return self.allows_longer_than({text.c_str(), text.size()});
+           })
+      .def_prop_ro("_limit_binds", &limit_binds)
+      .def_prop_ro("_planned_tokens", &Matcher::planned_tokens)
+      .def_prop_ro("_slack", [](const Matcher& self) {
+        return self.tokens_left() - self.planned_tokens().value_or(0);
+      });
+  module.def("fill_masks", &fill_masks, "matchers"_a, "mask"_a);
+}
+
+}  // namespace constrain

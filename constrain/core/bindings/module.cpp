@@ -1,0 +1,25 @@
+#include "bindings/bindings.hpp"
+#include "logits.hpp"
+#include "support/basics.hpp"
+
+NB_MODULE(_native, module) {
+  using namespace constrain;
+  // Module-level caches keep automata alive until the interpreter ends, which is no leak.
+  nb::set_leak_warnings(false);
+  nb::object limit_exceeded = nb::module_::import_("constrain.errors").attr("LimitExceeded");
+  nb::register_exception_translator(
+      [](const std::exception_ptr& thrown, void* type) {
+        try {
+          std::rethrow_exception(thrown);
+        } catch (const LimitError& error) {
+          PyErr_SetString(static_cast<PyObject*>(type), error.what());
+        }
+      },
+      limit_exceeded.release().ptr());
+
+  module.attr("UNBOUNDED") = kUnbounded;
+  bind_scalars(module);
+  bind_grammar(module);
+  bind_matcher(module);
+  bind_logits(module);
+}

@@ -1,0 +1,276 @@
+#include "masks/builder.hpp"
+
+#include <utility>
+
+namespace constrain {
+namespace {
+
+// A subtree with fewer tokens than this is quicker to step through than to look up.
+constexpr uint32_t kWorthLookingUp = 4;
+constexpr size_t kBlockWords = 32;
+
+bool has_rule(const State& state) {
+  return std::any_of(state.scanners.begin(), state.scanners.end(),
+                     [](const Scanner& scanner) { return scanner.rule; });
+}
+
+}  // namespace
+
+void Mask::write(uint32_t* words, size_t count) const {
+  if (base) {
+    std::memcpy(words, base->data(), count * sizeof(uint32_t));
+  } else {
+    std::memset(words, 0, count * sizeof(uint32_t));
+  }
+  for (const Patch patch : patches) words[patch.word] = patch.value;
+}
+
+MaskBuilder::MaskBuilder(const Tables& tables, Lexicon& lexicon, int64_t budget, uint32_t* words)
+    : lexicon_(lexicon),
+      stepper_(tables, lexicon.index),
+      budget_(budget),
+      always_plans_(budget != kUnbounded || !tables.spellable),
+      words_(words) {
+  stepper_.log = &log_;
+}
+
+void MaskBuilder::build(const State& state, bool first) {
+  const Trie& trie = lexicon_.index.trie(first);
+  if (trie.ends_token(Trie::kRoot)) {
+    visit(trie, Trie::kRoot, state);
+  } else {
+    descend(trie, Trie::kRoot, state);
+  }
+  start_from(nullptr);
+  if (stepper_.is_complete(state)) {
+    for (const Token token : lexicon_.index.eos()) set_bit(words_, token);
+  }
+}
+
+std::shared_ptr<Mask> MaskBuilder::reusable() const {
+  if (!reusable_) return nullptr;
+  auto mask = std::make_shared<Mask>(mask_);
+  if (planner_ && planner_->cut_short()) mask->least_budget = mask->greatest_budget = budget_;
+  static constexpr uint32_t kZeros[kBlockWords] = {};
+  SmallVector<Mask::Patch, 1024> patches;
+  const size_t count = lexicon_.index.mask_words();
+  for (size_t block = 0; block < count; block += kBlockWords) {
+    const uint32_t* base = mask->base ? mask->base->data() + block : kZeros;
+    const size_t size = std::min(kBlockWords, count - block);
+    if (std::memcmp(words_ + block, base, size * sizeof(uint32_t)) == 0) continue;
+    // Writing every word and keeping only those that differ needs no branch.
+    Mask::Patch found[kBlockWords + 1];
+    size_t kept = 0;
+    for (size_t index = 0; index < size; ++index) {
+      found[kept] = {static_cast<uint32_t>(block + index), words_[block + index]};
+      kept += words_[block + index] != base[index];
+    }
+    patches.append(found, found + kept);
+  }
+  mask->patches.assign(patches.begin(), patches.end());
+  return mask;
+}
+
+Planner& MaskBuilder::planner() {
+  if (!planner_) planner_.emplace(stepper_, budget_);
+  return *planner_;
+}
+
+bool MaskBuilder::fits(int64_t distance) {
+  if (distance == kUnbounded) return false;
+  if (distance <= budget_) {
+    if (budget_ != kUnbounded) mask_.least_budget = std::max(mask_.least_budget, distance);
+    return true;
+  }
+  mask_.greatest_budget = std::min(mask_.greatest_budget, distance - 1);
+  return false;
+}
+
+void MaskBuilder::visit(const Trie& trie, uint32_t node, const State& state) {
+  const TrieNode& here = trie[node];
+  if (here.own_end > here.begin && admits(state)) set(trie, here.begin, here.own_end);
+  if (here.own_end < here.end) descend(trie, node, state);
+}
+
+void MaskBuilder::descend(const Trie& trie, uint32_t node, const State& state) {
+  // The key of a cached mask does not hold an open key's text, so that is never stepped through.
+  const bool many = node == Trie::kRoot || trie[node].end - trie[node].own_end >= kWorthLookingUp;
+  // Two strings in one token that are both remembered have to be compared.
+  const bool compared = anonymous_ && state.keeps_text;
+  if (state.phase == Phase::kString && many && !compared && has_rule(state)) {
+    take_string(trie, node, state);
+  } else if (state.phase == Phase::kNumber && many && !plans(state)) {
+    take_number(trie, node, state);
+  } else {
+    step_children(trie, node, state);
+  }
+}
+
+void MaskBuilder::step_children(const Trie& trie, uint32_t node, const State& state) {
+  const ByteSet candidates = stepper_.candidates(state);
+  for (uint32_t child = trie[node].first_child; child < trie[node].children_end; ++child) {
+    if (!candidates.has(trie.byte(child))) continue;
+    State next = state;
+    if (stepper_.step(next, trie.byte(child))) visit(trie, child, next);
+  }
+}
+
+void MaskBuilder::take_number(const Trie& trie, uint32_t node, const State& state) {
+  for (const Scanner& scanner : state.scanners) {
+    const NumberRule& rule = *stepper_.tables.shapes[scanner.shape].number;
+    const std::shared_ptr<const Run> run = lexicon_.number_run(trie, node, rule, state.text);
+    add(run->inside);
+    for (const uint32_t end : run->ends) {
+      State ended = state;
+      ended.scanners.keep_only(&scanner - state.scanners.begin());
+      const size_t depth = trie[node].depth;
+      if (end != node)
+        ended.text += trie.text(trie[end].begin).substr(depth, trie[end].depth - depth);
+      if (stepper_.end_number(ended)) step_children(trie, end, ended);
+    }
+  }
+}
+
+void MaskBuilder::take_string(const Trie& trie, uint32_t node, const State& state) {
+  const bool planned = plans(state);
+  Corrections corrections{{}, false, false, planned};
+  for (const Scanner& scanner : state.scanners) {
+    if (!scanner.rule) continue;
+    // Where keys can run out, it matters which one a token closes.
+    if (state.in_key && !scanner.rule->ample()) {
+      corrections.every_quote = corrections.may_overreach = true;
+    }
+    corrections.quotes_only |= scanner.rule->unrestricted() && !planned;
+  }
+
+  for (const Scanner& scanner : state.scanners) {
+    if (!scanner.rule) continue;
+    const TextRule& rule = *scanner.rule;
+    const std::shared_ptr<const Run> run =
+        lexicon_.text_run(trie, node, rule, state.place(scanner), stepper_.tables.quoted);
+    if (!planned) add(run->inside);
+    const bool takes_tails = run->tails && !corrections.every_quote;
+    if (!planned && !takes_tails) continue;
+
+    // What follows the string is the same for every text that equals no other string.
+    State closed = state;
+    closed.scanners.keep_only(&scanner - state.scanners.begin());
+    closed.decoder = {};
+    if (closed.keeps_text) closed.text = kAnonymous;
+    if (!stepper_.close_string(closed)) continue;
+    if (planned) take_planned(trie, node, state, scanner, *run, closed);
+    if (!takes_tails) continue;
+    const size_t logged = log_.size();
+    const bool was_anonymous = std::exchange(anonymous_, anonymous_ || state.keeps_text);
+    visit(*run->tails, Trie::kRoot, closed);
+    anonymous_ = was_anonymous;
+    // Had this string been one of those, the answer might have been different.
+    if (state.keeps_text && log_.size() > logged && !planned) reusable_ = false;
+  }
+
+  if (state.keeps_text) {
+    std::sort(log_.begin(), log_.end());
+    log_.erase(std::unique(log_.begin(), log_.end()), log_.end());
+    std::copy_if(log_.begin(), log_.end(), std::back_inserter(corrections.planned),
+                 [&](const std::string& text) { return starts_with(text, state.text); });
+  }
+  correct(trie, node, state, corrections);
+}
+
+void MaskBuilder::take_planned(const Trie& trie, uint32_t node, const State& state,
+                               const Scanner& scanner, const Run& run, const State& closed) {
+  const Ending rest = planner().search(closed);
+  if (rest.status != Ending::Status::kFound) return;
+  const TextRule& rule = *scanner.rule;
+  // If even the longest ending fits at a token a byte, there is no need to tell them apart.
+  if (stepper_.tables.spellable && rule.longest_ending() <= kLongestEnding) {
+    const int64_t most = plus(longest_spelling(rule), planner().count("", rest.text, true));
+    if (most <= budget_ && fits(most)) return add(run.inside);
+  }
+  const auto groups = lexicon_.ending_groups(trie, node, rule, state.place(scanner), stepper_);
+  for (const auto& [ending, tokens] : *groups) {
+    const std::string scalar = stepper_.tables.quoted ? ending + '"' : ending;
+    if (fits(planner().count(scalar, rest.text, true))) add(tokens);
+  }
+}
+
+ByteSet MaskBuilder::doubtful_bytes(const State& state, const Corrections& corrections) const {
+  if (state.keeps_text) {
+    const auto continues = [&](const std::string& text) { return starts_with(text, state.text); };
+    if ((state.in_key && state.frame->memory.has_prefix(state.text)) ||
+        state.frame->mentioned.has_prefix(state.text) ||
+        std::any_of(corrections.planned.begin(), corrections.planned.end(), continues)) {
+      return ByteSet::all();
+    }
+  }
+  ByteSet bytes;
+  for (const Scanner& scanner : state.scanners) {
+    if (scanner.rule && !state.in_key) continue;
+    const Words& words = stepper_.tables.shapes[scanner.shape].words;
+    const WordSpan span = scanner.rule ? words.with_prefix(state.text) : scanner.span;
+    if (span.empty()) continue;
+    if (state.decoder.pending()) return ByteSet::all();
+    bytes |= stepper_.next_bytes(words, span, state.offset);
+    // An undeclared key may escape any character, and so spell a declared one.
+    if (scanner.rule) bytes.add('\\');
+  }
+  return bytes;
+}
+
+void MaskBuilder::correct(const Trie& trie, uint32_t node, const State& state,
+                          const Corrections& corrections) {
+  const ByteSet doubtful = doubtful_bytes(state, corrections);
+  if (doubtful.empty() && !corrections.every_quote) return;
+  for (uint32_t child = trie[node].first_child; child < trie[node].children_end; ++child) {
+    const uint8_t byte = trie.byte(child);
+    if (!doubtful.has(byte) && !corrections.every_quote) continue;
+    const TrieNode& below = trie[child];
+    if (!below.quote_below && (corrections.quotes_only || !doubtful.has(byte))) continue;
+
+    State next = state;
+    const bool alive = stepper_.step(next, byte);
+    const bool closes = byte == '"' && !state.decoder.pending() && stepper_.tables.quoted;
+    if (closes || (!alive && corrections.may_overreach)) clear(trie, below.begin, below.end);
+    if (!alive) continue;
+    if (closes) {
+      visit(trie, child, next);
+      continue;
+    }
+    if (below.own_end > below.begin) {
+      if (admits(next)) {
+        set(trie, below.begin, below.own_end);
+      } else {
+        clear(trie, below.begin, below.own_end);
+      }
+    }
+    if (below.own_end < below.end) correct(trie, child, next, corrections);
+  }
+}
+
+// The words are first written when it is known whether a shared set can be copied instead of zeros.
+void MaskBuilder::start_from(const std::shared_ptr<const Bits>& base) {
+  if (std::exchange(started_, true)) return;
+  mask_.base = base;
+  mask_.write(words_, lexicon_.index.mask_words());
+}
+
+void MaskBuilder::add(const TokenSet& tokens) {
+  if (tokens.dense && started_) {
+    unite(words_, *tokens.dense);
+    if (!mask_.base) mask_.base = tokens.dense;
+  }
+  start_from(tokens.dense);
+  for (const Token token : tokens.sparse) set_bit(words_, token);
+}
+
+void MaskBuilder::set(const Trie& trie, uint32_t begin, uint32_t end) {
+  start_from(nullptr);
+  for (uint32_t place = begin; place < end; ++place) set_bit(words_, trie.token(place));
+}
+
+void MaskBuilder::clear(const Trie& trie, uint32_t begin, uint32_t end) {
+  start_from(nullptr);
+  for (uint32_t place = begin; place < end; ++place) clear_bit(words_, trie.token(place));
+}
+
+}  // namespace constrain

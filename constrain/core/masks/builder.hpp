@@ -1,0 +1,76 @@
+// Computes the mask of one state.
+//
+// The definition is a walk of the token trie through the stepper. Inside a string or a number, the
+// walk takes whole subtrees from the lexicon instead, and then corrects the few tokens for which
+// the text itself matters: those that lead to a declared key, or to a string that is remembered.
+#pragma once
+
+#include "automaton/planner.hpp"
+#include "masks/lexicon.hpp"
+
+namespace constrain {
+
+// A mask, as the words in which it differs from a shared one.
+struct Mask {
+  struct Patch {
+    uint32_t word, value;
+  };
+  std::shared_ptr<const Bits> base;  // Null for all zeros.
+  std::vector<Patch> patches;
+  // It holds for each budget in this range.
+  int64_t least_budget = 0, greatest_budget = kUnbounded;
+
+  void write(uint32_t* words, size_t count) const;
+};
+
+class MaskBuilder {
+ public:
+  // `budget` is how many tokens may follow the next one.
+  MaskBuilder(const Tables& tables, Lexicon& lexicon, int64_t budget, uint32_t* words);
+
+  // Writes the mask to the words.
+  void build(const State& state, bool first);
+  // Returns the mask that was built, or null if it depends on more than `describe_state` tells.
+  std::shared_ptr<Mask> reusable() const;
+
+ private:
+  bool plans(const State& state) const { return always_plans_ || state.frame->guarded; }
+  Planner& planner();
+  bool fits(int64_t distance);
+  bool admits(const State& state) { return !plans(state) || fits(planner().distance(state)); }
+
+  void visit(const Trie& trie, uint32_t node, const State& state);
+  void descend(const Trie& trie, uint32_t node, const State& state);
+  void step_children(const Trie& trie, uint32_t node, const State& state);
+  void take_number(const Trie& trie, uint32_t node, const State& state);
+  void take_string(const Trie& trie, uint32_t node, const State& state);
+  void take_planned(const Trie& trie, uint32_t node, const State& state, const Scanner& scanner,
+                    const Run& run, const State& closed);
+
+  // What the corrections below one string's trie node have to look at.
+  struct Corrections {
+    std::vector<std::string> planned;  // Strings that the lexicon's tokens were compared with.
+    bool quotes_only;                  // Tokens without a quote are right already.
+    bool every_quote;                  // No token with a closing quote has been taken.
+    bool may_overreach;                // A token without a quote may have been taken wrongly.
+  };
+  void correct(const Trie& trie, uint32_t node, const State& state, const Corrections& corrections);
+  ByteSet doubtful_bytes(const State& state, const Corrections& corrections) const;
+
+  void add(const TokenSet& tokens);
+  void set(const Trie& trie, uint32_t begin, uint32_t end);
+  void clear(const Trie& trie, uint32_t begin, uint32_t end);
+  void start_from(const std::shared_ptr<const Bits>& base);
+
+  Lexicon& lexicon_;
+  Stepper stepper_;
+  int64_t budget_;
+  bool always_plans_;
+  std::optional<Planner> planner_;
+  std::vector<std::string> log_;
+  bool anonymous_ = false, reusable_ = true, started_ = false;
+  uint32_t* words_;
+  Mask mask_;
+};
+
+}  // namespace constrain

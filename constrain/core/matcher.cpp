@@ -1,0 +1,161 @@
+#include "matcher.hpp"
+
+#include "masks/state_key.hpp"
+
+namespace constrain {
+namespace {
+
+constexpr size_t kMostForcedBytes = 4096;
+
+}  // namespace
+
+// Releasing a long history one step within another would overflow the stack, so the outermost
+// destructor on each thread releases the steps that the inner ones hand back.
+Matcher::Step::~Step() {
+  static thread_local std::shared_ptr<const Step>* handed_back = nullptr;
+  if (handed_back) {
+    *handed_back = std::move(previous);
+    return;
+  }
+  std::shared_ptr<const Step> next = std::move(previous);
+  handed_back = &next;
+  while (next) std::shared_ptr<const Step>(std::move(next)).reset();
+  handed_back = nullptr;
+}
+
+Matcher::Matcher(std::shared_ptr<const Grammar> grammar, int64_t limit)
+    : grammar_(std::move(grammar)), limit_(limit) {
+  auto first = std::make_shared<Step>();
+  first->state = grammar_->start();
+  if (limit_ != kUnbounded || grammar_->needs_plan()) {
+    Planner planner(grammar_->stepper(), kUnbounded, true);
+    if (planner.distance(first->state, true) != kUnbounded) {
+      first->plan = std::make_shared<std::vector<Token>>(planner.tokens(first->state, true));
+    }
+  }
+  step_ = std::move(first);
+}
+
+std::optional<int64_t> Matcher::planned_tokens() const {
+  if (!step_->plan) return std::nullopt;
+  return step_->plan->size() - step_->followed;
+}
+
+int64_t Matcher::budget() const {
+  if (limit_ == kUnbounded) return kUnbounded;
+  const int64_t budget = tokens_left() - 1;
+  const int64_t bound = ending_bound(grammar_->stepper(), step_->state);
+  return bound <= std::min(budget, kLongestEnding) ? kUnbounded : budget;
+}
+
+void Matcher::allow_planned(uint32_t* words) const {
+  if (step_->has_plan()) set_bit(words, (*step_->plan)[step_->followed]);
+}
+
+bool Matcher::try_fill(uint32_t* words, std::optional<Key>& key, bool limited) const {
+  const TokenIndex& index = grammar_->index();
+  const int64_t left = limited ? budget() : kUnbounded;
+  if (is_terminated() || left < 0) {
+    Mask().write(words, index.mask_words());
+    if (is_complete()) {
+      for (const Token token : index.eos()) set_bit(words, token);
+    }
+    return true;
+  }
+  const auto mask = grammar_->known_mask(step_->state, left, position() == 0, key);
+  if (!mask) return false;
+  mask->write(words, index.mask_words());
+  allow_planned(words);
+  return true;
+}
+
+void Matcher::finish_fill(uint32_t* words, const std::optional<Key>& key, bool limited) const {
+  grammar_->compute_mask(step_->state, limited ? budget() : kUnbounded, position() == 0, key,
+                         words);
+  allow_planned(words);
+}
+
+void Matcher::fill(uint32_t* words, bool limited) const {
+  std::optional<Key> key;
+  if (!try_fill(words, key, limited)) finish_fill(words, key, limited);
+}
+
+bool Matcher::accept(int64_t number) {
+  const TokenIndex& index = grammar_->index();
+  if (number < 0 || number >= static_cast<int64_t>(index.size())) return false;
+  const auto token = static_cast<Token>(number);
+  const Step& last = *step_;
+  const auto& text = index.text(token, last.position == 0);
+  if (text ? last.terminated || tokens_left() <= 0 : !index.is_eos(token) || !is_complete()) {
+    return false;
+  }
+
+  auto next = std::make_shared<Step>();
+  next->state = last.state;
+  next->terminated = !text;
+  if (text) {
+    if (!grammar_->stepper().step(next->state, *text)) return false;
+    const int64_t left = budget();
+    if (last.has_plan() && (*last.plan)[last.followed] == token) {
+      next->plan = last.plan;
+      next->followed = last.followed + 1;
+    }
+    if (!next->has_plan() && plans(next->state, left)) {
+      Planner planner(grammar_->stepper(), left);
+      const int64_t distance = planner.distance(next->state);
+      if (distance != kUnbounded && distance <= left) {
+        next->plan = std::make_shared<std::vector<Token>>(planner.tokens(next->state));
+        next->followed = 0;
+      }
+      if (!next->plan) return false;
+    }
+  }
+  next->position = last.position + 1;
+  next->previous = std::move(step_);
+  step_ = std::move(next);
+  return true;
+}
+
+void Matcher::rollback(int64_t count) {
+  if (count < 0 || count > position()) {
+    throw std::invalid_argument("cannot roll back " + std::to_string(count) + " tokens after " +
+                                std::to_string(position()));
+  }
+  for (; count > 0; --count) step_ = std::shared_ptr<const Step>(step_->previous);
+}
+
+std::string Matcher::forced_bytes() const {
+  const Stepper& stepper = grammar_->stepper();
+  std::string forced;
+  State state = step_->state;
+  while (forced.size() < kMostForcedBytes && !stepper.is_complete(state)) {
+    const ByteSet candidates = stepper.candidates(state);
+    std::optional<State> only;
+    char only_byte = 0;
+    for (int byte = 0; byte < 256; ++byte) {
+      if (!candidates.has(byte)) continue;
+      State next = state;
+      if (!stepper.step(next, byte)) continue;
+      if (only) return forced;
+      only = std::move(next), only_byte = static_cast<char>(byte);
+    }
+    if (!only) break;
+    state = std::move(*only);
+    forced += only_byte;
+  }
+  return forced;
+}
+
+bool Matcher::allows_longer_than(std::string_view text) const {
+  const Trie& trie = grammar_->index().trie(position() == 0);
+  uint32_t node = Trie::kRoot;
+  for (const char byte : text) {
+    if ((node = trie.child(node, byte)) == Trie::kNone) return false;
+  }
+  for (uint32_t place = trie[node].own_end; place < trie[node].end; ++place) {
+    if (Matcher(*this).accept(trie.token(place))) return true;
+  }
+  return false;
+}
+
+}  // namespace constrain

@@ -1,0 +1,137 @@
+#include "scalars/text_rule.hpp"
+
+#include <map>
+
+namespace constrain {
+namespace {
+
+constexpr int64_t kWorkPerState = 300;
+
+using Edges = std::vector<std::vector<int32_t>>;
+
+// For each state, the states with a transition to it.
+Edges sources_of(const Dfa& dfa) {
+  Edges sources(dfa.size());
+  for (int32_t state = 0; state < dfa.size(); ++state) {
+    for (uint32_t column = 1; column < dfa.alphabet().size(); ++column) {
+      const int32_t target = dfa.next(state, column);
+      if (target == kDead) continue;
+      if (sources[target].empty() || sources[target].back() != state) {
+        sources[target].push_back(state);
+      }
+    }
+  }
+  return sources;
+}
+
+std::vector<int32_t> distances_to_accept(const Dfa& dfa, const Edges& sources) {
+  std::vector<int32_t> distance(dfa.size(), -1), queue;
+  for (int32_t state = 0; state < dfa.size(); ++state) {
+    if (dfa.accepts(state)) distance[state] = 0, queue.push_back(state);
+  }
+  for (size_t index = 0; index < queue.size(); ++index) {
+    for (const int32_t source : sources[queue[index]]) {
+      if (distance[source] < 0) {
+        distance[source] = distance[queue[index]] + 1;
+        queue.push_back(source);
+      }
+    }
+  }
+  return distance;
+}
+
+}  // namespace
+
+TextRule::TextRule(std::shared_ptr<const Dfa> dfa, int64_t minimum, int64_t maximum,
+                   int64_t max_states)
+    : dfa_(std::move(dfa)), minimum_(minimum), maximum_(maximum) {
+  const Edges sources = sources_of(*dfa_);
+  std::vector<bool> continues(sources.size());
+  int64_t edges = 1;
+  for (const auto& list : sources) {
+    for (const int32_t source : list) continues[source] = true, ++edges;
+  }
+  ample_ = maximum_ == kUnbounded && std::count(continues.begin(), continues.end(), false) == 0;
+
+  std::map<std::vector<int32_t>, int64_t> rows;
+  std::vector<int32_t> row = distances_to_accept(*dfa_, sources);
+  for (int64_t need = 0; need <= minimum_; ++need) {
+    const auto [earlier, added] = rows.try_emplace(row, need);
+    if (!added) {
+      cycle_ = earlier->second;
+      break;
+    }
+    if (times(need, edges) > times(max_states, kWorkPerState)) {
+      throw LimitError("the pattern and minimum length are larger than Limits.pattern_states (" +
+                       std::to_string(max_states) + ") allows");
+    }
+    excess_.push_back(row);
+    std::fill(row.begin(), row.end(), kNoEnding);
+    for (size_t target = 0; target < sources.size(); ++target) {
+      const int32_t excess = excess_.back()[target];
+      if (excess != kNoEnding) max_excess_ = std::max<int64_t>(max_excess_, excess);
+      for (const int32_t source : sources[target]) row[source] = std::min(row[source], excess);
+    }
+  }
+}
+
+bool TextRule::live(const TextPlace& place) const {
+  for (const CharacterRange range : place.decoder.candidates()) {
+    if (dfa_->alphabet().any_in(range, [&](uint32_t column, CharacterRange) {
+          return live(dfa_->next(place.state, column), place.length + 1);
+        })) {
+      return true;
+    }
+  }
+  return false;
+}
+
+bool TextRule::plentiful(int32_t state, int64_t length) const {
+  if (ample_) return true;
+  // The widest live class at each step gives a lower bound.
+  int64_t endings = 1;
+  for (int step = 0; step < 32 && endings <= INT32_MAX; ++step) {
+    int64_t widest = 0;
+    const int32_t source = state;
+    ++length;
+    for (uint32_t column = 1; column < dfa_->alphabet().size(); ++column) {
+      if (!live(dfa_->next(source, column), length)) continue;
+      int64_t width = 0;
+      for (const CharacterRange range : dfa_->alphabet().classes()[column]) {
+        width += range.last - range.first + 1;
+        if (width > 1024) break;
+      }
+      if (width > widest) widest = width, state = dfa_->next(source, column);
+    }
+    if (widest == 0) return false;
+    endings *= widest;
+  }
+  return endings > INT32_MAX;
+}
+
+void TextRule::describe(const TextPlace& place, int64_t horizon, Key& key) const {
+  int64_t need = std::max<int64_t>(minimum_ - place.length, 0);
+  int64_t room = maximum_ - place.length;
+  if (maximum_ == kUnbounded || room >= plus(std::max(need, horizon), max_excess_)) {
+    room = kUnbounded;
+    // Past the horizon, a need matters only for whether a state's language is finite.
+    need = std::min(need, plus(horizon, ample_ ? 1 : dfa_->size() + 1));
+  }
+  key.add(dfa_->identity(), need, room);
+  if (!place.decoder.pending()) return key.add_pair(place.state, 0);
+
+  // Where every candidate leads to one state, the bytes so far need not be told apart.
+  constexpr int32_t kUnset = -2;
+  int32_t target = kUnset;
+  bool differs = false;
+  for (const CharacterRange range : place.decoder.candidates()) {
+    differs = differs || dfa_->alphabet().any_in(range, [&](uint32_t column, CharacterRange) {
+      if (target == kUnset) target = dfa_->next(place.state, column);
+      return target != dfa_->next(place.state, column);
+    });
+  }
+  key.add_pair(differs ? place.state : target, differs ? 1 : 2);
+  key.add(differs ? place.decoder.identity() : place.decoder.syntax());
+}
+
+}  // namespace constrain

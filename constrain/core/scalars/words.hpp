@@ -1,0 +1,71 @@
+// A finite set of strings: an enum's members or an object's declared keys. They are kept sorted,
+// so those that begin with the text read so far are a span, and no trie has to be built.
+#pragma once
+
+#include <vector>
+
+#include "scalars/decoder.hpp"
+
+namespace constrain {
+
+struct WordSpan {
+  uint32_t begin, end;
+  bool empty() const { return begin == end; }
+};
+
+class Words {
+ public:
+  Words() = default;
+  explicit Words(std::vector<std::string> sorted) : words_(std::move(sorted)) {}
+
+  uint32_t size() const { return static_cast<uint32_t>(words_.size()); }
+  WordSpan all() const { return {0, size()}; }
+  const std::string& operator[](size_t rank) const { return words_[rank]; }
+
+  bool contains(std::string_view text) const {
+    return std::binary_search(words_.begin(), words_.end(), text);
+  }
+  WordSpan with_prefix(std::string_view prefix) const {
+    const uint32_t begin = skip(all(), [&](const std::string& word) { return word < prefix; });
+    return {begin, skip({begin, size()},
+                        [&](const std::string& word) { return starts_with(word, prefix); })};
+  }
+  // Of words that agree up to byte `offset`, those whose next character is in `range`.
+  WordSpan narrow(WordSpan span, size_t offset, CharacterRange range) const {
+    span.begin = skip(span, [&](const std::string& word) {
+      return word.size() == offset || character_at(word, offset) < range.first;
+    });
+    span.end = skip(
+        span, [&](const std::string& word) { return character_at(word, offset) <= range.last; });
+    return span;
+  }
+  // Whether `test(character, words)` holds for some next character and the words that have it.
+  template <typename Test>
+  bool any_next(WordSpan span, size_t offset, Test test) const {
+    if (ends_at(span, offset)) ++span.begin;
+    while (!span.empty()) {
+      const char32_t character = character_at(words_[span.begin], offset);
+      const uint32_t end = skip(
+          span, [&](const std::string& word) { return character_at(word, offset) == character; });
+      if (test(character, WordSpan{span.begin, end})) return true;
+      span.begin = end;
+    }
+    return false;
+  }
+  // Whether the text read so far is itself a word, which is then the span's first.
+  bool ends_at(WordSpan span, size_t offset) const {
+    return !span.empty() && words_[span.begin].size() == offset;
+  }
+
+ private:
+  template <typename Test>
+  uint32_t skip(WordSpan span, Test test) const {
+    const auto first = words_.begin();
+    return static_cast<uint32_t>(std::partition_point(first + span.begin, first + span.end, test) -
+                                 first);
+  }
+
+  std::vector<std::string> words_;
+};
+
+}  // namespace constrain

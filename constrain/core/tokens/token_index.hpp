@@ -1,0 +1,67 @@
+// A vocabulary's tokens, and the facts about them that the rest of the core relies on.
+#pragma once
+
+#include <optional>
+
+#include "scalars/decoder.hpp"
+#include "tokens/trie.hpp"
+
+namespace constrain {
+
+// The most that any one token holds. A mask depends on a state only as far as a token can reach.
+struct TokenReach {
+  int64_t bytes = 0, openers = 0, closers = 0, commas = 0;
+};
+
+class TokenIndex {
+ public:
+  using Texts = std::vector<std::optional<std::string_view>>;
+
+  // Walks recurse once for each byte, so longer tokens are never allowed.
+  static constexpr size_t kLongestToken = 512;
+
+  TokenIndex(const Texts& tokens, const std::optional<Texts>& first_tokens, std::vector<Token> eos);
+  TokenIndex(const TokenIndex&) = delete;
+
+  size_t size() const { return texts_.size(); }
+  size_t mask_words() const { return (size() + 31) / 32; }
+  const std::vector<Token>& eos() const { return eos_; }
+  bool is_eos(Token token) const {
+    return std::find(eos_.begin(), eos_.end(), token) != eos_.end();
+  }
+  const TokenReach& reach() const { return reach_; }
+
+  // `first` is for the first token of a document, which some tokenizers decode differently.
+  bool first_differs() const { return first_trie_.has_value(); }
+  const Trie& trie(bool first = false) const { return first && first_trie_ ? *first_trie_ : trie_; }
+  const std::optional<std::string_view>& text(Token token, bool first) const {
+    return (first && first_trie_ ? first_texts_ : texts_)[token];
+  }
+
+  // Whether single-byte tokens can end any JSON text, so that every live state has an ending.
+  bool complete() const { return complete_; }
+  bool can_escape() const { return can_escape_; }
+  // Whether no tokens spell the character alone. It may still occur within a longer token.
+  bool lacks(char32_t character) const {
+    return character < 0x80 ? !single_bytes_.has(character) : lacks_wide(character);
+  }
+  // Whether one token can write the last character of `key` and a quote after it.
+  bool may_close_after(std::string_view key) const;
+
+ private:
+  Texts store(const Texts& tokens, std::string& storage, bool first);
+  void survey(std::string_view text);
+  bool lacks_wide(char32_t character) const;
+
+  std::vector<Token> eos_;
+  TokenReach reach_;
+  ByteSet single_bytes_, before_quote_;
+  bool partial_characters_ = false, escape_before_quote_ = false;
+  bool can_escape_ = false, complete_ = false;
+  std::string storage_, first_storage_;
+  Texts texts_, first_texts_;
+  Trie trie_;
+  std::optional<Trie> first_trie_;
+};
+
+}  // namespace constrain

@@ -1,0 +1,73 @@
+"""A compiled constraint."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from constrain.automaton.build import why_no_plan
+from constrain.core._native import UNBOUNDED, Automaton
+from constrain.errors import TokenLimitTooSmall
+from constrain.matcher import Matcher
+from constrain.schema.context import Narrowing
+from constrain.vocabulary import Vocabulary
+
+
+class Grammar:
+    """A schema, a pattern or a choice, compiled for one vocabulary. Threads may share it."""
+
+    def __init__(
+        self,
+        automaton: Automaton,
+        vocabulary: Vocabulary,
+        narrowings: tuple[Narrowing, ...],
+        validate: Callable[[str], Any],
+        recompile: Callable[[], "Grammar"],
+    ) -> None:
+        self._automaton = automaton
+        self._vocabulary = vocabulary
+        self._narrowings = narrowings
+        self._validate = validate
+        self._recompile = recompile
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        return self._vocabulary
+
+    @property
+    def narrowings(self) -> tuple[Narrowing, ...]:
+        """The places where only some of the valid values can be generated."""
+        return self._narrowings
+
+    def matcher(self, *, max_tokens: int | None = None) -> Matcher:
+        """A matcher at the start. Its document is complete within `max_tokens`, EOS not counted.
+
+        Raises:
+            TokenLimitTooSmall: No document is known to fit.
+        """
+        if max_tokens is None:
+            matcher = Matcher(self._automaton, UNBOUNDED)
+        else:
+            limit = operator.index(max_tokens)
+            matcher = Matcher(self._automaton, max(0, min(limit, UNBOUNDED)))
+            needed = matcher._planned_tokens
+            if needed is None and limit < UNBOUNDED:
+                raise why_no_plan(self._automaton, self._vocabulary._index)
+            if needed is not None and needed > limit:
+                raise TokenLimitTooSmall(limit, needed)
+        matcher._vocabulary = self._vocabulary
+        return matcher
+
+    def precompute(self) -> bool:
+        """Compute masks ahead of use, breadth first. Returns whether all are now cached."""
+        return self._automaton.precompute()
+
+    def validate(self, text: str) -> Any:
+        """Check a text independently of the masks, and return its value.
+
+        Raises:
+            InvalidOutput: The text is not valid.
+        """
+        return self._validate(text)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._recompile, ()

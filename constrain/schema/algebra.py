@@ -1,0 +1,250 @@
+"""Expands a formula into a union of shapes.
+
+The shapes so far are narrowed by one part of the formula after another, the parts without
+alternatives first. So by the time that an alternative is tried, all that could rule it out is known.
+"""
+
+from collections.abc import Iterable, Iterator
+
+from constrain.errors import InvalidSchema, SchemaError
+from constrain.schema.complement import complement
+from constrain.schema.context import Context
+from constrain.schema.disjointness import Disjointness
+from constrain.schema.form import (
+    ANYTHING,
+    NOTHING,
+    AllOf,
+    AnyOf,
+    Deferred,
+    Formula,
+    Local,
+    Not,
+    ObjectShape,
+    OneOf,
+    Shape,
+    StringShape,
+    pointer,
+)
+from constrain.schema.intersection import Intersection, Path
+
+Shapes = tuple[Shape, ...]
+Entered = tuple[Formula, ...]
+"""The references followed since the last container. Meeting one again would never end."""
+
+# How many containers deep an intersection looks for a contradiction.
+_PROBE_DEPTH = 4
+
+
+def _loop(formula: Formula) -> InvalidSchema:
+    return InvalidSchema("references loop without reading anything", pointer(formula.place))
+
+
+def resolved(formula: Formula) -> Formula:
+    """The formula, past any references."""
+    if not isinstance(formula, Deferred):
+        return formula
+    entered = set()
+    while isinstance(formula, Deferred):
+        if formula in entered:
+            raise _loop(formula)
+        entered.add(formula)
+        formula = formula.target
+    return formula
+
+
+def _meaning(shape: Shape) -> tuple[object, ...]:
+    return shape[:-2] if isinstance(shape, ObjectShape) else shape
+
+
+class Algebra:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._negation = context.formulas.negation
+        self._excludes = Disjointness(context).excludes
+        self.intersection = Intersection(context, self._is_empty)
+        self._expansions: dict[Formula, Shapes] = {}
+        self._complements: dict[tuple[Local, str], list[Shape]] = {}
+        self._expanding: set[Formula] = set()
+
+    def expand(self, formula: Formula) -> Shapes:
+        formula = resolved(formula)
+        if isinstance(formula, Local):
+            return formula.shapes
+        if formula not in self._expansions:
+            self._expanding.add(formula)
+            try:
+                shapes = self._narrow(ANYTHING.shapes, formula, (), ())
+            except SchemaError as error:
+                raise type(error)(error.reason, error.pointer or pointer(formula.place)) from None
+            self._expansions[formula] = _merge_words(shapes)
+            self._expanding.remove(formula)
+        return self._expansions[formula]
+
+    def _is_empty(self, formula: Formula) -> bool:
+        # What was written as one schema is seldom empty, and the core finds out in the end.
+        if not isinstance(formula, AllOf | Not):
+            return formula is NOTHING
+        busy = formula in self._expanding or len(self._expanding) > _PROBE_DEPTH
+        return (formula in self._expansions or not busy) and not self.expand(formula)
+
+    def _narrow(self, shapes: Shapes, formula: Formula, path: Path, entered: Entered) -> Shapes:
+        """The values of the shapes that satisfy the formula."""
+        if not shapes or formula is ANYTHING:
+            return shapes
+        if isinstance(formula, Local):
+            if shapes is ANYTHING.shapes:
+                return tuple(_placed(shape, path) for shape in formula.shapes)
+            return self._product(shapes, formula.shapes, path)
+        if isinstance(formula, Deferred | AllOf):
+            parts = list(self._conjuncts(formula, path, entered, set()))
+            for part, part_path, part_entered in sorted(parts, key=lambda one: _effort(one[0])):
+                shapes = self._narrow(shapes, part, part_path, part_entered)
+            return shapes
+        if isinstance(formula, Not):
+            return self._without(shapes, formula.parts[0], entered)
+
+        branches = [self._narrow(shapes, part, path, entered) for part in formula.parts]
+        if isinstance(formula, OneOf):
+            for index in range(len(branches)):
+                for other, part in enumerate(formula.parts):
+                    if other != index and branches[index]:
+                        branches[index] = self._without(branches[index], part, entered)
+        return self._union(shapes, branches, formula)
+
+    def _conjuncts(
+        self, formula: Formula, path: Path, entered: Entered, seen: set[Formula]
+    ) -> Iterator[tuple[Formula, Path, Entered]]:
+        if formula in entered:
+            raise _loop(formula)
+        if formula in seen:
+            return
+        seen.add(formula)
+        self._context.spend(1 + len(entered) // 32)
+        if isinstance(formula, Deferred):
+            yield from self._conjuncts(formula.target, path, (*entered, formula), seen)
+        elif isinstance(formula, AllOf):
+            for index, part in enumerate(formula.parts):
+                yield from self._conjuncts(part, (*path, index), entered, seen)
+        else:
+            yield formula, path, entered
+
+    def _without(self, shapes: Shapes, formula: Formula, entered: Entered) -> Shapes:
+        """The values of the shapes that do not satisfy the formula."""
+        apart = [self._excludes(shape, formula) for shape in shapes]
+        if all(apart):
+            return shapes
+        kept = tuple(shape for shape, flag in zip(shapes, apart, strict=True) if flag)
+        shapes = tuple(shape for shape, flag in zip(shapes, apart, strict=True) if not flag)
+        parts = formula.parts
+
+        if isinstance(formula, Local):
+            kinds = dict.fromkeys(shape.kind for shape in shapes)
+            failures = [shape for kind in kinds for shape in self._complement(formula, kind)]
+            branches = [self._product(shapes, failures, (), absorb=True)]
+        elif isinstance(formula, Deferred):
+            if formula in entered:
+                raise _loop(formula)
+            branches = [self._without(shapes, formula.target, (*entered, formula))]
+        elif isinstance(formula, Not):
+            branches = [self._narrow(shapes, parts[0], (), entered)]
+        elif isinstance(formula, AllOf):
+            branches = [self._without(shapes, part, entered) for part in parts]
+        else:
+            neither = shapes
+            for part in parts:
+                neither = self._without(neither, part, entered)
+            branches = [neither]
+            for index, part in enumerate(() if isinstance(formula, AnyOf) else parts):
+                first = self._narrow(shapes, part, (), entered)
+                branches += [self._narrow(first, other, (), entered) for other in parts[:index]]
+        return self._union(shapes, [kept, *branches], formula, len(kept))
+
+    def _complement(self, local: Local, kind: str) -> list[Shape]:
+        if (local, kind) not in self._complements:
+            self._complements[local, kind] = complement(local, kind, self._context)
+        return self._complements[local, kind]
+
+    def _product(
+        self, shapes: Shapes, others: Iterable[Shape], path: Path, *, absorb: bool = False
+    ) -> Shapes:
+        """With `absorb`, a shape that lies within one of the others needs none of the rest."""
+        product: list[Shape] = []
+        for shape in shapes:
+            start = len(product)
+            for other in others:
+                if other.kind == shape.kind and (both := self.intersection.of(shape, other, path)):
+                    if absorb and _meaning(both) == _meaning(shape):
+                        product[start:] = [both]
+                        break
+                    product.append(both)
+        return tuple(product)
+
+    def _union(
+        self, before: Shapes, branches: list[Shapes], formula: Formula, spare: int = 0
+    ) -> Shapes:
+        shapes = tuple(dict.fromkeys(shape for branch in branches for shape in branch))
+        self._context.spend(len(shapes))
+        # Alternatives that were written out are never too many. Their products are.
+        limit = max(self._context.limits.alternatives, len(before) + spare)
+        if len(shapes) <= len(before) + spare or before is ANYTHING.shapes:
+            return shapes
+        if len(before) == 1:
+            limit += sum(1 for branch in branches if branch)
+        shapes = self._prune(shapes)
+        if len(shapes) > limit:
+            reason = f"only {limit} of the combinations of alternatives are kept"
+            self._context.narrow(formula.place, f"{reason} (Limits.alternatives)")
+            shapes = tuple(sorted(shapes, key=_size)[:limit])
+        return shapes
+
+    def _prune(self, shapes: Shapes) -> Shapes:
+        """Drops each object shape that only adds constraints to another, with the same key order."""
+        kept: list[Shape] = []
+        seen: dict[object, list[frozenset[object]]] = {}
+        described = [(shape, _constraints(shape)) for shape in shapes]
+        for shape, constraints in sorted(described, key=lambda pair: len(pair[1])):
+            if isinstance(shape, ObjectShape):
+                wider = seen.setdefault((shape.key_order(), shape.mentions_others), [])
+                self._context.spend(1 + len(constraints) // 8 + len(wider) // 32)
+                if any(map(constraints.issuperset, wider)):
+                    continue
+                wider.append(constraints)
+            kept.append(shape)
+        return tuple(kept)
+
+
+def _effort(formula: Formula) -> int:
+    return 0 if isinstance(formula, Local) else 2 if isinstance(formula, Not) else 1
+
+
+def _placed(shape: Shape, path: Path) -> Shape:
+    if isinstance(shape, ObjectShape) and shape.listed and path:
+        return shape._replace(listed=((path, shape.key_order()),))
+    return shape
+
+
+def _constraints(shape: Shape) -> frozenset[object]:
+    if not isinstance(shape, ObjectShape):
+        return frozenset()
+    values = (
+        (name, part)
+        for name, value in shape.properties
+        for part in (value.parts if type(value) is AllOf else (value,))
+    )
+    demands = ((demand,) for demand in shape.demands)
+    counts = shape.minimum, shape.maximum, shape.names
+    return frozenset((*values, *shape.required, *shape.rules, *demands, counts))
+
+
+def _size(shape: Shape) -> int:
+    return len(shape.required) + len(shape.demands) if isinstance(shape, ObjectShape) else 0
+
+
+def _merge_words(shapes: Shapes) -> Shapes:
+    """Makes one shape of all finite sets of strings, which the core then reads as one."""
+    words = [one for one in shapes if isinstance(one, StringShape) and one.values is not None]
+    if len(words) <= 1:
+        return shapes
+    merged = StringShape(values=frozenset().union(*(one.values or () for one in words)))
+    others = (one for one in shapes if not isinstance(one, StringShape) or one.values is None)
+    return (merged, *others)

@@ -1,0 +1,229 @@
+"""The normal form.
+
+A *shape* is a conjunction of positive constraints on one JSON type. A *formula* is a Boolean
+combination of schemas, which `algebra` expands into a union of shapes. The members of a container
+shape are formulas again, expanded only when they are needed, which is what allows recursion.
+
+Formulas are exact. Negation is pushed down through them to single keywords, so wherever something
+has to be approximated, in either polarity, the approximation is a subset.
+"""
+
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+from constrain.core._native import UNBOUNDED
+from constrain.regex.languages import Language
+
+Place = tuple[Any, ...] | None
+"""Where a schema stands: its parent's place and then the keys from there, or None for the root."""
+
+
+def pointer(place: Place) -> str:
+    text = ""
+    while place:
+        keys = (str(key).replace("~", "~0").replace("/", "~1") for key in place[1:])
+        text = "".join(f"/{key}" for key in keys) + text
+        place = place[0]
+    return text
+
+
+class Formula:
+    """Formulas are compared by identity. `Formulas` makes equal ones identical."""
+
+    __slots__ = ("parts", "place")
+
+    def __init__(self, parts: tuple["Formula", ...], place: Place) -> None:
+        self.parts = parts
+        self.place = place
+
+
+class AllOf(Formula):
+    __slots__ = ()
+
+
+class AnyOf(Formula):
+    __slots__ = ()
+
+
+class OneOf(Formula):
+    __slots__ = ()
+
+
+class Not(Formula):
+    __slots__ = ()
+
+
+class Local(Formula):
+    """The keywords of one schema that are no combinators. It has at most one shape of each kind."""
+
+    __slots__ = ("shapes",)
+
+    def __init__(self, shapes: tuple["Shape", ...], place: Place) -> None:
+        self.parts = ()
+        self.place = place
+        self.shapes = shapes
+
+
+class Deferred(Formula):
+    """A formula that is read at first use, such as the target of a reference."""
+
+    __slots__ = ("_read", "_target")
+
+    def __init__(self, read: Callable[[], Formula], place: Place) -> None:
+        super().__init__((), place)
+        self._read = read
+        self._target: Formula | None = None
+
+    @property
+    def target(self) -> Formula:
+        if self._target is None:
+            self._target = self._read()
+        return self._target
+
+
+NOTHING = Local((), None)
+ANYTHING = Local((), None)
+
+Number = int | float
+
+
+class Constant(NamedTuple):
+    kind: str
+    """One of "null", "true" and "false"."""
+
+
+class NumberShape(NamedTuple):
+    kind: str = "number"
+    integer: bool = False
+    bounds: frozenset[tuple[str, Number]] = frozenset()
+    """Pairs such as `(">=", 0)`."""
+    values: frozenset[Number] | None = None
+    excluded: frozenset[Number] = frozenset()
+    multiples: frozenset[str] = frozenset()
+    """Each as it was written, since `2.0` and `2` are not checked alike by every validator."""
+    non_multiples: frozenset[str] = frozenset()
+
+
+class StringShape(NamedTuple):
+    kind: str = "string"
+    language: Language = ()
+    minimum: int = 0
+    maximum: int = UNBOUNDED
+    values: frozenset[str] | None = None
+    """If given, these are the strings, and the other fields are at their defaults."""
+
+
+class Quota(NamedTuple):
+    """How many of the items from index `start` on satisfy the formula."""
+
+    formula: Formula
+    minimum: int
+    maximum: int = UNBOUNDED
+    start: int = 0
+
+
+class ArrayShape(NamedTuple):
+    kind: str = "array"
+    prefix: tuple[Formula, ...] = ()
+    rest: Formula = ANYTHING
+    minimum: int = 0
+    maximum: int = UNBOUNDED
+    unique: bool = False
+    quotas: tuple[Quota, ...] = ()
+
+    def item(self, index: int) -> Formula:
+        return self.prefix[index] if index < len(self.prefix) else self.rest
+
+
+class KeyRule(NamedTuple):
+    """A formula for the values of the keys that are in `language` and `names` but not `excepted`."""
+
+    value: Formula
+    language: Language = ()
+    excepted: frozenset[str] = frozenset()
+    names: Formula = ANYTHING
+
+
+class ObjectShape(NamedTuple):
+    kind: str = "object"
+    properties: tuple[tuple[str, Formula], ...] = ()
+    required: tuple[str, ...] = ()
+    rules: tuple[KeyRule, ...] = ()
+    """Each holds for every key that it covers, declared or not."""
+    demands: tuple[KeyRule, ...] = ()
+    """Each holds for some key that it covers."""
+    names: Formula = ANYTHING
+    minimum: int = 0
+    maximum: int = UNBOUNDED
+    # The last two fields steer generation, and have no part in what is valid.
+    mentions_others: bool = False
+    listed: tuple[tuple[tuple[int, ...], tuple[str, ...]], ...] = ()
+    """The names of each `properties` keyword, after a path that sorts them from left to right."""
+
+    def key_order(self) -> tuple[str, ...]:
+        if len(self.listed) == 1:
+            return self.listed[0][1]
+        return tuple(dict.fromkeys(name for _, names in sorted(self.listed) for name in names))
+
+
+Shape = Constant | NumberShape | StringShape | ArrayShape | ObjectShape
+
+WHOLE_KINDS: dict[str, Shape] = {
+    "string": StringShape(),
+    "number": NumberShape(),
+    "object": ObjectShape(),
+    "array": ArrayShape(),
+    "true": Constant("true"),
+    "false": Constant("false"),
+    "null": Constant("null"),
+}
+ANYTHING.shapes = tuple(WHOLE_KINDS.values())
+
+
+class Formulas:
+    """Makes formulas, simplifying what is trivial, and each distinct one only once."""
+
+    def __init__(self) -> None:
+        self._locals: dict[tuple[Shape, ...], Local] = {(): NOTHING, ANYTHING.shapes: ANYTHING}
+        self._combined: dict[tuple[type[Formula], tuple[Formula, ...]], Formula] = {}
+
+    def local(self, shapes: tuple[Shape, ...], place: Place) -> Local:
+        return self._locals.setdefault(shapes, Local(shapes, place))
+
+    def _combine(self, kind: type[Formula], parts: tuple[Formula, ...], place: Place) -> Formula:
+        return self._combined.setdefault((kind, parts), kind(parts, place))
+
+    def all_of(self, formulas: Iterable[Formula], place: Place = None) -> Formula:
+        parts: dict[Formula, None] = {}
+        for formula in formulas:
+            if type(formula) is AllOf:
+                parts.update(dict.fromkeys(formula.parts))
+            elif formula is NOTHING:
+                return NOTHING
+            elif formula is not ANYTHING:
+                parts[formula] = None
+            place = place or formula.place
+        if len(parts) <= 1:
+            return next(iter(parts), ANYTHING)
+        if any(type(part) is Not and part.parts[0] in parts for part in parts):
+            return NOTHING
+        return self._combine(AllOf, tuple(parts), place)
+
+    def any_of(self, formulas: Iterable[Formula], place: Place) -> Formula:
+        parts = dict.fromkeys(formula for formula in formulas if formula is not NOTHING)
+        if ANYTHING in parts:
+            return ANYTHING
+        if len(parts) <= 1:
+            return next(iter(parts), NOTHING)
+        return self._combine(AnyOf, tuple(parts), place)
+
+    def one_of(self, formulas: Iterable[Formula], place: Place) -> Formula:
+        parts = tuple(formula for formula in formulas if formula is not NOTHING)
+        return self._combine(OneOf, parts, place) if len(parts) > 1 else self.any_of(parts, place)
+
+    def negation(self, formula: Formula) -> Formula:
+        if formula is ANYTHING or formula is NOTHING:
+            return ANYTHING if formula is NOTHING else NOTHING
+        if type(formula) is Not:
+            return formula.parts[0]
+        return self._combine(Not, (formula,), formula.place)

@@ -1,0 +1,247 @@
+"""The keywords of one schema that constrain one type of value, read into shapes."""
+
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from constrain.core._native import UNBOUNDED
+from constrain.errors import InvalidSchema, SchemaError
+from constrain.regex.formats import FORMATS
+from constrain.regex.languages import Atom, Language, parsed
+from constrain.schema.context import Context
+from constrain.schema.drafts import (
+    ARRAY_KEYWORDS,
+    NUMBER_KEYWORDS,
+    OBJECT_KEYWORDS,
+    STRING_KEYWORDS,
+)
+from constrain.schema.form import (
+    ANYTHING,
+    WHOLE_KINDS,
+    ArrayShape,
+    Formula,
+    KeyRule,
+    NumberShape,
+    ObjectShape,
+    Place,
+    Quota,
+    Shape,
+    StringShape,
+    pointer,
+)
+from constrain.schema.references import Scope
+
+TYPES: dict[str, tuple[Shape, ...]] = {
+    **{kind: (WHOLE_KINDS[kind],) for kind in ("string", "number", "object", "array", "null")},
+    "boolean": (WHOLE_KINDS["true"], WHOLE_KINDS["false"]),
+    "integer": (NumberShape(integer=True),),
+}
+
+Read = Callable[[Any, Scope, Place, int], Formula]
+
+
+class Keywords:
+    """One schema object. `present` holds the keywords that it has and that its draft knows."""
+
+    __slots__ = ("context", "depth", "place", "present", "read", "schema", "scope")
+
+    def __init__(
+        self,
+        schema: dict[str, Any],
+        present: frozenset[str],
+        scope: Scope,
+        place: Place,
+        depth: int,
+        context: Context,
+        read: Read,
+    ) -> None:
+        self.schema = schema
+        self.present = present
+        self.scope = scope
+        self.place = place
+        self.depth = depth
+        self.context = context
+        self.read = read
+
+    def fail(self, keyword: str, expected: str) -> NoReturn:
+        found = repr(self.schema[keyword])
+        found = found if len(found) <= 60 else f"{found[:60]}..."
+        raise InvalidSchema(
+            f"{keyword} must be {expected}, not {found}", pointer((self.place, keyword))
+        )
+
+    def subschema(self, keyword: str) -> Formula:
+        if keyword not in self.schema:
+            return ANYTHING
+        return self.read(self.schema[keyword], self.scope, (self.place, keyword), self.depth + 1)
+
+    def subschema_list(self, keyword: str) -> list[Formula]:
+        schemas = self.schema[keyword]
+        if type(schemas) is not list:
+            self.fail(keyword, "a list of schemas")
+        return [
+            self.read(schema, self.scope, (self.place, keyword, index), self.depth + 1)
+            for index, schema in enumerate(schemas)
+        ]
+
+    def mapping(self, keyword: str) -> dict[str, Any]:
+        members = self.schema[keyword]
+        if type(members) is not dict:
+            self.fail(keyword, "an object")
+        return members
+
+    def subschema_map(self, keyword: str) -> list[tuple[str, Formula]]:
+        read, scope, place, depth = self.read, self.scope, self.place, self.depth + 1
+        return [
+            (name, read(schema, scope, (place, keyword, name), depth))
+            for name, schema in self.mapping(keyword).items()
+        ]
+
+    def names(self, keyword: str, names: Any) -> tuple[str, ...]:
+        if type(names) is not list or not {str}.issuperset(map(type, names)):
+            self.fail(keyword, "a list of strings" if keyword == "required" else "lists of strings")
+        return tuple(dict.fromkeys(names))
+
+    def count(self, keyword: str, default: int) -> int:
+        if keyword not in self.present:
+            return default
+        value = self.schema[keyword]
+        if type(value) not in (int, float) or value < 0 or value != int(value):
+            self.fail(keyword, "a non-negative integer")
+        # A minimum must stay finite. Any count this large is out of reach either way.
+        return min(int(value), UNBOUNDED if default == UNBOUNDED else UNBOUNDED // 2)
+
+    def pattern(self, source: Any, *keys: str) -> Atom:
+        if type(source) is not str:
+            self.fail(keys[0], "a string")
+        try:
+            parsed(source)
+        except SchemaError as error:
+            raise type(error)(error.reason, pointer((self.place, *keys))) from None
+        return Atom("pattern", source)
+
+    def shapes(self) -> tuple[Shape, ...]:
+        present = self.present
+        shapes: list[Shape] = []
+        for shape in self.types() if "type" in present else ANYTHING.shapes:
+            kind = shape.kind
+            if kind == "object" and not present.isdisjoint(OBJECT_KEYWORDS):
+                shape = self.object()
+            elif kind == "string" and not present.isdisjoint(STRING_KEYWORDS):
+                shape = self.string()
+            elif kind == "array" and not present.isdisjoint(ARRAY_KEYWORDS):
+                shape = self.array()
+            elif isinstance(shape, NumberShape) and not present.isdisjoint(NUMBER_KEYWORDS):
+                shape = self.number(shape.integer)
+            shapes.append(shape)
+        return tuple(shapes)
+
+    def types(self) -> tuple[Shape, ...]:
+        names = self.schema["type"]
+        if type(names) is str and names in TYPES:
+            return TYPES[names]
+        if type(names) is not list or not all(type(one) is str and one in TYPES for one in names):
+            self.fail("type", f"one or a list of {', '.join(TYPES)}")
+        distinct = (
+            one for one in dict.fromkeys(names) if one != "integer" or "number" not in names
+        )
+        return tuple(shape for one in distinct for shape in TYPES[one])
+
+    def number(self, integer: bool) -> NumberShape:
+        schema = self.schema
+        draft = self.scope.draft
+        for keyword in self.present & NUMBER_KEYWORDS:
+            kind = type(schema[keyword])
+            flag = keyword.startswith("exclusive") and draft.boolean_bounds
+            if flag and kind is not bool and draft.identifier == "id":
+                self.fail(keyword, "a boolean in draft 4")
+            if kind not in (int, float) and not (flag and kind is bool):
+                self.fail(keyword, "a number")
+        bounds = []
+        for keyword, exclusive, sign in (
+            ("minimum", schema.get("exclusiveMinimum"), ">"),
+            ("maximum", schema.get("exclusiveMaximum"), "<"),
+        ):
+            if keyword in schema:
+                bounds.append((sign if exclusive is True else f"{sign}=", schema[keyword]))
+            if type(exclusive) is int or type(exclusive) is float:
+                bounds.append((sign, exclusive))
+        if "multipleOf" not in schema:
+            return NumberShape("number", integer, frozenset(bounds))
+        if schema["multipleOf"] <= 0:
+            self.fail("multipleOf", "greater than 0")
+        multiples = frozenset([repr(schema["multipleOf"])])
+        return NumberShape("number", integer, frozenset(bounds), multiples=multiples)
+
+    def string(self) -> StringShape:
+        language: Language = ()
+        if "format" in self.present:
+            name = self.schema["format"]
+            if type(name) is not str:
+                self.fail("format", "a string")
+            if known := FORMATS.get(name):
+                language = ((Atom("format", name), True),)
+                if known.narrowing:
+                    self.context.narrow((self.place, "format"), f"{name}: {known.narrowing}")
+        if "pattern" in self.present:
+            language += ((self.pattern(self.schema["pattern"], "pattern"), True),)
+        return StringShape(
+            "string", language, self.count("minLength", 0), self.count("maxLength", UNBOUNDED)
+        )
+
+    def tuple_keywords(self) -> tuple[str | None, str | None]:
+        """The keywords that hold the schemas of the first items and of the rest."""
+        present = self.present
+        if type(self.schema.get("items")) is list:
+            if "additionalItems" not in self.scope.draft.keywords or "prefixItems" in present:
+                self.fail("items", "a schema where the tuple is called prefixItems")
+            return "items", "additionalItems" if "additionalItems" in present else None
+        first = "prefixItems" if "prefixItems" in present else None
+        return first, "items" if "items" in present else None
+
+    def array(self) -> ArrayShape:
+        first, rest = self.tuple_keywords()
+        quotas: tuple[Quota, ...] = ()
+        if "contains" in self.present:
+            counts = self.count("minContains", 1), self.count("maxContains", UNBOUNDED)
+            if counts != (0, UNBOUNDED):
+                quotas = (Quota(self.subschema("contains"), *counts),)
+        unique = self.schema.get("uniqueItems", False)
+        if type(unique) is not bool:
+            self.fail("uniqueItems", "a boolean")
+        return ArrayShape(
+            "array",
+            tuple(self.subschema_list(first)) if first else (),
+            self.subschema(rest) if rest else ANYTHING,
+            self.count("minItems", 0),
+            self.count("maxItems", UNBOUNDED),
+            unique,
+            quotas,
+        )
+
+    def object(self) -> ObjectShape:
+        schema, present = self.schema, self.present
+        declares = "properties" in present
+        properties = tuple(self.subschema_map("properties")) if declares else ()
+        rules = []
+        unmatched: Language = ()
+        if "patternProperties" in present:
+            for source, value in self.subschema_map("patternProperties"):
+                atom = self.pattern(source, "patternProperties", source)
+                unmatched += ((atom, False),)
+                if value is not ANYTHING:
+                    rules.append(KeyRule(value, ((atom, True),)))
+        others = self.subschema("additionalProperties")
+        if others is not ANYTHING:
+            rules.append(KeyRule(others, unmatched, frozenset(schema.get("properties", ()))))
+        return ObjectShape(
+            "object",
+            properties,
+            self.names("required", schema["required"]) if "required" in present else (),
+            tuple(rules),
+            (),
+            self.subschema("propertyNames") if "propertyNames" in present else ANYTHING,
+            self.count("minProperties", 0),
+            self.count("maxProperties", UNBOUNDED),
+            "additionalProperties" in present or "propertyNames" in present or bool(unmatched),
+            (((), tuple(schema["properties"])),) if declares else (),
+        )

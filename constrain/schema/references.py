@@ -1,0 +1,128 @@
+"""Where references lead: within the document, to the meta-schemas or into the caller's registry."""
+
+from functools import cached_property
+from typing import Any, NamedTuple
+from urllib.parse import unquote
+
+from jsonschema_specifications import REGISTRY as META_SCHEMAS
+from referencing import Registry
+from referencing.exceptions import NoSuchAnchor, PointerToNowhere, Unresolvable
+from referencing.jsonschema import lookup_recursive_ref
+
+from constrain.errors import InvalidSchema, UnsupportedSchema
+from constrain.schema.drafts import UNDECLARED, Draft, draft_of
+from constrain.schema.form import Place, pointer
+
+
+class Target(NamedTuple):
+    schema: Any
+    scope: "Scope"
+    place: Place
+
+
+class Resources:
+    """The document and the registry. Indexing them is slow, and most schemas never need it."""
+
+    def __init__(self, document: Any, registry: Registry[Any] | None) -> None:
+        self.document = document
+        self.registry = registry
+        self.draft = draft_of(document, UNDECLARED)
+        self.root = Scope(self, self.draft)
+
+    @cached_property
+    def _root_resource(self) -> Any:
+        return self.draft.specification.create_resource(self.document)
+
+    @cached_property
+    def plain_resolver(self) -> Any:
+        """Enough for a pointer from the root."""
+        return Registry().resolver_with_root(self._root_resource)
+
+    @cached_property
+    def resolver(self) -> Any:
+        known = META_SCHEMAS if self.registry is None else META_SCHEMAS.combine(self.registry)
+        uri = self._root_resource.id() or ""
+        known = known.with_resource(uri, self._root_resource)
+        try:
+            return known.crawl().resolver(uri)
+        except (AttributeError, TypeError, ValueError):
+            return known.resolver(uri)
+
+
+class Scope:
+    """A draft and a base URI."""
+
+    def __init__(
+        self,
+        resources: Resources,
+        draft: Draft,
+        parent: "Scope | None" = None,
+        schema: Any = None,
+        resolver: Any = None,
+    ) -> None:
+        self.resources = resources
+        self.draft = draft
+        self._parent = parent
+        self._schema = schema
+        self._resolver = resolver
+        self._targets: dict[str, Target] = {}
+
+    def enter(self, schema: dict[str, Any], *, resolved: bool = False) -> "Scope":
+        """The scope within a schema. If a reference `resolved` to it, its identifier is applied."""
+        draft = draft_of(schema, self.draft)
+        identified = not resolved and draft.identifier in schema
+        if not identified and draft is self.draft:
+            return self
+        return Scope(self.resources, draft, self, schema if identified else None)
+
+    @property
+    def resolver(self) -> Any:
+        if self._resolver is None:
+            self._resolver = self._parent.resolver if self._parent else self.resources.resolver
+            if self._schema is not None:
+                resource = self.draft.specification.create_resource(self._schema)
+                self._resolver = self._resolver.in_subresource(resource)
+        return self._resolver
+
+    def dynamic_path(self) -> tuple[str, ...]:
+        """The resources that were entered on the way here, which dynamic references depend on."""
+        if self is self.resources.root:
+            return ()
+        return tuple(dict.fromkeys(reversed([uri for uri, _ in self.resolver.dynamic_scope()])))
+
+    def resolve(self, keyword: str, reference: Any, place: Place) -> Target:
+        here = place, keyword
+        if not isinstance(reference, str):
+            raise InvalidSchema(f"{keyword} must be a string", pointer(here))
+        if keyword == "$ref" and reference in self._targets:
+            return self._targets[reference]
+        try:
+            target = self._look_up(keyword, reference, here)
+        except (PointerToNowhere, NoSuchAnchor, AttributeError, TypeError, ValueError):
+            raise InvalidSchema(f"nothing is at {reference!r}", pointer(here)) from None
+        except Unresolvable:
+            raise UnsupportedSchema(
+                f"{reference!r} is neither in the schema nor in the registry, and is never fetched",
+                pointer(here),
+            ) from None
+        if keyword == "$ref":
+            self._targets[reference] = target
+        return target
+
+    def _look_up(self, keyword: str, reference: str, here: Place) -> Target:
+        resources = self.resources
+        if self is resources.root and keyword == "$ref" and reference[:2] in ("#", "#/"):
+            keys = unquote(reference).split("/")[1:]
+            here = None, *(key.replace("~1", "/").replace("~0", "~") for key in keys)
+            found = resources.plain_resolver.lookup(reference)
+            if found.resolver.lookup("#").contents is resources.document:
+                return Target(found.contents, self, here)
+        if keyword == "$recursiveRef":
+            found = lookup_recursive_ref(self.resolver)
+        else:
+            found = self.resolver.lookup(reference)
+        try:
+            draft = draft_of(found.resolver.lookup("#").contents, self.draft)
+        except Unresolvable:
+            draft = self.draft
+        return Target(found.contents, Scope(resources, draft, resolver=found.resolver), here)
