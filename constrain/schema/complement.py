@@ -96,10 +96,12 @@ def _arrays(shape: ArrayShape, place: Place, context: Context) -> Iterator[Shape
 
 def _objects(shape: ObjectShape, context: Context) -> Iterator[Shape]:
     negation = context.formulas.negation
+    values = dict(shape.properties)
+    # A required key that is absent and one that is wrong are one shape, which keeps products small.
     for name in shape.required:
-        yield ObjectShape(properties=((name, NOTHING),))
+        yield ObjectShape(properties=((name, negation(values.pop(name, ANYTHING))),))
     yield from _counts(shape)
-    for name, value in shape.properties:
+    for name, value in values.items():
         if value is not ANYTHING:
             yield ObjectShape(properties=((name, negation(value)),), required=(name,))
     for rule in shape.rules:

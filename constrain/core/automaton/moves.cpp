@@ -123,7 +123,17 @@ bool Moves::worth_another_member(const Frame& frame) const {
   // One more member may be all that tells a captured value from its like.
   if (progress.may_close()) return frame.captured;
   const Shape& shape = progress.shape;
-  if (frame.is_object) return true;
+  if (frame.is_object) {
+    uint32_t unmet = progress.unmet_quotas();
+    const auto meet = [&](const Member& member) {
+      for (const Option option : member) unmet &= progress.usable(option) ? ~option.quotas : unmet;
+    };
+    for (const KeyClass& key_class : shape.classes) meet(key_class.member);
+    for (uint32_t property = 0; unmet && property < shape.properties.size(); ++property) {
+      if (!progress.written(property)) meet(shape.properties[property].member);
+    }
+    return !unmet;
+  }
   for (size_t index = 0; index < shape.quotas.size(); ++index) {
     const Quota& quota = shape.quotas[index];
     const int64_t need = quota.minimum - quota.count(thread.counts);
@@ -205,7 +215,8 @@ void Moves::rank_endings(const State& state, int32_t index, size_t wanted, Ranke
   if (state.in_key)
     rank = rank_member(state, scanner, shape.classes[scanner.key_class].member, false);
   if (!rank) return;
-  const size_t goal = ranked.size() + wanted;
+  // One new key of a class is as good as another, unless the object has to differ from its like.
+  const size_t goal = ranked.size() + (state.in_key && !frame.captured ? 1 : wanted);
   const TextPlace place = state.place(scanner);
   stepper_.speller.any_ending(*scanner.rule, place, [&](const std::string& ending) {
     if (state.keeps_text) {

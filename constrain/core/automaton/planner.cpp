@@ -5,8 +5,8 @@ namespace {
 
 using Status = Ending::Status;
 
-// A search is abandoned after this many moves that did not finish a member for good.
-constexpr int64_t kPatience = 4000, kPatiencePerItem = 200;
+// A search is abandoned after this many steps back without finishing a member for good.
+constexpr int64_t kPatience = 3000, kPatiencePerItem = 100;
 // A search remembers the ending after its first few values only; later ones are seldom met again.
 constexpr size_t kRemembered = 3;
 
@@ -17,6 +17,10 @@ size_t tries_at(const State& state) {
     tries += frame->memory.size();
   }
   return tries;
+}
+
+int64_t patience_at(const State& state) {
+  return kPatience + kPatiencePerItem * static_cast<int64_t>(tries_at(state));
 }
 
 bool before_value(const State& state) {
@@ -60,7 +64,7 @@ Ending Planner::search(const State& start) {
   std::vector<Visited> visited;
   State state = start;
   std::string text;
-  int64_t spent = 0;
+  int64_t patience = patience_at(state);
 
   while (!state.finished()) {
     if (text.size() > longest_) return cut_short_ = true, Ending{Status::kTooLong, ""};
@@ -68,7 +72,7 @@ Ending Planner::search(const State& start) {
     if (state.phase == Phase::kAfter && !frame.guarded) {
       if (!to_the_end_ && !text.empty()) break;
       choices.clear();
-      spent = 0;
+      patience = kPatience;
       if (visited.size() < kRemembered) {
         Key key = key_of(frame);
         if (const auto known = known_.find(key); known != known_.end()) {
@@ -86,7 +90,7 @@ Ending Planner::search(const State& start) {
                choices.back().state.frame->room - before_value(choices.back().state) < frame.room) {
           choices.pop_back();
         }
-        if (shape.quotas.empty() && !frame.is_object) spent = 0;
+        if (shape.quotas.empty() && !frame.is_object) patience = patience_at(state);
       }
     }
 
@@ -96,11 +100,8 @@ Ending Planner::search(const State& start) {
     while (!moved) {
       if (choices.empty()) return {Status::kNone, ""};
       Choice& choice = choices.back();
-      const size_t tries = tries_at(choice.state);
-      if (++spent > kPatience + kPatiencePerItem * static_cast<int64_t>(tries)) {
-        return {Status::kAbandoned, ""};
-      }
-      if (choice.moves.empty()) choice.moves = moves_.from(choice.state, tries);
+      if (choice.moves.empty()) choice.moves = moves_.from(choice.state, tries_at(choice.state));
+      if (--patience < 0) return {Status::kAbandoned, ""};
       if (choice.next >= choice.moves.size()) {
         choices.pop_back();
         continue;

@@ -23,8 +23,6 @@ class EndingSearch {
   EndingSearch(const Speller& speller, const TextRule& rule, const TextPlace& place, bool strict)
       : speller_(speller), rule_(rule), place_(place), strict_(strict) {}
 
-  bool found_any() const { return found_any_; }
-
   bool run(const Visit& visit) {
     for (bound_ = place_.decoder.pending(); bound_ <= kLongestEnding; bound_ = next_bound_) {
       next_bound_ = kUnbounded;
@@ -147,7 +145,7 @@ bool Speller::any_ending(const TextRule& rule, const TextPlace& place,
   EndingSearch strict(*this, rule, place, true);
   if (strict.run(visit)) return true;
   // A character that has no token of its own may still be part of a longer one.
-  return !strict.found_any() && EndingSearch(*this, rule, place, false).run(visit);
+  return !(quoted_ && index_.can_escape()) && EndingSearch(*this, rule, place, false).run(visit);
 }
 
 }  // namespace constrain

@@ -1,0 +1,99 @@
+"""Schemas that between them reach every path of the core."""
+
+import json
+from pathlib import Path
+
+REPORTED_FAULTS = json.loads((Path(__file__).parent / "reported-faults.json").read_bytes())
+
+INTEGER = {"type": "integer"}
+STRING = {"type": "string"}
+BOOLEAN = {"type": "boolean"}
+
+
+def closed(**properties):
+    return {
+        "type": "object",
+        "properties": properties,
+        "required": list(properties),
+        "additionalProperties": False,
+    }
+
+
+def unique(items, **counts):
+    return {"type": "array", "items": items, "uniqueItems": True, **counts}
+
+
+def keyed(pattern, values=INTEGER, **counts):
+    keywords = {"patternProperties": {pattern: values}, "additionalProperties": False}
+    return {"type": "object", **keywords, **counts}
+
+
+SCHEMAS = {
+    "anything": True,
+    "open object": {"type": "object", "properties": {"a": INTEGER, "ab": STRING, "": BOOLEAN}},
+    "map": {"type": "object", "additionalProperties": INTEGER, "minProperties": 3},
+    "counted properties": {
+        "type": "object",
+        "properties": {"a": INTEGER, "b": STRING, "name": BOOLEAN, "é": INTEGER},
+        "required": ["b"],
+        "additionalProperties": False,
+        "minProperties": 2,
+        "maxProperties": 3,
+    },
+    "few keys": keyed("^[ab]{1,2}$"),
+    "all of few keys": keyed("^[ab]{1,2}$", minProperties=6),
+    "bounded keys": keyed("^[a-z]{1,12}$", STRING),
+    "endless keys": keyed("^a+$", minProperties=3),
+    "named keys": {"type": "object", "propertyNames": {"enum": ["a", "b", "東京"]}},
+    "demanded key": {"type": "object", "not": {"additionalProperties": STRING}},
+    "unique strings": unique(STRING, minItems=3),
+    "unique few strings": unique({"type": "string", "pattern": "^[ab]?$"}),
+    "unique enum": unique({"enum": ["a", "ab", "b", 1, None]}, minItems=4),
+    "unique integers": unique({"type": "integer", "minimum": 0, "maximum": 2}),
+    "unique numbers": unique({"type": "number", "minimum": 1, "maximum": 2}, minItems=2),
+    "unique objects": unique(closed(a=BOOLEAN, b=BOOLEAN), minItems=3),
+    "unique anything": unique(True, minItems=2),
+    "unique tuples": unique(unique(BOOLEAN), minItems=5),
+    "contains": {"type": "array", "contains": {"const": 1}, "minContains": 2, "maxContains": 3},
+    "tuple": {"type": "array", "prefixItems": [STRING, INTEGER], "items": BOOLEAN, "maxItems": 4},
+    "lengths": {"type": "array", "items": {"type": "string", "minLength": 2, "maxLength": 4}},
+    "pattern and lengths": {
+        "type": "string",
+        "pattern": "^(ab|c)+$",
+        "minLength": 5,
+        "maxLength": 7,
+    },
+    "words": closed(
+        a={"type": "string", "pattern": "^[a-z]+( [a-z]+)*$", "maxLength": 9},
+        b={"type": "string", "pattern": "^\\S{3,6}$"},
+        c={"type": "string", "pattern": "^[A-Z][\\w-]*\\.json$"},
+        d={"type": "string", "pattern": "^.{2,20}$"},
+    ),
+    "formats": closed(
+        at={"type": "string", "format": "date-time"},
+        to={"type": "string", "format": "email"},
+        link={"type": "string", "format": "uri"},
+    ),
+    "string union": {
+        "anyOf": [{"enum": ["a", "東京", 'q"\n\x01']}, {"type": "string", "pattern": "^[0-9😀]+$"}]
+    },
+    "numbers": closed(
+        a={"type": "number", "exclusiveMinimum": 0, "maximum": 1},
+        b={"type": "integer", "minimum": -25, "maximum": 1000, "multipleOf": 7},
+        c={"type": "number", "not": INTEGER},
+        d={"enum": [1, 10, 2.5, -1e-7]},
+    ),
+    "discriminated": {
+        "oneOf": [
+            closed(kind={"const": "a"}, value=INTEGER),
+            closed(kind={"const": "ab"}, value=STRING, more=closed(x=BOOLEAN)),
+            {"type": "object", "required": ["name"], "additionalProperties": BOOLEAN},
+        ]
+    },
+    "tree": {
+        "type": "object",
+        "properties": {"a": {"type": "array", "items": {"$ref": "#"}, "maxItems": 2}, "b": STRING},
+        "required": ["b"],
+        "additionalProperties": False,
+    },
+}

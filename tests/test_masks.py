@@ -1,0 +1,143 @@
+"""The promise: masks equal their definition, never stick, and let only valid documents through."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+import constrain
+from tests import vocabularies
+from tests.schemas import REPORTED_FAULTS, SCHEMAS, STRING, closed
+from tests.walks import (
+    AWKWARD_TOKENS,
+    EOS,
+    SINGLE_BYTES,
+    accepts,
+    allowed,
+    awkward_vocabulary,
+    byte_vocabulary,
+    check_walks,
+    mask_equals_accept,
+    needed,
+    stock_validator,
+    walk,
+)
+
+REVIEW = Path(__file__).parents[1] / "grammars" / "review.json"
+each_schema = pytest.mark.parametrize("schema", SCHEMAS.values(), ids=SCHEMAS)
+
+
+@each_schema
+@pytest.mark.parametrize("key_order", ["schema", "any"])
+def test_a_bit_is_set_exactly_when_accept_agrees(schema, key_order):
+    vocabulary = awkward_vocabulary()
+    grammar = constrain.compile(schema, vocabulary, key_order=key_order)
+    check = mask_equals_accept(vocabulary)
+    assert check_walks(grammar, range(3), stock=stock_validator(schema), check=check)
+
+
+@each_schema
+def test_a_token_is_allowed_exactly_when_its_bytes_are(schema):
+    vocabulary = awkward_vocabulary()
+    texts = [*SINGLE_BYTES, None, *AWKWARD_TOKENS]
+    by_bytes = constrain.compile(schema, byte_vocabulary())
+
+    def check(matcher, options, tokens):
+        reference = by_bytes.matcher()
+        assert all(reference.accept(byte) for token in tokens for byte in texts[token])
+        expected = [
+            token
+            for token, text in enumerate(texts)
+            if (reference.count_valid(text) == len(text) if text else reference.is_complete)
+        ]
+        assert options.tolist() == expected, vocabulary.decode(tokens)
+
+    for seed in range(4):
+        walk(constrain.compile(schema, vocabulary), seed, patience=10, check=check)
+
+
+@each_schema
+def test_masks_equal_accept_with_a_real_vocabulary(schema):
+    vocabulary = vocabularies.vocabulary("smollm2")
+    grammar = constrain.compile(schema, vocabulary)
+    compare = mask_equals_accept(vocabulary)
+
+    def check(matcher, options, tokens):
+        if len(tokens) in (1, 2, 5, 9, 14, 22):
+            compare(matcher, options, tokens)
+
+    assert check_walks(grammar, [1], slack=(None, 8), check=check)
+
+
+@each_schema
+@pytest.mark.parametrize("family", ["llama3", "sentencepiece"])
+def test_walks_end_valid_and_in_time(schema, family):
+    grammar = constrain.compile(schema, vocabularies.vocabulary(family))
+    assert check_walks(grammar, range(2), stock=stock_validator(schema), slack=(0, 1, 20, 150))
+
+
+@each_schema
+def test_a_vocabulary_without_single_bytes_has_no_dead_end(schema):
+    missing = {b"\\", b"u", b"+", b"\x80", b"y", b" "}
+    tokens = [None if text in missing else text for text in SINGLE_BYTES]
+    vocabulary = constrain.Vocabulary([*tokens, None, *AWKWARD_TOKENS], eos=[EOS])
+    grammar = constrain.compile(schema, vocabulary)
+    assert check_walks(grammar, range(2), check=mask_equals_accept(vocabulary))
+
+
+@pytest.mark.parametrize("case", REPORTED_FAULTS, ids=lambda case: case["id"])
+def test_faults_reported_against_other_engines(case):
+    grammar = constrain.compile(case["schema"], awkward_vocabulary())
+    assert [text for text in case["accept"] if not accepts(grammar, text)] == []
+    assert [text for text in case["reject"] if accepts(grammar, text)] == []
+    assert check_walks(grammar, range(3))
+
+
+@pytest.mark.parametrize("family", ["llama3", "sentencepiece"])
+def test_after_precompute_no_walk_computes_a_mask(family):
+    grammar = constrain.compile(REVIEW, vocabularies.vocabulary(family))
+    assert grammar.precompute()
+    computed = grammar._automaton.masks_computed
+    assert check_walks(grammar, range(30), slack=(None,))
+    assert grammar._automaton.masks_computed == computed
+
+
+def test_precompute_stops_at_the_cache_budget():
+    tokens = [*SINGLE_BYTES, None, *AWKWARD_TOKENS]
+    vocabulary = constrain.Vocabulary(tokens, eos=[EOS], cache_bytes=200_000)
+    assert not constrain.compile(SCHEMAS["tree"], vocabulary).precompute()
+    assert vocabulary._index.cached_bytes <= 200_000
+
+
+@pytest.mark.parametrize("cache_bytes", [0, 20_000])
+def test_eviction_changes_no_mask(cache_bytes):
+    tokens = [*SINGLE_BYTES, None, *AWKWARD_TOKENS]
+    vocabulary = constrain.Vocabulary(tokens, eos=[EOS], cache_bytes=cache_bytes)
+    for schema in SCHEMAS["words"], SCHEMAS["open object"]:
+        expected = check_walks(constrain.compile(schema, awkward_vocabulary()), range(3))
+        assert check_walks(constrain.compile(schema, vocabulary), range(3)) == expected
+        assert vocabulary._index.cached_bytes <= cache_bytes
+
+
+def test_the_review_schema_needs_few_tokens():
+    assert needed(constrain.compile(REVIEW, vocabularies.vocabulary("llama3"))) <= 12
+
+
+def test_a_distant_limit_changes_no_mask():
+    grammar = constrain.compile(SCHEMAS["discriminated"], awkward_vocabulary())
+    for seed in range(5):
+        limited = grammar.matcher(max_tokens=10_000)
+        unlimited = grammar.matcher()
+        for token in walk(grammar, seed) or []:
+            masks = (allowed(one, grammar.vocabulary).tolist() for one in (limited, unlimited))
+            assert next(masks) == next(masks)
+            assert limited.accept(token)
+            assert unlimited.accept(token)
+
+
+def test_half_a_character_is_finished_in_time():
+    grammar = constrain.compile(closed(a=STRING), byte_vocabulary(), whitespace="compact")
+    for character in "é東😀":
+        text = json.dumps({"a": character}, ensure_ascii=False, separators=",:").encode()
+        assert grammar.matcher(max_tokens=len(text)).count_valid(text) == len(text)
+        assert grammar.matcher(max_tokens=len(text) - 1).count_valid(text) == len(b'{"a":"')
