@@ -17,10 +17,14 @@ def contrastive_search(
     logits_processor: Any,
     stopping_criteria: Any,
     generation_config: Any,
+    top_k: int,
     streamer: Any = None,
     **model_kwargs: Any,
 ) -> torch.Tensor:
-    """A decoding loop for the `custom_generate` option of `model.generate`."""
+    """A decoding loop for the `custom_generate` option of `model.generate`.
+
+    transformers hands `top_k` over by name, and so does not warn that it goes unused.
+    """
     is_encoder_decoder = model.config.is_encoder_decoder
     rows, device = len(input_ids), input_ids.device
     alpha = generation_config.penalty_alpha
@@ -53,7 +57,7 @@ def contrastive_search(
         raise ValueError(f"contrastive search needs a cache, which {type(model).__name__} lacks")
 
     # From here on the model has a row for each candidate, and the winner's cache is copied to all.
-    width = min(generation_config.top_k, logits.shape[1])
+    width = min(top_k, logits.shape[1])
     _, model_kwargs = model._expand_inputs_for_generation(
         expand_size=width, is_encoder_decoder=is_encoder_decoder, **model_kwargs
     )

@@ -37,6 +37,8 @@ from constrain.integrations.transformers.schemas import (
 )
 from constrain.integrations.transformers.settings import Settings
 
+_DEFAULT_TOP_K = 50  # as in transformers
+
 
 @dataclass(frozen=True)
 class _Request:
@@ -126,6 +128,7 @@ def _generate_batch(
     grammars = [request.grammar for request in requests]
     processor = LogitsProcessor(grammars, max_new_tokens=limit).for_call()
     pressure = processor._pressure = LimitPressure()
+    processor._in_place = not settings.is_assisted and not settings["logits_processor"]
     outputs = _run_model(model, tokenizer, requests, settings, eos, processor)
 
     span = len(outputs) // len(requests)
@@ -184,9 +187,16 @@ def _run_model(
     }
     if has_foreign_assistant or settings["stop_strings"]:
         options["tokenizer"] = tokenizer
+    if settings.is_assisted and model.config.is_encoder_decoder:
+        # Without this mask, transformers feeds the assistant its whole output again each round, on
+        # top of its cache, which spoils the drafts and soon overruns the assistant's positions.
+        decoder_prompt = settings["decoder_input_ids"]
+        length = 1 if decoder_prompt is None else decoder_prompt.shape[1]
+        options.setdefault("decoder_attention_mask", inputs["input_ids"].new_ones(1, length))
     if settings.is_contrastive:
         options |= {
             "custom_generate": partial(contrastive_search, streamer=settings["streamer"]),
+            "top_k": settings["top_k"] or _DEFAULT_TOP_K,
             "use_cache": True,
             "cache_implementation": None,  # only the default cache can grow by rows
         }

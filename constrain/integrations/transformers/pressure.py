@@ -20,9 +20,7 @@ class LimitPressure:
         # Prompt, then (length, hash) of the output. Tensors stay on the device until the end.
         self._verdicts: dict[int, dict[tuple[int, int], bool | torch.Tensor]] = defaultdict(dict)
 
-    def observe(
-        self, batch: Batch, tokens: Tokens, scores: torch.Tensor, mask: Mask, masked: torch.Tensor
-    ) -> None:
+    def observe(self, batch: Batch, tokens: Tokens, scores: torch.Tensor, mask: Mask) -> None:
         bound = {
             row: matcher
             for row, matcher in enumerate(batch.matchers)
@@ -35,7 +33,10 @@ class LimitPressure:
         unlimited = mask.copy()
         for row, matcher in bound.items():
             matcher._fill_unlimited(unlimited, row)
-        overruled = mask_scores(scores, unlimited, batch).amax(dim=1) > masked.amax(dim=1)
+        best, best_unlimited = (
+            mask_scores(scores, each, batch).amax(dim=1) for each in (mask, unlimited)
+        )
+        overruled = best_unlimited > best
         for row, matcher in bound.items():
             verdicts = self._verdicts[row // batch.rows_per_grammar]
             verdicts[_key(tokens[row, batch.start :])] = matcher._slack <= 0 or overruled[row]

@@ -7,6 +7,7 @@ import threading
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
 import torch
 import transformers
 
@@ -74,7 +75,9 @@ class LogitsProcessor(transformers.LogitsProcessor):
         self._thread_calls = _ThreadCalls()
         self._single_call: _CallsByWidth | None = None
         self._prompt_length: int | None = None
+        # Only `generate`, which knows the whole call, sets these two.
         self._pressure: LimitPressure | None = None
+        self._in_place = False
 
     def for_call(self, prompt_length: int | None = None) -> LogitsProcessor:
         """A cheap processor for exactly one `generate` call, which need not infer where it begins.
@@ -96,12 +99,13 @@ class LogitsProcessor(transformers.LogitsProcessor):
             )
         if not any(self._grammars):
             return scores
-        tokens = input_ids.cpu().long().numpy()  # the step's one wait for the device
+        # The step's one wait for the device.
+        tokens = input_ids.numpy(force=True).astype(np.int64, copy=False)
         batch = self._calls(scores.shape[1]).follow(tokens)
         mask = batch_mask(batch)
-        masked = mask_scores(scores, mask, batch)
         if self._pressure is not None:
-            self._pressure.observe(batch, tokens, scores, mask, masked)
+            self._pressure.observe(batch, tokens, scores, mask)
+        masked = mask_scores(scores, mask, batch, in_place=self._in_place)
         return revive_empty_rows(masked, mask, batch)
 
     def _calls(self, width: int) -> InferredCalls | KnownCall:
