@@ -1,9 +1,64 @@
 PYTHON ?= python3
 VENV ?= .venv
-BIN := $(VENV)/bin
-PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+BIN := $(abspath $(VENV))/bin
+PIP := PATH="$(BIN):$$PATH" $(BIN)/python -m pip install --quiet --constraint constraints.txt
 CORE := $(shell find constrain/core -name '*.cpp' -o -name '*.hpp')
+MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
+MASKBENCH ?= ../shared/data/maskbench.jsonl.xz
 
-.PHONY: build
-build:
-	$(PIP) --no-build-isolation --no-deps --editable .
+.PHONY: build demo test test-long lint format sanitize benchmark gpu
+
+build: $(VENV)/built
+
+$(VENV)/tools: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	$(PIP) cmake nanobind ninja scikit-build-core
+	touch $@
+
+# Without build isolation, the build folder is reused and a change recompiles only what it touches.
+$(VENV)/built: $(VENV)/tools CMakeLists.txt $(CORE) $(wildcard grammars/*)
+	$(PIP) --no-build-isolation --editable .
+	touch $@
+
+$(VENV)/with-%: $(VENV)/tools | build
+	$(PIP) --no-build-isolation --editable '.[$*]'
+	touch $@
+
+demo: build
+	@$(BIN)/constrain generate --model $(MODEL) --schema grammars/review.json \
+		'Is "The battery lasts for days" a positive review? Answer, and say why in one sentence.'
+
+test: build $(VENV)/with-test
+	OMP_NUM_THREADS=1 $(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --dist worksteal
+
+test-long: build $(VENV)/with-test
+	CONSTRAIN_LONG=1 CONSTRAIN_EXAMPLES=20000 OMP_NUM_THREADS=1 $(BIN)/pytest --quiet \
+		--numprocesses auto --maxprocesses 4 \
+		tests/test_generated_schemas.py tests/test_outside_data.py tests/test_concurrency.py
+
+lint: build $(VENV)/with-test $(VENV)/with-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/clang-format --dry-run --Werror $(CORE)
+
+format: $(VENV)/with-lint
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+	$(BIN)/clang-format -i $(CORE)
+
+sanitize: sanitize-address sanitize-thread
+
+sanitize-%: build $(VENV)/with-test
+	PATH="$(BIN):$$PATH" tests/sanitize.sh $*
+
+benchmark: build $(VENV)/with-benchmark
+	$(BIN)/python -m benchmarks.maskbench $(MASKBENCH) --engines constrain,llguidance
+	$(BIN)/python -m benchmarks.cpu_masking
+	$(BIN)/python -m benchmarks.generate_step
+	$(BIN)/python -m benchmarks.scaling
+
+gpu: build $(VENV)/with-test
+	@$(BIN)/python -c 'import sys, torch; sys.exit(None if torch.cuda.is_available() else "no CUDA device")'
+	$(BIN)/pytest --quiet -m cuda
+	$(BIN)/python -m benchmarks.gpu

@@ -21,7 +21,7 @@ from constrain.matcher import Matcher, fill_masks
 from constrain.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
-    from constrain.integrations.transformers import LogitsProcessor, generate
+    from constrain.integrations.transformers import LogitsProcessor, Result, generate
 
 __all__ = [
     "ConstrainError",
@@ -32,6 +32,7 @@ __all__ = [
     "Limits",
     "LogitsProcessor",
     "Matcher",
+    "Result",
     "TokenLimitTooSmall",
     "UnsatisfiableSchema",
     "UnsupportedSchema",
@@ -48,7 +49,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    # These two load torch and transformers, which takes seconds.
-    if name in ("LogitsProcessor", "generate"):
+    # These load torch and transformers, which takes seconds.
+    if name in ("LogitsProcessor", "Result", "generate"):
         return getattr(importlib.import_module("constrain.integrations.transformers"), name)
     raise AttributeError(f"module 'constrain' has no attribute {name!r}")

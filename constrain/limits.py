@@ -19,8 +19,10 @@ class Limits:
     def __post_init__(self) -> None:
         for field in fields(self):
             value = getattr(self, field.name)
-            if type(value) is not int or not 0 < value < 2**31:
-                raise ValueError(f"Limits.{field.name} must be from 1 to 2**31 - 1, not {value!r}")
+            # Nesting is released, and parsed by whoever reads the output, with recursion.
+            most = 1000 if field.name == "output_depth" else 2**31 - 1
+            if type(value) is not int or not 0 < value <= most:
+                raise ValueError(f"Limits.{field.name} must be from 1 to {most:,}, not {value!r}")
 
 
 DEFAULT_LIMITS = Limits()

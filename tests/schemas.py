@@ -44,8 +44,18 @@ SCHEMAS = {
     "all of few keys": keyed("^[ab]{1,2}$", minProperties=6),
     "bounded keys": keyed("^[a-z]{1,12}$", STRING),
     "endless keys": keyed("^a+$", minProperties=3),
+    "no keys": {
+        "type": "object",
+        "propertyNames": {"anyOf": [{"pattern": "[]"}, {"format": "date", "maxLength": 8}]},
+    },
+    "no keys by length": {"type": "object", "propertyNames": {"minLength": 3, "maxLength": 2}},
     "named keys": {"type": "object", "propertyNames": {"enum": ["a", "b", "東京"]}},
     "demanded key": {"type": "object", "not": {"additionalProperties": STRING}},
+    "two demanded keys": {
+        "type": "object",
+        "allOf": [{"not": {"patternProperties": {key: {"const": 1}}}} for key in ("^b$", "^a")],
+    },
+    "many unique integers": unique(INTEGER, minItems=14),
     "unique strings": unique(STRING, minItems=3),
     "unique few strings": unique({"type": "string", "pattern": "^[ab]?$"}),
     "unique enum": unique({"enum": ["a", "ab", "b", 1, None]}, minItems=4),
@@ -88,6 +98,15 @@ SCHEMAS = {
             closed(kind={"const": "a"}, value=INTEGER),
             closed(kind={"const": "ab"}, value=STRING, more=closed(x=BOOLEAN)),
             {"type": "object", "required": ["name"], "additionalProperties": BOOLEAN},
+        ]
+    },
+    # The shorter ending in bytes is the longer one in tokens.
+    "overlapping strings": {
+        "anyOf": [
+            closed(a={"type": "string", "pattern": "a"}, xyz={"const": 1}),
+            closed(a=STRING, name={"const": True}),
+            closed(a={"type": "number", "maximum": 5}, xyz={"const": 1}),
+            closed(a=INTEGER, name={"const": True}),
         ]
     },
     "tree": {

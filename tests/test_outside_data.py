@@ -89,6 +89,7 @@ def test_maskbench_walks(shared_data, shard):
                 check_walks(grammar, [3, 4], slack=(None,))
             except (AssertionError, constrain.ConstrainError) as error:
                 failures.append(f"{case['id']}: {str(error)[-400:]}")
+                print(failures[-1], flush=True)
             walked += 1
     print(f"{walked} schemas walked")
     assert walked

@@ -13,16 +13,14 @@ EOS = 256
 SINGLE_BYTES = [bytes([byte]) for byte in range(256)]
 
 # Tokens that cross every kind of boundary, as few real ones do.
+_CROSSING = r"""
+    {" ":" ", "," "} "] "}] }, },{" ]} ]] }}} [[ [{" [" {} [] "" "": ":1,"a": ":1," "a" "a": a" a":
+    a","a" ","b"] "a","a"] b":2,"b" \" \\ \n \u \u00 \u0061 \u0061" \ud83d \ude00 \ud83d\ude00
+    true false null tr ue, ull} 10 00 25 1, 1] 2} 0.5 .0 e1 e- -1 1,1 1,2] ab abc aa the ing name
+    é éé 東 東京" ж 😀 2020 -01 Z" :{ :[ :"a
+"""
 AWKWARD_TOKENS = [
-    *(
-        text.encode()
-        for text in (
-            r'''{" ":" ", "," "} "] "}] }, },{" ]} ]] }}} [[ [{" [" {} [] "" "": ":1,"a": ":1,"'''
-            r""" "a" "a": a" a": a","a" ","b"] "a","a"] b":2,"b" \" \\ \n \u \u00 \u0061 \u0061" """
-            r"""\ud83d \ude00 \ud83d\ude00" true false null tr ue, ull} 10 00 25 1, 1] 2} 0.5 .0 """
-            r"""e1 e- -1 1,1 1,2] ab abc aa the ing name é éé 東 東京" ж 😀 2020 -01 Z" :{ :[ :"a"""
-        ).split()
-    ),
+    *_CROSSING.encode().split(),
     *(b" " + tail for tail in (b'"', b'"a', b"{", b"[", b"1", b"a", b"true", b" ", b"   ", b"}")),
     *(b"\n" + tail for tail in (b" ", b"  ", b"\t", b'  "', b"}", b"\n")),
     *(b'": ', b'": "', b'", "', b",\n", b'",\n', b"}\n"),

@@ -1,6 +1,6 @@
 """From a schema, a pattern or a list of strings to an automaton for one vocabulary."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from referencing import Registry
@@ -92,6 +92,9 @@ def _build(
             break
         kept_open |= starved
 
+    if not options.extra_keys and not automaton.has_value(0):
+        # Other keys may be all that can tell enough unique items apart.
+        return _build(root, context, index, replace(options, extra_keys=True), quoted=quoted)
     if automaton.abandoned:
         context.narrow(None, "values were left out where a search for one took too long")
     narrowings = tuple(context.narrowings)

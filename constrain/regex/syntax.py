@@ -45,8 +45,9 @@ class Pattern(NamedTuple):
 
 
 _MAX_NESTING = 100
-_COUNTS = re.compile(r"\{([0-9]{1,18})(?:(,)([0-9]{0,18}))?\}")
-_PYTHON_COUNTS = re.compile(r"\{,[0-9]*\}|\{[0-9]+,?[0-9]*\}")
+_MAX_COUNT_DIGITS = 18
+_COUNTS = re.compile(r"\{([0-9]+)(?:(,)([0-9]*))?\}")
+_PYTHON_COUNTS = re.compile(r"\{,[0-9]*\}")
 _GROUP = re.compile(r"\((?:\?(?:(:)|(<?)([=!])|<([^\W\d][\w$]*|\$[\w$]*)>|(.?)))?", re.DOTALL)
 _ESCAPE = re.compile(
     r"\\(?:x(?P<byte>[0-9a-fA-F]{2})"
@@ -105,6 +106,7 @@ class _Parser:
         self.foreign = ""
         self.needs_unicode_mode = False
         self.behind = False
+        self.names: set[str] = set()
 
     def fail(self, fault: str) -> NoReturn:
         raise InvalidSchema(f"the pattern {self.source!r} {fault}, at offset {self.position}")
@@ -141,6 +143,8 @@ class _Parser:
             self.position += 1
         elif match := _COUNTS.match(self.source, self.position):
             least, comma, most = match.groups()
+            if max(len(least), len(most or "")) > _MAX_COUNT_DIGITS:
+                raise LimitExceeded(f"a pattern has a count of over {_MAX_COUNT_DIGITS} digits")
             counts = int(least), int(most) if most else None if comma else int(least)
             if most and int(most) < int(least):
                 self.fail("has counts out of order")
@@ -190,7 +194,10 @@ class _Parser:
             if re.match(r"\(\?[ims]*-?[ims]+:", self.source[self.position :]):
                 self.refuse("a group with flags")
             self.fail("has a kind of group that ECMA-262 lacks")
+        if name in self.names:
+            self.refuse(f"two groups named {name!r}")
         if name:
+            self.names.add(name)
             self.foreign = match[0]
         if sign and self.behind and not behind:
             self.refuse("an assertion that looks ahead inside a look-behind")

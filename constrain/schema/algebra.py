@@ -1,10 +1,11 @@
 """Expands a formula into a union of shapes.
 
 The shapes so far are narrowed by one part of the formula after another, the parts without
-alternatives first. So by the time that an alternative is tried, all that could rule it out is known.
+alternatives first. So when an alternative is tried, all that could rule it out is known.
 """
 
 from collections.abc import Iterable, Iterator
+from itertools import chain, zip_longest
 
 from constrain.errors import InvalidSchema, SchemaError
 from constrain.schema.complement import complement
@@ -190,23 +191,33 @@ class Algebra:
             return shapes
         if len(before) == 1:
             limit += sum(1 for branch in branches if branch)
-        shapes = self._prune(shapes)
-        if len(shapes) > limit:
-            reason = f"only {limit} of the combinations of alternatives are kept"
-            self._context.narrow(formula.place, f"{reason} (Limits.alternatives)")
-            shapes = tuple(sorted(shapes, key=_size)[:limit])
-        return shapes
+        needed = self._prune(shapes)
+        if len(needed) <= limit:
+            return needed
+        reason = f"only {limit} of the combinations of alternatives are kept"
+        self._context.narrow(formula.place, f"{reason} (Limits.alternatives)")
+        # Each branch keeps its simplest shapes, so that none is lost as a whole.
+        is_needed = set(needed).__contains__
+        queues = (sorted(filter(is_needed, one), key=_size) for one in branches)
+        in_turn = dict.fromkeys(filter(None, chain.from_iterable(zip_longest(*queues))))
+        return tuple(in_turn)[:limit]
 
     def _prune(self, shapes: Shapes) -> Shapes:
-        """Drops each object shape that only adds constraints to another, with the same key order."""
+        """Drops each object shape that only adds constraints to another of the same key order."""
+        bits: dict[object, int] = {}
+        described = []
+        for shape in shapes:
+            numbers = {bits.setdefault(one, len(bits)) for one in _constraints(shape)}
+            self._context.spend(2 + len(numbers) // 4)
+            described.append((sum(1 << number for number in numbers), shape))
+
         kept: list[Shape] = []
-        seen: dict[object, list[frozenset[object]]] = {}
-        described = [(shape, _constraints(shape)) for shape in shapes]
-        for shape, constraints in sorted(described, key=lambda pair: len(pair[1])):
+        seen: dict[object, list[int]] = {}
+        for constraints, shape in sorted(described, key=lambda pair: pair[0].bit_count()):
             if isinstance(shape, ObjectShape):
                 wider = seen.setdefault((shape.key_order(), shape.mentions_others), [])
-                self._context.spend(1 + len(constraints) // 8 + len(wider) // 32)
-                if any(map(constraints.issuperset, wider)):
+                self._context.spend(len(wider) // 32)
+                if 0 in map((~constraints).__and__, wider):
                     continue
                 wider.append(constraints)
             kept.append(shape)
@@ -223,9 +234,9 @@ def _placed(shape: Shape, path: Path) -> Shape:
     return shape
 
 
-def _constraints(shape: Shape) -> frozenset[object]:
+def _constraints(shape: Shape) -> tuple[object, ...]:
     if not isinstance(shape, ObjectShape):
-        return frozenset()
+        return ()
     values = (
         (name, part)
         for name, value in shape.properties
@@ -233,7 +244,7 @@ def _constraints(shape: Shape) -> frozenset[object]:
     )
     demands = ((demand,) for demand in shape.demands)
     counts = shape.minimum, shape.maximum, shape.names
-    return frozenset((*values, *shape.required, *shape.rules, *demands, counts))
+    return (*values, *shape.required, *shape.rules, *demands, counts)
 
 
 def _size(shape: Shape) -> int:

@@ -90,8 +90,8 @@ def _arrays(shape: ArrayShape, place: Place, context: Context) -> Iterator[Shape
         context.narrow((place, "uniqueItems"), reason)
         constants = (WHOLE_KINDS[kind] for kind in ("null", "true", "false"))
         zero, empty = NumberShape(values=frozenset([0])), StringShape(values=frozenset([""]))
-        for item in (zero, empty, *constants):
-            yield ArrayShape(quotas=(Quota(context.formulas.local((item,), place), 2),))
+        for value in (zero, empty, *constants):
+            yield ArrayShape(quotas=(Quota(context.formulas.local((value,), place), 2),))
 
 
 def _objects(shape: ObjectShape, context: Context) -> Iterator[Shape]:

@@ -29,7 +29,7 @@ class Context:
         self.narrowings[Narrowing(pointer(place), reason)] = None
 
     def spend(self, work: int) -> None:
-        """Count work, in units of a few microseconds, and stop a compilation that takes too much."""
+        """Count work, in units of a few microseconds, and stop when there is too much."""
         self.work_left -= work
         if self.work_left < 0:
             raise LimitExceeded(

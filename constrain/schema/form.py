@@ -136,7 +136,7 @@ class ArrayShape(NamedTuple):
 
 
 class KeyRule(NamedTuple):
-    """A formula for the values of the keys that are in `language` and `names` but not `excepted`."""
+    """A formula for the values of the keys in `language` and `names` but not `excepted`."""
 
     value: Formula
     language: Language = ()

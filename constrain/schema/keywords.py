@@ -203,8 +203,8 @@ class Keywords:
         quotas: tuple[Quota, ...] = ()
         if "contains" in self.present:
             counts = self.count("minContains", 1), self.count("maxContains", UNBOUNDED)
-            if counts != (0, UNBOUNDED):
-                quotas = (Quota(self.subschema("contains"), *counts),)
+            quota = Quota(self.subschema("contains"), *counts)
+            quotas = () if counts == (0, UNBOUNDED) else (quota,)
         unique = self.schema.get("uniqueItems", False)
         if type(unique) is not bool:
             self.fail("uniqueItems", "a boolean")

@@ -60,13 +60,13 @@ def _intervals(
             low = max(low, least(bound, sign == ">"))
         else:
             high = min(high, -least(-bound, sign == "<"))
+    excluded: list[Number] = sorted(shape.excluded)
     if shape.values is not None:
         values = sorted(shape.values - shape.excluded)
         parts = [(least(value, False), -least(-value, False)) for value in values]
     else:
-        excluded = sorted(shape.excluded)
-        starts = [low, *(least(value, True) for value in excluded)]
-        ends = [*(-least(-value, True) for value in excluded), high]
+        starts = [low] + [least(value, True) for value in excluded]
+        ends = [-least(-value, True) for value in excluded] + [high]
         parts = list(zip(starts, ends, strict=True))
     clipped = ((max(start, low), min(end, high)) for start, end in parts)
     return [(start, end) for start, end in clipped if start <= end]
@@ -107,7 +107,7 @@ def _needs_exponent(low: float, high: float) -> bool:
 
 @lru_cache(maxsize=4096)
 def number_rule(shape: NumberShape, digits: int) -> NumberRule:
-    """The numbers to generate. Integers have `digits` digits at most, unless the shape needs more."""
+    """The numbers to generate. Integers have at most `digits` digits, unless more are needed."""
     multiples = [Fraction(written) for written in shape.multiples]
     multiple = None
     if multiples:

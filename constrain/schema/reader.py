@@ -1,9 +1,10 @@
 """From a schema document to a formula."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
-from constrain.errors import InvalidSchema, LimitExceeded
+from constrain.errors import InvalidSchema, LimitExceeded, UnsupportedSchema
 from constrain.schema.context import Context
 from constrain.schema.drafts import LOCAL_KEYWORDS
 from constrain.schema.form import (
@@ -25,6 +26,7 @@ from constrain.schema.references import Resources, Scope, Target
 from constrain.schema.unevaluated import REFERENCES, unevaluated
 
 _NOT_OBJECTS = tuple(shape for shape in ANYTHING.shapes if shape.kind != "object")
+_ANCIENT = re.compile(r"https?://json-schema\.org/draft-0[0-3]/.*")
 _TYPE = frozenset({"type"})
 _REFERENCE = frozenset({"$ref"})
 
@@ -53,6 +55,10 @@ class Reader:
                 )
             return ANYTHING if schema else NOTHING
         if "$schema" in schema or scope.draft.identifier in schema:
+            if _ANCIENT.fullmatch(str(schema.get("$schema"))):
+                raise UnsupportedSchema(
+                    "drafts before 4 are not supported", pointer((place, "$schema"))
+                )
             scope = scope.enter(schema, resolved=resolved)
         present = scope.draft.keywords.intersection(schema)
         # Most schemas are a bare type or a reference.
@@ -118,9 +124,9 @@ class Reader:
     def _conditional(self, keywords: Keywords) -> Formula:
         formulas = self._formulas
         then, otherwise = keywords.subschema("then"), keywords.subschema("else")
+        condition = keywords.subschema("if")
         if then is otherwise:
             return then
-        condition = keywords.subschema("if")
         branches = (condition, then), (formulas.negation(condition), otherwise)
         return formulas.any_of(map(formulas.all_of, branches), (keywords.place, "if"))
 

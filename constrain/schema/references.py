@@ -4,7 +4,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
-from jsonschema_specifications import REGISTRY as META_SCHEMAS
+from jsonschema_specifications import REGISTRY as META_SCHEMAS  # type: ignore[import-untyped]
 from referencing import Registry
 from referencing.exceptions import NoSuchAnchor, PointerToNowhere, Unresolvable
 from referencing.jsonschema import lookup_recursive_ref
@@ -30,19 +30,11 @@ class Resources:
         self.root = Scope(self, self.draft)
 
     @cached_property
-    def _root_resource(self) -> Any:
-        return self.draft.specification.create_resource(self.document)
-
-    @cached_property
-    def plain_resolver(self) -> Any:
-        """Enough for a pointer from the root."""
-        return Registry().resolver_with_root(self._root_resource)
-
-    @cached_property
     def resolver(self) -> Any:
         known = META_SCHEMAS if self.registry is None else META_SCHEMAS.combine(self.registry)
-        uri = self._root_resource.id() or ""
-        known = known.with_resource(uri, self._root_resource)
+        root = self.draft.specification.create_resource(self.document)
+        uri = root.id() or ""
+        known = known.with_resource(uri, root)
         try:
             return known.crawl().resolver(uri)
         except (AttributeError, TypeError, ValueError):
@@ -70,7 +62,7 @@ class Scope:
     def enter(self, schema: dict[str, Any], *, resolved: bool = False) -> "Scope":
         """The scope within a schema. If a reference `resolved` to it, its identifier is applied."""
         draft = draft_of(schema, self.draft)
-        identified = not resolved and draft.identifier in schema
+        identified = not resolved and draft.specification.id_of(schema) is not None
         if not identified and draft is self.draft:
             return self
         return Scope(self.resources, draft, self, schema if identified else None)
@@ -112,11 +104,18 @@ class Scope:
     def _look_up(self, keyword: str, reference: str, here: Place) -> Target:
         resources = self.resources
         if self is resources.root and keyword == "$ref" and reference[:2] in ("#", "#/"):
-            keys = unquote(reference).split("/")[1:]
-            here = None, *(key.replace("~1", "/").replace("~0", "~") for key in keys)
-            found = resources.plain_resolver.lookup(reference)
-            if found.resolver.lookup("#").contents is resources.document:
-                return Target(found.contents, self, here)
+            keys = [
+                key.replace("~1", "/").replace("~0", "~") for key in unquote(reference).split("/")
+            ]
+            here = None, *keys[1:]
+            # Most references name a definition in the same resource, and need no index.
+            schema = resources.document
+            for key in keys[1:]:
+                schema = schema.get(key) if type(schema) is dict else None
+                if schema is None or self.draft.specification.id_of(schema) is not None:
+                    break
+            else:
+                return Target(schema, self, here)
         if keyword == "$recursiveRef":
             found = lookup_recursive_ref(self.resolver)
         else:

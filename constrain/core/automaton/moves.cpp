@@ -20,6 +20,16 @@ std::vector<Move> best_first(std::vector<std::pair<int64_t, Move>> ranked, size_
   return moves;
 }
 
+// Before a key's value begins, meeting more of an object's demands with it can do no harm.
+bool is_outdone(const Tables& tables, const State& state, const Thread& thread) {
+  const Frame& frame = *state.frame;
+  if (!frame.is_object || frame.captured) return false;
+  return std::any_of(frame.threads.begin(), frame.threads.end(), [&](const Thread& other) {
+    return other.shape == thread.shape && other.counts != thread.counts &&
+           tables.shapes[thread.shape].as_good(other.counts, thread.counts);
+  });
+}
+
 // Whether the decoder's pending bytes can become the character of `word` at `offset`.
 bool continues_with(const Speller& speller, const Decoder& decoder, const std::string& word,
                     size_t offset) {
@@ -85,6 +95,7 @@ std::vector<Move> Moves::from(const State& state, size_t wanted) const {
   }
   if (frame.threads.size() > 1) {
     for (int32_t thread = 0; thread < static_cast<int32_t>(frame.threads.size()); ++thread) {
+      if (is_outdone(tables_, state, frame.threads[thread])) continue;
       ranked.push_back(
           {remaining_cost(state, frame.threads[thread]), {Action::kChooseThread, "", thread}});
     }
@@ -109,7 +120,7 @@ std::vector<Move> Moves::from(const State& state, size_t wanted) const {
   } else if (progress.may_close()) {
     moves.push_back({Action::kWrite, frame.is_object ? "}" : "]"});
   }
-  if ((moves.empty() || wanted > 1) && worth_another_member(frame)) {
+  if ((moves.empty() || wanted > 1) && worth_another_member(state)) {
     moves.push_back(!opened           ? Move{Action::kWrite, ","}
                     : frame.is_object ? Move{Action::kWrite, "\""}
                                       : Move{Action::kBeginItem, ""});
@@ -117,7 +128,14 @@ std::vector<Move> Moves::from(const State& state, size_t wanted) const {
   return moves;
 }
 
-bool Moves::worth_another_member(const Frame& frame) const {
+bool Moves::in_unique_array(const State& state) const {
+  const Frame& frame = *state.frame;
+  return frame.captures_members && frame.threads.size() == 1 &&
+         tables_.shapes[frame.threads[0].shape].unique;
+}
+
+bool Moves::worth_another_member(const State& state) const {
+  const Frame& frame = *state.frame;
   const Thread& thread = frame.threads[0];
   const Progress progress(tables_, frame, thread);
   // One more member may be all that tells a captured value from its like.
@@ -128,7 +146,12 @@ bool Moves::worth_another_member(const Frame& frame) const {
     const auto meet = [&](const Member& member) {
       for (const Option option : member) unmet &= progress.usable(option) ? ~option.quotas : unmet;
     };
-    for (const KeyClass& key_class : shape.classes) meet(key_class.member);
+    for (const KeyClass& key_class : shape.classes) {
+      const Scanner scanner{key_class.rule.get(), 0, {}, thread.shape, 0, 0};
+      State at_key;
+      at_key.frame = state.frame;
+      if (unmet && stepper_.has_fresh_ending(at_key, scanner)) meet(key_class.member);
+    }
     for (uint32_t property = 0; unmet && property < shape.properties.size(); ++property) {
       if (!progress.written(property)) meet(shape.properties[property].member);
     }
@@ -138,7 +161,6 @@ bool Moves::worth_another_member(const Frame& frame) const {
     const Quota& quota = shape.quotas[index];
     const int64_t need = quota.minimum - quota.count(thread.counts);
     if (need <= 0) continue;
-    if (need > shape.maximum - frame.count) return false;
     const auto counts = [&](Option option) {
       return option.quotas >> index & 1 && progress.usable(option);
     };
@@ -202,10 +224,20 @@ void Moves::rank_endings(const State& state, int32_t index, size_t wanted, Ranke
   const Scanner& scanner = state.scanners[index];
   const Shape& shape = tables_.shapes[scanner.shape];
   const Frame& frame = *state.frame;
+  const bool takes_fresh = wanted == 1 && state.text.empty() && !state.decoder.pending() &&
+                           (state.in_key || in_unique_array(state));
   if (state.phase == Phase::kNumber) {
-    for (std::string& ending : shape.number->endings(state.text, wanted)) {
-      const auto size = static_cast<int64_t>(ending.size());
-      ranked.push_back({size, {Action::kEndScalar, std::move(ending), index}});
+    std::vector<std::string> endings;
+    if (!takes_fresh) {
+      // The vocabulary may lack the first digit that comes to mind.
+      endings = shape.number->endings(state.text,
+                                      tables_.spellable ? wanted : std::max<size_t>(wanted, 10));
+    } else if (const auto value = fresh_.first(state, scanner)) {
+      endings.push_back(*value);
+    }
+    for (std::string& ending : endings) {
+      const int64_t cost = stepper_.speller.cost(ending);
+      ranked.push_back({cost, {Action::kEndScalar, std::move(ending), index}});
     }
     return;
   }
@@ -218,21 +250,23 @@ void Moves::rank_endings(const State& state, int32_t index, size_t wanted, Ranke
   // One new key of a class is as good as another, unless the object has to differ from its like.
   const size_t goal = ranked.size() + (state.in_key && !frame.captured ? 1 : wanted);
   const TextPlace place = state.place(scanner);
-  stepper_.speller.any_ending(*scanner.rule, place, [&](const std::string& ending) {
+  const auto offer = [&](const std::string& ending) {
     if (state.keeps_text) {
       const std::string text = state.text + ending;
       if (stepper_.log) stepper_.log->push_back(text);
       if (state.in_key && stepper_.excluded(state, scanner, text)) return false;
-      if (!state.in_key && frame.threads.size() == 1 && !frame.is_object &&
-          tables_.shapes[frame.threads[0].shape].unique && frame.memory.contains('"' + text)) {
-        return false;
-      }
+      if (in_unique_array(state) && frame.memory.contains(captured_string(text))) return false;
     }
     ranked.push_back(
         {*rank + static_cast<int64_t>(ending.size() ? 1 : 0),
          {Action::kEndScalar, spell_ending(stepper_, *scanner.rule, place, ending), index}});
     return ranked.size() == goal;
-  });
+  };
+  if (!takes_fresh) {
+    stepper_.speller.any_ending(*scanner.rule, place, offer);
+  } else if (const auto value = fresh_.first(state, scanner)) {
+    offer(*value);
+  }
 }
 
 void Moves::rank_words(const State& state, int32_t index, size_t wanted, Ranked& ranked) const {
@@ -255,7 +289,12 @@ void Moves::rank_words(const State& state, int32_t index, size_t wanted, Ranked&
     ranked.push_back({order, {Action::kEndScalar, speller.spell(rest, state.decoder), index}});
   };
   if (!state.in_key) {
-    for (uint32_t rank = scanner.span.begin; rank < scanner.span.end; ++rank) add(rank, 0, true);
+    for (uint32_t rank = scanner.span.begin; rank < scanner.span.end; ++rank) {
+      if (!in_unique_array(state) ||
+          !state.frame->memory.contains(captured_string(shape.words[rank]))) {
+        add(rank, 0, true);
+      }
+    }
     return;
   }
   const Progress progress(tables_, *state.frame, state.frame->threads[scanner.thread]);

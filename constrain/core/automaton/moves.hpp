@@ -1,7 +1,7 @@
 // The next steps towards the end of a document, most promising first.
 #pragma once
 
-#include "automaton/stepper.hpp"
+#include "automaton/fresh_values.hpp"
 
 namespace constrain {
 
@@ -14,7 +14,8 @@ struct Move {
 
 class Moves {
  public:
-  explicit Moves(const Stepper& stepper) : stepper_(stepper), tables_(stepper.tables) {}
+  explicit Moves(const Stepper& stepper)
+      : stepper_(stepper), tables_(stepper.tables), fresh_(stepper) {}
 
   // Up to `wanted` moves for each choice that has many. The first does not depend on `wanted`.
   std::vector<Move> from(const State& state, size_t wanted) const;
@@ -22,6 +23,9 @@ class Moves {
   std::vector<Move> scalar_endings(const State& state, int32_t scanner, size_t wanted) const;
   // Makes the move and appends its bytes to `text`. Returns false if the automaton refuses it.
   bool apply(State& state, const Move& move, std::string& text) const;
+
+  // Call this before going on from a state other than the result of the last move.
+  void rewind() const { fresh_.rewind(); }
 
   // Enough bytes for the value that the planner chooses, among those that nest at most `room` deep.
   int64_t cost(int32_t node, int32_t room) const;
@@ -36,10 +40,12 @@ class Moves {
   std::optional<int64_t> rank_member(const State& state, const Scanner& scanner,
                                      const Member& member, bool required) const;
   int64_t remaining_cost(const State& state, const Thread& thread) const;
-  bool worth_another_member(const Frame& frame) const;
+  bool worth_another_member(const State& state) const;
+  bool in_unique_array(const State& state) const;
 
   const Stepper& stepper_;
   const Tables& tables_;
+  mutable FreshValues fresh_;
 };
 
 // The bytes that end a string with `characters`, short of the closing quote.

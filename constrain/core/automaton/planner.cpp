@@ -19,13 +19,43 @@ size_t tries_at(const State& state) {
   return tries;
 }
 
+// Whether the state surely has an ending, so that a search for liveness alone can stop.
+bool is_safe(const Tables& tables, const State& state) {
+  const Frame& frame = *state.frame;
+  if (state.phase != Phase::kAfter) return false;
+  return !frame.guarded ||
+         (!frame.parent->guarded && tables.shapes[frame.threads[0].shape].plentiful_items);
+}
+
+// No ending of the innermost container is shorter, which spares writing out a hopelessly long one.
+int64_t least_bytes(const Tables& tables, const State& state) {
+  const Frame& frame = *state.frame;
+  if (state.phase != Phase::kOpened || frame.threads.size() > 1) return 0;
+  const Shape& shape = tables.shapes[frame.threads[0].shape];
+  int64_t members = shape.minimum;
+  for (const Quota& quota : shape.quotas)
+    members = std::max(members, frame.is_object ? 0 : quota.minimum);
+  return times(members, frame.is_object ? 5 : 2);
+}
+
+// Whether `key_of` the frame is all that the rest of the document depends on.
+bool is_checkpoint(const State& state) {
+  return state.phase == Phase::kAfter && !state.frame->captures_members;
+}
+
 int64_t patience_at(const State& state) {
   return kPatience + kPatiencePerItem * static_cast<int64_t>(tries_at(state));
 }
 
-bool before_value(const State& state) {
-  return state.phase == Phase::kValue || state.phase == Phase::kKeyword ||
-         (state.in_scalar() && !state.in_key);
+// Whether a choice made in this state lay within a member's value, for the container with `room`,
+// and had no say in that container's thread.
+bool only_picks_value(const State& state, int32_t room) {
+  const bool in_value = state.phase == Phase::kValue || state.phase == Phase::kKeyword ||
+                        (state.in_scalar() && !state.in_key);
+  const Frame* frame = state.frame.get();
+  if (frame->room - in_value >= room) return false;
+  while (frame->room < room) frame = frame->parent.get();
+  return frame->threads.size() == 1;
 }
 
 }  // namespace
@@ -62,15 +92,21 @@ Ending Planner::search(const State& start) {
   };
   std::vector<Choice> choices;
   std::vector<Visited> visited;
+  // Many orders of the same members lead to one checkpoint, which need fail only once.
+  std::unordered_map<Key, std::shared_ptr<const Frame>, Key::Hash> hopeless;
   State state = start;
+  moves_.rewind();
   std::string text;
   int64_t patience = patience_at(state);
 
   while (!state.finished()) {
-    if (text.size() > longest_) return cut_short_ = true, Ending{Status::kTooLong, ""};
     const Frame& frame = *state.frame;
+    if (!to_the_end_ && !text.empty() && is_safe(stepper_.tables, state)) break;
+    if (static_cast<int64_t>(text.size()) + least_bytes(stepper_.tables, state) > longest_) {
+      cut_short_ = true;
+      return {Status::kTooLong, ""};
+    }
     if (state.phase == Phase::kAfter && !frame.guarded) {
-      if (!to_the_end_ && !text.empty()) break;
       choices.clear();
       patience = kPatience;
       if (visited.size() < kRemembered) {
@@ -86,27 +122,31 @@ Ending Planner::search(const State& start) {
       // that a differently constrained item may need.
       const Shape& shape = stepper_.tables.shapes[frame.threads[0].shape];
       if (!frame.captures_members || (shape.items.size() == 1 && shape.quotas.empty())) {
-        while (!choices.empty() &&
-               choices.back().state.frame->room - before_value(choices.back().state) < frame.room) {
+        while (!choices.empty() && only_picks_value(choices.back().state, frame.room)) {
           choices.pop_back();
         }
         if (shape.quotas.empty() && !frame.is_object) patience = patience_at(state);
       }
     }
 
-    choices.push_back({state, text.size(), {}, 1});
-    const std::vector<Move> first = moves_.from(state, 1);
-    bool moved = !first.empty() && moves_.apply(state, first[0], text);
+    bool moved = false;
+    if (hopeless.empty() || !is_checkpoint(state) || !hopeless.count(key_of(frame))) {
+      choices.push_back({state, text.size(), {}, 1});
+      const std::vector<Move> first = moves_.from(state, 1);
+      moved = !first.empty() && moves_.apply(state, first[0], text);
+    }
     while (!moved) {
       if (choices.empty()) return {Status::kNone, ""};
       Choice& choice = choices.back();
       if (choice.moves.empty()) choice.moves = moves_.from(choice.state, tries_at(choice.state));
       if (--patience < 0) return {Status::kAbandoned, ""};
       if (choice.next >= choice.moves.size()) {
+        if (is_checkpoint(choice.state)) hopeless[key_of(*choice.state.frame)] = choice.state.frame;
         choices.pop_back();
         continue;
       }
       state = choice.state;
+      moves_.rewind();
       text.resize(choice.written);
       moved = moves_.apply(state, choice.moves[choice.next++], text);
     }
@@ -149,6 +189,7 @@ int64_t Planner::distance(const State& state, bool first) {
   // Each reading of the scalar offers the first of its endings that leads somewhere.
   int64_t best = kUnbounded;
   for (uint32_t scanner = 0; scanner < state.scanners.size(); ++scanner) {
+    moves_.rewind();
     std::vector<Move> endings = moves_.scalar_endings(state, scanner, 1);
     for (size_t index = 0; index < endings.size(); ++index) {
       State closed = state;

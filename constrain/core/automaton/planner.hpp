@@ -48,7 +48,7 @@ class Planner {
   Moves moves_;
   Splitter splitter_;
   bool to_the_end_;
-  size_t longest_;
+  int64_t longest_;
   bool cut_short_ = false;
   std::string best_scalar_, best_rest_;
   // The states of one mask soon meet, so each remembers the ending after a value.

@@ -23,15 +23,26 @@ class Settler {
       if (shape.is_container()) waiting.push_back(static_cast<int32_t>(number));
     }
     update_nodes(0);
+    for (Shape& shape : tables_.shapes) shape.plentiful_items = has_plentiful_items(shape);
     for (int32_t height = 1; height <= tables_.max_depth && !waiting.empty(); ++height) {
       const auto rest = std::remove_if(waiting.begin(), waiting.end(), [&](int32_t shape) {
-        return settle_container(shape, height);
+        if (!has_value(shape, height)) return false;
+        tables_.shapes[shape].height = height;
+        return true;
       });
-      if (rest == waiting.end()) break;
+      // Unique items may need more nesting than any one of them does, with no new shape to show.
+      const auto has_deep_value = [&](int32_t shape) {
+        return has_value(shape, tables_.max_depth);
+      };
+      if (rest == waiting.end() &&
+          !(tables_.searches && std::any_of(waiting.begin(), waiting.end(), has_deep_value))) {
+        break;
+      }
       waiting.erase(rest, waiting.end());
       update_nodes(height);
       tables_.max_height = height;
     }
+    for (const int32_t shape : waiting) tables_.abandoned |= abandoned_[shape];
     tables_.too_deep = !waiting.empty() && tables_.max_height == tables_.max_depth;
     for (Shape& shape : tables_.shapes) {
       if (shape.height == kNeverFits) continue;
@@ -104,6 +115,19 @@ class Settler {
     shape.height = 0;
   }
 
+  bool has_plentiful_items(const Shape& shape) const {
+    if (!shape.unique || shape.items.size() > 1 || !shape.quotas.empty()) return false;
+    const std::vector<int32_t>& scalars = tables_.nodes[shape.items[0][0].node].cheapest_first;
+    const auto enough = static_cast<size_t>(std::clamp<int64_t>(shape.minimum, 1, 4096));
+    return std::any_of(scalars.begin(), scalars.end(), [&](int32_t number) {
+      const Shape& item = tables_.shapes[number];
+      if (item.text) return item.text->plentiful(0, 0);
+      const size_t values =
+          item.number ? item.number->endings("", enough).size() : item.words.size();
+      return static_cast<int64_t>(values) >= shape.minimum;
+    });
+  }
+
   void update_nodes(int32_t height) {
     static const ByteSet kFirstBytes[] = {
         ByteSet::of("n"),  ByteSet::of("t"),  ByteSet::of("f"), ByteSet::of("-0123456789"),
@@ -125,10 +149,12 @@ class Settler {
     }
   }
 
-  bool settle_container(int32_t number, int32_t height) {
+  // If it has, this also sets the container's cost and witness.
+  bool has_value(int32_t number, int32_t height) {
     Shape& shape = tables_.shapes[number];
     if (shape.minimum > shape.maximum || shape.required > shape.maximum) return false;
     const int32_t room = height - 1;
+    shape.witness.clear();
     int64_t cost = speller_.cost(shape.kind == Kind::kObject ? "{}" : "[]");
     // What must be written has to have a value already.
     const auto add = [&](const Member& member, int64_t overhead, int64_t count) {
@@ -155,7 +181,7 @@ class Settler {
       const Progress progress(tables_, *state.frame, state.frame->threads[0]);
       if (progress.needs_search()) {
         const Ending ending = Planner(stepper_, kUnbounded, true).search(state);
-        tables_.abandoned |= ending.status > Ending::Status::kNone;
+        abandoned_[number] = ending.status > Ending::Status::kNone;
         if (ending.status != Ending::Status::kFound) return false;
         shape.witness = (state.frame->is_object ? '{' : '[') + ending.text;
         cost = speller_.cost(shape.witness);
@@ -166,7 +192,6 @@ class Settler {
       }
     }
     shape.cost = cost;
-    shape.height = height;
     return true;
   }
 
@@ -215,6 +240,7 @@ class Settler {
   const Stepper stepper_;
   const Speller& speller_;
   const Moves moves_;
+  std::vector<bool> abandoned_ = std::vector<bool>(tables_.shapes.size());
 };
 
 }  // namespace

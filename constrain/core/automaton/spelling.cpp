@@ -1,5 +1,7 @@
 #include "automaton/spelling.hpp"
 
+#include "tokens/splitter.hpp"
+
 namespace constrain {
 namespace {
 
@@ -132,6 +134,7 @@ std::string Speller::spell(std::string_view characters, Decoder decoder) const {
 int64_t Speller::cost(std::string_view bytes) const {
   auto total = static_cast<int64_t>(bytes.size());
   if (quoted_ && index_.complete()) return total;
+  if (Splitter(index_).count(bytes, {}, false) != kUnbounded) return total;
   for (size_t offset = 0; offset < bytes.size();) {
     const char32_t character = character_at(bytes, offset);
     total += kLackingCost * index_.lacks(character);

@@ -72,6 +72,14 @@ struct State {
   bool finished() const { return phase == Phase::kAfter && !frame->parent; }
 };
 
+inline std::string captured_string(const std::string& characters) { return '"' + characters; }
+
+// Numbers that differ only beyond a double's precision are duplicates to most parsers.
+inline std::string captured_number(const std::string& text) {
+  const double value = parse_number(text);
+  return '#' + std::string(reinterpret_cast<const char*>(&value), sizeof value);
+}
+
 // Stands for a string that equals no other. No UTF-8 text has this byte.
 constexpr std::string_view kAnonymous = "\xff";
 

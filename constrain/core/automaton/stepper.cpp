@@ -172,13 +172,8 @@ bool Stepper::end_number(State& state) const {
     if (tables.shapes[scanner.shape].number->accepts(state.text)) shapes.push_back(scanner.shape);
   }
   if (shapes.empty()) return false;
-  std::string captured;
-  if (state.frame->captures_members) {
-    // Numbers that differ only beyond a double's precision are duplicates to most parsers.
-    const double value = parse_number(state.text);
-    captured = '#' + std::string(reinterpret_cast<const char*>(&value), sizeof value);
-  }
-  return end_value(state, shapes, std::move(captured));
+  return end_value(state, shapes,
+                   state.frame->captures_members ? captured_number(state.text) : std::string());
 }
 
 bool Stepper::begin_item(State& state) const {
@@ -190,7 +185,12 @@ bool Stepper::begin_item(State& state) const {
     if (before.count >= progress.shape.maximum) continue;
     for (const Option option : progress.shape.item(before.count)) {
       if (!progress.usable(option)) continue;
-      frame->threads.push_back(progress.taking(option));
+      const Thread next = progress.taking(option);
+      const auto can_be_met = [&](const Quota& quota) {
+        return quota.minimum - quota.count(next.counts) < progress.shape.maximum - before.count;
+      };
+      const std::vector<Quota>& quotas = progress.shape.quotas;
+      if (std::all_of(quotas.begin(), quotas.end(), can_be_met)) frame->threads.push_back(next);
     }
   }
   ++frame->count;
@@ -249,16 +249,23 @@ bool Stepper::end_value(State& state, const Shapes& shapes, std::string captured
 bool Stepper::enter(State& state, std::shared_ptr<Frame> frame, Phase phase) const {
   SmallVector<Thread, 1>& threads = frame->threads;
   if (threads.empty()) return false;
-  // Different options can lead to the same progress, and the copies would multiply.
+  // Threads fork at each member that may count towards a quota, and would multiply. Those of one
+  // shape are adjacent.
   if (threads.size() > 1) {
-    uint32_t kept = 0;
+    const SmallVector<Thread, 1> all = threads;
+    uint32_t index = 0, first = 0;
     threads.retain([&](const Thread& thread) {
-      for (uint32_t other = kept; other-- > 0 && threads[other].shape == thread.shape;) {
-        if (threads[other].counts == thread.counts && threads[other].node == thread.node) {
+      const uint32_t own = index++;
+      if (all[first].shape != thread.shape) first = own;
+      const Shape& shape = tables.shapes[thread.shape];
+      for (uint32_t other = first; other < all.size() && all[other].shape == thread.shape;
+           ++other) {
+        if (all[other].node != thread.node) continue;
+        if (all[other].counts == thread.counts ? other < own
+                                               : shape.as_good(all[other].counts, thread.counts))
           return false;
-        }
       }
-      return ++kept, true;
+      return true;
     });
   }
   guard(*frame);

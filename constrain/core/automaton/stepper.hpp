@@ -42,6 +42,8 @@ class Stepper {
   bool excluded(const State& state, const Scanner& scanner, std::string_view text) const {
     return tables.shapes[scanner.shape].words.contains(text) || state.frame->memory.contains(text);
   }
+  // Whether the scanner's key can still become one that is not excluded.
+  bool has_fresh_ending(const State& state, const Scanner& scanner) const;
   // A frame with one of the threads alone.
   std::shared_ptr<const Frame> only(const Frame& frame, size_t thread) const;
   // The first byte of each character that goes on with one of the words.
@@ -56,7 +58,6 @@ class Stepper {
   bool step_string(State& state, uint8_t byte) const;
   bool advance(const State& state, Scanner& scanner, Decoder::Result result) const;
   bool words_may_continue(const State& state, const Scanner& scanner) const;
-  bool has_fresh_ending(const State& state, const Scanner& scanner) const;
 
   bool begin_key(State& state) const;
   bool end_key(State& state) const;

@@ -90,7 +90,7 @@ bool Stepper::close_string(State& state) const {
   if (state.in_key) return end_key(state);
   Shapes shapes;
   for (const Scanner& scanner : state.scanners) shapes.push_back(scanner.shape);
-  return end_value(state, shapes, state.keeps_text ? '"' + state.text : std::string());
+  return end_value(state, shapes, state.keeps_text ? captured_string(state.text) : std::string());
 }
 
 bool Stepper::begin_key(State& state) const {

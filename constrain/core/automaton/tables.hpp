@@ -57,6 +57,7 @@ struct Shape {
 
   std::vector<Member> items;  // The last stands for all further items.
   bool unique = false;
+  bool plentiful_items = false;  // Whether a unique array has scalars enough for its minimum.
 
   std::vector<Property> properties;
   std::vector<uint32_t> property_of_rank;
@@ -72,6 +73,14 @@ struct Shape {
   std::string witness;  // A value, if finding one takes a search.
 
   bool is_container() const { return kind >= Kind::kArray; }
+  // Whether every ending that suits the `other` counts of the quotas suits `counts` too.
+  bool as_good(uint64_t counts, uint64_t other) const {
+    return std::all_of(quotas.begin(), quotas.end(), [&](const Quota& quota) {
+      const int64_t ours = quota.count(counts), theirs = quota.count(other);
+      return ours == theirs ||
+             (ours > theirs ? quota.maximum == kUnbounded : ours >= quota.minimum);
+    });
+  }
   const Member& item(int64_t index) const {
     return items[std::min<size_t>(index, items.size() - 1)];
   }

@@ -72,6 +72,7 @@ void read_object(Shape& shape, const nb::tuple& row) {
 
   for (const nb::handle key_class : row[7]) {
     const auto& rule = nb::cast<const Shared<const TextRule>&>(key_class[0]).value;
+    if (rule->empty()) continue;
     shape.classes.push_back({rule, member_of(key_class[1])});
     shape.scarce_keys |= !rule->ample();
   }

@@ -9,9 +9,9 @@ namespace {
 constexpr uint32_t kWorthLookingUp = 4;
 constexpr size_t kBlockWords = 32;
 
-bool has_rule(const State& state) {
-  return std::any_of(state.scanners.begin(), state.scanners.end(),
-                     [](const Scanner& scanner) { return scanner.rule; });
+int64_t count_rules(const State& state) {
+  return std::count_if(state.scanners.begin(), state.scanners.end(),
+                       [](const Scanner& scanner) { return scanner.rule; });
 }
 
 }  // namespace
@@ -97,7 +97,7 @@ void MaskBuilder::descend(const Trie& trie, uint32_t node, const State& state) {
   const bool many = node == Trie::kRoot || trie[node].end - trie[node].own_end >= kWorthLookingUp;
   // Two strings in one token that are both remembered have to be compared.
   const bool compared = anonymous_ && state.keeps_text;
-  if (state.phase == Phase::kString && many && !compared && has_rule(state)) {
+  if (state.phase == Phase::kString && many && !compared && count_rules(state) > 0) {
     take_string(trie, node, state);
   } else if (state.phase == Phase::kNumber && many && !plans(state)) {
     take_number(trie, node, state);
@@ -122,7 +122,7 @@ void MaskBuilder::take_number(const Trie& trie, uint32_t node, const State& stat
     add(run->inside);
     for (const uint32_t end : run->ends) {
       State ended = state;
-      ended.scanners.keep_only(&scanner - state.scanners.begin());
+
       const size_t depth = trie[node].depth;
       if (end != node)
         ended.text += trie.text(trie[end].begin).substr(depth, trie[end].depth - depth);
@@ -133,7 +133,10 @@ void MaskBuilder::take_number(const Trie& trie, uint32_t node, const State& stat
 
 void MaskBuilder::take_string(const Trie& trie, uint32_t node, const State& state) {
   const bool planned = plans(state);
-  Corrections corrections{{}, false, false, planned};
+  // The planner may end a union of readings otherwise than it ends each alone, so where it judges
+  // what follows the quote, it has to see the union.
+  const bool joint = (planned || stepper_.tables.searches) && count_rules(state) > 1;
+  Corrections corrections{{}, false, joint, planned};
   for (const Scanner& scanner : state.scanners) {
     if (!scanner.rule) continue;
     // Where keys can run out, it matters which one a token closes.

@@ -14,6 +14,8 @@ constexpr int kExponentDigits = 3;
 constexpr int kSafeDigits = 15, kDoubleDigits = 17;
 // How many neighbours of an excluded value are tried before a format is given up.
 constexpr size_t kAttempts = 128;
+// At most so many decimals of 17 digits parse to one double.
+constexpr size_t kNeighbours = 32;
 
 bool is_digit(char byte) { return byte >= '0' && byte <= '9'; }
 int length_of(std::string_view text) { return static_cast<int>(text.size()); }
@@ -61,9 +63,9 @@ uint64_t remainder(std::string_view digits, uint64_t divisor) {
   return rest;
 }
 
-// Returns false if the sum needs more digits.
-bool add(std::string& digits, uint64_t amount) {
-  for (size_t index = digits.size(); index-- > 0 && amount > 0;) {
+// Adds `amount` times ten to `shift`. Returns false if the sum needs more digits.
+bool add(std::string& digits, uint64_t amount, int shift = 0) {
+  for (size_t index = digits.size() - shift; index-- > 0 && amount > 0;) {
     amount += digits[index] - '0';
     digits[index] = static_cast<char>('0' + amount % 10);
     amount /= 10;
@@ -115,7 +117,10 @@ class NumberSearch {
   };
 
   NumberSearch(const NumberRule& rule, std::string_view text, size_t wanted = 0)
-      : rule_(rule), prefix_(text), attempts_(kAttempts + wanted) {}
+      : rule_(rule),
+        prefix_(text),
+        attempts_(kAttempts + kNeighbours * wanted),
+        distinct_(wanted > 1) {}
 
   bool accepts() const {
     if (prefix_.digits.empty() || (prefix_.point && prefix_.fraction_digits() == 0) ||
@@ -255,6 +260,9 @@ class NumberSearch {
     const std::string_view fixed = std::string_view(prefix_.digits).substr(0, width);
     const int unit = magnitude - width;
     const uint64_t step = rule_.multiple_ ? spacing(*rule_.multiple_, unit) : 1;
+    const int coarse = !distinct_ ? 0
+                                  : std::max(0, width - prefix_.leading_zeros - kDoubleDigits -
+                                                    length_of(std::to_string(step)) + 1);
     for (const Modulus modulus : rule_.non_multiples_) {
       if (is_multiple(std::to_string(step), unit, modulus)) return false;
     }
@@ -274,7 +282,8 @@ class NumberSearch {
       }
       uint64_t advance = step == 1 ? 0 : (step - remainder(digits, step)) % step;
       for (size_t attempt = 0; attempt < attempts_; ++attempt, advance = step) {
-        if (!add(digits, advance) || !starts_with(digits, fixed)) return false;
+        const int shift = attempt > 0 ? coarse : 0;
+        if (!add(digits, advance, shift) || !starts_with(digits, fixed)) return false;
         if (compare(digits, magnitude, interval->high) > 0) break;
         if (permitted(digits, unit, real, significant) && found(format, digits)) return true;
       }
@@ -295,6 +304,7 @@ class NumberSearch {
   const NumberRule& rule_;
   Prefix prefix_;
   size_t attempts_;
+  bool distinct_;  // Whether numbers that parse to the same double are of no use.
 };
 
 bool continues_number(std::string_view text, uint8_t byte) {

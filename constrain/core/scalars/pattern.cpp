@@ -7,6 +7,7 @@
 #include <map>
 #include <unordered_map>
 #include <unordered_set>
+#include <utility>
 
 namespace constrain {
 namespace {
@@ -183,12 +184,21 @@ class Determinizer {
 
   // The group of threads that `waiting` reaches without reading a character.
   int32_t close(std::vector<Thread> waiting, uint32_t context) {
+    // Threads without promises, which are nearly all, are marked in a table. Look-aheads are
+    // closed in nested calls, but have instructions of their own.
+    const int64_t visit = ++visits_;
+    last_visit_.resize(program_.size());
     std::unordered_set<int64_t> visited;
     std::vector<std::pair<int32_t, int32_t>> resting;
+    resting.reserve(2 * waiting.size() + 4);
     while (!waiting.empty()) {
       const auto [at, promises] = waiting.back();
       waiting.pop_back();
-      if (!visited.insert(int64_t{promises} << 32 | at).second) continue;
+      if (promises == kNoPromises && at > kAnything
+              ? std::exchange(last_visit_[at], visit) == visit
+              : !visited.insert(int64_t{promises} << 32 | at).second) {
+        continue;
+      }
       spend(2);
       if (at == kAnything && promises == kNoPromises) return kAlways;
       const Instruction instruction = program_[at];
@@ -210,6 +220,7 @@ class Determinizer {
     }
     std::sort(resting.begin(), resting.end());
     Numbers flat;
+    flat.reserve(2 * resting.size());
     for (const auto& [at, promises] : resting) flat.insert(flat.end(), {at, promises});
     return groups_.number(std::move(flat));
   }
@@ -276,7 +287,8 @@ class Determinizer {
   Interner promises_;  // Lists of 2 * group + negated.
   Interner groups_;    // Lists of instruction, promises, instruction, promises, ...
   Interner states_;    // Lists of groups: one for each look-behind, then the main one.
-  int64_t work_ = 0;
+  std::vector<int64_t> last_visit_;
+  int64_t visits_ = 0, work_ = 0;
 };
 
 }  // namespace
