@@ -9,7 +9,7 @@ find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS constrain/core/*.cpp)
-nanobind_add_module(_native NOMINSIZE NOSTRIP ${sources})
+nanobind_add_module(_native NOMINSIZE NOSTRIP LTO ${sources})
 target_include_directories(_native PRIVATE constrain/core)
 if(NOT MSVC)
   target_compile_options(_native PRIVATE -Wall -Wextra)

@@ -43,6 +43,12 @@ SCHEMAS = {
     "few keys": keyed("^[ab]{1,2}$"),
     "all of few keys": keyed("^[ab]{1,2}$", minProperties=6),
     "bounded keys": keyed("^[a-z]{1,12}$", STRING),
+    "keys of any character": {
+        "type": "object",
+        "properties": {"abc": BOOLEAN},
+        "propertyNames": {"maxLength": 4},
+        "additionalProperties": INTEGER,
+    },
     "endless keys": keyed("^a+$", minProperties=3),
     "no keys": {
         "type": "object",
@@ -65,6 +71,8 @@ SCHEMAS = {
     "unique anything": unique(True, minItems=2),
     "unique tuples": unique(unique(BOOLEAN), minItems=5),
     "contains": {"type": "array", "contains": {"const": 1}, "minContains": 2, "maxContains": 3},
+    "unique with a member": {"type": "array", "contains": {"const": "a"}, "uniqueItems": True},
+    "unique records": unique(closed(a=STRING, b=unique(STRING, maxItems=2)), minItems=2),
     "tuple": {"type": "array", "prefixItems": [STRING, INTEGER], "items": BOOLEAN, "maxItems": 4},
     "lengths": {"type": "array", "items": {"type": "string", "minLength": 2, "maxLength": 4}},
     "pattern and lengths": {

@@ -1,6 +1,7 @@
 """The promise: masks equal their definition, never stick, and let only valid documents through."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -34,6 +35,14 @@ def test_a_bit_is_set_exactly_when_accept_agrees(schema, key_order):
     grammar = constrain.compile(schema, vocabulary, key_order=key_order)
     check = mask_equals_accept(vocabulary)
     assert check_walks(grammar, range(3), stock=stock_validator(schema), check=check)
+
+
+@pytest.mark.parametrize("name", [name for name in SCHEMAS if "keys" in name])
+def test_keys_where_no_token_reaches_into_the_next_one(name):
+    tokens = [token for token in AWKWARD_TOKENS if not re.search(b'".*:.*,.*".', token)]
+    vocabulary = constrain.Vocabulary([*SINGLE_BYTES, None, *tokens, b'":1,', b'a":1,"'], eos=[EOS])
+    grammar = constrain.compile(SCHEMAS[name], vocabulary)
+    assert check_walks(grammar, range(8), slack=(None, 9), check=mask_equals_accept(vocabulary))
 
 
 @each_schema

@@ -30,9 +30,12 @@ class Progress {
   bool may_close() const { return thread_.missing == 0 && shortfall() == 0 && !unmet_quotas(); }
 
   // Whether the checks here, which look one member ahead, may miss a dead end.
-  bool needs_search() const {
-    if (shape.unique || unmet_quotas()) return true;
-    return shortfall() > 0 && (!shape.quotas.empty() || (shape.scarce_keys && shape.minimum > 1));
+  bool needs_search() const { return shape.unique || owes(); }
+  // Whether it still needs members, which may turn out not to exist.
+  bool owes() const {
+    if (unmet_quotas()) return true;
+    return shortfall() > 0 && (!shape.quotas.empty() || (shape.unique && !shape.plentiful_items) ||
+                               (shape.scarce_keys && shape.minimum > 1));
   }
 
   bool usable(Option option) const {
@@ -50,6 +53,7 @@ class Progress {
   Thread taking(Option option) const {
     Thread next = thread_;
     next.node = option.node;
+    next.helps = option.quotas && (option.quotas & unmet_quotas());
     for (size_t index = 0; option.quotas >> index; ++index) {
       const Quota& quota = shape.quotas[index];
       if (option.quotas >> index & 1 && quota.count(next.counts) < quota.ceiling()) {

@@ -20,13 +20,19 @@ std::vector<Move> best_first(std::vector<std::pair<int64_t, Move>> ranked, size_
   return moves;
 }
 
-// Before a key's value begins, meeting more of an object's demands with it can do no harm.
+// Whether another thread does all that this one could, before the member's value begins.
 bool is_outdone(const Tables& tables, const State& state, const Thread& thread) {
   const Frame& frame = *state.frame;
-  if (!frame.is_object || frame.captured) return false;
+  const Progress progress(tables, frame, thread);
+  if (frame.captured || progress.shape.quotas.empty()) return false;
+  if (!frame.is_object) {
+    // Past a tuple the order of items is free, so those that are needed may as well come first.
+    return state.phase == Phase::kValue && !thread.helps && progress.unmet_quotas() &&
+           frame.count >= static_cast<int64_t>(progress.shape.items.size());
+  }
   return std::any_of(frame.threads.begin(), frame.threads.end(), [&](const Thread& other) {
     return other.shape == thread.shape && other.counts != thread.counts &&
-           tables.shapes[thread.shape].as_good(other.counts, thread.counts);
+           progress.shape.as_good(other.counts, thread.counts);
   });
 }
 

@@ -13,7 +13,8 @@ constexpr size_t kRemembered = 3;
 // How many values a choice may have to try before one is new.
 size_t tries_at(const State& state) {
   size_t tries = 8;
-  for (const Frame* frame = state.frame.get(); frame->guarded; frame = frame->parent.get()) {
+  for (const Frame* frame = state.frame.get(); frame->owes || frame->captures_members;
+       frame = frame->parent.get()) {
     tries += frame->memory.size();
   }
   return tries;
@@ -106,7 +107,7 @@ Ending Planner::search(const State& start) {
       cut_short_ = true;
       return {Status::kTooLong, ""};
     }
-    if (state.phase == Phase::kAfter && !frame.guarded) {
+    if (state.phase == Phase::kAfter && !frame.guarded && !frame.captures_members) {
       choices.clear();
       patience = kPatience;
       if (visited.size() < kRemembered) {

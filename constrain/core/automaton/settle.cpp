@@ -121,7 +121,7 @@ class Settler {
     const auto enough = static_cast<size_t>(std::clamp<int64_t>(shape.minimum, 1, 4096));
     return std::any_of(scalars.begin(), scalars.end(), [&](int32_t number) {
       const Shape& item = tables_.shapes[number];
-      if (item.text) return item.text->plentiful(0, 0);
+      if (item.text) return item.text->plentiful();
       const size_t values =
           item.number ? item.number->endings("", enough).size() : item.words.size();
       return static_cast<int64_t>(values) >= shape.minimum;

@@ -14,6 +14,7 @@ struct Thread {
   int32_t node;       // What the current member's value must be.
   uint32_t position;  // The next property; under any key order, where its `seen` bits begin.
   uint32_t missing;   // Required properties not yet written.
+  bool helps;         // Whether the current member counts towards a quota that was not yet met.
   uint64_t counts;    // See `Quota`.
 };
 
@@ -27,9 +28,12 @@ struct Frame {
   int32_t room = 0;   // The nesting left for its members.
   bool is_object = false;
 
-  // In this frame or around it, a state that steps without error may still have no ending, and
-  // only the planner can tell.
+  // Whether a state that steps without error may still have no ending, so that only the planner can
+  // tell. That is so if this container needs a search, or if it `owes` or may repeat an item.
   bool guarded = false;
+  bool owes = false;      // This container or one around it needs members that may not be found.
+  bool rivalled = false;  // When it began, it was within an item that might equal an earlier one.
+  bool novel = false;     // It holds a string that no earlier item does, so it equals none.
 
   // The undeclared keys of an object, or the items of a unique array.
   StringSet memory;

@@ -12,7 +12,7 @@ bool is_whitespace(uint8_t byte) { return byte == ' ' || byte == '\n' || byte ==
 
 State Stepper::start(int32_t node, int32_t room) const {
   auto root = std::make_shared<Frame>();
-  root->threads.push_back({-1, node, 0, 0, 0});
+  root->threads.push_back({-1, node, 0, 0, false, 0});
   root->room = room;
   State state;
   state.frame = std::move(root);
@@ -147,9 +147,11 @@ bool Stepper::begin_value(State& state, const Shapes& shapes) const {
   frame->is_object = kind == Kind::kObject;
   frame->captured = frame->captures_members = state.frame->captures_members;
   frame->mentioned = state.frame->mentioned;
+  frame->rivalled = (state.frame->rivalled && !state.frame->novel) ||
+                    (!state.frame->is_object && !state.frame->memory.empty());
   for (const int32_t number : shapes) {
     const Shape& shape = tables.shapes[number];
-    frame->threads.push_back({number, 0, frame->seen.size(), shape.required, 0});
+    frame->threads.push_back({number, 0, frame->seen.size(), shape.required, false, 0});
     frame->captures_members |= shape.unique;
     for (size_t bit = 0; !tables.ordered && bit < shape.properties.size(); bit += 64) {
       frame->seen.push_back(0);
@@ -225,12 +227,13 @@ bool Stepper::end_value(State& state, const Shapes& shapes, std::string captured
         return std::binary_search(wanted.begin(), wanted.end(), shape);
       };
       unique |= tables.shapes[thread.shape].unique;
+      thread.helps = false;
       return !(repeated && tables.shapes[thread.shape].unique) &&
              std::any_of(shapes.begin(), shapes.end(), is_wanted);
     });
     if (before.captures_members) {
-      if (inner) frame->mentioned = inner->mentioned;
-      if (state.phase == Phase::kString) frame->mentioned.add(state.text);
+      if (inner) frame->mentioned = inner->mentioned, frame->novel |= inner->novel;
+      if (state.phase == Phase::kString) frame->novel |= frame->mentioned.add(state.text);
       if (before.captured) {
         const std::string place = before.is_object ? before.key : std::to_string(before.count);
         frame->members.add(std::to_string(place.size()) + ':' + place + captured);
@@ -260,7 +263,7 @@ bool Stepper::enter(State& state, std::shared_ptr<Frame> frame, Phase phase) con
       const Shape& shape = tables.shapes[thread.shape];
       for (uint32_t other = first; other < all.size() && all[other].shape == thread.shape;
            ++other) {
-        if (all[other].node != thread.node) continue;
+        if (all[other].node != thread.node || all[other].helps != thread.helps) continue;
         if (all[other].counts == thread.counts ? other < own
                                                : shape.as_good(all[other].counts, thread.counts))
           return false;
@@ -276,10 +279,13 @@ bool Stepper::enter(State& state, std::shared_ptr<Frame> frame, Phase phase) con
 
 void Stepper::guard(Frame& frame) const {
   if (!tables.searches) return;
-  frame.guarded = frame.parent->guarded || frame.captures_members ||
-                  std::any_of(frame.threads.begin(), frame.threads.end(), [&](const Thread& one) {
-                    return Progress(tables, frame, one).needs_search();
-                  });
+  frame.owes = frame.parent->owes;
+  frame.guarded = frame.owes || (frame.rivalled && !frame.novel);
+  for (const Thread& thread : frame.threads) {
+    const Progress progress(tables, frame, thread);
+    frame.owes |= progress.owes();
+    frame.guarded |= progress.needs_search();
+  }
 }
 
 std::shared_ptr<const Frame> Stepper::only(const Frame& frame, size_t thread) const {

@@ -44,6 +44,10 @@ class Stepper {
   }
   // Whether the scanner's key can still become one that is not excluded.
   bool has_fresh_ending(const State& state, const Scanner& scanner) const;
+  // Whether, where keys may run out, the rest of a token can depend on which key it closed.
+  bool key_matters(const TextRule& rule) const {
+    return !rule.ample() && (!rule.plentiful() || index.reopens_keys());
+  }
   // A frame with one of the threads alone.
   std::shared_ptr<const Frame> only(const Frame& frame, size_t thread) const;
   // The first byte of each character that goes on with one of the words.

@@ -150,7 +150,7 @@ bool Stepper::end_key(State& state) const {
     for (const Option option : *member) {
       if (!progress.usable(option)) continue;
       const Thread next = progress.taking(option);
-      frame->threads.push_back({next.shape, next.node, position, missing, next.counts});
+      frame->threads.push_back({next.shape, next.node, position, missing, next.helps, next.counts});
     }
   }
   if (undeclared) {
@@ -158,7 +158,7 @@ bool Stepper::end_key(State& state) const {
     frame->memory_reaches |= index.may_close_after(state.text);
   }
   if (before.captured) {
-    frame->mentioned.add(state.text);
+    frame->novel |= frame->mentioned.add(state.text);
     frame->key = state.text;
   }
   state.scanners.clear();

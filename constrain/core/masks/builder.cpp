@@ -139,10 +139,8 @@ void MaskBuilder::take_string(const Trie& trie, uint32_t node, const State& stat
   Corrections corrections{{}, false, joint, planned};
   for (const Scanner& scanner : state.scanners) {
     if (!scanner.rule) continue;
-    // Where keys can run out, it matters which one a token closes.
-    if (state.in_key && !scanner.rule->ample()) {
-      corrections.every_quote = corrections.may_overreach = true;
-    }
+    corrections.every_quote |= state.in_key && stepper_.key_matters(*scanner.rule);
+    corrections.may_overreach |= state.in_key && !scanner.rule->ample();
     corrections.quotes_only |= scanner.rule->unrestricted() && !planned;
   }
 

@@ -18,7 +18,7 @@ bool describe_string(const Stepper& stepper, const State& state, bool planned, K
       if (!state.in_key) continue;
 
       const StringSet& memory = state.frame->memory;
-      if (planned || !rule.ample() ||
+      if (planned || stepper.key_matters(rule) ||
           (state.decoder.pending() ? memory.has_prefix(state.text) : memory.contains(state.text))) {
         return false;
       }
@@ -63,7 +63,7 @@ bool describe_state(const Stepper& stepper, const State& state, bool planned, Ke
   const Tables& tables = stepper.tables;
   const TokenReach& reach = stepper.index.reach();
   const Frame* frame = state.frame.get();
-  if (frame->guarded) return false;
+  if (frame->guarded || frame->captures_members) return false;
 
   const int64_t room = planned || tables.searches
                            ? frame->room

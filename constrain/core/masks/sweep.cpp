@@ -3,7 +3,7 @@
 namespace constrain {
 namespace {
 
-constexpr size_t kMostStates = 600;
+constexpr size_t kMostStates = 64;
 
 uint8_t first_byte(char32_t character) {
   std::string bytes;
@@ -32,7 +32,22 @@ class SweepFinder {
     if (sweep.first.empty() || !(letters_ & ~sweep.later).empty()) return std::nullopt;
 
     std::vector<int32_t> layer = targets({place.state}, sweep.first);
+    // Where the length cannot end the string, a state need only be looked at the first time.
+    const bool uncounted = rule_.maximum() == kUnbounded && rule_.minimum() <= place.length + 1;
+    std::vector<bool> met(uncounted ? dfa_.size() : 0);
+    bool skipped = false;
     for (sweep.length = 1; sweep.length < horizon; ++sweep.length) {
+      if (uncounted) {
+        const auto fresh =
+            std::remove_if(layer.begin(), layer.end(), [&](int32_t state) { return met[state]; });
+        skipped |= fresh != layer.end();
+        layer.erase(fresh, layer.end());
+        for (const int32_t state : layer) met[state] = true;
+        if (layer.empty()) {
+          sweep.length = horizon;
+          break;
+        }
+      }
       ByteSet dead, live;
       for (const int32_t state : layer) {
         dead |= dead_bytes(state, place.length + sweep.length);
@@ -40,7 +55,7 @@ class SweepFinder {
       }
       sweep.others |= live & ~sweep.later;
       if (!(dead & sweep.later).empty()) {
-        sweep.dead_beyond = (live & sweep.later).empty();
+        sweep.dead_beyond = !skipped && (live & sweep.later).empty();
         break;
       }
       layer = targets(layer, sweep.later);

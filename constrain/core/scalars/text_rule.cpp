@@ -73,6 +73,7 @@ TextRule::TextRule(std::shared_ptr<const Dfa> dfa, int64_t minimum, int64_t maxi
       for (const int32_t source : sources[target]) row[source] = std::min(row[source], excess);
     }
   }
+  plentiful_ = !empty() && plentiful(0, 0);
 }
 
 bool TextRule::live(const TextPlace& place) const {

@@ -49,6 +49,7 @@ class TextRule {
   }
   // True only if the place has more endings than a document can have keys.
   bool plentiful(int32_t state, int64_t length) const;
+  bool plentiful() const { return plentiful_; }
 
   // Adds all that decides which texts of up to `horizon` bytes are live after the place.
   void describe(const TextPlace& place, int64_t horizon, Key& key) const;
@@ -63,7 +64,7 @@ class TextRule {
   std::vector<std::vector<int32_t>> excess_;
   int64_t cycle_ = 0;
   int64_t max_excess_ = 0;
-  bool ample_ = false;
+  bool ample_ = false, plentiful_ = false;
 };
 
 }  // namespace constrain

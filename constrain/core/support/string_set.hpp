@@ -24,10 +24,12 @@ class StringSet {
     const std::string* found = first_from(prefix);
     return found && starts_with(*found, prefix);
   }
-  void add(std::string text) {
-    if (contains(text)) return;
+  // Returns whether the text is new.
+  bool add(std::string text) {
+    if (contains(text)) return false;
     const size_t priority = std::hash<std::string>{}(text);
     root_ = insert(root_, {std::move(text), priority, 1, nullptr, nullptr});
+    return true;
   }
   // The members in order, each after its length, so that equal sets give equal strings.
   std::string joined() const {

@@ -79,6 +79,10 @@ void TokenIndex::survey(std::string_view text) {
       escape_before_quote_ |= text.find("\\u") < index;
     }
   }
+  size_t reached = 0;
+  for (const char mark : {'"', ':', ',', '"'})
+    reached = std::min(text.find(mark, reached), text.size()) + 1;
+  reopens_keys_ |= reached < text.size();
   partial_characters_ |= wide && ends_within_character(text);
   reach_ = {std::max(reach_.bytes, held.bytes), std::max(reach_.openers, held.openers),
             std::max(reach_.closers, held.closers), std::max(reach_.commas, held.commas)};

@@ -47,6 +47,8 @@ class TokenIndex {
   }
   // Whether one token can write the last character of `key` and a quote after it.
   bool may_close_after(std::string_view key) const;
+  // Whether one token can close a key, and write a value and some of the next key.
+  bool reopens_keys() const { return reopens_keys_; }
 
  private:
   Texts store(const Texts& tokens, std::string& storage, bool first);
@@ -56,7 +58,7 @@ class TokenIndex {
   std::vector<Token> eos_;
   TokenReach reach_;
   ByteSet single_bytes_, before_quote_;
-  bool partial_characters_ = false, escape_before_quote_ = false;
+  bool reopens_keys_ = false, partial_characters_ = false, escape_before_quote_ = false;
   bool can_escape_ = false, complete_ = false;
   std::string storage_, first_storage_;
   Texts texts_, first_texts_;
