@@ -6,7 +6,8 @@ CORE := $(shell find constrain/core -name '*.cpp' -o -name '*.hpp')
 MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
 MASKBENCH ?= ../shared/data/maskbench.jsonl.xz
 
-.PHONY: build demo test test-long lint format sanitize benchmark gpu
+.PHONY: build demo test test-long test-load test-llama-cpp test-stacks test-installs fuzz lint format \
+	sanitize benchmark gpu
 
 build: $(VENV)/built
 
@@ -35,6 +36,15 @@ test-long: build $(VENV)/with-test
 	CONSTRAIN_LONG=1 CONSTRAIN_EXAMPLES=20000 OMP_NUM_THREADS=1 $(BIN)/pytest --quiet \
 		--numprocesses auto --maxprocesses 4 \
 		tests/test_generated_schemas.py tests/test_outside_data.py tests/test_concurrency.py
+
+test-load: build $(VENV)/with-test
+	$(BIN)/python -m benchmarks.server_load
+
+test-llama-cpp test-stacks test-installs: test-%: build $(VENV)/with-test
+	PATH="$(BIN):$$PATH" tests/$(subst -,_,$*).sh
+
+fuzz: build $(VENV)/with-test
+	PATH="$(BIN):$$PATH" tests/fuzz/run.sh
 
 lint: build $(VENV)/with-test $(VENV)/with-lint
 	$(BIN)/ruff check .

@@ -221,6 +221,11 @@ def test_errors_name_the_place(schema, error, place):
         (nested(210, lambda inner: {"items": inner}), {}, "schema_depth"),
         (nested(65, lambda inner: closed(a=inner)), {}, "output_depth"),
         ({"pattern": "(a|b)*a(a|b){40}$"}, {"pattern_states": 2000}, "pattern_states"),
+        (
+            unique({"type": "array", "maxItems": 1, "items": {"const": {}}}, minItems=2),
+            {"output_depth": 2},
+            "output_depth",
+        ),
         ({"pattern": "(a{1000}){1000}"}, {}, "pattern_states"),
         (closed(**{f"k{n}": {"minimum": n} for n in range(50)}), {"work": 100}, "work"),
     ],

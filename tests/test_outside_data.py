@@ -24,7 +24,7 @@ def suite_groups(folder, draft):
     for path in sorted((folder / "json-schema-test-suite" / draft).glob("*.json")):
         for group in json.loads(path.read_bytes()):
             schema = group["schema"]
-            if path.name != "format.json" and "localhost:1234" not in json.dumps(schema):
+            if path.name not in ("format.json", "refRemote.json", "vocabulary.json"):
                 declared = {"$schema": DRAFTS[draft], **schema} if type(schema) is dict else schema
                 yield f"{path.stem}: {group['description']}", declared, group["tests"]
 
@@ -32,20 +32,26 @@ def suite_groups(folder, draft):
 @pytest.mark.parametrize("draft", DRAFTS)
 def test_official_suite(shared_data, draft):
     groups = list(suite_groups(shared_data, draft))
-    incomplete = []
+    incomplete, remote = [], 0
     for name, schema, cases in groups:
         try:
             grammar = constrain.compile(schema, awkward_vocabulary(), key_order="any")
         except constrain.UnsatisfiableSchema:
             assert not any(case["valid"] for case in cases), name
             continue
+        except constrain.UnsupportedSchema as error:
+            assert "is never fetched" in error.reason, name
+            remote += 1
+            continue
         verdicts = [(case["valid"], accepts_value(grammar, case["data"])) for case in cases]
         assert (False, True) not in verdicts, name
         if (True, False) in verdicts:
             incomplete.append(name)
         check_walks(grammar, [0])
-    print(f"{len(groups) - len(incomplete)} of {len(groups)} groups pass; not {incomplete}")
-    assert len(incomplete) <= 0.02 * len(groups), incomplete
+    total = len(groups) - remote
+    print(f"{total - len(incomplete)} of {total} groups pass; not {incomplete}")
+    assert remote <= 0.03 * len(groups)
+    assert len(incomplete) <= 0.02 * total, incomplete
 
 
 def maskbench(folder, shard):

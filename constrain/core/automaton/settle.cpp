@@ -43,7 +43,11 @@ class Settler {
       tables_.max_height = height;
     }
     for (const int32_t shape : waiting) tables_.abandoned |= abandoned_[shape];
-    tables_.too_deep = !waiting.empty() && tables_.max_height == tables_.max_depth;
+    const auto has_deeper_value = [&](int32_t shape) {
+      return has_value(shape, 2 * tables_.max_depth + 8);
+    };
+    tables_.too_deep = tables_.nodes[0].height == kNeverFits && !tables_.abandoned &&
+                       std::any_of(waiting.begin(), waiting.end(), has_deeper_value);
     for (Shape& shape : tables_.shapes) {
       if (shape.height == kNeverFits) continue;
       if (shape.is_container()) measure_slack(shape);

@@ -106,7 +106,7 @@ struct Tables {
 
   int32_t max_height = 0;
   int64_t max_slack = 0, max_slack_per_key = 0;
-  bool too_deep = false;   // Whether a shape may have been dropped for the depth limit alone.
+  bool too_deep = false;   // Whether the depth limit may be why there is no document.
   bool searches = false;   // Whether some shape's liveness takes a search.
   bool abandoned = false;  // Whether a shape was dropped because that search grew too long.
   bool spellable = true;   // Whether the vocabulary can end every live state.
