@@ -63,6 +63,7 @@ void bind_scalars(nb::module_& module) {
           WithoutGil())
       .def("matches",
            [](const SharedDfa& self, const std::string& text) { return self.value->matches(text); })
+      .def_prop_ro("steps", [](const SharedDfa& self) { return self.value->steps(); })
       .def_prop_ro("size", [](const SharedDfa& self) { return self.value->size(); });
 
   using SharedText = Shared<const TextRule>;
@@ -75,6 +76,7 @@ void bind_scalars(nb::module_& module) {
                 SharedText{std::make_shared<TextRule>(dfa.value, minimum, maximum, max_states)};
           },
           WithoutGil())
+      .def_prop_ro("steps", [](const SharedText& self) { return self.value->steps(); })
       .def_prop_ro("empty", [](const SharedText& self) { return self.value->empty(); })
       .def_prop_ro("size", [](const SharedText& self) { return self.value->dfa().size(); });
 
@@ -97,6 +99,7 @@ void bind_scalars(nb::module_& module) {
           },
           "whole"_a, "real"_a, "exponents"_a, "whole_digits"_a, "multiple"_a.none(),
           "non_multiples"_a, WithoutGil())
+      .def_prop_ro("steps", [](const SharedNumber& self) { return self.value->steps(); })
       .def_prop_ro("empty", [](const SharedNumber& self) { return self.value->empty(); });
 }
 

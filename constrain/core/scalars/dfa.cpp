@@ -83,7 +83,7 @@ std::vector<int32_t> equivalent_states(const DraftDfa& draft) {
 
 }  // namespace
 
-Alphabet::Alphabet(const std::vector<CharacterSet>& sets)
+Alphabet::Alphabet(const std::vector<CharacterSet>& sets, Effort* effort)
     : starts_{0, 0xD800, 0xE000, kLastCharacter + 1} {
   for (const CharacterSet& set : sets) {
     for (const CharacterRange range : set) {
@@ -101,12 +101,16 @@ Alphabet::Alphabet(const std::vector<CharacterSet>& sets)
   std::unordered_map<uint32_t, uint32_t> moved;
   uint32_t last_label = 0;
   for (const CharacterSet& set : sets) {
+    // Clearing takes as long as the table has ever been large.
+    if (moved.bucket_count() > 256) moved = decltype(moved)();
     moved.clear();
+    const uint32_t first_label = last_label;
     for (const CharacterRange range : set) {
       for (size_t index = interval_of(range.first); starts_[index] <= range.last; ++index) {
         labels[index] = moved.try_emplace(labels[index], ++last_label).first->second;
       }
     }
+    if (effort) effort->spend(4 * set.size() + 2 * (last_label - first_label));
   }
 
   moved.clear();
@@ -135,7 +139,9 @@ int32_t DraftDfa::add_state(bool accepts) {
   return static_cast<int32_t>(accepting.size()) - 1;
 }
 
-Dfa::Dfa(const DraftDfa& draft) {
+Dfa::Dfa(const DraftDfa& draft, int64_t steps)
+    : steps_(steps + static_cast<int64_t>(4 * draft.table.size() + 8 * draft.accepting.size() +
+                                          8 * draft.alphabet.intervals())) {
   const std::vector<int32_t> block_of = equivalent_states(draft);
   if (block_of.front() == block_of.back()) return;
 
@@ -199,8 +205,10 @@ Dfa Dfa::of_strings(const std::vector<std::string>& strings, int64_t max_states)
 
   DraftDfa draft{Alphabet(sets), max_states};
   draft.add_state(false);
+  int64_t steps = 0;
   for (const std::string& text : strings) {
     int32_t state = 0;
+    steps += static_cast<int64_t>(text.size()) + 2;
     for (size_t at = 0; at < text.size(); at += utf8_length(character_at(text, at))) {
       const uint32_t column = draft.alphabet.class_of(character_at(text, at));
       if (draft.next(state, column) == kDead) {
@@ -211,7 +219,7 @@ Dfa Dfa::of_strings(const std::vector<std::string>& strings, int64_t max_states)
     }
     draft.accepting[state] = true;
   }
-  return Dfa(draft);
+  return Dfa(draft, steps);
 }
 
 Dfa Dfa::intersection(const Dfa& other, int64_t max_states) const {

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "scalars/decoder.hpp"
+#include "scalars/effort.hpp"
 
 namespace constrain {
 
@@ -16,10 +17,12 @@ class Alphabet {
   // Surrogates are no characters. They have this class, on which nothing has a transition.
   static constexpr uint32_t kSurrogates = 0;
 
-  // The coarsest partition that splits no set. Each set is sorted and has no overlaps.
-  explicit Alphabet(const std::vector<CharacterSet>& sets);
+  // The coarsest partition that splits no set. Each set is sorted and has no overlaps. Sets that
+  // overlap one another can take quadratic time, which is what `effort` is for.
+  explicit Alphabet(const std::vector<CharacterSet>& sets, Effort* effort = nullptr);
 
   uint32_t size() const { return static_cast<uint32_t>(members_.size()); }
+  size_t intervals() const { return classes_.size(); }
   const std::vector<CharacterSet>& classes() const { return members_; }
   char32_t example(uint32_t character_class) const { return members_[character_class][0].first; }
   uint32_t class_of(char32_t character) const {
@@ -66,13 +69,16 @@ struct DraftDfa {
 // State 0 is the start, and every state can reach an accepting one. The empty language has none.
 class Dfa {
  public:
-  explicit Dfa(const DraftDfa& draft);
+  // `steps` is the effort that went into the draft, besides filling in its table.
+  explicit Dfa(const DraftDfa& draft, int64_t steps = 0);
 
   static Dfa of_strings(const std::vector<std::string>& strings, int64_t max_states);
   Dfa intersection(const Dfa& other, int64_t max_states) const;
   Dfa complement() const;
 
   uint64_t identity() const { return identity_; }
+  // What building it took, in the steps of `Effort`.
+  int64_t steps() const { return steps_; }
   const Alphabet& alphabet() const { return alphabet_; }
   int32_t size() const { return static_cast<int32_t>(accepting_.size()); }
   bool accepts(int32_t state) const { return accepting_[state]; }
@@ -87,7 +93,8 @@ class Dfa {
 
  private:
   uint64_t identity_ = new_identity();
-  Alphabet alphabet_{{}};
+  int64_t steps_;
+  Alphabet alphabet_{std::vector<CharacterSet>()};
   std::vector<int32_t> table_;
   std::vector<uint8_t> accepting_;
 };

@@ -2,6 +2,7 @@
 
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
 #include <numeric>
 #include <set>
 
@@ -16,6 +17,8 @@ constexpr int kSafeDigits = 15, kDoubleDigits = 17;
 constexpr size_t kAttempts = 128;
 // At most so many decimals of 17 digits parse to one double.
 constexpr size_t kNeighbours = 32;
+// The search for a rule's first number may take a second or so.
+constexpr int64_t kMostSteps = 40'000'000;
 
 bool is_digit(char byte) { return byte >= '0' && byte <= '9'; }
 int length_of(std::string_view text) { return static_cast<int>(text.size()); }
@@ -116,11 +119,13 @@ class NumberSearch {
     bool negative_exponent = false;
   };
 
-  NumberSearch(const NumberRule& rule, std::string_view text, size_t wanted = 0)
+  NumberSearch(const NumberRule& rule, std::string_view text, size_t wanted = 0,
+               int64_t* steps = nullptr)
       : rule_(rule),
         prefix_(text),
         attempts_(kAttempts + kNeighbours * wanted),
-        distinct_(wanted > 1) {}
+        distinct_(wanted > 1),
+        steps_(steps) {}
 
   bool accepts() const {
     if (prefix_.digits.empty() || (prefix_.point && prefix_.fraction_digits() == 0) ||
@@ -194,6 +199,12 @@ class NumberSearch {
   }
 
  private:
+  void spend(int digits) const {
+    if (!steps_) return;
+    *steps_ += (4 + digits / 4) * (1 + static_cast<int64_t>(rule_.non_multiples_.size()));
+    if (*steps_ > kMostSteps) throw LimitError("the search for a valid number takes too long");
+  }
+
   const std::vector<Interval>& side(const NumberRanges& ranges) const {
     return prefix_.negative ? ranges.negative : ranges.positive;
   }
@@ -240,6 +251,7 @@ class NumberSearch {
 
   template <typename Found>
   bool scan(const Format& format, Found found) const {
+    spend(0);
     const bool real = format.scientific || format.fraction_digits > 0;
     const NumberRanges& ranges = real ? rule_.real_ : rule_.whole_;
     if (prefix_.is_zero() && ranges.zero && (real || !prefix_.negative) && found(format, "")) {
@@ -270,6 +282,7 @@ class NumberSearch {
     const std::vector<Interval>& intervals = side(ranges);
     for (auto interval = first_interval(intervals, magnitude); interval != intervals.end();
          ++interval) {
+      spend(width);
       std::string digits(fixed);
       digits.resize(width, '0');
       if (compare(digits, magnitude, interval->low) < 0) {
@@ -282,6 +295,7 @@ class NumberSearch {
       }
       uint64_t advance = step == 1 ? 0 : (step - remainder(digits, step)) % step;
       for (size_t attempt = 0; attempt < attempts_; ++attempt, advance = step) {
+        spend(width);
         const int shift = attempt > 0 ? coarse : 0;
         if (!add(digits, advance, shift) || !starts_with(digits, fixed)) return false;
         if (compare(digits, magnitude, interval->high) > 0) break;
@@ -305,6 +319,7 @@ class NumberSearch {
   Prefix prefix_;
   size_t attempts_;
   bool distinct_;  // Whether numbers that parse to the same double are of no use.
+  int64_t* steps_;
 };
 
 bool continues_number(std::string_view text, uint8_t byte) {
@@ -342,7 +357,7 @@ NumberRule::NumberRule(NumberRanges whole, NumberRanges real, bool exponents, in
       multiple_(multiple),
       non_multiples_(std::move(non_multiples)) {
   if (!non_multiples_.empty()) whole_.zero = real_.zero = false;
-  const std::vector<std::string> found = endings("", 1);
+  const std::vector<std::string> found = endings("", 1, &steps_);
   if (!found.empty()) shortest_ = found.front();
 }
 
@@ -368,7 +383,8 @@ bool NumberRule::live(std::string_view text) const {
   return search.whole(any) || search.fractional(any) || search.scientific(any);
 }
 
-std::vector<std::string> NumberRule::endings(std::string_view text, size_t wanted) const {
+std::vector<std::string> NumberRule::endings(std::string_view text, size_t wanted,
+                                             int64_t* steps) const {
   if (wanted == 1 && text.empty() && shortest_) return {*shortest_};
   if (wanted == 1 && accepts(text)) return {""};
   std::vector<std::string> starts;
@@ -382,7 +398,7 @@ std::vector<std::string> NumberRule::endings(std::string_view text, size_t wante
   for (const std::string& start : starts) {
     // Nothing is shorter than one digit.
     if (wanted == 1 && !numbers.empty() && numbers.back().size() == 1) break;
-    const NumberSearch search(*this, start, wanted);
+    const NumberSearch search(*this, start, wanted, steps);
     std::set<double> values;
     size_t goal = 0;
     const auto collect = [&](const NumberSearch::Format& format, std::string_view digits) {

@@ -45,6 +45,8 @@ class NumberRule {
   NumberRule(NumberRanges whole, NumberRanges real, bool exponents, int whole_digits,
              std::optional<Modulus> multiple, std::vector<Modulus> non_multiples);
 
+  // What building it took, in the steps of `Effort`.
+  int64_t steps() const { return steps_; }
   bool empty() const { return !shortest_; }
   const std::string& shortest() const { return *shortest_; }
   int64_t longest_ending() const;
@@ -52,8 +54,10 @@ class NumberRule {
   // Each takes a text that is well formed so far.
   bool accepts(std::string_view text) const;
   bool live(std::string_view text) const;
-  // Up to `wanted` endings that give different values, short ones first.
-  std::vector<std::string> endings(std::string_view text, size_t wanted) const;
+  // Up to `wanted` endings that give different values, short ones first. The search adds to
+  // `steps`.
+  std::vector<std::string> endings(std::string_view text, size_t wanted,
+                                   int64_t* steps = nullptr) const;
 
   // Adds all that decides which endings the text has.
   void describe(std::string_view text, Key& key) const;
@@ -68,6 +72,7 @@ class NumberRule {
   std::optional<Modulus> multiple_;
   std::vector<Modulus> non_multiples_;
   std::optional<std::string> shortest_;
+  int64_t steps_ = 0;
 };
 
 }  // namespace constrain

@@ -15,8 +15,6 @@ namespace {
 using Kind = PatternNode::Kind;
 using Numbers = std::vector<int32_t>;
 
-// Groups grow with the pattern, so their total size is bounded along with the number of states.
-constexpr int64_t kWorkPerState = 400;
 constexpr size_t kMaxLookBehinds = 30;
 
 // Gives equal lists the same number.
@@ -50,8 +48,11 @@ class Determinizer {
  public:
   Determinizer(const std::vector<PatternNode>& nodes, const std::vector<CharacterSet>& sets,
                int64_t max_states)
-      : nodes_(nodes), draft_{Alphabet(sets), max_states} {
+      : nodes_(nodes),
+        effort_("the pattern is", max_states),
+        draft_{Alphabet(sets, &effort_), max_states} {
     for (const CharacterSet& set : sets) {
+      effort_.spend(draft_.alphabet.size() / 32);
       std::vector<bool>& covered = covers_.emplace_back(draft_.alphabet.size());
       for (const CharacterRange range : set) {
         draft_.alphabet.any_in(range, [&](uint32_t column, CharacterRange) {
@@ -79,7 +80,7 @@ class Determinizer {
         draft_.next(state, column) = target;
       }
     }
-    return Dfa(draft_);
+    return Dfa(draft_, effort_.spent());
   }
 
  private:
@@ -98,23 +99,15 @@ class Determinizer {
   // A context has this bit, and above it one for each look-behind that matches.
   static constexpr uint32_t kAtStart = 1;
 
-  void spend(size_t work) {
-    work_ += static_cast<int64_t>(work);
-    if (work_ > times(draft_.max_states, kWorkPerState) ||
-        static_cast<int64_t>(program_.size()) > times(draft_.max_states, 4)) {
-      throw LimitError("the pattern is larger than Limits.pattern_states (" +
-                       std::to_string(draft_.max_states) + ") allows");
-    }
-  }
-
   int32_t add(Kind kind, int32_t next, int32_t argument) {
+    if (static_cast<int64_t>(program_.size()) / 4 > draft_.max_states) effort_.fail();
     program_.push_back({kind, next, argument});
     return static_cast<int32_t>(program_.size()) - 1;
   }
 
   // Returns the entry of code for node `index` that continues at `next`.
   int32_t emit(uint32_t index, int32_t next) {
-    spend(8);
+    effort_.spend(8);
     const PatternNode& node = nodes_[index];
     switch (node.kind) {
       case Kind::kCharacter:
@@ -169,8 +162,9 @@ class Determinizer {
     return look_arounds_[index] = argument;
   }
 
-  bool is_any_character(const PatternNode& node) const {
+  bool is_any_character(const PatternNode& node) {
     if (node.kind != Kind::kCharacter) return false;
+    effort_.spend(draft_.alphabet.size() / 16);
     const std::vector<bool>& covered = covers_[node.minimum];
     return std::find(covered.begin() + 1, covered.end(), false) == covered.end();
   }
@@ -199,7 +193,7 @@ class Determinizer {
               : !visited.insert(int64_t{promises} << 32 | at).second) {
         continue;
       }
-      spend(2);
+      effort_.spend(promises == kNoPromises ? 2 : 4);
       if (at == kAnything && promises == kNoPromises) return kAlways;
       const Instruction instruction = program_[at];
       const Kind kind = instruction.kind;
@@ -210,6 +204,7 @@ class Determinizer {
         waiting.push_back({instruction.argument, promises});
       } else if (kind == Kind::kAhead || kind == Kind::kNotAhead) {
         Numbers list = promises_[promises];
+        effort_.spend(4 + list.size());
         const int32_t group = close({{instruction.argument, kNoPromises}}, context);
         if (!promise(list, group, kind == Kind::kNotAhead)) continue;
         sort_unique(list);
@@ -227,6 +222,7 @@ class Determinizer {
 
   int32_t advance_promises(int32_t promises, uint32_t column, uint32_t context) {
     if (promises == kNoPromises) return promises;
+    effort_.spend(4 + promises_[promises].size());
     Numbers list;
     for (const int32_t entry : promises_[promises]) {
       if (!promise(list, advance(entry / 2, column, context), entry % 2)) return kBroken;
@@ -238,7 +234,7 @@ class Determinizer {
   int32_t advance(int32_t group, uint32_t column, uint32_t context) {
     if (group <= kAlways) return group;
     const Numbers& threads = groups_[group];
-    spend(threads.size() / 8 + 1);
+    effort_.spend(threads.size() / 8 + 1);
     std::vector<Thread> moved;
     for (size_t index = 0; index < threads.size(); index += 2) {
       const int32_t at = threads[index];
@@ -249,10 +245,11 @@ class Determinizer {
     return moved.empty() ? kNever : close(std::move(moved), context);
   }
 
-  bool matches_at_end(int32_t group) const {
+  bool matches_at_end(int32_t group) {
     const Numbers& threads = groups_[group];
     for (size_t index = 0; index < threads.size() && threads[index] <= kAnything; index += 2) {
       const Numbers& promises = promises_[threads[index + 1]];
+      effort_.spend(promises.size() / 2);
       const auto kept = [&](int32_t entry) { return matches_at_end(entry / 2) != entry % 2; };
       if (std::all_of(promises.begin(), promises.end(), kept)) return true;
     }
@@ -262,6 +259,7 @@ class Determinizer {
   // Inner look-behinds come first, so each group finds the context bits that it reads.
   template <typename GroupAt>
   int32_t state_of(uint32_t context, GroupAt group_at) {
+    effort_.spend(behind_entries_.size());
     Numbers groups;
     for (size_t index = 0; index < behind_entries_.size(); ++index) {
       groups.push_back(group_at(index, context));
@@ -278,6 +276,7 @@ class Determinizer {
   }
 
   const std::vector<PatternNode>& nodes_;
+  Effort effort_;  // Groups grow with the pattern, so counting the states would not be enough.
   DraftDfa draft_;
   std::vector<std::vector<bool>> covers_;  // For each set, the classes in it.
   std::vector<Instruction> program_{{Kind::kCharacter, kMatch, 0},
@@ -288,7 +287,7 @@ class Determinizer {
   Interner groups_;    // Lists of instruction, promises, instruction, promises, ...
   Interner states_;    // Lists of groups: one for each look-behind, then the main one.
   std::vector<int64_t> last_visit_;
-  int64_t visits_ = 0, work_ = 0;
+  int64_t visits_ = 0;
 };
 
 }  // namespace

@@ -5,8 +5,6 @@
 namespace constrain {
 namespace {
 
-constexpr int64_t kWorkPerState = 300;
-
 using Edges = std::vector<std::vector<int32_t>>;
 
 // For each state, the states with a transition to it.
@@ -53,6 +51,7 @@ TextRule::TextRule(std::shared_ptr<const Dfa> dfa, int64_t minimum, int64_t maxi
   }
   ample_ = maximum_ == kUnbounded && std::count(continues.begin(), continues.end(), false) == 0;
 
+  Effort effort("the pattern and minimum length are", max_states);
   std::map<std::vector<int32_t>, int64_t> rows;
   std::vector<int32_t> row = distances_to_accept(*dfa_, sources);
   for (int64_t need = 0; need <= minimum_; ++need) {
@@ -61,10 +60,7 @@ TextRule::TextRule(std::shared_ptr<const Dfa> dfa, int64_t minimum, int64_t maxi
       cycle_ = earlier->second;
       break;
     }
-    if (times(need, edges) > times(max_states, kWorkPerState)) {
-      throw LimitError("the pattern and minimum length are larger than Limits.pattern_states (" +
-                       std::to_string(max_states) + ") allows");
-    }
+    effort.spend(static_cast<size_t>(edges) + row.size() + 16);
     excess_.push_back(row);
     std::fill(row.begin(), row.end(), kNoEnding);
     for (size_t target = 0; target < sources.size(); ++target) {
@@ -73,6 +69,7 @@ TextRule::TextRule(std::shared_ptr<const Dfa> dfa, int64_t minimum, int64_t maxi
       for (const int32_t source : sources[target]) row[source] = std::min(row[source], excess);
     }
   }
+  steps_ = effort.spent() + int64_t{dfa_->size()} * (dfa_->alphabet().size() / 4 + 4);
   plentiful_ = !empty() && plentiful(0, 0);
 }
 

@@ -18,6 +18,8 @@ class TextRule {
   TextRule(std::shared_ptr<const Dfa> dfa, int64_t minimum, int64_t maximum, int64_t max_states);
 
   const Dfa& dfa() const { return *dfa_; }
+  // What building it took beyond its automaton, in the steps of `Effort`.
+  int64_t steps() const { return steps_; }
   int64_t minimum() const { return minimum_; }
   int64_t maximum() const { return maximum_; }
   bool empty() const { return dfa_->size() == 0 || !live(0, 0); }
@@ -64,6 +66,7 @@ class TextRule {
   std::vector<std::vector<int32_t>> excess_;
   int64_t cycle_ = 0;
   int64_t max_excess_ = 0;
+  int64_t steps_ = 0;
   bool ample_ = false, plentiful_ = false;
 };
 
