@@ -127,7 +127,10 @@ def serving(respond):
             self.send(200, {"data": [{"id": "listed-model"}]})
 
         def do_POST(self):
-            body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            try:
+                body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            except ValueError:
+                return self.send(400, {})
             seen.append((self.path, self.headers["Authorization"], body))
             if response := respond(body):
                 self.send(*response)
@@ -221,6 +224,25 @@ def test_a_server_that_fails_only_under_load_is_told_apart():
 
     assert verdicts(finished.concurrent) == {Verdict.VALID: 1, Verdict.NOT_JSON: 1}
     assert "concurrency is the likely cause" in summarize(finished)["diagnosis"]
+
+
+def test_a_server_that_answers_bad_requests_is_reported():
+    finished, _ = run_against(lambda body: completion(VALID_REVIEW), count=8, bad_requests=1)
+
+    reasons = [outcome.reason for outcome in finished.concurrent if outcome.failed]
+    assert reasons and all(reason.endswith("got HTTP 200, not a refusal") for reason in reasons)
+
+
+def test_a_server_that_a_disconnect_breaks_is_reported():
+    broken = threading.Event()
+
+    def respond(body):
+        if body.get("stream"):
+            broken.set()
+        return (500, {}) if broken.is_set() else completion(VALID_REVIEW)
+
+    assert not run_against(respond, count=8)[0].failed
+    assert run_against(respond, count=8, disconnects=1)[0].failed
 
 
 def test_a_silent_server_times_out():

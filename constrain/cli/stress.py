@@ -1,9 +1,10 @@
 """`constrain stress`: many concurrent requests, each reply judged."""
 
 import json
+from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from rich.table import Table
 from typer import Exit, Option
@@ -17,6 +18,9 @@ from constrain.schema.validation import explain_invalid_schema
 from constrain.stress import Run, Target, Verdict, make_requests, run
 from constrain.stress.summary import PERCENTILES, summarize
 from constrain.vocabulary import Vocabulary
+
+if TYPE_CHECKING:
+    from constrain.stress.server import Server
 
 _SCHEMA_SUFFIXES = (".json", ".yaml", ".yml")
 _FAILURES_SHOWN = 5
@@ -56,6 +60,12 @@ def stress(
         str | None, Option(envvar="CONSTRAIN_API_KEY", show_envvar=True, help="For --url.")
     ] = None,
     timeout: Annotated[float, Option(min=0.001, help="Seconds for a reply from --url.")] = 120,
+    bad_requests: Annotated[
+        float, Option(min=0, max=1, help="The share of requests to --url that follow a bad one.")
+    ] = 0,
+    disconnects: Annotated[
+        float, Option(min=0, max=1, help="The share of requests to --url that follow a hang-up.")
+    ] = 0,
     sequential: Annotated[bool, Option(help="Run the requests again, one at a time.")] = True,
     failures: Annotated[Path, Option(help="The folder for failures.")] = Path("stress-failures"),
     replay: Annotated[Path | None, Option(help="Run a saved failure again.")] = None,
@@ -75,6 +85,8 @@ def stress(
 
     if tokenizer and (model or url):
         raise CommandError("--tokenizer is for the random model; leave out --model and --url")
+    if (bad_requests or disconnects) and url is None:
+        raise CommandError("--bad-requests and --disconnects are for a server; give --url")
     schemas = _find_schemas(schema or [])
     if replay is None:
         asked = make_requests(
@@ -96,9 +108,19 @@ def stress(
         }
 
     opened: AbstractContextManager[Target]
+    disturbances: Mapping[str, int] = {}
     if url is not None:
-        opened = _server(url, schemas, field, model=model, api_key=api_key, timeout=timeout)
-        batch_size = 1
+        opened = server = _server(
+            url,
+            schemas,
+            field,
+            model=model,
+            api_key=api_key,
+            timeout=timeout,
+            bad_requests=bad_requests,
+            disconnects=disconnects,
+        )
+        batch_size, disturbances = 1, server.disturbances
     else:
         compiling = {
             "whitespace": whitespace,
@@ -129,7 +151,12 @@ def stress(
         else model or f"random logits, {tokenizer or 'awkward'} tokens"
     )
     saved = [] if replay else save_failures(finished, failures, target=target_name)
-    report = {"target": target_name, **summarize(finished), "saved": list(map(str, saved))}
+    report = {
+        "target": target_name,
+        **summarize(finished),
+        **disturbances,
+        "saved": list(map(str, saved)),
+    }
     if as_json:
         print(json.dumps(report, ensure_ascii=False, indent=2))
     else:
@@ -153,9 +180,7 @@ def _find_schemas(names: list[str]) -> dict[str, NamedSchema]:
     return schemas
 
 
-def _server(
-    url: str, schemas: dict[str, NamedSchema], field: str, **options: Any
-) -> AbstractContextManager[Target]:
+def _server(url: str, schemas: dict[str, NamedSchema], field: str, **options: Any) -> "Server":
     from constrain.stress.server import SchemaField, Server
 
     for name, named in schemas.items():
@@ -211,6 +236,8 @@ def _print_report(report: dict[str, Any], finished: Run) -> None:
     console().print(table)
 
     print(f"\n{report['diagnosis']}")
+    if report.get("bad_requests") or report.get("disconnects"):
+        print("Bad requests: {bad_requests}. Disconnects: {disconnects}.".format_map(report))
     failed = [each for each in finished.concurrent if each.failed]
     for outcome in (failed or [each for each in finished.sequential if each.failed])[
         :_FAILURES_SHOWN

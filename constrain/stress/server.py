@@ -1,18 +1,25 @@
 """A target behind an OpenAI-compatible chat completions endpoint."""
 
 import json
+import random
 import re
+import threading
 import time
+from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from enum import StrEnum
 from typing import Any, Self
 
 import httpx2
 
+from constrain.stress.disturbances import bad_bodies
 from constrain.stress.requests import Reply, Request
 
 _LONGEST_RESPONSE = 2**24
 _LONGEST_QUOTATION = 300
+_REFUSALS = (400, 413, 422)
+_LONGEST_PATIENCE = 0.5
 
 
 class SchemaField(StrEnum):
@@ -30,7 +37,9 @@ class ServerError(OSError):
 class Server:
     """`url` is the API's base, such as `http://host:8000/v1`. Redirects are not followed.
 
-    Without `model`, requests name the first model that the server lists.
+    Without `model`, requests name the first model that the server lists. `bad_requests` and
+    `disconnects` are the shares of requests whose client first sends something malformed, or asks
+    and hangs up. `disturbances` counts those.
     """
 
     is_repeatable = False  # servers do not promise that a seed gives the same reply
@@ -43,7 +52,13 @@ class Server:
         field: SchemaField = SchemaField.RESPONSE_FORMAT,
         api_key: str | None = None,
         timeout: float = 120,
+        bad_requests: float = 0,
+        disconnects: float = 0,
     ) -> None:
+        self.disturbances = Counter(bad_requests=0, disconnects=0)
+        self._lock = threading.Lock()
+        self._bad_requests = bad_requests
+        self._disconnects = disconnects
         self._field = field
         self._timeout = timeout
         self._client = httpx2.Client(
@@ -74,9 +89,14 @@ class Server:
             "max_tokens": request.max_tokens,
             "temperature": 1.0,
             "seed": request.seed,
-            self._field.value: self._constraint(request),
+            **self._constraint(request.schema_name, request.schema),
         }
+        generator = random.Random(request.seed)
         try:
+            if generator.random() < self._bad_requests:
+                self._send_bad_request(body, generator)
+            if generator.random() < self._disconnects:
+                self._hang_up(body, generator)
             response = self._fetch("POST", "chat/completions", body)
         except ServerError as error:
             return Reply(error=str(error))
@@ -85,16 +105,48 @@ class Server:
                 return Reply(text=text or "", hit_limit=choice.get("finish_reason") == "length")
         return Reply(error=f"not a chat completion: {json.dumps(response)[:_LONGEST_QUOTATION]}")
 
-    def _constraint(self, request: Request) -> Any:
+    def _constraint(self, name: str, schema: Any) -> dict[str, Any]:
         if self._field is SchemaField.GUIDED_JSON:
-            return request.schema
+            return {self._field.value: schema}
         if self._field is SchemaField.STRUCTURED_OUTPUTS:
-            return {"json": request.schema}
-        name = re.sub(r"[^A-Za-z0-9_-]", "_", request.schema_name)[:64]
-        return {
-            "type": "json_schema",
-            "json_schema": {"name": name, "schema": request.schema, "strict": True},
-        }
+            return {self._field.value: {"json": schema}}
+        name = re.sub(r"[^A-Za-z0-9_-]", "_", name)[:64]
+        wrapped = {"name": name, "schema": schema, "strict": True}
+        return {self._field.value: {"type": "json_schema", "json_schema": wrapped}}
+
+    def _send_bad_request(self, sound: dict[str, Any], generator: random.Random) -> None:
+        self._count("bad_requests")
+        bodies = bad_bodies(sound, lambda schema: self._constraint("bad", schema))
+        name = generator.choice(list(bodies))
+        headers = {"Content-Type": "application/json"}
+        try:
+            with self._client.stream(
+                "POST", "chat/completions", content=bodies[name], headers=headers
+            ) as response:
+                status = response.status_code
+        except httpx2.HTTPError as error:
+            raise ServerError(f"{name} got {type(error).__name__}: {error}") from error
+        if status not in _REFUSALS:
+            raise ServerError(f"{name} got HTTP {status}, not a refusal")
+
+    def _hang_up(self, sound: dict[str, Any], generator: random.Random) -> None:
+        """Leave while the request waits or runs, or after the first few events of a stream."""
+        self._count("disconnects")
+        streams = generator.random() < 0.5
+        patience = self._timeout if streams else generator.uniform(0.001, _LONGEST_PATIENCE)
+        timeout = httpx2.Timeout(self._timeout, read=patience)
+        with (
+            suppress(httpx2.HTTPError),  # any harm shows in the requests that follow
+            self._client.stream(
+                "POST", "chat/completions", json=sound | {"stream": streams}, timeout=timeout
+            ) as response,
+        ):
+            for _ in zip(range(generator.randrange(6)), response.iter_bytes(), strict=False):
+                pass
+
+    def _count(self, kind: str) -> None:
+        with self._lock:
+            self.disturbances[kind] += 1
 
     def _first_model(self) -> str:
         match self._fetch("GET", "models", None):
