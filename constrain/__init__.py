@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from constrain.compiler import compile, compile_choice, compile_regex
+from constrain.compiler import compile, compile_choice, compile_regex, compile_tools
 from constrain.errors import (
     ConstrainError,
     InvalidOutput,
@@ -14,6 +14,7 @@ from constrain.errors import (
     UnsupportedSchema,
     UnsupportedTokenizer,
 )
+from constrain.framing.replies import Reply, ToolCall
 from constrain.grammar import Grammar
 from constrain.limits import Limits
 from constrain.masking import allocate_mask, apply_mask
@@ -32,8 +33,10 @@ __all__ = [
     "Limits",
     "LogitsProcessor",
     "Matcher",
+    "Reply",
     "Result",
     "TokenLimitTooSmall",
+    "ToolCall",
     "UnsatisfiableSchema",
     "UnsupportedSchema",
     "UnsupportedTokenizer",
@@ -43,6 +46,7 @@ __all__ = [
     "compile",
     "compile_choice",
     "compile_regex",
+    "compile_tools",
     "fill_masks",
     "generate",
 ]

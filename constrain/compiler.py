@@ -1,17 +1,19 @@
 """The entry points that make a `Grammar`."""
 
-import threading
-from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterable
-from concurrent.futures import Future
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, Literal
-from weakref import WeakKeyDictionary
 
 from referencing import Registry
 
-from constrain.automaton.build import Built, Options, build_json, build_text
+from constrain.automaton.build import Options, build_json, build_text
+from constrain.automaton.cache import cache_of
 from constrain.errors import InvalidOutput, InvalidSchema
+from constrain.framing.calls import call_format
+from constrain.framing.documents import RESPONSE
+from constrain.framing.layout import Layout
+from constrain.framing.replies import read_reply, split_reasoning
+from constrain.framing.tools import Tool, chosen_tools, load_at, read_tools
 from constrain.grammar import Grammar
 from constrain.limits import DEFAULT_LIMITS, Limits
 from constrain.regex.languages import Atom, parsed
@@ -31,6 +33,7 @@ def compile(
     exact: bool = False,
     registry: Registry[Any] | None = None,
     limits: Limits | None = None,
+    after: str | None = None,
 ) -> Grammar:
     """Compile a JSON Schema: a dict, a bool, JSON text, a path, a Pydantic model or a Python type.
 
@@ -42,132 +45,166 @@ def compile(
         exact: Refuse a schema where only some of its values could be generated.
         registry: A `referencing.Registry` of the documents that references may lead to.
         limits: Bounds on the cost of the schema.
+        after: A marker such as `</think>`. Free text and the marker come before the document.
 
     Raises:
         InvalidSchema, UnsupportedSchema, UnsatisfiableSchema, LimitExceeded, UnsupportedTokenizer
     """
-    options = Options(
-        whitespace=whitespace,
-        key_order=key_order,
-        extra_keys=bool(extra_keys),
-        exact=bool(exact),
-        limits=DEFAULT_LIMITS if limits is None else limits,
-    )
-    if registry is not None and not isinstance(registry, Registry):
-        raise TypeError(f"registry must be a referencing.Registry, not {type(registry).__name__}")
-    return _compile_source(load_schema(schema, options.limits), vocabulary, registry, options)
+    options = _options(whitespace, key_order, extra_keys, exact, limits)
+    layout = Layout(after=after, spaced=whitespace == "flexible")
+    source = load_schema(schema, options.limits)
+    return _compile_json(layout, source, (), registry, vocabulary, options)
 
 
-def _compile_source(
-    source: Source, vocabulary: Vocabulary, registry: Registry[Any] | None, options: Options
+def compile_tools(
+    tools: Iterable[Mapping[str, Any]],
+    vocabulary: Vocabulary,
+    *,
+    format: Literal["hermes", "llama3", "mistral"] = "hermes",
+    tool_choice: str | Mapping[str, Any] = "auto",
+    parallel_tool_calls: bool = True,
+    response_schema: Any = None,
+    whitespace: Literal["flexible", "compact"] = "flexible",
+    key_order: Literal["schema", "any"] = "schema",
+    extra_keys: bool = False,
+    exact: bool = False,
+    registry: Registry[Any] | None = None,
+    limits: Limits | None = None,
+    after: str | None = None,
 ) -> Grammar:
-    def build() -> Built:
-        return build_json(source, registry, vocabulary._index, options)
+    """Compile OpenAI tool definitions. The grammar's `validate` returns a `Reply`.
 
-    cache = _cache_of(vocabulary)
-    # A registry may retrieve anything at any time, so what was built with one is not kept.
-    built = (
-        build()
-        if registry is not None
-        else cache.get((source.key, options), len(source.key), build)
+    Args:
+        format: How the model writes calls. Qwen's is "hermes".
+        tool_choice: "auto", "required", "none", or an OpenAI object that names one function.
+        parallel_tool_calls: Whether a reply may hold several calls. A named function gets one.
+        response_schema: The schema of a reply without calls, which is otherwise free text.
+
+    The other options are those of `compile`, but arguments get no extra keys by default.
+    """
+    options = _options(whitespace, key_order, extra_keys, exact, limits)
+    cache_of(vocabulary)  # Names a wrong argument before it is used.
+    chosen = chosen_tools(read_tools(tools, options.limits), tool_choice)
+    may_answer = tool_choice in ("auto", "none")
+    response = None
+    if may_answer and response_schema is not None:
+        response = load_at(response_schema, RESPONSE, options.limits)
+    layout = Layout(
+        after=after,
+        response=response is not None,
+        free_text=may_answer and response is None,
+        format=call_format(format, vocabulary._usable_special),
+        names=tuple(tool.name for tool in chosen),
+        parallel=bool(parallel_tool_calls) and isinstance(tool_choice, str),
     )
-    validator = Validator(source.document, registry)
-
-    def validate(text: str) -> Any:
-        value = validator.validate(text)
-        return source.convert(text) if source.convert else value
-
-    recompile = partial(_compile_source, source, vocabulary, registry, options)
-    return Grammar(built[0], vocabulary, built[1], validate, recompile)
+    return _compile_json(layout, response, chosen, registry, vocabulary, options)
 
 
-def compile_regex(pattern: str, vocabulary: Vocabulary, *, limits: Limits | None = None) -> Grammar:
+def compile_regex(
+    pattern: str, vocabulary: Vocabulary, *, limits: Limits | None = None, after: str | None = None
+) -> Grammar:
     """Compile an ECMA-262 pattern. The output is bare text, and the pattern matches all of it."""
     if not isinstance(pattern, str):
         raise InvalidSchema(f"a pattern is a string, not {type(pattern).__name__}")
     parsed(pattern)
-
-    def validate(text: str) -> str:
-        if not matches_whole(pattern, text):
-            raise InvalidOutput(f"{text!r:.200} does not match {pattern!r:.200}")
-        return text
-
     shape = StringShape(language=((Atom("whole", pattern), True),))
-    automaton, _ = _build_text(shape, len(pattern), vocabulary, limits)
-    recompile = partial(compile_regex, pattern, vocabulary, limits=limits)
-    return Grammar(automaton, vocabulary, (), validate, recompile)
+    check = partial(_check_match, pattern)
+    return _compile_text(shape, len(pattern), check, after, vocabulary, limits)
 
 
 def compile_choice(
-    strings: Iterable[str], vocabulary: Vocabulary, *, limits: Limits | None = None
+    strings: Iterable[str],
+    vocabulary: Vocabulary,
+    *,
+    limits: Limits | None = None,
+    after: str | None = None,
 ) -> Grammar:
     """Compile a choice. The output is one of the strings, as bare text."""
     listed = [] if isinstance(strings, str) else list(strings)
     if isinstance(strings, str) or not all(isinstance(one, str) for one in listed):
         raise InvalidSchema("a choice is a list of strings")
     choices = frozenset(listed)
+    shape, check = StringShape(values=choices), partial(_check_choice, choices)
+    return _compile_text(shape, sum(map(len, listed)), check, after, vocabulary, limits)
+
+
+def _options(
+    whitespace: Any, key_order: Any, extra_keys: bool, exact: bool, limits: Limits | None
+) -> Options:
+    return Options(
+        whitespace=whitespace,
+        key_order=key_order,
+        extra_keys=bool(extra_keys),
+        exact=bool(exact),
+        limits=DEFAULT_LIMITS if limits is None else limits,
+    )
+
+
+def _compile_json(
+    layout: Layout,
+    response: Source | None,
+    tools: Sequence[Tool],
+    registry: Registry[Any] | None,
+    vocabulary: Vocabulary,
+    options: Options,
+) -> Grammar:
+    if registry is not None and not isinstance(registry, Registry):
+        raise TypeError(f"registry must be a referencing.Registry, not {type(registry).__name__}")
+    arguments = layout, response, tools, registry, vocabulary, options
+    build = partial(build_json, *arguments)
+    cache = cache_of(vocabulary)
+    keys = response.key if response else b"", *(tool.parameters.key for tool in tools)
+    key = layout, options, keys, *(tool.place for tool in tools)
+    # A registry may retrieve anything at any time, so what was built with one is not kept.
+    built = build() if registry is not None else cache.get(key, sum(map(len, keys)), build)
+
+    of_response = _validator(response, registry) if response else None
+    of_tools = {tool.name: _validator(tool.parameters, registry) for tool in tools}
+
+    def validate(text: str) -> Any:
+        if layout.format:
+            return read_reply(text, layout, layout.format, of_tools, of_response)
+        return of_response and of_response(split_reasoning(text, layout.after)[1])
+
+    return Grammar(built[0], vocabulary, built[1], validate, partial(_compile_json, *arguments))
+
+
+def _validator(source: Source, registry: Registry[Any] | None) -> Callable[[str], Any]:
+    validator = Validator(source.document, registry)
+
+    def validate(text: str) -> Any:
+        value = validator.validate(text)
+        return source.convert(text) if source.convert else value
+
+    return validate
+
+
+def _compile_text(
+    shape: StringShape,
+    size: int,
+    check: Callable[[str], None],
+    after: str | None,
+    vocabulary: Vocabulary,
+    limits: Limits | None,
+) -> Grammar:
+    bounds = Options(limits=DEFAULT_LIMITS if limits is None else limits).limits
+    layout = Layout(after=after, spaced=False)
+    build = partial(build_text, layout, shape, vocabulary, bounds)
+    automaton, _ = cache_of(vocabulary).get((layout, shape, bounds), size, build)
 
     def validate(text: str) -> str:
-        if text not in choices:
-            raise InvalidOutput(f"{text!r:.200} is not one of the choices")
+        check(text := split_reasoning(text, after)[1])
         return text
 
-    automaton, _ = _build_text(
-        StringShape(values=choices), sum(map(len, listed)), vocabulary, limits
-    )
-    recompile = partial(compile_choice, listed, vocabulary, limits=limits)
+    recompile = partial(_compile_text, shape, size, check, after, vocabulary, limits)
     return Grammar(automaton, vocabulary, (), validate, recompile)
 
 
-def _build_text(
-    shape: StringShape, size: int, vocabulary: Vocabulary, limits: Limits | None
-) -> Built:
-    bounds = Options(limits=DEFAULT_LIMITS if limits is None else limits).limits
-    return _cache_of(vocabulary).get(
-        (shape, bounds), size, lambda: build_text(shape, vocabulary._index, bounds)
-    )
+def _check_match(pattern: str, text: str) -> None:
+    if not matches_whole(pattern, text):
+        raise InvalidOutput(f"{text!r:.200} does not match {pattern!r:.200}")
 
 
-class _AutomatonCache:
-    """The automata last used. Threads that ask for the same one wait for a single build."""
-
-    MOST_ENTRIES = 128
-    MOST_SCHEMA_BYTES = 16_000_000
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._entries: OrderedDict[Hashable, tuple[Future[Built], int]] = OrderedDict()
-        self._bytes = 0
-
-    def get(self, key: Hashable, size: int, build: Callable[[], Built]) -> Built:
-        ours: Future[Built] = Future()
-        with self._lock:
-            future, _ = self._entries.setdefault(key, (ours, size))
-            self._entries.move_to_end(key)
-            self._bytes += size if future is ours else 0
-            while len(self._entries) > self.MOST_ENTRIES or self._bytes > self.MOST_SCHEMA_BYTES:
-                self._bytes -= self._entries.popitem(last=False)[1][1]
-        if future is not ours:
-            # After a failure each thread builds for itself, and so gets an error of its own.
-            return build() if future.exception() else future.result()
-        try:
-            built = build()
-        except BaseException as error:
-            with self._lock:
-                if key in self._entries and self._entries[key][0] is ours:
-                    self._bytes -= self._entries.pop(key)[1]
-            ours.set_exception(error)
-            raise
-        ours.set_result(built)
-        return built
-
-
-_caches: WeakKeyDictionary[Vocabulary, _AutomatonCache] = WeakKeyDictionary()
-
-
-def _cache_of(vocabulary: Vocabulary) -> _AutomatonCache:
-    if not isinstance(vocabulary, Vocabulary):
-        raise TypeError(
-            f"expected a Vocabulary, not {type(vocabulary).__name__}; see Vocabulary.from_tokenizer"
-        )
-    return _caches.get(vocabulary) or _caches.setdefault(vocabulary, _AutomatonCache())
+def _check_choice(choices: frozenset[str], text: str) -> None:
+    if text not in choices:
+        raise InvalidOutput(f"{text!r:.200} is not one of the choices")

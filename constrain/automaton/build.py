@@ -1,5 +1,6 @@
 """From a schema, a pattern or a list of strings to an automaton for one vocabulary."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -14,13 +15,17 @@ from constrain.errors import (
     UnsupportedSchema,
     UnsupportedTokenizer,
 )
+from constrain.framing.documents import read_documents
+from constrain.framing.layout import Layout, frame
+from constrain.framing.tools import Tool
 from constrain.limits import DEFAULT_LIMITS, Limits
 from constrain.schema.algebra import Algebra
 from constrain.schema.context import Context, Narrowing
-from constrain.schema.form import ANYTHING, Formula, ObjectShape, Shape, StringShape, pointer
+from constrain.schema.form import ANYTHING, Formula, ObjectShape, Place, Shape, StringShape, pointer
 from constrain.schema.reader import Reader
 from constrain.schema.references import Resources
 from constrain.schema.source import Source
+from constrain.vocabulary import Vocabulary
 
 # A schema that has none of these, and no registry, has no dynamic reference.
 _DYNAMIC_MARKS = (b'Anchor"', b"json-schema.org/draft/20", b"\\u")
@@ -49,36 +54,61 @@ Built = tuple[Automaton, tuple[Narrowing, ...]]
 
 
 def build_json(
-    source: Source, registry: Registry[Any] | None, index: TokenIndex, options: Options
+    layout: Layout,
+    response: Source | None,
+    tools: Sequence[Tool],
+    registry: Registry[Any] | None,
+    vocabulary: Vocabulary,
+    options: Options,
 ) -> Built:
     context = Context(options.limits)
-    dynamic = registry is not None or any(mark in source.key for mark in _DYNAMIC_MARKS)
-    root = Reader(Resources(source.document, registry), context, dynamic=dynamic).root()
+
+    def read(source: Source, place: Place) -> Formula:
+        dynamic = registry is not None or any(mark in source.key for mark in _DYNAMIC_MARKS)
+        return Reader(Resources(source.document, registry), context, dynamic=dynamic).root()
+
+    documents, parts = read_documents(layout, response, tools, context.formulas, read)
     try:
-        return _build(root, context, index, options, quoted=True)
+        return _build(layout, documents, parts, context, vocabulary, options, quoted=True)
     except RecursionError:
         raise LimitExceeded("the schema's references and combinators nest too deeply") from None
 
 
-def build_text(strings: StringShape, index: TokenIndex, limits: Limits) -> Built:
+def build_text(
+    layout: Layout, strings: StringShape, vocabulary: Vocabulary, limits: Limits
+) -> Built:
     """An automaton for bare text, which has neither quotes nor escapes."""
     context = Context(limits)
-    root = context.formulas.local((strings,), None)
-    return _build(root, context, index, Options(whitespace="compact", limits=limits), quoted=False)
+    documents = [context.formulas.local((strings,), None)]
+    options = Options(whitespace="compact", limits=limits)
+    return _build(layout, documents, [], context, vocabulary, options, quoted=False)
 
 
 def _build(
-    root: Formula, context: Context, index: TokenIndex, options: Options, *, quoted: bool
+    layout: Layout,
+    documents: Sequence[Formula],
+    parts: Sequence[Formula],
+    context: Context,
+    vocabulary: Vocabulary,
+    options: Options,
+    *,
+    quoted: bool,
 ) -> Built:
+    """Each of the documents, and each of their `parts`, has to have a value."""
+    outline, markers = frame(layout, vocabulary._usable_special)
     algebra = Algebra(context)
     kept_open: set[Shape] = set()
     while True:
         lowering = Lowering(algebra, context, close=not options.extra_keys, kept_open=kept_open)
-        lowering.lower(root)
+        roots = [*map(lowering.node, documents), *map(lowering.node, parts)]
+        lowering.lower(documents[0])
         automaton = Automaton(
-            index,
+            vocabulary._index,
             lowering.shapes,
             lowering.nodes,
+            documents=roots,
+            outline=outline,
+            markers=list(markers.values()),
             quoted=quoted,
             ordered=options.key_order == "schema",
             whitespace=options.whitespace == "flexible",
@@ -92,23 +122,27 @@ def _build(
             break
         kept_open |= starved
 
-    if not options.extra_keys and not automaton.has_value(0):
+    empty = [root for root in roots if not automaton.has_value(root)]
+    if empty and not options.extra_keys:
         # Other keys may be all that can tell enough unique items apart.
-        return _build(root, context, index, replace(options, extra_keys=True), quoted=quoted)
+        opened = replace(options, extra_keys=True)
+        return _build(layout, documents, parts, context, vocabulary, opened, quoted=quoted)
     if automaton.abandoned:
         context.narrow(None, "values were left out where a search for one took too long")
     narrowings = tuple(context.narrowings)
-    if not automaton.has_value(0):
-        raise _why_no_value(automaton, lowering, algebra, narrowings, options.limits)
+    if empty:
+        raise _why_no_value(automaton, empty[-1], lowering, algebra, narrowings, options.limits)
     if narrowings and options.exact:
         raise UnsupportedSchema(f"not exact: {narrowings[0].reason}", narrowings[0].pointer)
     if automaton.needs_plan and Matcher(automaton, UNBOUNDED)._planned_tokens is None:
-        raise why_no_plan(automaton, index)
+        raise why_no_plan(automaton, vocabulary._index)
+    vocabulary._spell_markers(markers)
     return automaton, narrowings
 
 
 def _why_no_value(
     automaton: Automaton,
+    root: int,
     lowering: Lowering,
     algebra: Algebra,
     narrowings: tuple[Narrowing, ...],
@@ -127,7 +161,7 @@ def _why_no_value(
             return UnsupportedSchema(reason, narrowing.pointer)
 
     # Follow required keys down to the innermost value that cannot be written.
-    path = [lowering.formulas[0]]
+    path = [lowering.formulas[root]]
     key = ""
     while len(shapes := algebra.expand(path[-1])) == 1 and isinstance(shapes[0], ObjectShape):
         values = dict(shapes[0].properties)

@@ -4,6 +4,9 @@ from typing import Any, SupportsIndex, overload
 UNBOUNDED: int
 """Stands for no limit on a length, a count or a number of tokens."""
 
+MARKER_BYTES: bytes
+"""Bytes that UTF-8 never has. In an outline, they stand for the grammar's special tokens."""
+
 class Dfa:
     """A minimal automaton over characters. `max_states` bounds the work of building one."""
 
@@ -23,12 +26,18 @@ class Dfa:
     def size(self) -> int:
         """The number of states, which is 0 for the empty language."""
 
+    @property
+    def steps(self) -> int:
+        """The work that building it took."""
+
 class TextRule:
     def __init__(self, dfa: Dfa, minimum: int, maximum: int, max_states: int, /) -> None: ...
     @property
     def empty(self) -> bool: ...
     @property
     def size(self) -> int: ...
+    @property
+    def steps(self) -> int: ...
 
 _Decimal = tuple[str, int]
 _Intervals = Sequence[tuple[_Decimal, _Decimal]]
@@ -45,6 +54,8 @@ class NumberRule:
     ) -> None: ...
     @property
     def empty(self) -> bool: ...
+    @property
+    def steps(self) -> int: ...
 
 class TokenIndex:
     """A vocabulary's tokens, and the masks that are cached for it."""
@@ -60,6 +71,9 @@ class TokenIndex:
     @property
     def cached_bytes(self) -> int: ...
 
+class Outline:
+    def __init__(self, rows: list[tuple[dict[int, int], bool, int, int, bytes]]) -> None: ...
+
 class Automaton:
     def __init__(
         self,
@@ -67,6 +81,9 @@ class Automaton:
         shapes: list[tuple[Any, ...]],
         nodes: list[list[int]],
         *,
+        documents: Sequence[int],
+        outline: Outline | None,
+        markers: Sequence[int],
         quoted: bool,
         ordered: bool,
         whitespace: bool,

@@ -16,6 +16,13 @@ Grammar::Grammar(Tables tables, std::shared_ptr<Lexicon> lexicon)
   start_ = stepper_.start();
 }
 
+std::optional<std::string_view> Grammar::text(Token token, bool first) const {
+  if (const auto& text = index().text(token, first)) return text;
+  const auto marker = std::find(tables_.markers.begin(), tables_.markers.end(), token);
+  if (marker == tables_.markers.end()) return std::nullopt;
+  return kMarkerBytes.substr(marker - tables_.markers.begin(), 1);
+}
+
 std::optional<Key> Grammar::key_of(const State& state, int64_t budget, bool first) const {
   std::optional<Key> key(std::in_place);
   key->add_pair(first && index().first_differs(), budget != kUnbounded);

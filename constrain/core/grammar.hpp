@@ -15,6 +15,8 @@ class Grammar {
   const TokenIndex& index() const { return lexicon_->index; }
   const Stepper& stepper() const { return stepper_; }
   const State& start() const { return start_; }
+  // The bytes that the stepper reads for a token, if it is text or one of the markers.
+  std::optional<std::string_view> text(Token token, bool first) const;
   // Whether it takes a plan to know that this vocabulary can write any document.
   bool needs_plan() const { return !tables_.spellable || index().first_differs(); }
 

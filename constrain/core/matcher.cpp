@@ -85,7 +85,7 @@ bool Matcher::accept(int64_t number) {
   if (number < 0 || number >= static_cast<int64_t>(index.size())) return false;
   const auto token = static_cast<Token>(number);
   const Step& last = *step_;
-  const auto& text = index.text(token, last.position == 0);
+  const auto text = grammar_->text(token, last.position == 0);
   if (text ? last.terminated || tokens_left() <= 0 : !index.is_eos(token) || !is_complete()) {
     return false;
   }

@@ -1,7 +1,7 @@
 """The form that every kind of tokenizer is read into."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass
@@ -14,6 +14,8 @@ class Spelling:
 
     tokens: list[bytes | None]
     first_tokens: list[bytes | None]
+    markers: dict[int, bytes] = field(default_factory=dict)
+    """The names of the special tokens that some grammar allows."""
 
     def ban(self, token_ids: Iterable[int]) -> None:
         for token in token_ids:
@@ -25,7 +27,7 @@ class Spelling:
         table = self.first_tokens
         parts = []
         for token in token_ids:
-            part = table[token]
+            part = self.markers.get(token, table[token])
             if part is not None:
                 parts.append(part)
                 table = self.tokens

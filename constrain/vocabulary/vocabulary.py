@@ -21,7 +21,7 @@ class Vocabulary:
         tokens: The bytes of each token, or None for one that is never text.
         eos: The ids that end a document. They are never text.
         first_tokens: The bytes of each token at position 0, where they differ.
-        special: The ids of markers, by name. They are never text.
+        special: The ids of special tokens, by name. They are allowed only as markers.
         encode: Cuts text from the middle of a document into ids, for `forced_tokens`.
         size: The width of the model's logits, if that is not `len(tokens)`.
         cache_bytes: The budget for masks cached with this vocabulary.
@@ -51,6 +51,11 @@ class Vocabulary:
             raise ValueError(f"eos holds {max(self._eos)}, but there are only {size} tokens")
         self._special = {
             name: _integer(token, f"special[{name!r}]") for name, token in (special or {}).items()
+        }
+        self._usable_special = {
+            name: token
+            for name, token in self._special.items()
+            if token < size and token not in self._eos
         }
         self._cache_bytes = _integer(cache_bytes, "cache_bytes")
         self._encode = encode
@@ -111,7 +116,8 @@ class Vocabulary:
     def decode(self, token_ids: Iterable[int]) -> str:
         """The text that the masks saw, for tokens generated from the start of a document.
 
-        Tokens that are not text give nothing. A character that is cut off becomes U+FFFD.
+        A special token gives its name if a grammar uses it in a marker, and otherwise nothing. A
+        character that is cut off becomes U+FFFD.
         """
         ids = token_ids.tolist() if hasattr(token_ids, "tolist") else list(token_ids)
         size = self.size
@@ -136,6 +142,9 @@ class Vocabulary:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _encode=pickle.loads(state["_encode"]))
         self._build_index()
+
+    def _spell_markers(self, markers: Mapping[str, int]) -> None:
+        self._spelling.markers.update({token: name.encode() for name, token in markers.items()})
 
     def _build_index(self) -> None:
         tokens, first = self._spelling.tokens, self._spelling.first_tokens

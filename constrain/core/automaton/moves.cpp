@@ -95,6 +95,11 @@ std::vector<Move> Moves::from(const State& state, size_t wanted) const {
     }
     return best_first(std::move(ranked), wanted);
   }
+  if (state.phase == Phase::kOutline) {
+    const int16_t way = tables_.ways_out[state.outline_state];
+    if (way >= 0) return {{Action::kWrite, std::string(1, static_cast<char>(way))}};
+    return {{way == Tables::kStop ? Action::kStop : Action::kBeginDocument, ""}};
+  }
   if (state.phase == Phase::kKeyword) {
     const Kind kind = tables_.shapes[state.scanners[0].shape].kind;
     return {{Action::kWrite, std::string(kKeywords[static_cast<int>(kind)].substr(state.length))}};
@@ -330,6 +335,11 @@ bool Moves::apply(State& state, const Move& move, std::string& text) const {
       return true;
     case Action::kBeginItem:
       return stepper_.begin_item(state);
+    case Action::kBeginDocument:
+      return stepper_.begin_document(state);
+    case Action::kStop:
+      state.phase = Phase::kAfter;
+      return true;
     default:
       const Kind kind = tables_.shapes[move.choice].kind;
       if (kind > Kind::kNumber)

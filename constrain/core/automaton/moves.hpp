@@ -6,7 +6,15 @@
 namespace constrain {
 
 struct Move {
-  enum class Action : uint8_t { kWrite, kEndScalar, kChooseThread, kBeginItem, kBeginValue };
+  enum class Action : uint8_t {
+    kWrite,
+    kEndScalar,
+    kChooseThread,
+    kBeginItem,
+    kBeginValue,
+    kBeginDocument,
+    kStop
+  };
   Action action;
   std::string bytes;   // What it writes; for `kEndScalar`, without the closing quote.
   int32_t choice = 0;  // A thread, a shape or a scanner.

@@ -64,7 +64,7 @@ bool only_picks_value(const State& state, int32_t room) {
 Planner::Planner(const Stepper& stepper, int64_t budget, bool to_the_end)
     : stepper_(stepper),
       moves_(stepper),
-      splitter_(stepper.index),
+      splitter_(stepper.index, stepper.tables.markers),
       to_the_end_(to_the_end || budget != kUnbounded || !stepper.tables.spellable),
       longest_(std::min(kLongestEnding, times(plus(budget, 1), stepper.index.reach().bytes))) {}
 
@@ -163,7 +163,8 @@ Ending Planner::search(const State& start) {
 int64_t Planner::count(std::string_view scalar, std::string_view rest, bool gap, bool first) {
   const std::string text = std::string(scalar).append(rest);
   std::vector<bool> gaps;
-  if (!stepper_.tables.spellable && stepper_.tables.whitespace) {
+  const Tables& tables = stepper_.tables;
+  if (!tables.spellable && tables.whitespace && !tables.outline) {
     // Whitespace may stand next to any punctuation outside strings.
     const auto punctuation = [](char byte) { return ByteSet::of("{}[],:").has(byte); };
     gaps.resize(text.size());

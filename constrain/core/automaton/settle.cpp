@@ -4,6 +4,7 @@
 #include "automaton/settle.hpp"
 
 #include "automaton/planner.hpp"
+#include "automaton/ways_out.hpp"
 
 namespace constrain {
 namespace {
@@ -46,7 +47,9 @@ class Settler {
     const auto has_deeper_value = [&](int32_t shape) {
       return has_value(shape, 2 * tables_.max_depth + 8);
     };
-    tables_.too_deep = tables_.nodes[0].height == kNeverFits && !tables_.abandoned &&
+    const auto is_empty = [&](int32_t node) { return tables_.nodes[node].height == kNeverFits; };
+    const bool empty = std::any_of(tables_.documents.begin(), tables_.documents.end(), is_empty);
+    tables_.too_deep = empty && !tables_.abandoned &&
                        std::any_of(waiting.begin(), waiting.end(), has_deeper_value);
     for (Shape& shape : tables_.shapes) {
       if (shape.height == kNeverFits) continue;
@@ -54,6 +57,7 @@ class Settler {
       tables_.max_slack = std::max(tables_.max_slack, shape.slack);
       tables_.max_slack_per_key = std::max(tables_.max_slack_per_key, shape.slack_per_key);
     }
+    if (tables_.outline) find_ways_out(tables_, stepper_);
   }
 
  private:

@@ -9,7 +9,6 @@ namespace {
 constexpr std::string_view kPreferred =
     "abcdefghijklmnopqrstuvwxyz0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ_-.,:;/+*=!?#$%&'()<>@[]^`{|}~ "
     "\"\\";
-constexpr int64_t kLackingCost = 1000;
 // Where characters cannot be written, the search may wander. These bound it.
 constexpr int64_t kWastedSteps = 2000;
 constexpr char32_t kTriesInRange = 256;

@@ -11,6 +11,9 @@ namespace constrain {
 // No ending that is longer than this is ever written out.
 constexpr int64_t kLongestEnding = 1 << 20;
 
+// What a character that the vocabulary lacks counts as, in bytes.
+constexpr int64_t kLackingCost = 1000;
+
 // A surrogate pair, escaped.
 constexpr int64_t kWidestCharacter = 12;
 

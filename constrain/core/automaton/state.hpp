@@ -24,8 +24,9 @@ struct Frame {
   std::shared_ptr<const Frame> parent;  // The root frame, around the document, has none.
   SmallVector<Thread, 1> threads;
   SmallVector<uint64_t, 1> seen;
-  int64_t count = 0;  // Members begun.
-  int32_t room = 0;   // The nesting left for its members.
+  int64_t count = 0;                // Members begun.
+  int32_t room = 0;                 // The nesting left for its members.
+  int32_t resume = Outline::kNone;  // Of a root frame, where the outline goes on after it.
   bool is_object = false;
 
   // Whether a state that steps without error may still have no ending, so that only the planner can
@@ -57,7 +58,17 @@ struct Scanner {
   uint32_t key_class;  // ... and, if it has a rule, as which class.
 };
 
-enum class Phase : uint8_t { kValue, kString, kNumber, kKeyword, kOpened, kKey, kColon, kAfter };
+enum class Phase : uint8_t {
+  kValue,
+  kString,
+  kNumber,
+  kKeyword,
+  kOpened,
+  kKey,
+  kColon,
+  kAfter,
+  kOutline
+};
 enum class Gap : uint8_t { kEmpty, kFull, kNewline, kSpaces, kTabs };
 
 struct State {
@@ -67,6 +78,7 @@ struct State {
   int64_t length = 0;  // Of a string, in characters; of an indent or a keyword, in bytes.
   size_t offset = 0;   // Of a string, in bytes of UTF-8.
   Decoder decoder;
+  int32_t outline_state = 0;
   Phase phase = Phase::kValue;
   Gap gap = Gap::kEmpty;
   bool in_key = false, keeps_text = false;

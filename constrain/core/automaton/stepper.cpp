@@ -10,23 +10,29 @@ bool is_whitespace(uint8_t byte) { return byte == ' ' || byte == '\n' || byte ==
 
 }  // namespace
 
-State Stepper::start(int32_t node, int32_t room) const {
+State Stepper::start(int32_t node, int32_t room, int32_t resume) const {
   auto root = std::make_shared<Frame>();
   root->threads.push_back({-1, node, 0, 0, false, 0});
   root->room = room;
+  root->resume = resume;
   State state;
   state.frame = std::move(root);
   return state;
 }
 
 State Stepper::start() const {
-  State state = start(0, tables.max_depth);
-  if (!tables.quoted) step_value(state, '"');
+  State state = start(tables.documents[0], tables.max_depth);
+  if (tables.outline) {
+    enter_outline(state, 0);
+  } else if (!tables.quoted) {
+    step_value(state, '"');
+  }
   return state;
 }
 
 bool Stepper::step(State& state, uint8_t byte) const {
   if (state.phase == Phase::kString) return step_string(state, byte);
+  if (state.phase == Phase::kOutline) return step_outline(state, byte);
   if (state.phase == Phase::kKeyword) {
     const int32_t shape = state.scanners[0].shape;
     const std::string_view keyword = kKeywords[static_cast<int>(tables.shapes[shape].kind)];
@@ -246,6 +252,7 @@ bool Stepper::end_value(State& state, const Shapes& shapes, std::string captured
   state.length = 0, state.offset = 0;
   state.keeps_text = false;
   state.phase = Phase::kAfter;
+  if (before.resume != Outline::kNone) enter_outline(state, before.resume);
   return !frame || enter(state, std::move(frame), Phase::kAfter);
 }
 
@@ -299,6 +306,7 @@ std::shared_ptr<const Frame> Stepper::only(const Frame& frame, size_t thread) co
 bool Stepper::is_complete(const State& state) const {
   if (state.frame->parent) return false;
   if (state.phase == Phase::kAfter) return true;
+  if (state.phase == Phase::kOutline) return (*tables.outline)[state.outline_state].accepting;
   if (state.phase != Phase::kNumber && (tables.quoted || state.decoder.pending())) return false;
   State ended = state;
   return state.phase == Phase::kNumber ? end_number(ended) : end_string(ended);
@@ -316,6 +324,8 @@ ByteSet Stepper::candidates(const State& state) const {
         bytes |= next_bytes(tables.shapes[scanner.shape].words, scanner.span, state.offset);
       }
       return bytes;
+    case Phase::kOutline:
+      return (*tables.outline)[state.outline_state].bytes | document_bytes(state.outline_state);
     case Phase::kKeyword:
       bytes.add(
           kKeywords[static_cast<int>(tables.shapes[state.scanners[0].shape].kind)][state.length]);

@@ -19,7 +19,8 @@ class Stepper {
 
   State start() const;
   // A state around a value of `node` that may nest `room` deep.
-  State start(int32_t node, int32_t room) const;
+  State start(int32_t node, int32_t room, int32_t resume = Outline::kNone) const;
+  void enter_outline(State& state, int32_t target) const;
 
   // Each of these returns false, and leaves the state in no useful condition, if it cannot be done.
   bool step(State& state, uint8_t byte) const;
@@ -31,6 +32,7 @@ class Stepper {
   // The part of `end_string` that follows once the scanners are known to accept the text.
   bool close_string(State& state) const;
   bool begin_item(State& state) const;
+  bool begin_document(State& state) const;
   // Starts a value of these shapes, which all begin alike, as if its quote or bracket was read.
   bool begin_value(State& state, const SmallVector<int32_t, 8>& shapes) const;
 
@@ -38,6 +40,8 @@ class Stepper {
   bool is_complete(const State& state) const;
   // Every byte that `step` may take is among these.
   ByteSet candidates(const State& state) const;
+  // The candidates that lead from the outline into a document.
+  ByteSet document_bytes(int32_t outline_state) const;
   // Whether the scanner's key may not be `text`, because it is declared or already written.
   bool excluded(const State& state, const Scanner& scanner, std::string_view text) const {
     return tables.shapes[scanner.shape].words.contains(text) || state.frame->memory.contains(text);
@@ -56,6 +60,7 @@ class Stepper {
  private:
   using Shapes = SmallVector<int32_t, 8>;
 
+  bool step_outline(State& state, uint8_t byte) const;
   bool step_gap(State& state, uint8_t byte) const;
   bool step_value(State& state, uint8_t byte) const;
   bool step_number(State& state, uint8_t byte) const;

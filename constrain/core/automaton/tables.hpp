@@ -4,9 +4,11 @@
 
 #include <memory>
 
+#include "automaton/outline.hpp"
 #include "scalars/number_rule.hpp"
 #include "scalars/text_rule.hpp"
 #include "scalars/words.hpp"
+#include "tokens/trie.hpp"
 
 namespace constrain {
 
@@ -96,7 +98,15 @@ struct Node {
 
 struct Tables {
   std::vector<Shape> shapes;
-  std::vector<Node> nodes;  // The first is the whole document.
+  std::vector<Node> nodes;
+  std::vector<int32_t> documents;  // Their nodes. Without an outline, the output is the first.
+
+  std::shared_ptr<const Outline> outline;
+  std::vector<Token> markers;  // Special tokens, which the outline reads as `kFirstMarker` and up.
+  // For each state of the outline, the byte that leads to the end most cheaply, or one of these.
+  static constexpr int16_t kStop = -1, kDocument = -2;
+  std::vector<int16_t> ways_out;
+  int64_t outline_slack = 0;  // Enough bytes for the longest of those ways.
 
   bool quoted = true;  // False for a bare text, which is one string without quotes or escapes.
   bool ordered = true;

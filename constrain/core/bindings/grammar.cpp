@@ -1,5 +1,7 @@
 #include "grammar.hpp"
 
+#include <nanobind/stl/map.h>
+
 #include <numeric>
 
 #include "bindings/bindings.hpp"
@@ -8,6 +10,7 @@ namespace constrain {
 namespace {
 
 using SharedLexicon = Shared<Lexicon>;
+using SharedOutline = Shared<const Outline>;
 using SharedGrammar = Shared<const Grammar>;
 
 TokenIndex::Texts texts_of(const nb::list& tokens) {
@@ -98,9 +101,22 @@ void read_shape(Shape& shape, const nb::tuple& row) {
   }
 }
 
+// `framing/outline.py` writes the rows.
+void make_outline(SharedOutline* self, const nb::list& rows) {
+  auto outline = std::make_shared<Outline>();
+  for (const nb::handle row : rows) {
+    const auto opening = nb::cast<nb::bytes>(row[4]);
+    outline->add({nb::cast<bool>(row[1]), nb::cast<int32_t>(row[2]), nb::cast<int32_t>(row[3]),
+                  std::string(opening.c_str(), opening.size())},
+                 nb::cast<std::map<uint8_t, int32_t>>(row[0]));
+  }
+  new (self) SharedOutline{std::move(outline)};
+}
+
 void make_grammar(SharedGrammar* self, const SharedLexicon& lexicon, const nb::list& shapes,
-                  const nb::list& nodes, bool quoted, bool ordered, bool whitespace,
-                  int32_t max_depth, int32_t max_indent) {
+                  const nb::list& nodes, std::vector<int32_t> documents,
+                  const SharedOutline* outline, std::vector<Token> markers, bool quoted,
+                  bool ordered, bool whitespace, int32_t max_depth, int32_t max_indent) {
   Tables tables;
   tables.shapes.resize(shapes.size());
   for (size_t number = 0; number < shapes.size(); ++number) {
@@ -112,6 +128,8 @@ void make_grammar(SharedGrammar* self, const SharedLexicon& lexicon, const nb::l
     members = nb::cast<std::vector<int32_t>>(nodes[number]);
     std::sort(members.begin(), members.end());
   }
+  tables.documents = std::move(documents), tables.markers = std::move(markers);
+  if (outline) tables.outline = outline->value;
   tables.quoted = quoted, tables.ordered = ordered, tables.whitespace = whitespace;
   tables.max_depth = max_depth, tables.max_indent = max_indent;
   const nb::gil_scoped_release released;
@@ -123,7 +141,10 @@ std::optional<std::string> example_of(const SharedGrammar& self) {
   const Ending ending =
       Planner(self.value->stepper(), kUnbounded, true).search(self.value->start());
   if (ending.status != Ending::Status::kFound) return std::nullopt;
-  return ending.text;
+  std::string text = ending.text;
+  const auto is_marker = [](uint8_t byte) { return byte >= kFirstMarker; };
+  text.erase(std::remove_if(text.begin(), text.end(), is_marker), text.end());
+  return text;
 }
 
 }  // namespace
@@ -147,9 +168,13 @@ void bind_grammar(nb::module_& module) {
       .def_prop_ro("cached_bytes",
                    [](const SharedLexicon& self) { return self.value->budget.used(); });
 
+  module.attr("MARKER_BYTES") = nb::bytes(kMarkerBytes.data(), kMarkerBytes.size());
+  nb::class_<SharedOutline>(module, "Outline").def("__init__", &make_outline, "rows"_a);
+
   nb::class_<SharedGrammar>(module, "Automaton")
-      .def("__init__", &make_grammar, "index"_a, "shapes"_a, "nodes"_a, nb::kw_only(), "quoted"_a,
-           "ordered"_a, "whitespace"_a, "max_depth"_a, "max_indent"_a)
+      .def("__init__", &make_grammar, "index"_a, "shapes"_a, "nodes"_a, nb::kw_only(),
+           "documents"_a, "outline"_a.none(), "markers"_a, "quoted"_a, "ordered"_a, "whitespace"_a,
+           "max_depth"_a, "max_indent"_a)
       .def("has_value",
            [](const SharedGrammar& self, size_t node) {
              return self.value->tables().nodes.at(node).height != kNeverFits;

@@ -42,6 +42,7 @@ void MaskBuilder::build(const State& state, bool first) {
     descend(trie, Trie::kRoot, state);
   }
   start_from(nullptr);
+  if (state.phase == Phase::kOutline) take_markers(state);
   if (stepper_.is_complete(state)) {
     for (const Token token : lexicon_.index.eos()) set_bit(words_, token);
   }
@@ -101,17 +102,51 @@ void MaskBuilder::descend(const Trie& trie, uint32_t node, const State& state) {
     take_string(trie, node, state);
   } else if (state.phase == Phase::kNumber && many && !plans(state)) {
     take_number(trie, node, state);
+  } else if (state.phase == Phase::kOutline && many) {
+    take_outline(trie, node, state);
   } else {
-    step_children(trie, node, state);
+    step_children(trie, node, state, stepper_.candidates(state));
   }
 }
 
-void MaskBuilder::step_children(const Trie& trie, uint32_t node, const State& state) {
-  const ByteSet candidates = stepper_.candidates(state);
+void MaskBuilder::step_children(const Trie& trie, uint32_t node, const State& state,
+                                const ByteSet& candidates) {
   for (uint32_t child = trie[node].first_child; child < trie[node].children_end; ++child) {
     if (!candidates.has(trie.byte(child))) continue;
     State next = state;
     if (stepper_.step(next, trie.byte(child))) visit(trie, child, next);
+  }
+}
+
+void MaskBuilder::take_markers(const State& state) {
+  uint8_t byte = kFirstMarker;
+  for (const Token token : stepper_.tables.markers) {
+    State next = state;
+    if (stepper_.step(next, byte++) && admits(next)) set_bit(words_, token);
+  }
+}
+
+void MaskBuilder::take_outline(const Trie& trie, uint32_t node, const State& state) {
+  const auto run = lexicon_.outline_run(trie, node, *stepper_.tables.outline, state.outline_state);
+  const auto at = [&](int32_t target) {
+    State next = state;
+    stepper_.enter_outline(next, target);
+    return next;
+  };
+  if (plans(state)) {
+    for (const auto& [target, tokens] : run->by_target) {
+      if (admits(at(target))) add(tokens);
+    }
+  } else {
+    add(run->inside);
+  }
+  for (const auto& [entry, target] : run->entries) {
+    const State next = at(target);
+    if (next.phase == Phase::kOutline) {
+      step_children(trie, entry, next, stepper_.document_bytes(target));
+    } else {
+      descend(trie, entry, next);
+    }
   }
 }
 
@@ -126,7 +161,7 @@ void MaskBuilder::take_number(const Trie& trie, uint32_t node, const State& stat
       const size_t depth = trie[node].depth;
       if (end != node)
         ended.text += trie.text(trie[end].begin).substr(depth, trie[end].depth - depth);
-      if (stepper_.end_number(ended)) step_children(trie, end, ended);
+      if (stepper_.end_number(ended)) step_children(trie, end, ended, stepper_.candidates(ended));
     }
   }
 }

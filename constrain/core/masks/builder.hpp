@@ -41,7 +41,10 @@ class MaskBuilder {
 
   void visit(const Trie& trie, uint32_t node, const State& state);
   void descend(const Trie& trie, uint32_t node, const State& state);
-  void step_children(const Trie& trie, uint32_t node, const State& state);
+  void step_children(const Trie& trie, uint32_t node, const State& state,
+                     const ByteSet& candidates);
+  void take_markers(const State& state);
+  void take_outline(const Trie& trie, uint32_t node, const State& state);
   void take_number(const Trie& trie, uint32_t node, const State& state);
   void take_string(const Trie& trie, uint32_t node, const State& state);
   void take_planned(const Trie& trie, uint32_t node, const State& state, const Scanner& scanner,

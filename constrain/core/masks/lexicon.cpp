@@ -67,6 +67,20 @@ void walk_number(const Trie& trie, uint32_t node, const NumberRule& rule, std::s
   }
 }
 
+void walk_outline(const Trie& trie, uint32_t node, const Outline& outline, int32_t state,
+                  std::map<int32_t, std::vector<Token>>& by_target, OutlineRun& run) {
+  const TrieNode& parent = trie[node];
+  if (parent.own_end < parent.end && outline[state].document != Outline::kNone) {
+    run.entries.emplace_back(node, state);
+  }
+  for (uint32_t child = parent.first_child; child < parent.children_end; ++child) {
+    const int32_t target = outline.after(state, trie.byte(child));
+    if (target == Outline::kNone) continue;
+    if (trie.ends_token(child)) append_own(trie, child, by_target[target]);
+    walk_outline(trie, child, outline, target, by_target, run);
+  }
+}
+
 }  // namespace
 
 std::shared_ptr<const Run> Lexicon::text_run(const Trie& trie, uint32_t node, const TextRule& rule,
@@ -123,6 +137,27 @@ std::shared_ptr<const Run> Lexicon::number_run(const Trie& trie, uint32_t node,
   walk_number(trie, node, rule, growing, inside, run->ends);
   run->inside = pack(std::move(inside));
   runs_.store(key, run, sizeof(Run) + 4 * (run->inside.sparse.capacity() + run->ends.capacity()));
+  return run;
+}
+
+std::shared_ptr<const OutlineRun> Lexicon::outline_run(const Trie& trie, uint32_t node,
+                                                       const Outline& outline, int32_t state) {
+  Key key;
+  key.add(trie.identity(), node, outline.identity(), state);
+  if (auto known = outline_runs_.find<OutlineRun>(key)) return known;
+
+  auto run = std::make_shared<OutlineRun>();
+  std::map<int32_t, std::vector<Token>> by_target;
+  walk_outline(trie, node, outline, state, by_target, *run);
+  std::vector<Token> inside;
+  size_t bytes = sizeof(OutlineRun) + 8 * run->entries.capacity();
+  for (auto& [target, tokens] : by_target) {
+    inside.insert(inside.end(), tokens.begin(), tokens.end());
+    run->by_target.emplace_back(target, pack(std::move(tokens)));
+    bytes += sizeof run->by_target.back() + 4 * run->by_target.back().second.sparse.capacity();
+  }
+  run->inside = pack(std::move(inside));
+  outline_runs_.store(key, run, bytes + 4 * run->inside.sparse.capacity());
   return run;
 }
 

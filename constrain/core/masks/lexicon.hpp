@@ -20,6 +20,13 @@ struct Run {
 // The tokens inside a string, grouped by the bytes with which the planner would then end it.
 using EndingGroups = std::vector<std::pair<std::string, TokenSet>>;
 
+// What becomes of the tokens below one trie node, read from one state of an outline.
+struct OutlineRun {
+  TokenSet inside;                                      // Those that stay within the outline ...
+  std::vector<std::pair<int32_t, TokenSet>> by_target;  // ... and the same by where they lead.
+  std::vector<std::pair<uint32_t, int32_t>> entries;  // Where a document may begin: node and state.
+};
+
 class Lexicon {
  public:
   Lexicon(const TokenIndex::Texts& tokens, const std::optional<TokenIndex::Texts>& first_tokens,
@@ -33,6 +40,8 @@ class Lexicon {
                                       const TextPlace& place, bool quoted);
   std::shared_ptr<const Run> number_run(const Trie& trie, uint32_t node, const NumberRule& rule,
                                         const std::string& text);
+  std::shared_ptr<const OutlineRun> outline_run(const Trie& trie, uint32_t node,
+                                                const Outline& outline, int32_t state);
   std::shared_ptr<const EndingGroups> ending_groups(const Trie& trie, uint32_t node,
                                                     const TextRule& rule, const TextPlace& place,
                                                     const Stepper& stepper);
@@ -44,7 +53,8 @@ class Lexicon {
   std::shared_ptr<const Trie> tails_of(const Trie& trie, const std::vector<uint32_t>& quotes);
 
   const Columns columns_;
-  Cache runs_{budget}, groups_{budget}, sweeps_{budget}, bits_{budget}, tails_{budget};
+  Cache runs_{budget}, outline_runs_{budget}, groups_{budget}, sweeps_{budget}, bits_{budget},
+      tails_{budget};
 };
 
 }  // namespace constrain

@@ -57,6 +57,11 @@ void describe_frame(const Stepper& stepper, const Frame& frame, bool in_value, b
   for (const uint64_t word : frame.seen) key.add(word);
 }
 
+void describe_root(const State& state, const Frame& root, Key& key) {
+  // No other frame's description begins with a zero.
+  key.add_pair(0, state.phase == Phase::kOutline ? state.outline_state : root.resume);
+}
+
 }  // namespace
 
 bool describe_state(const Stepper& stepper, const State& state, bool planned, Key& key) {
@@ -94,6 +99,7 @@ bool describe_state(const Stepper& stepper, const State& state, bool planned, Ke
     frame = frame->parent.get();
     in_value = true;
   }
+  if (tables.outline && !frame->parent) describe_root(state, *frame, key);
   return true;
 }
 
@@ -105,13 +111,15 @@ void describe_counters(const Stepper& stepper, const State& state, Key& key) {
     const TextRule* rule = scanner.rule;
     if (rule) key.add(counted(state.length, rule->minimum(), rule->maximum()));
   }
-  for (const Frame* frame = state.frame.get(); frame->parent; frame = frame->parent.get()) {
+  const Frame* frame = state.frame.get();
+  for (; frame->parent; frame = frame->parent.get()) {
     describe_frame(stepper, *frame, frame != state.frame.get(), true, key);
     for (const Thread& thread : frame->threads) {
       const Shape& shape = stepper.tables.shapes[thread.shape];
       key.add(counted(frame->count, shape.minimum, shape.maximum));
     }
   }
+  describe_root(state, *frame, key);
 }
 
 int64_t ending_bound(const Stepper& stepper, const State& state) {
@@ -131,7 +139,7 @@ int64_t ending_bound(const Stepper& stepper, const State& state) {
     }
     bound = plus(bound, most);
   }
-  return bound;
+  return plus(bound, tables.outline_slack);
 }
 
 }  // namespace constrain

@@ -35,6 +35,8 @@ inline bool starts_with(std::string_view text, std::string_view prefix) {
   return text.substr(0, prefix.size()) == prefix;
 }
 
+inline bool is_continuation(uint8_t byte) { return byte >> 6 == 2; }
+
 struct ByteSet {
   std::array<uint64_t, 4> words{};
 

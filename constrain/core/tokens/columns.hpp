@@ -26,6 +26,4 @@ class Columns {
   std::vector<ByteSet> below_;
 };
 
-inline bool is_continuation(uint8_t byte) { return byte >> 6 == 2; }
-
 }  // namespace constrain

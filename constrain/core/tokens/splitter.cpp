@@ -21,6 +21,9 @@ int64_t Splitter::count(std::string_view text, const std::vector<bool>& gaps, bo
 }
 
 Splitter::Cut Splitter::best_cut(const Trie& trie, size_t rest, bool gap) const {
+  if (const auto byte = static_cast<uint8_t>(text_[text_.size() - rest]); byte >= kFirstMarker) {
+    return {plus(cuts_[rest - 1].count, 1), markers_.at(byte - kFirstMarker), rest - 1};
+  }
   Cut best{kUnbounded, 0, 0};
   const auto follow = [&](uint32_t node) {
     for (size_t left = rest;; --left) {

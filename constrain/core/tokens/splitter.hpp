@@ -7,7 +7,9 @@ namespace constrain {
 
 class Splitter {
  public:
-  explicit Splitter(const TokenIndex& index) : index_(index) {}
+  // `markers` are the tokens that write the bytes from `kFirstMarker` on.
+  explicit Splitter(const TokenIndex& index, std::vector<Token> markers = {})
+      : index_(index), markers_(std::move(markers)) {}
 
   // Returns the number of tokens, or `kUnbounded` if the vocabulary cannot spell the text.
   // `gaps` marks the offsets at which a space may be put in, for tokens that all begin with one.
@@ -24,6 +26,7 @@ class Splitter {
   Cut best_cut(const Trie& trie, size_t rest, bool gap) const;
 
   const TokenIndex& index_;
+  std::vector<Token> markers_;
   // cuts_[n] is the best way to write the last n bytes. The texts that one mask asks about mostly
   // end alike, so the cuts of the shared ending are kept.
   std::string text_;

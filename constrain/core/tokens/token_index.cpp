@@ -57,6 +57,8 @@ TokenIndex::Texts TokenIndex::store(const Texts& tokens, std::string& storage, b
     if (!text || is_eos(token) || text->size() > kLongestToken || (text->empty() && !first)) {
       continue;
     }
+    if (std::any_of(text->begin(), text->end(), [](uint8_t byte) { return byte >= kFirstMarker; }))
+      continue;
     storage += *text;
     stored[token] = std::string_view(storage).substr(storage.size() - text->size());
     survey(*text);

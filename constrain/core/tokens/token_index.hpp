@@ -8,6 +8,11 @@
 
 namespace constrain {
 
+// UTF-8 has no byte from this one on, so no token with one is ever allowed, and a grammar is free
+// to let them stand for special tokens.
+constexpr uint8_t kFirstMarker = 0xF5;
+constexpr std::string_view kMarkerBytes = "\xf5\xf6\xf7\xf8\xf9\xfa\xfb\xfc\xfd\xfe";
+
 // The most that any one token holds. A mask depends on a state only as far as a token can reach.
 struct TokenReach {
   int64_t bytes = 0, openers = 0, closers = 0, commas = 0;
@@ -41,6 +46,7 @@ class TokenIndex {
   // Whether single-byte tokens can end any JSON text, so that every live state has an ending.
   bool complete() const { return complete_; }
   bool can_escape() const { return can_escape_; }
+  bool has_single(uint8_t byte) const { return single_bytes_.has(byte); }
   // Whether no tokens spell the character alone. It may still occur within a longer token.
   bool lacks(char32_t character) const {
     return character < 0x80 ? !single_bytes_.has(character) : lacks_wide(character);

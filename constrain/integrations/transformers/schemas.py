@@ -8,7 +8,7 @@ from constrain.errors import ConstrainError
 from constrain.grammar import Grammar
 from constrain.vocabulary import Vocabulary, shared_vocabulary
 
-COMPILE_OPTIONS = ("whitespace", "key_order", "extra_keys", "exact", "registry", "limits")
+COMPILE_OPTIONS = ("whitespace", "key_order", "extra_keys", "exact", "registry", "limits", "after")
 
 
 def logits_width(model: Any) -> int:

@@ -1,0 +1,1 @@
+"""The text around documents: reasoning, free replies and tool calls."""
