@@ -9,6 +9,7 @@ import typer
 
 from constrain.cli.check import check
 from constrain.cli.generate import generate
+from constrain.cli.serve import serve
 from constrain.cli.stress import stress
 from constrain.cli.terminal import complain, describe
 
@@ -20,7 +21,7 @@ application = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (generate, check, stress):
+for command in (generate, check, serve, stress):
     application.command()(command)
 
 

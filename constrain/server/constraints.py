@@ -1,0 +1,144 @@
+"""From the fields of a request to one grammar. Free text gets one too, to keep characters whole."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import constrain
+from constrain.errors import ConstrainError
+from constrain.framing.calls import FORMATS
+from constrain.grammar import Grammar
+from constrain.server.errors import ApiError
+from constrain.server.protocol import ChatRequest, StructuredOutputs, parse_json
+from constrain.server.settings import CallFormat, Settings
+from constrain.server.text import Layout
+from constrain.vocabulary import Vocabulary
+
+_ANY_TEXT = r"[\s\S]*"
+_ANY_OBJECT = {"type": "object"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Constraint:
+    grammar: Grammar
+    layout: Layout
+
+
+@dataclass(frozen=True)
+class _Demand:
+    field: str
+    kind: Literal["json", "regex", "choice"]
+    value: Any
+
+
+def compile_constraint(
+    request: ChatRequest, vocabulary: Vocabulary, settings: Settings, call_format: CallFormat
+) -> Constraint:
+    demand = _only_demand(request)
+    try:
+        grammar = _compile(request, demand, vocabulary, settings, call_format)
+    except ConstrainError as error:
+        fields = ["tools"] * bool(request.offered_tools) + ([demand.field] if demand else [])
+        raise ApiError(
+            f"{' with '.join(fields)} cannot be enforced: {error}",
+            param=fields[0] if len(fields) == 1 else None,
+            code="invalid_constraint",
+        ) from error
+    return Constraint(grammar=grammar, layout=_layout(request, demand, settings, call_format))
+
+
+def _demands(request: ChatRequest) -> Iterator[_Demand]:
+    if (chosen := request.response_format) and chosen.type != "text":
+        schema = chosen.json_schema.document if chosen.json_schema else _ANY_OBJECT
+        yield _Demand("response_format", "json", schema)
+    yield _Demand("guided_json", "json", request.guided_json)
+    yield _Demand("guided_regex", "regex", request.guided_regex)
+    yield _Demand("guided_choice", "choice", request.guided_choice)
+    if outputs := request.structured_outputs:
+        yield _Demand("structured_outputs.json", "json", outputs.document)
+        yield _Demand("structured_outputs.regex", "regex", outputs.regex)
+        yield _Demand("structured_outputs.choice", "choice", outputs.choice)
+        if outputs.json_object:
+            yield _Demand("structured_outputs.json_object", "json", _ANY_OBJECT)
+
+
+def _only_demand(request: ChatRequest) -> _Demand | None:
+    demands = [demand for demand in _demands(request) if demand.value is not None]
+    if len(demands) > 1:
+        first, second, *_ = (demand.field for demand in demands)
+        raise ApiError(f"{first} and {second} conflict; give one constraint", param=second)
+    demand = demands[0] if demands else None
+    if request.tool_choice not in ("auto", "none") and not request.tools:
+        raise ApiError("tool_choice asks for a call, but there are no tools", param="tool_choice")
+    if request.offered_tools and demand and demand.kind != "json":
+        raise ApiError(f"{demand.field} cannot be combined with tools", param=demand.field)
+    if demand or request.offered_tools:
+        if request.stop:
+            message = "stop could cut a constrained reply short, which would make it invalid"
+            raise ApiError(message, param="stop")
+    elif request.structured_outputs:
+        message = "structured_outputs needs one of json, regex, choice and json_object"
+        raise ApiError(message, param="structured_outputs")
+    return demand
+
+
+def _compile(
+    request: ChatRequest,
+    demand: _Demand | None,
+    vocabulary: Vocabulary,
+    settings: Settings,
+    call_format: CallFormat,
+) -> Grammar:
+    after = settings.reasoning_marker
+    outputs = request.structured_outputs or StructuredOutputs.model_construct()
+    options: dict[str, Any] = {
+        "after": after,
+        "whitespace": "compact" if outputs.disable_any_whitespace else settings.whitespace,
+        "key_order": settings.key_order,
+        "extra_keys": settings.extra_keys and not outputs.disable_additional_properties,
+        "exact": settings.exact,
+    }
+    if tools := request.offered_tools:
+        return constrain.compile_tools(
+            tools,
+            vocabulary,
+            format=call_format,
+            tool_choice=request.tool_choice,
+            parallel_tool_calls=request.parallel_tool_calls,
+            response_schema=demand and _schema(demand),
+            **options,
+        )
+    if demand is None:
+        return constrain.compile_regex(_ANY_TEXT, vocabulary, after=after)
+    if demand.kind == "regex":
+        return constrain.compile_regex(demand.value, vocabulary, after=after)
+    if demand.kind == "choice":
+        return constrain.compile_choice(demand.value, vocabulary, after=after)
+    return constrain.compile(_schema(demand), vocabulary, **options)
+
+
+def _schema(demand: _Demand) -> dict[str, Any] | bool:
+    """A string is JSON text, and is parsed here so that it can be taken for nothing else."""
+    try:
+        schema = parse_json(demand.value) if isinstance(demand.value, str) else demand.value
+    except ValueError as error:
+        raise constrain.InvalidSchema(f"the schema is not JSON: {error}") from error
+    if not isinstance(schema, dict | bool):
+        raise constrain.InvalidSchema("a schema is an object or a boolean")
+    return schema
+
+
+def _layout(
+    request: ChatRequest, demand: _Demand | None, settings: Settings, call_format: CallFormat
+) -> Layout:
+    marker = settings.reasoning_marker
+    if not request.offered_tools:
+        trims = marker is not None and (demand is None or demand.kind == "json")
+        return Layout(reasoning_marker=marker, trims=trims, stops=tuple(request.stop))
+    opener = FORMATS[call_format].opener
+    return Layout(
+        reasoning_marker=marker,
+        trims=True,
+        opener=None if demand else opener,  # a document may quote it
+        leading_openers=(opener, "{") if call_format == "llama3" else (opener,),
+    )

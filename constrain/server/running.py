@@ -1,0 +1,72 @@
+"""Start and stop the whole server."""
+
+import asyncio
+import socket
+from collections.abc import Callable
+from typing import Any
+
+import uvicorn
+
+from constrain.server.application import make_application
+from constrain.server.service import Service
+from constrain.server.settings import Settings
+from constrain.vocabulary import Vocabulary
+
+_SECONDS_TO_SEND_ERRORS = 5
+# Longer than clients keep an idle connection, or they would race the server to close it.
+_KEEP_ALIVE_SECONDS = 75
+
+
+def bind(host: str, port: int) -> socket.socket:
+    """Claim an address, before a model takes its time to load. Nothing listens there yet."""
+    family, kind, protocol, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+    claimed = socket.socket(family, kind, protocol)
+    try:
+        claimed.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        claimed.bind(address)
+    except OSError:
+        claimed.close()
+        raise
+    return claimed
+
+
+class Server(uvicorn.Server):
+    """`run([socket])` serves until a signal comes, or until `should_exit` is set."""
+
+    def __init__(
+        self,
+        model: Any,
+        tokenizer: Any,
+        vocabulary: Vocabulary,
+        settings: Settings,
+        *,
+        on_ready: Callable[[], object] = lambda: None,
+    ) -> None:
+        self._service = Service(model, tokenizer, vocabulary, settings)
+        self._on_ready = on_ready
+        config = uvicorn.Config(
+            make_application(self._service),
+            lifespan="off",
+            ws="none",
+            log_config=None,
+            access_log=False,
+            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+            timeout_graceful_shutdown=int(settings.shutdown_seconds) + _SECONDS_TO_SEND_ERRORS,
+        )
+        super().__init__(config)
+
+    async def serve(self, sockets: list[socket.socket] | None = None) -> None:
+        with self._service:
+            await super().serve(sockets)
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup(sockets)
+        self._on_ready()
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        # Requests that outlast the grace get an error that they can read, not a closed connection.
+        deadline = asyncio.get_running_loop().call_later(
+            self._service.settings.shutdown_seconds, self._service.engine.refuse_all
+        )
+        await super().shutdown(sockets)
+        deadline.cancel()

@@ -1,0 +1,116 @@
+"""Mask and sample every row of a continuous batch, each by its own request's rules."""
+
+import logging
+import uuid
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+import torch
+from transformers.generation.continuous_batching.cb_logits_processors import (
+    ContinuousBatchingLogitsProcessor,
+)
+from transformers.generation.continuous_batching.requests import FutureRequestState
+
+from constrain.masking import allocate_mask, apply_mask
+from constrain.matcher import Matcher, fill_masks
+from constrain.server.errors import ApiError
+from constrain.server.sampling import Sampler
+from constrain.vocabulary import Vocabulary
+
+_logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Step:
+    """A token, which may be EOS. `shaped` says that the limit had a say in choosing it."""
+
+    token: int
+    shaped: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Generation:
+    """One choice of one request. `deliver` is called on the engine's threads."""
+
+    prompt: list[int]
+    limit: int
+    matcher: Matcher
+    sampler: Sampler
+    deliver: Callable[[Step | ApiError], None]
+    identifier: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+
+class Stepper(ContinuousBatchingLogitsProcessor):
+    """Picks each row's token itself, and leaves transformers' greedy search no other.
+
+    It sees each position once, even of a request that is evicted from the cache and resumed.
+    """
+
+    supported_kwargs: dict[str, type] = {}
+    ignored_kwargs = ()
+
+    def __init__(
+        self,
+        generations: Mapping[str, Generation],
+        vocabulary: Vocabulary,
+        on_batch: Callable[[int], None],
+    ) -> None:
+        self._generations = generations
+        self._vocabulary = vocabulary
+        self._on_batch = on_batch
+        self._identifiers: list[str] = []
+
+    # A processor is given one integer for each row. This one has no use for it.
+    def fill_defaults(self, int32_tensor: torch.Tensor) -> None:
+        int32_tensor.zero_()
+
+    def prepare_tensor_args(
+        self, requests_with_new_token: list[FutureRequestState]
+    ) -> torch.Tensor:
+        self._identifiers = [request.state.request_id for request in requests_with_new_token]
+        return torch.zeros(len(self._identifiers), dtype=torch.int32)
+
+    def __call__(self, scores: torch.Tensor, tensor_arg: torch.Tensor) -> torch.Tensor:
+        # Any further rows of `scores` are those of prompts that are still being read.
+        generations = list(map(self._generations.get, self._identifiers))
+        if generations:
+            self._on_batch(len(generations))
+        mask = allocate_mask(len(generations), self._vocabulary)
+        fill_masks([each.matcher if each else None for each in generations], mask)
+        for row, generation in enumerate(generations):
+            token = self._vocabulary.eos[0]  # ends a row that was cancelled or has failed
+            if generation is not None:
+                try:
+                    step = self._step(generation, scores[row], mask[row])
+                except Exception:  # anything that escapes would stop the whole batch
+                    _logger.exception("A token could not be sampled")
+                    generation.deliver(ApiError("a token could not be sampled", status=500))
+                else:
+                    token = step.token
+                    generation.deliver(step)
+            scores[row] = -torch.inf
+            scores[row, token] = 0
+        return scores
+
+    def _step(self, generation: Generation, logits: torch.Tensor, mask: object) -> Step:
+        matcher = generation.matcher
+        generation.sampler.adjust(logits)
+        unlimited_best = self._unlimited_best(matcher, logits)
+        apply_mask(logits, mask)
+        token = generation.sampler.pick(logits)
+        # The rule of `Result.closed_early`: no token to spare, or the best one was ruled out.
+        shaped = unlimited_best is not None and (
+            matcher._slack <= 0 or unlimited_best > float(logits.max())
+        )
+        if not matcher.accept(token):
+            raise RuntimeError(f"token {token} is masked; the logits may not be finite")
+        return Step(token=token, shaped=shaped)
+
+    def _unlimited_best(self, matcher: Matcher, logits: torch.Tensor) -> float | None:
+        """The best logit that would be allowed without the token limit, if that is near."""
+        if not matcher._limit_binds:
+            return None
+        mask, unlimited = allocate_mask(1, self._vocabulary), logits.clone()
+        matcher._fill_unlimited(mask, 0)
+        apply_mask(unlimited, mask)
+        return float(unlimited.max())

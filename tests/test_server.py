@@ -1,0 +1,529 @@
+"""A real server on loopback, through the official client."""
+
+import json
+import re
+import socket
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import httpx2
+import openai
+import pydantic
+import pytest
+import torch
+
+import constrain
+from benchmarks.server_load import metric
+from constrain.cli.models import vocabulary_of
+from constrain.server import Server, Settings, bind
+from constrain.stress import Verdict, make_requests, run
+from constrain.stress.server import Server as StressedServer
+from tests.models import BUNDLED, REVIEW, assert_valid, tiny_encoder_decoder, tiny_model
+from tests.vocabularies import tokenizer
+
+HELLO = [{"role": "user", "content": "Hello"}]
+TEMPLATE = "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}assistant:"
+WEATHER = {
+    "type": "object",
+    "properties": {"city": {"type": "string", "maxLength": 4}, "days": {"enum": [1, 2]}},
+    "required": ["city", "days"],
+    "additionalProperties": False,
+}
+TOOLS = [
+    {"type": "function", "function": {"name": "weather", "parameters": WEATHER}},
+    {"type": "function", "function": {"name": "clock", "description": "The time."}},
+]
+# It goes on for longer than any test, unless it is cancelled.
+ENDLESS = {"guided_regex": "a{1500}b*", "max_tokens": 1600}
+
+
+@contextmanager
+def serving(family="metaspace-bpe", model=None, **options):
+    """Gives a client. Its `stop()` begins the shutdown early."""
+    model = model or tiny_model(family, context=2048)
+    settings = Settings(**{"model_name": "tiny", "chat_template": TEMPLATE, **options})
+    ready = threading.Event()
+    source = tokenizer(family)
+    server = Server(model, source, vocabulary_of(model, source), settings, on_ready=ready.set)
+    with bind("127.0.0.1", 0) as claimed:
+        url = f"http://127.0.0.1:{claimed.getsockname()[1]}/v1"
+        thread = threading.Thread(target=server.run, args=([claimed],))
+        thread.start()
+        try:
+            assert ready.wait(60)
+            with openai.OpenAI(base_url=url, api_key="key", max_retries=0, timeout=60) as client:
+                client.stop = lambda: setattr(server, "should_exit", True)
+                yield client
+        finally:
+            server.should_exit = True
+            thread.join()
+
+
+@pytest.fixture(scope="module")
+def client():
+    with serving() as client:
+        yield client
+
+
+@pytest.fixture(scope="module")
+def byte_client():
+    """Its tokens split characters."""
+    with serving("smollm2", chat_template=None) as client:
+        yield client
+
+
+@contextmanager
+def held(model):
+    """Until the event is set, the model waits in its next step."""
+    released = threading.Event()
+    with model.register_forward_pre_hook(lambda *arguments: released.wait(60) and None):
+        try:
+            yield released
+        finally:
+            released.set()
+
+
+def ask(client, *, stream=False, **fields):
+    body = {"max_tokens": 40, "seed": 0, **fields}
+    return client.chat.completions.create(
+        model="tiny", messages=HELLO, stream=stream, extra_body=body
+    )
+
+
+def text_of(client, **fields):
+    return ask(client, **fields).choices[0].message.content
+
+
+def outcome(client, **fields):
+    """The first choice, once it is known that streaming it gives the same."""
+    choice = ask(client, **fields).choices[0]
+    chunks = [chunk.choices[0] for chunk in ask(client, stream=True, **fields)]
+    for name in ("content", "reasoning_content"):
+        pieces = (getattr(chunk.delta, name, None) or "" for chunk in chunks)
+        assert "".join(pieces) == (getattr(choice.message, name, None) or "")
+    streamed = [call for chunk in chunks for call in chunk.delta.tool_calls or []]
+    assert [(call.index, call.function.name, call.function.arguments) for call in streamed] == [
+        (index, call.function.name, call.function.arguments)
+        for index, call in enumerate(choice.message.tool_calls or [])
+    ]
+    reasons = [chunk.finish_reason for chunk in chunks]
+    assert reasons == [None] * (len(chunks) - 1) + [choice.finish_reason]
+    return choice
+
+
+def post(client, **options):
+    return httpx2.post(f"{client.base_url}chat/completions", timeout=60, **options)
+
+
+def wait_until(condition):
+    for _ in range(6000):
+        if condition():
+            return
+        time.sleep(0.01)
+    pytest.fail("it never happened")
+
+
+def wait_for_admitted(client, count):
+    wait_until(lambda: metric(client, "constrain_admitted_choices") == count)
+
+
+def token(text, family="metaspace-bpe"):
+    return str(tokenizer(family).convert_tokens_to_ids(text))
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"guided_json": REVIEW},
+        {"guided_json": json.dumps(REVIEW)},
+        {"structured_outputs": {"json": REVIEW}},
+        {"response_format": {"type": "json_schema", "json_schema": {"schema": REVIEW}}},
+        {"guided_json": REVIEW, "response_format": {"type": "text"}, "guided_regex": None},
+        {"guided_json": REVIEW, "tools": TOOLS, "tool_choice": "none"},
+        {"guided_json": REVIEW, "logprobs": False, "user": "someone", "stop": None},
+    ],
+)
+def test_every_way_to_give_a_schema(client, fields):
+    assert_valid(outcome(client, **fields).message.content, REVIEW)
+
+
+@pytest.mark.parametrize(
+    ("fields", "pattern"),
+    [
+        ({"guided_regex": r" \d{3}-[a-f]+ "}, r" \d{3}-[a-f]+ "),
+        ({"structured_outputs": {"regex": r"\d{3}"}}, r"\d{3}"),
+        ({"guided_choice": ["긍정", "부정"]}, "긍정|부정"),
+        ({"structured_outputs": {"choice": ["yes", "no"]}}, "yes|no"),
+        ({"response_format": {"type": "json_object"}}, r"(?s) ?\{.*\}"),
+        ({"structured_outputs": {"json_object": True}}, r"(?s) ?\{.*\}"),
+        (
+            {"structured_outputs": {"json": REVIEW, "disable_any_whitespace": True}},
+            r'\{"answer":(true|false),"descriptions":".*"\}',
+        ),
+    ],
+)
+def test_other_constraints(client, fields, pattern):
+    assert re.fullmatch(pattern, outcome(client, **fields).message.content)
+
+
+def test_there_are_no_extra_keys_by_default(client):
+    schema = {"type": "object", "properties": {"a": {"type": "null"}}}
+    choices = ask(client, guided_json=schema, n=8, logit_bias={token(","): 100}).choices
+    assert all(json.loads(choice.message.content).keys() <= {"a"} for choice in choices)
+
+
+def test_parse_gives_a_pydantic_instance(client):
+    class Verdict(pydantic.BaseModel):
+        good: bool
+        why: str = pydantic.Field(max_length=5)
+
+    completion = client.chat.completions.parse(
+        model="tiny", messages=HELLO, response_format=Verdict, seed=0
+    )
+    assert isinstance(completion.choices[0].message.parsed, Verdict)
+
+
+def test_the_finish_reason_says_whether_the_limit_shaped_the_reply(client):
+    rambling = {"logit_bias": {token("x"): 100}}
+    shaped = outcome(client, guided_json=REVIEW, **rambling)
+    assert_valid(shaped.message.content, REVIEW)
+    assert shaped.finish_reason == outcome(client, **rambling).finish_reason == "length"
+    assert outcome(client, guided_choice=["yes"]).finish_reason == "stop"
+
+    # The limit rules out the model's choice, and the other ends with tokens to spare.
+    diverted = ask(client, guided_choice=["x" * 60, "y"], **rambling)
+    assert diverted.usage.completion_tokens < 5
+    assert (diverted.choices[0].message.content, diverted.choices[0].finish_reason) == (
+        "y",
+        "length",
+    )
+
+
+def test_a_stream_never_splits_a_character(byte_client):
+    fields = {"guided_regex": "[🎉語種이름]{6}"}
+    content = outcome(byte_client, **fields).message.content
+    assert re.fullmatch(fields["guided_regex"], content)
+    assert ask(byte_client, **fields).usage.completion_tokens > 12
+    lead_byte = {token("ð", "smollm2"): 100}
+    assert "\ufffd" not in outcome(byte_client, max_tokens=7, logit_bias=lead_byte).message.content
+
+
+def test_usage_and_several_choices(client):
+    fields = {"n": 3, "max_tokens": None, "max_completion_tokens": 6, "guided_regex": "[a-z]{6,}"}
+    whole = ask(client, **fields)
+    *chunks, last = ask(client, stream=True, stream_options={"include_usage": True}, **fields)
+
+    texts = ["", "", ""]
+    for chunk in chunks:
+        texts[chunk.choices[0].index] += chunk.choices[0].delta.content or ""
+    assert texts == [choice.message.content for choice in whole.choices]
+    assert len(set(texts)) == 3
+    assert (last.choices, last.usage) == ([], whole.usage)
+    prompt = tokenizer("metaspace-bpe").encode("user: Hello\nassistant:", add_special_tokens=False)
+    assert (whole.usage.prompt_tokens, whole.usage.completion_tokens) == (len(prompt), 18)
+
+
+def test_a_stop_string_ends_free_text(client):
+    text = text_of(client)
+    stop = text[10:14]
+    choice = outcome(client, stop=[stop, text[2:5] + "\0"])
+    assert (choice.message.content, choice.finish_reason) == (text[: text.index(stop)], "stop")
+
+
+def test_sampling_settings(client):
+    greedy = text_of(client, temperature=0)
+    for narrowest in ({"top_k": 1}, {"top_p": 0}, {"min_p": 1}, {"temperature": 1e-30}):
+        assert text_of(client, **narrowest) == greedy
+    assert len({greedy, *(text_of(client, seed=seed) for seed in (0, -1, 2**70 + 1, None))}) == 5
+    for name in ("presence_penalty", "frequency_penalty", "repetition_penalty"):
+        assert text_of(client, temperature=0, **{name: 2}) != greedy
+
+
+def test_greedy_text_is_that_of_generate(client):
+    model, source = tiny_model("metaspace-bpe", context=2048), tokenizer("metaspace-bpe")
+    prompt = source("user: Hello\nassistant:", add_special_tokens=False, return_tensors="pt")
+    known = vocabulary_of(model, source)
+    textless = [each for each in range(known.size) if not known.decode([each, each])]
+    banned = sorted({*textless} - {*known.eos})
+    output = model.generate(**prompt, max_new_tokens=8, suppress_tokens=banned)
+    expected = known.decode(output[0, prompt.input_ids.shape[1] :])
+    assert text_of(client, temperature=0, max_tokens=8) == expected
+
+
+@pytest.mark.parametrize("cache_tokens", [4096, 160])
+def test_requests_share_batches_and_get_what_they_get_alone(cache_tokens):
+    """The small cache evicts requests, and resumes them."""
+    requests = [
+        {"guided_json": REVIEW, "seed": 1, "max_tokens": 70},
+        {"guided_json": WEATHER, "temperature": 0},
+        {"guided_regex": "[a-z]{60}", "top_k": 5, "max_tokens": 70},
+        {"guided_regex": "[0-9]{60}", "top_p": 0.7, "temperature": 2, "max_tokens": 70},
+        {"frequency_penalty": 1},
+    ]
+    model = tiny_model("metaspace-bpe", context=2048)
+    with serving(cache_tokens=cache_tokens) as client, ThreadPoolExecutor(5) as pool:
+        with held(model):
+            together = pool.map(lambda fields: text_of(client, **fields), requests)
+            wait_for_admitted(client, 5)
+        together = list(together)
+        rows = metric(client, "constrain_batch_rows_sum")
+        assert rows > 1.5 * metric(client, "constrain_batch_rows_count")
+        assert together == [text_of(client, **fields) for fields in requests]
+
+
+@pytest.mark.parametrize("call_format", ["hermes", "llama3", "mistral"])
+def test_tool_calls(call_format):
+    named = {"type": "function", "function": {"name": "weather"}}
+    fields = {"tools": TOOLS, "max_tokens": 150, "parallel_tool_calls": False}
+    with serving("smollm2", chat_template=None, call_format=call_format) as client:
+        choice = outcome(client, tool_choice=named, **fields)
+        (call,) = choice.message.tool_calls
+        assert (choice.finish_reason, choice.message.content) == ("tool_calls", None)
+        assert call.function.name == "weather"
+        assert_valid(call.function.arguments, WEATHER)
+
+        parts = [{"type": "text", "text": "Sunny"}]
+        result = {"role": "tool", "tool_call_id": call.id, "content": parts}
+        answer = client.chat.completions.create(
+            model="tiny", messages=[*HELLO, choice.message, result], tools=TOOLS, max_tokens=5
+        )
+        assert answer.choices[0].message.content
+
+
+def test_tool_choices(client):
+    fields = {"tools": TOOLS, "max_tokens": 120}
+    assert outcome(client, tool_choice="required", **fields).message.tool_calls
+    assert not outcome(client, tool_choice="none", **fields).message.tool_calls
+    assert outcome(client, **fields).message.content
+    for opening, is_call in (("<", True), ("{", False)):
+        bias = {token(opening): 100}
+        message = outcome(client, guided_json=WEATHER, logit_bias=bias, **fields).message
+        assert bool(message.tool_calls) == is_call != bool(message.content)
+    assert_valid(message.content, WEATHER)
+
+
+@pytest.mark.parametrize(
+    ("family", "marker"), [("metaspace-bpe", "</think>"), ("smollm2", "<file_sep>")]
+)
+def test_reasoning_is_kept_apart(family, marker):
+    with serving(family, reasoning_marker=marker) as client:
+        document = outcome(client, guided_json=REVIEW, max_tokens=60).message
+        choice = outcome(client, guided_choice=[" yes", "\nno"]).message
+        call = outcome(client, tools=TOOLS, tool_choice="required", max_tokens=90).message
+        free = outcome(client).message
+    assert_valid(document.content, REVIEW)
+    assert choice.content in (" yes", "\nno")
+    assert call.tool_calls
+    for message in (document, choice, call, free):
+        assert message.reasoning_content and marker not in message.reasoning_content
+
+
+IMAGE = {"type": "image_url", "image_url": {"url": "data:,"}}
+BAD_CALL = {"id": "1", "function": {"name": "clock", "arguments": "{"}}
+
+
+@pytest.mark.parametrize(
+    ("fields", "param"),
+    [
+        ({"guided_json": {"type": "text"}}, "guided_json"),
+        ({"guided_json": False}, "guided_json"),
+        ({"guided_json": ""}, "guided_json"),
+        ({"guided_json": [REVIEW]}, "guided_json"),
+        ({"guided_json": {"$ref": "other.json"}}, "guided_json"),
+        ({"guided_regex": r"(a)\1"}, "guided_regex"),
+        ({"guided_choice": []}, "guided_choice"),
+        ({"guided_grammar": 'root ::= "a"'}, "guided_grammar"),
+        ({"guided_whitespace_pattern": " "}, "guided_whitespace_pattern"),
+        ({"structured_outputs": {"grammar": "a"}}, "structured_outputs.grammar"),
+        ({"structured_outputs": {"structural_tag": "{}"}}, "structured_outputs.structural_tag"),
+        ({"structured_outputs": {}}, "structured_outputs"),
+        ({"structured_outputs": {"json": {}, "regex": "a"}}, "structured_outputs.regex"),
+        ({"response_format": {"type": "structural_tag"}}, "response_format.type"),
+        ({"response_format": {"type": "json_schema"}}, "response_format"),
+        ({"response_format": {"type": "json_object"}, "guided_json": {}}, "guided_json"),
+        ({"guided_json": REVIEW, "stop": "}"}, "stop"),
+        ({"guided_json": REVIEW, "max_tokens": 2}, "max_tokens"),
+        ({"tools": TOOLS, "guided_regex": "a"}, "guided_regex"),
+        ({"tools": TOOLS, "tool_choice": {"type": "function", "function": {"name": "x"}}}, "tools"),
+        ({"tools": TOOLS * 2}, "tools"),
+        ({"tools": TOOLS, "tool_choice": {"type": "allowed_tools"}}, "tool_choice"),
+        ({"tool_choice": "required"}, "tool_choice"),
+        ({"logprobs": True}, "logprobs"),
+        ({"logit_bias": {"99999": 1}}, "logit_bias"),
+        ({"temperature": -1}, "temperature"),
+        ({"n": 0}, "n"),
+        ({"max_tokens": 5, "max_completion_tokens": 6}, "max_tokens"),
+        ({"max_tokens": 2048}, "max_tokens"),
+        ({"messages": []}, "messages"),
+        ({"messages": [{"role": "user"}]}, "messages.0"),
+        ({"messages": [{"role": "user", "content": "a b " * 2048}]}, "messages"),
+        ({"messages": [{"role": "user", "content": "\ud800"}]}, "messages"),
+        ({"messages": [{"role": "user", "content": [IMAGE]}]}, "messages.0.content"),
+        (
+            {"messages": [{"role": "assistant", "tool_calls": [BAD_CALL]}]},
+            "messages.0.tool_calls.0.function.arguments",
+        ),
+    ],
+)
+def test_what_cannot_be_honoured_is_refused(client, fields, param):
+    response = post(client, content=json.dumps({"messages": HELLO, "stream": True, **fields}))
+    error = response.json()["error"]
+    assert (response.status_code, error["param"]) == (400, param), error
+    assert error["type"] == "invalid_request_error"
+
+
+def test_a_schema_is_never_a_path(client, tmp_path):
+    path = tmp_path / "schema.json"
+    path.write_text(json.dumps(REVIEW))
+    for schema in (str(path), json.dumps(str(path)), {"$ref": path.as_uri()}):
+        with pytest.raises(openai.BadRequestError):
+            ask(client, guided_json=schema)
+
+
+@pytest.mark.parametrize("body", [b"", b"[]", b"\xff", b'{"seed": NaN}', b"[" * 100_000], ids=len)
+def test_a_malformed_body_is_refused(client, body):
+    assert post(client, content=body).status_code == 400
+
+
+def test_a_large_body_is_refused_with_or_without_its_length(client):
+    for content in (b" " * 2_000_001, iter([b" " * 100_000] * 21)):
+        response = post(client, content=content)
+        assert (response.status_code, response.json()["error"]["code"]) == (
+            413,
+            "request_too_large",
+        )
+
+
+def test_models_and_routes(client):
+    assert [model.id for model in client.models.list()] == [client.models.retrieve("tiny").id]
+    with pytest.raises(openai.NotFoundError, match="'tiny', not 'other'") as raised:
+        ask(client, model="other")
+    assert raised.value.code == "model_not_found"
+    with pytest.raises(openai.NotFoundError, match="POST /v1/embeddings"):
+        client.embeddings.create(model="tiny", input="Hello")
+
+
+def test_an_api_key_guards_all_but_health():
+    with serving(api_key="key") as client:
+        assert text_of(client)
+        with pytest.raises(openai.AuthenticationError):
+            ask(client.with_options(api_key="wrong"))
+        statuses = [
+            httpx2.get(client.base_url.join(path)).status_code
+            for path in ("/health", "/metrics", "/v1/models")
+        ]
+    assert statuses == [200, 401, 401]
+
+
+def test_a_full_queue_refuses_while_the_model_is_busy():
+    model = tiny_model("metaspace-bpe", context=2048)
+    with serving(batch_size=1, queue_size=1) as client, ThreadPoolExecutor() as pool:
+        with held(model):
+            waiting = [pool.submit(text_of, client) for _ in range(2)]
+            wait_for_admitted(client, 2)
+            with pytest.raises(openai.RateLimitError, match="queue is full"):
+                ask(client)
+        assert [each.result() for each in waiting] == [text_of(client)] * 2
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_client_that_hangs_up_frees_its_place(stream):
+    model = tiny_model("metaspace-bpe", context=2048)
+    body = json.dumps({"messages": HELLO, "stream": stream, **ENDLESS})
+    head = f"POST /v1/chat/completions HTTP/1.1\r\nHost: a\r\nContent-Length: {len(body)}\r\n\r\n"
+    with serving(batch_size=1, queue_size=0) as client:
+        with held(model):
+            for sent in (body[:10], body):
+                with socket.create_connection(("127.0.0.1", client.base_url.port)) as connection:
+                    connection.sendall((head + sent).encode())
+                    wait_for_admitted(client, sent == body)
+            wait_for_admitted(client, 0)
+        assert text_of(client, guided_choice=["yes"]) == "yes"
+        assert metric(client, "constrain_batch_rows_count") < 10
+        assert metric(client, "constrain_requests_total", status="499") == 2
+
+
+def test_an_evicted_request_resumes_when_the_other_hangs_up():
+    fields = {"guided_regex": "x{400}", "max_tokens": 420, "stream": True}
+    with serving(cache_tokens=480) as client:
+        with held(tiny_model("metaspace-bpe", context=2048)):
+            older, newer = ask(client, **fields), ask(client, **fields)
+        # Each has 300 tokens to go when the cache is full, so one of them waits.
+        wait_until(lambda: metric(client, "constrain_completion_tokens_total") > 500)
+        older.close()
+        assert "".join(chunk.choices[0].delta.content or "" for chunk in newer) == "x" * 400
+
+
+def test_a_slow_compile_holds_up_nobody():
+    entered, released = threading.Semaphore(0), threading.Event()
+
+    def pause(frame, event, argument):
+        if event == "call" and frame.f_code is constrain.compile_choice.__code__:
+            entered.release()
+            released.wait(60)
+
+    with serving() as client, ThreadPoolExecutor(8) as pool:
+        threading.setprofile(pause)
+        try:
+            slow = [pool.submit(text_of, client, guided_choice=["slow"]) for _ in range(8)]
+            assert all(entered.acquire(timeout=60) for _ in slow)
+            assert text_of(client, guided_regex="fast") == "fast"
+            assert not any(each.done() for each in slow)
+        finally:
+            threading.setprofile(None)
+            released.set()
+        assert {each.result() for each in slow} == {"slow"}
+
+
+def test_logits_that_are_not_numbers_fail_only_their_request(client):
+    def spoil(module, arguments, logits):
+        return logits * torch.nan
+
+    with tiny_model("metaspace-bpe", context=2048).lm_head.register_forward_hook(spoil):
+        with pytest.raises(openai.InternalServerError):
+            ask(client, guided_json=REVIEW)
+        with pytest.raises(openai.APIError, match="could not be sampled"):
+            list(ask(client, guided_json=REVIEW, stream=True))
+    assert_valid(text_of(client, guided_json=REVIEW), REVIEW)
+
+
+def test_a_model_that_crashes_fails_its_requests_and_its_health():
+    model = tiny_model("metaspace-bpe", context=2048)
+    with serving() as client, model.register_forward_pre_hook(lambda *arguments: 1 / 0):
+        for _ in range(2):
+            with pytest.raises(openai.InternalServerError):
+                ask(client)
+        wait_until(lambda: httpx2.get(client.base_url.join("/health")).status_code == 503)
+
+
+def test_shutting_down_lets_requests_finish_or_tells_them():
+    model = tiny_model("metaspace-bpe", context=2048)
+    with serving(shutdown_seconds=60) as client:
+        with held(model):
+            stream = ask(client, stream=True, guided_regex="x{200}", max_tokens=300)
+            client.stop()
+        assert list(stream)[-1].choices[0].finish_reason == "stop"
+    with serving(shutdown_seconds=0) as client, held(model):
+        stream = ask(client, stream=True)
+        client.stop()
+        with pytest.raises(openai.APIError, match="has stopped"):
+            list(stream)
+
+
+def test_a_model_with_an_encoder_is_refused():
+    refused = pytest.raises(ValueError, match="continuous batching")
+    with refused, serving(model=tiny_encoder_decoder("metaspace-bpe")):
+        pass
+
+
+def test_the_stress_harness_finds_nothing(byte_client):
+    asked = make_requests(BUNDLED, count=36, seed=0, max_tokens=70)
+    with StressedServer(str(byte_client.base_url), bad_requests=0.3, disconnects=0.3) as target:
+        finished = run(target, asked, concurrency=32, sequential=False)
+
+    assert [each.reason for each in finished.concurrent if each.verdict != Verdict.VALID] == []
+    assert min(target.disturbances.values()) > 0
+    wait_for_admitted(byte_client, 0)
+    assert metric(byte_client, "constrain_invalid_replies_total") == 0

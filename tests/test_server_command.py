@@ -1,0 +1,41 @@
+"""`constrain serve` as a process."""
+
+import socket
+import subprocess
+import sys
+
+import pytest
+
+from benchmarks.server_load import check_client, served
+from constrain.cli.serve import serve
+from constrain.cli.terminal import CommandError
+from tests.models import SMOLLM2
+
+
+def run_without(modules, *arguments):
+    """Run the command where `modules` cannot be imported."""
+    hide = f"import sys; sys.modules.update(dict.fromkeys({modules!r}))"
+    script = f"{hide}; from constrain.cli import main; main()"
+    return subprocess.run(
+        [sys.executable, "-c", script, *arguments], capture_output=True, text=True, timeout=120
+    )
+
+
+def test_smollm2_serves_the_official_client_and_exits_cleanly():
+    with served(SMOLLM2, "--cache-tokens", "2048") as client:
+        assert check_client(client, requests=3, max_tokens=16)
+
+
+def test_without_the_extra_only_serve_fails():
+    hidden = ["fastapi", "prometheus_client", "starlette", "uvicorn", "torch"]
+    refused = run_without(hidden, "serve", "any")
+    assert (refused.returncode, refused.stderr.count("\n")) == (2, 1)
+    assert "constrain-decoding[server]" in refused.stderr
+    assert run_without(hidden, "serve", "--help").returncode == 0
+
+
+def test_a_port_in_use_is_named_before_the_model_loads():
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        with pytest.raises(CommandError, match=f"cannot listen on 127.0.0.1, port {port}"):
+            serve("any", port=port)
