@@ -1,0 +1,78 @@
+"""Support for the tests that need another project's package."""
+
+import importlib
+import importlib.machinery
+import importlib.util
+import os
+import sys
+from unittest.mock import MagicMock
+
+import pytest
+
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+PERSON = {
+    "type": "object",
+    "properties": {
+        "name": {"type": "string", "minLength": 1},
+        "age": {"type": "integer", "minimum": 0, "maximum": 130},
+        "tags": {"type": "array", "items": {"enum": ["a", "é", "b c"]}, "uniqueItems": True},
+    },
+    "required": ["name", "age", "tags"],
+}
+
+
+def require(package, target):
+    """Skip the calling module without the package, unless it was meant to be installed."""
+    if importlib.util.find_spec(package) is None:
+        reason = f"needs {package}, which `make {target}` installs"
+        if os.environ.get("CONSTRAIN_NO_SKIP"):
+            pytest.fail(reason)
+        pytest.skip(reason, allow_module_level=True)
+
+
+class _Placeholders:
+    def __init__(self, package):
+        self._package = package
+
+    def find_spec(self, name, path=None, target=None):
+        if name.partition(".")[0] == self._package:
+            return importlib.machinery.ModuleSpec(name, self, is_package=True)
+        return None
+
+    def create_module(self, spec):
+        return MagicMock(name=spec.name, __path__=[], __spec__=spec)
+
+    def exec_module(self, module):
+        pass
+
+
+def stand_in_for(package):
+    """Let imports of an absent package succeed, for code that the tests never reach."""
+    if importlib.util.find_spec(package) is None:
+        sys.meta_path.append(_Placeholders(package))
+
+
+def save_small_model(folder):
+    """The configuration and tokenizer of a reasoning model with 330 logits. It has no weights."""
+    import tokenizers
+    import transformers
+
+    backend = tokenizers.Tokenizer(tokenizers.models.BPE())
+    backend.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
+    backend.decoder = tokenizers.decoders.ByteLevel()
+    trainer = tokenizers.trainers.BpeTrainer(
+        vocab_size=310,
+        special_tokens=["<|end|>", "<|turn|>", "<|other|>"],
+        initial_alphabet=tokenizers.pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    lines = ['{"name": "Ann", "age": 30, "tags": ["a", "é"]} yes no maybe true false null']
+    backend.train_from_iterator(lines, trainer)
+    backend.add_tokens(["<think>", "</think>", "<tool_call>"])
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=backend, eos_token="<|end|>")
+    tokenizer.save_pretrained(folder)
+    transformers.LlamaConfig(
+        architectures=["LlamaForCausalLM"], vocab_size=330, bos_token_id=None, eos_token_id=0
+    ).save_pretrained(folder)
+    transformers.GenerationConfig(eos_token_id=[0, 1]).save_pretrained(folder)
+    return tokenizer

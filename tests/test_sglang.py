@@ -1,0 +1,379 @@
+"""The SGLang backend, under SGLang's own grammar manager, requests and mask builders."""
+
+# ruff: noqa: E402
+
+import json
+import random
+import re
+import threading
+from array import array
+from contextlib import ExitStack
+from types import SimpleNamespace
+
+import jsonschema
+import pytest
+
+from tests.stacks import PERSON, require, save_small_model, stand_in_for
+
+require("sglang", "test-stacks")
+
+import torch
+from transformers import AutoTokenizer
+
+stand_in_for("torchvision")  # SGLang imports it for its image models. PyPI's build needs CUDA.
+
+from sglang.srt.constrained.grammar_manager import GrammarManager
+from sglang.srt.managers.req import Req
+from sglang.srt.managers.scheduler_components.request_list import (
+    IndexedReqList,
+    ListKind,
+    move,
+)
+from sglang.srt.plugins import load_plugins
+from sglang.srt.runtime_context import get_context, get_parallel
+from sglang.srt.sampling.grammar_mask import (
+    build_grammar_mask,
+    build_verify_grammar_mask,
+)
+from sglang.srt.sampling.host_verify_tree import HostVerifyTree
+from sglang.srt.sampling.sampling_params import SamplingParams
+
+from constrain.integrations import sglang as integration
+
+SCHEMA = json.dumps(PERSON)
+DOCUMENT = '{"name": "Ann", "age": 30, "tags": ["a", "é"]}'
+END, TURN, OTHER = 0, 1, 2
+WIDTH = 330
+
+
+class Scheduler:
+    """The scheduler's part, around a model that gives random logits."""
+
+    def __init__(self, tokenizer):
+        self.tokenizer = tokenizer
+        self.server_args = get_context().server_args
+        self.model_config = SimpleNamespace(
+            vocab_size=WIDTH, hf_eos_token_id={END, TURN}, think_end_ids=None
+        )
+        self.dp_tp_group = SimpleNamespace(world_size=1, first_rank=0, is_first_rank=True)
+        self.dp_tp_cpu_group = self.pp_group = None
+        self.manager = GrammarManager(self)
+        self.queue = IndexedReqList(ListKind.WAITING, abort=lambda _: None)
+        self.random = torch.Generator().manual_seed(0)
+
+    def submit(self, *, favourite="", reasoning=False, **options):
+        """`favourite` is what the model would most like to write, as text or as ids."""
+        parameters = SamplingParams(**{"max_new_tokens": 60, **options})
+        parameters.normalize(self.tokenizer)
+        request = Req(
+            "request",
+            "",
+            array("q", [40, 41]),
+            parameters,
+            require_reasoning=reasoning,
+            eos_token_ids={END, TURN},
+            vocab_size=WIDTH,
+        )
+        request.tokenizer = self.tokenizer
+        is_text = isinstance(favourite, str)
+        request.favourite = self.tokenizer.encode(favourite) if is_text else favourite
+        self.manager.process_req_with_grammar(request)
+        return request
+
+    def poll(self):
+        move(self.manager.get_ready_grammar_requests(), self.queue)
+
+    def add(self, **options):
+        request = self.submit(**options)
+        while self.manager.has_waiting_grammars():
+            self.poll()
+        return request
+
+    def step(self, requests):
+        logits = torch.randn((len(requests), WIDTH), generator=self.random)
+        for row, request in enumerate(requests):
+            logits[row, request.favourite[len(request.output_ids) :][:1]] = 50
+        grammars = [request.grammar for request in requests]
+        if any(grammars):
+            build_grammar_mask(grammars, vocab_size=WIDTH, device="cpu").apply(logits)
+        for request, token in zip(requests, logits.argmax(1).tolist(), strict=True):
+            self.commit(request, token)
+
+    def commit(self, request, token):
+        request.output_ids.append(token)
+        if request.grammar:
+            request.grammar.accept_token(token)
+        request.update_finish_state()
+        if request.grammar:
+            request.grammar.finished = request.finished()
+
+    def run(self, *requests):
+        while running := [request for request in requests if not request.finished()]:
+            self.step(running)
+
+    def text(self, request):
+        return self.tokenizer.decode(list(request.output_ids), skip_special_tokens=True)
+
+
+@pytest.fixture(scope="module")
+def tokenizer(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("model")
+    save_small_model(folder)
+    tokenizer = AutoTokenizer.from_pretrained(folder)
+    tokenizer.additional_stop_token_ids = None  # SGLang's loader adds this.
+    return tokenizer
+
+
+@pytest.fixture
+def start(tokenizer):
+    load_plugins()  # This finds the backend by its entry point.
+    with ExitStack() as stack:
+
+        def start(**arguments):
+            context = get_context().override_server_args(grammar_backend="constrain", **arguments)
+            stack.enter_context(context)
+            stack.enter_context(get_parallel().override(pp_rank=0, tp_rank=0))
+            return Scheduler(tokenizer)
+
+        yield start
+
+
+@pytest.fixture
+def scheduler(start):
+    return start()
+
+
+def assert_person(text):
+    jsonschema.validate(json.loads(text), PERSON)
+
+
+def refusal(request):
+    assert request.grammar is None
+    assert request.to_finish.status_code == 400
+    return request.to_finish.message
+
+
+def allowed(row):
+    return {token for token in range(WIDTH) if int(row[token // 32]) >> token % 32 & 1}
+
+
+def allowed_now(grammar):
+    return allowed(build_grammar_mask([grammar], vocab_size=WIDTH, device="cpu").vocab_mask[0])
+
+
+def test_the_command_line_offers_the_backend(start):
+    import argparse
+
+    from sglang.srt.server_args import ServerArgs
+
+    parser = argparse.ArgumentParser()
+    ServerArgs.add_cli_args(parser)
+    arguments = parser.parse_args(["--model-path", "model", "--grammar-backend", "constrain"])
+    assert arguments.grammar_backend == "constrain"
+
+
+def test_each_kind_of_constraint_shares_a_batch_with_a_free_request(scheduler):
+    free = scheduler.add(favourite=[OTHER, 329, 100], max_new_tokens=3)
+    person = scheduler.add(json_schema=SCHEMA, favourite=DOCUMENT)
+    anything = scheduler.add(json_schema="$$ANY$$")
+    code = scheduler.add(regex=r"[A-Z]{2}-\d{3}")
+    scheduler.run(free, person, anything, code)
+    assert list(free.output_ids) == free.favourite
+    assert scheduler.text(person) == DOCUMENT
+    json.loads(scheduler.text(anything))
+    assert re.fullmatch("[A-Z]{2}-[0-9]{3}", scheduler.text(code))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_requests_that_share_a_cached_grammar_join_reorder_and_retract(scheduler, seed):
+    choose, requests = random.Random(seed), []
+    while len(requests) < 12 or not all(request.finished() for request in requests):
+        if len(requests) < 12:
+            limit = choose.randint(27, 60)
+            requests.append(scheduler.add(json_schema=SCHEMA, max_new_tokens=limit))
+        running = [request for request in requests if not request.finished()]
+        choose.choice(running).reset_for_retract()
+        scheduler.step(choose.sample(running, choose.randint(1, len(running))))
+    for request in requests:
+        assert_person(scheduler.text(request))
+    assert len(scheduler.manager.grammar_backend.cache) == 1
+
+
+def test_each_request_has_its_own_limit(scheduler):
+    wish = '{"name":"' + "X" * 80
+    requests = [
+        scheduler.add(json_schema=SCHEMA, max_new_tokens=limit, favourite=wish)
+        for limit in (30, 70, 40)
+    ]
+    scheduler.run(*requests)
+    for request in requests:
+        assert_person(scheduler.text(request))
+        assert 0 <= request.sampling_params.max_new_tokens - len(request.output_ids) < 8
+
+
+def test_a_prefill_server_leaves_the_limit_to_the_decode_server(start):
+    scheduler = start(disaggregation_mode="prefill")
+    request = scheduler.add(json_schema=SCHEMA, max_new_tokens=1)
+    scheduler.run(request)
+    request.grammar.rollback(1)  # As when a parked request is tried again.
+    assert scheduler.text(request).lstrip()[:1] in ("", "{")
+
+
+@pytest.mark.parametrize("reasoning", [False, True])
+@pytest.mark.parametrize("seed", range(3))
+def test_draft_trees_get_the_masks_of_plain_decoding(start, tokenizer, reasoning, seed):
+    scheduler, choose = start(reasoning_parser="qwen3"), random.Random(seed)
+    options = {"regex": "(AB|C)+", "max_new_tokens": 9, "reasoning": reasoning}
+    request = scheduler.add(**options)
+    tokens = [END, *tokenizer.encode("ABCCX</think></think>")]
+    paths = [(), (1,), (2,), (1, 3), (1, 4), (1, 3, 5)]
+    children, siblings = [1, 3, -1, 5, -1, -1], [-1, 2, -1, 4, -1, -1]
+    while not request.finished():
+        for _ in range(5):
+            draft = choose.choices(tokens, k=len(paths))
+            tree = HostVerifyTree.from_host(
+                *(torch.tensor([row, row]) for row in (children, siblings, draft))
+            )
+            mask = build_verify_grammar_mask(
+                grammars=[None, request.grammar], tree=tree, vocab_size=WIDTH, device="cpu"
+            )
+            logits = torch.zeros((2 * len(paths), WIDTH))
+            mask.apply(logits)
+            assert logits[: len(paths)].isfinite().all()
+            for row, path in zip(logits[len(paths) :], paths, strict=True):
+                plain = scheduler.add(**options).grammar
+                for token in [*request.output_ids, *(draft[node] for node in path)]:
+                    if token not in allowed_now(plain):
+                        break
+                    plain.accept_token(token)
+                else:
+                    assert set(row.isfinite().nonzero().flatten().tolist()) == allowed_now(plain)
+        possible = allowed_now(request.grammar)
+        scheduler.commit(request, choose.choice([t for t in tokens[1:] if t in possible] or [END]))
+    assert re.fullmatch("(AB|C)+", scheduler.text(request).split("</think>")[-1])
+
+
+def test_rejection_and_rollback_leave_no_trace(scheduler, tokenizer):
+    a, b, x = tokenizer.encode("ABX")
+    grammar = scheduler.add(regex="AB").grammar
+    with pytest.raises(ValueError, match="not allowed"):
+        grammar.accept_token(x)
+    assert not grammar.try_accept_tokens([a, x])
+    assert (allowed_now(grammar), grammar.current_token) == ({a}, None)
+    assert grammar.try_accept_tokens([a, b, END])
+    grammar.accept_token(x)  # The overlapping scheduler's token after the end.
+    assert grammar.is_terminated()
+    grammar.rollback(3)
+    assert allowed_now(grammar) == {b}
+
+
+@pytest.mark.parametrize("stop", [END, TURN, OTHER])
+def test_every_stop_id_waits_for_the_end(scheduler, stop):
+    request = scheduler.add(regex="[A-Z]{3,9}", stop_token_ids=[OTHER], favourite=[stop] * 9)
+    plain = scheduler.add(regex="[A-Z]{3,9}", favourite=[OTHER] * 10)
+    scheduler.run(request, plain)
+    assert (len(scheduler.text(request)), request.output_ids[-1]) == (3, stop)
+    assert OTHER not in plain.output_ids
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"json_schema": "{"}, "not JSON"),
+        ({"json_schema": '{"type": "text"}'}, "InvalidSchema.*#/type"),
+        ({"json_schema": "false"}, "UnsatisfiableSchema"),
+        ({"regex": r"(a)\1"}, "UnsupportedSchema"),
+        ({"ebnf": 'root ::= "a"'}, "not EBNF"),
+        ({"structural_tag": "{}"}, "not a structural tag"),
+        ({"json_schema": SCHEMA, "max_new_tokens": 3}, r"needs \d+ tokens, but the limit is 3"),
+        ({"json_schema": SCHEMA, "min_new_tokens": 3}, "min_new_tokens"),
+        ({"json_schema": SCHEMA, "stop_token_ids": [40]}, "stop token 40"),
+    ],
+)
+def test_a_refused_request_harms_no_other(scheduler, options, message):
+    for _ in ("compiled", "cached"):
+        assert re.search(message, refusal(scheduler.add(**options)))
+    request = scheduler.add(json_schema=SCHEMA)
+    scheduler.run(request)
+    assert_person(scheduler.text(request))
+
+
+def test_a_schema_is_never_read_from_a_path(scheduler, tmp_path):
+    path = tmp_path / "schema.json"
+    path.write_text(SCHEMA)
+    assert "not JSON" in refusal(scheduler.add(json_schema=str(path)))
+
+
+def test_a_slow_compile_holds_up_no_other_request(scheduler, monkeypatch):
+    release, compile_regex = threading.Event(), integration.compile_regex
+
+    def wait_then_compile(*arguments):
+        release.wait(60)
+        return compile_regex(*arguments)
+
+    monkeypatch.setattr(integration, "compile_regex", wait_then_compile)
+    slow, quick = scheduler.submit(regex="AB"), scheduler.submit(json_schema=SCHEMA)
+    while quick not in scheduler.queue:
+        scheduler.poll()
+    scheduler.run(quick)
+    assert slow not in scheduler.queue
+    release.set()
+    while slow not in scheduler.queue:
+        scheduler.poll()
+    scheduler.run(slow)
+    assert scheduler.text(slow) == "AB"
+
+
+@pytest.mark.parametrize("parser", [None, "qwen3"])
+def test_the_cache_is_charged_and_evicts(start, parser):
+    scheduler = start(reasoning_parser=parser)
+    backend = scheduler.manager.grammar_backend
+    first = scheduler.add(regex="AB")
+    small = backend.cache_size_bytes
+    scheduler.add(json_schema=json.dumps({"enum": list(range(2000))}))
+    assert backend.cache_size_bytes > 3 * small > 0
+    backend.cache_limit_bytes = 3 * small
+    for count in range(1, 9):
+        scheduler.add(regex="C" * count)
+    assert len(backend.cache) < 4
+    scheduler.manager.clear()
+    assert backend.cache_size_bytes == 0
+    scheduler.run(first)
+    assert scheduler.text(first) == "AB"
+
+
+def test_whitespace_options(start):
+    scheduler = start(constrained_json_disable_any_whitespace=True)
+    request = scheduler.add(json_schema='{"const": ["", ""]}', favourite='["", ""]')
+    scheduler.run(request)
+    assert scheduler.text(request) == '["",""]'
+    with pytest.raises(ValueError, match="whitespace"):
+        start(constrained_json_whitespace_pattern=" *")
+
+
+@pytest.mark.parametrize("parser", ["qwen3", "deepseek-r1"])
+def test_reasoning_comes_first_and_leaves_room(start, parser):
+    scheduler = start(reasoning_parser=parser)
+    options = {"json_schema": SCHEMA, "max_new_tokens": 50}
+    wishes = ["Hm}</think>", "X" * 60, "X" * 15 + '</think>{"name":"' + "X" * 60]
+    requests = [
+        scheduler.add(**options, reasoning=True, favourite="<think>" + wish) for wish in wishes
+    ]
+    direct = scheduler.add(**options, favourite="<think>")
+    scheduler.run(direct, *requests)
+    assert_person(scheduler.text(direct))
+    for request, wish in zip(requests, wishes, strict=True):
+        thought, _, document = scheduler.text(request).partition("</think>")
+        assert thought.startswith("<think>" + wish[:3])
+        assert_person(document)
+    assert "needs" in refusal(scheduler.add(regex="AB", reasoning=True, max_new_tokens=3))
+
+
+def test_strict_thinking_budgets_hold_with_and_without_a_grammar(start):
+    scheduler = start(reasoning_parser="qwen3", enable_strict_thinking=True)
+    options = {"reasoning": True, "custom_params": {"thinking_budget": 3}, "favourite": "X" * 60}
+    free = scheduler.add(**options, max_new_tokens=6)
+    constrained = scheduler.add(**options, regex="AB")
+    scheduler.run(free, constrained)
+    assert scheduler.text(free) == "XXX</think>XX"
+    assert scheduler.text(constrained) == "XXX</think>AB"
