@@ -96,7 +96,7 @@ def check_client(client: openai.OpenAI, requests: int, max_tokens: int) -> bool:
     print(f"stream, in {len(chunks)} chunks: {text!r}")
 
     tools = [{"type": "function", "function": {"name": "get_weather", "parameters": WEATHER}}]
-    fields = {"tools": tools, "tool_choice": "required", "temperature": 0, "max_tokens": 60}
+    fields = {"tools": tools, "tool_choice": "required", "temperature": 0, "max_tokens": 48}
     calls = ask(client, "What is the weather in Paris?", **fields).choices[0].message.tool_calls
     for call in calls:
         jsonschema.validate(json.loads(call.function.arguments), WEATHER)

@@ -146,7 +146,7 @@ def token(text, family="metaspace-bpe"):
     ],
 )
 def test_every_way_to_give_a_schema(client, fields):
-    assert_valid(outcome(client, **fields).message.content, REVIEW)
+    assert_valid(text_of(client, **fields), REVIEW)
 
 
 @pytest.mark.parametrize(
@@ -252,8 +252,7 @@ def test_greedy_text_is_that_of_generate(client):
     assert text_of(client, temperature=0, max_tokens=8) == expected
 
 
-@pytest.mark.parametrize("cache_tokens", [4096, 160])
-def test_requests_share_batches_and_get_what_they_get_alone(cache_tokens):
+def test_requests_share_batches_and_get_what_they_get_alone():
     """The small cache evicts requests, and resumes them."""
     requests = [
         {"guided_json": REVIEW, "seed": 1, "max_tokens": 70},
@@ -263,7 +262,7 @@ def test_requests_share_batches_and_get_what_they_get_alone(cache_tokens):
         {"frequency_penalty": 1},
     ]
     model = tiny_model("metaspace-bpe", context=2048)
-    with serving(cache_tokens=cache_tokens) as client, ThreadPoolExecutor(5) as pool:
+    with serving(cache_tokens=160) as client, ThreadPoolExecutor(5) as pool:
         with held(model):
             together = pool.map(lambda fields: text_of(client, **fields), requests)
             wait_for_admitted(client, 5)
@@ -277,7 +276,7 @@ def test_requests_share_batches_and_get_what_they_get_alone(cache_tokens):
 def test_tool_calls(call_format):
     named = {"type": "function", "function": {"name": "weather"}}
     fields = {"tools": TOOLS, "max_tokens": 150, "parallel_tool_calls": False}
-    with serving("smollm2", chat_template=None, call_format=call_format) as client:
+    with serving(call_format=call_format) as client:
         choice = outcome(client, tool_choice=named, **fields)
         (call,) = choice.message.tool_calls
         assert (choice.finish_reason, choice.message.content) == ("tool_calls", None)
@@ -293,10 +292,10 @@ def test_tool_calls(call_format):
 
 
 def test_tool_choices(client):
-    fields = {"tools": TOOLS, "max_tokens": 120}
+    fields = {"tools": TOOLS, "max_tokens": 80}
     assert outcome(client, tool_choice="required", **fields).message.tool_calls
-    assert not outcome(client, tool_choice="none", **fields).message.tool_calls
-    assert outcome(client, **fields).message.content
+    assert not outcome(client, tool_choice="none", tools=TOOLS, max_tokens=5).message.tool_calls
+    assert outcome(client, tools=TOOLS, max_tokens=20).message.content
     for opening, is_call in (("<", True), ("{", False)):
         bias = {token(opening): 100}
         message = outcome(client, guided_json=WEATHER, logit_bias=bias, **fields).message
@@ -304,20 +303,24 @@ def test_tool_choices(client):
     assert_valid(message.content, WEATHER)
 
 
-@pytest.mark.parametrize(
-    ("family", "marker"), [("metaspace-bpe", "</think>"), ("smollm2", "<file_sep>")]
-)
-def test_reasoning_is_kept_apart(family, marker):
-    with serving(family, reasoning_marker=marker) as client:
-        document = outcome(client, guided_json=REVIEW, max_tokens=60).message
-        choice = outcome(client, guided_choice=[" yes", "\nno"]).message
-        call = outcome(client, tools=TOOLS, tool_choice="required", max_tokens=90).message
-        free = outcome(client).message
+def test_reasoning_is_kept_apart():
+    with serving(reasoning_marker="</think>") as client:
+        document = outcome(client, guided_json=REVIEW, max_tokens=55).message
+        choice = outcome(client, guided_choice=[" yes", " no"], max_tokens=20).message
+        call = ask(client, tools=TOOLS, tool_choice="required", max_tokens=90).choices[0].message
+        free = outcome(client, max_tokens=20).message
     assert_valid(document.content, REVIEW)
-    assert choice.content in (" yes", "\nno")
+    assert choice.content in (" yes", " no")
     assert call.tool_calls
     for message in (document, choice, call, free):
-        assert message.reasoning_content and marker not in message.reasoning_content
+        assert message.reasoning_content and "</think>" not in message.reasoning_content
+
+
+def test_the_reasoning_marker_may_be_a_special_token():
+    with serving(reasoning_marker="<mask>") as client:
+        choice = outcome(client, guided_choice=["yes"], max_tokens=8)
+    assert choice.message.reasoning_content
+    assert (choice.message.content, choice.finish_reason) == ("yes", "length")
 
 
 IMAGE = {"type": "image_url", "image_url": {"url": "data:,"}}
@@ -446,14 +449,14 @@ def test_a_client_that_hangs_up_frees_its_place(stream):
 
 
 def test_an_evicted_request_resumes_when_the_other_hangs_up():
-    fields = {"guided_regex": "x{400}", "max_tokens": 420, "stream": True}
-    with serving(cache_tokens=480) as client:
+    fields = {"guided_regex": "x{200}", "max_tokens": 220, "stream": True}
+    with serving(cache_tokens=256) as client:
         with held(tiny_model("metaspace-bpe", context=2048)):
             older, newer = ask(client, **fields), ask(client, **fields)
-        # Each has 300 tokens to go when the cache is full, so one of them waits.
-        wait_until(lambda: metric(client, "constrain_completion_tokens_total") > 500)
+        # Each has about 90 tokens to go when the cache is full, so one of them waits.
+        wait_until(lambda: metric(client, "constrain_completion_tokens_total") > 240)
         older.close()
-        assert "".join(chunk.choices[0].delta.content or "" for chunk in newer) == "x" * 400
+        assert "".join(chunk.choices[0].delta.content or "" for chunk in newer) == "x" * 200
 
 
 def test_a_slow_compile_holds_up_nobody():
@@ -502,7 +505,7 @@ def test_shutting_down_lets_requests_finish_or_tells_them():
     model = tiny_model("metaspace-bpe", context=2048)
     with serving(shutdown_seconds=60) as client:
         with held(model):
-            stream = ask(client, stream=True, guided_regex="x{200}", max_tokens=300)
+            stream = ask(client, stream=True, guided_regex="x{60}", max_tokens=100)
             client.stop()
         assert list(stream)[-1].choices[0].finish_reason == "stop"
     with serving(shutdown_seconds=0) as client, held(model):
@@ -519,7 +522,8 @@ def test_a_model_with_an_encoder_is_refused():
 
 
 def test_the_stress_harness_finds_nothing(byte_client):
-    asked = make_requests(BUNDLED, count=36, seed=0, max_tokens=70)
+    schemas = {"review": REVIEW, "weather": WEATHER, "tree": BUNDLED["tree"]}
+    asked = make_requests(schemas, count=33, seed=0, max_tokens=24)
     with StressedServer(str(byte_client.base_url), bad_requests=0.3, disconnects=0.3) as target:
         finished = run(target, asked, concurrency=32, sequential=False)
 

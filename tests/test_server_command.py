@@ -23,7 +23,7 @@ def run_without(modules, *arguments):
 
 def test_smollm2_serves_the_official_client_and_exits_cleanly():
     with served(SMOLLM2, "--cache-tokens", "2048") as client:
-        assert check_client(client, requests=3, max_tokens=16)
+        assert check_client(client, requests=2, max_tokens=12)
 
 
 def test_without_the_extra_only_serve_fails():

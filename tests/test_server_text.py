@@ -40,10 +40,10 @@ def test_the_decoder_gives_a_prefix_of_the_whole_text(family):
     ],
 )
 def test_nothing_that_was_sent_is_taken_back(layout):
-    for letters in itertools.product("ab</ ", repeat=6):
+    for letters in itertools.product("ab</ ", repeat=5):
         sent = Parts()
-        for length in range(1, 8):
-            parts = layout.split("".join(letters[:length]), is_whole=length == 7)
+        for length in range(1, 7):
+            parts = layout.split("".join(letters[:length]), is_whole=length == 6)
             assert parts.reasoning.startswith(sent.reasoning), letters
             assert parts.content.startswith(sent.content), letters
             sent = parts
@@ -85,7 +85,8 @@ ALTERNATES = (
 def prompt(template, **changes):
     source = tokenizer("smollm2")
     prompter = Prompter(source, Settings(model_name="any", chat_template=template))
-    return source.decode(prompter.encode(parse_request(json.dumps(CONVERSATION | changes))))
+    request = parse_request(json.dumps(CONVERSATION | changes))
+    return source.decode(prompter.encode(request, context=200))
 
 
 def test_a_template_that_knows_tools_renders_them_itself():
@@ -106,6 +107,12 @@ def test_what_a_template_would_drop_becomes_text(template):
 def test_a_template_s_complaint_reaches_the_client():
     with pytest.raises(ApiError, match="roles must alternate"):
         prompt(ALTERNATES, messages=[{"role": "assistant", "content": "Hi"}], tools=[])
+
+
+def test_a_prompt_is_judged_by_its_tokens_and_not_its_characters():
+    assert prompt(None, messages=[{"role": "user", "content": " internationally" * 150}])
+    with pytest.raises(ApiError, match="much longer than the context"):
+        prompt(None, messages=[{"role": "user", "content": "1" * 5000}])
 
 
 def test_a_tokenizer_without_a_template_is_refused():

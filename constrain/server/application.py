@@ -104,7 +104,7 @@ class _ChatCompletions:
         with service.metrics.request_seconds.time():
             try:
                 body = await _read_body(Request(scope, receive), service.settings.max_body_bytes)
-                request = parse_request(body)
+                request = await asyncio.to_thread(parse_request, body)
                 async with service.admit(request) as job:
                     status = await _unless_hung_up(self._reply(job, scope, receive, send), receive)
             except ClientDisconnect:

@@ -48,7 +48,7 @@ class Prompter:
         self._knows_tools = self._shows([_QUESTION], tools)
         self._knows_calls = all(self._shows(history, [], part) for part in ("_call", "_result"))
 
-    def encode(self, request: ChatRequest) -> list[int]:
+    def encode(self, request: ChatRequest, context: int) -> list[int]:
         messages, tools = self._messages(request.messages), request.offered_tools
         if tools and not self._knows_tools:
             messages, tools = _with_system(messages, describe_tools(tools, self.call_format)), []
@@ -64,7 +64,18 @@ class Prompter:
         except UnicodeEncodeError as error:
             message = "the prompt has a lone surrogate, which is not text"
             raise ApiError(message, param="messages") from error
+        self._refuse_if_far_too_long(text, context)
         return self._encode(text)
+
+    def _refuse_if_far_too_long(self, text: str, context: int) -> None:
+        """Megabytes take seconds to encode, and much memory, while their beginning settles it."""
+        length = 8 * context
+        while length < len(text):
+            # A cut can add a few tokens, hence the wide margin.
+            if len(self._encode(text[:length])) > 2 * context:
+                message = f"the prompt is much longer than the context of {context} tokens"
+                raise ApiError(message, param="messages", code="context_length_exceeded")
+            length *= 2
 
     def _messages(self, given: list[Message]) -> _Messages:
         messages = []

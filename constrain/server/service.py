@@ -150,7 +150,7 @@ class Service:
         return last
 
     def _prepare(self, request: ChatRequest) -> Job:
-        prompt = self._prompter.encode(request)
+        prompt = self._prompter.encode(request, self.engine.context)
         limit = self._limit(request, len(prompt))
         # One request with such a token would stop the model for everyone.
         if not prompt or max(prompt) >= self._embeddings:
