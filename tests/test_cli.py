@@ -115,6 +115,17 @@ def test_check_tells_a_spelling_from_a_fault(command, document, cause):
     assert cause in finished.output
 
 
+def test_a_typo_is_one_warning_with_its_file_and_place(command, tmp_path):
+    write(tmp_path / "s.json", '{"items": {"maxlength": 3, "type": "string"}}')
+
+    finished = command("check", "s.json", "-", stdin=b"[1]")
+
+    assert finished.errors == (
+        "warning: s.json: 'maxlength' is no keyword and is ignored; did you mean 'maxLength'? "
+        "(at #/items/maxlength)\n"
+    )
+
+
 def test_references_reach_files_beside_the_schema_and_no_further(command, tmp_path):
     (tmp_path / "schemas" / "parts").mkdir(parents=True)
     write(tmp_path / "outside.json", '{"type": "null"}')

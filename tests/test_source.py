@@ -4,12 +4,15 @@ import json
 import subprocess
 import sys
 import types
+import warnings
 
 import pytest
 
+import constrain
 from constrain.errors import InvalidSchema, LimitExceeded
 from constrain.limits import Limits
 from constrain.schema.source import load_schema
+from tests.walks import EOS, SINGLE_BYTES
 
 SCHEMA = {"type": "object", "properties": {"да": {"enum": ["yes", "no", 1.5, None]}}}
 TEXT = json.dumps(SCHEMA, indent=2, ensure_ascii=False).replace("\n", "\r\n")
@@ -149,3 +152,50 @@ def test_a_dict_loads_neither_pydantic_nor_yaml():
         "print({'pydantic', 'yaml'} & sys.modules.keys())"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"
+
+
+def typo_warnings(schema):
+    vocabulary = constrain.Vocabulary([*SINGLE_BYTES, None], eos=[EOS])
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        constrain.compile(schema, vocabulary)
+    assert all(warning.filename == __file__ for warning in caught)
+    return [str(warning.message) for warning in caught]
+
+
+@pytest.mark.parametrize(
+    ("typo", "value", "keyword"),
+    [
+        ("requried", ["a"], "required"),
+        ("maxlength", 3, "maxLength"),
+        ("max_length", 3, "maxLength"),
+        ("additonalProperties", False, "additionalProperties"),
+        ("minumum", 0, "minimum"),
+        ("properties ", {}, "properties"),
+        ("tpye", "string", "type"),
+        ("ref", "#/$defs/a", "$ref"),
+    ],
+)
+def test_a_likely_typo_names_the_keyword_meant(typo, value, keyword):
+    assert typo_warnings({"properties": {"a": {typo: value}}}) == [
+        f"{typo!r} is no keyword and is ignored; did you mean {keyword!r}? "
+        f"(at #/properties/a/{typo})"
+    ]
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"properties": {"requried": {}, "maxlength": {}, "item": {}}},
+        {"const": {"requried": []}, "default": {"maxlength": 1}, "examples": [{"tpye": "null"}]},
+        {"nullable": True, "discriminator": {}, "x-required": [], "enumNames": [], "_format": ""},
+        {"markdownDescription": "", "propertyOrder": 1, "readonly": True, "formats": []},
+        {"type": "string", "item": {}, "content": {}, "ref": "ISO 8601", "note": {}},
+        {"required": [], "requires": []},
+    ],
+)
+def test_other_unknown_names_get_no_warning(schema):
+    assert typo_warnings(schema) == []
+
+
+def test_warnings_are_few():
+    assert len(typo_warnings({"allOf": [{"requried": []} for _ in range(100)]})) == 10

@@ -2,10 +2,18 @@
 
 from typing import NamedTuple
 
-from constrain.regex.languages import Atom, language_automaton
+from constrain.regex.languages import Atom
 from constrain.schema.algebra import Algebra
 from constrain.schema.context import Context
-from constrain.schema.form import ANYTHING, NOTHING, Formula, KeyRule, ObjectShape, StringShape
+from constrain.schema.form import (
+    ANYTHING,
+    NOTHING,
+    Formula,
+    KeyRule,
+    ObjectShape,
+    StringShape,
+    bulk,
+)
 
 
 class Slot(NamedTuple):
@@ -22,7 +30,9 @@ class Keys:
         self._context = context
 
     def _strings(self, names: Formula) -> list[StringShape]:
-        return [shape for shape in self._algebra.expand(names) if isinstance(shape, StringShape)]
+        shapes = self._algebra.expand(names)
+        self._context.spend(1 + len(shapes) // 4)
+        return [shape for shape in shapes if isinstance(shape, StringShape)]
 
     def _admits(self, names: Formula, name: str) -> bool:
         has_string = self._intersection.has_string
@@ -40,7 +50,6 @@ class Keys:
                 values.update(dict.fromkeys(sorted(rule.excepted - values.keys()), ANYTHING))
 
         if any(not values.keys() <= rule.excepted for rule in shape.rules):
-            self._context.spend(len(values) * len(shape.rules))
             value_of = self._intersection.value_of
             values = {name: value_of(shape, name, value) for name, value in values.items()}
         if shape.names is not ANYTHING:
@@ -50,6 +59,7 @@ class Keys:
         return values
 
     def demands_met(self, shape: ObjectShape, name: str) -> tuple[int, ...]:
+        self._context.spend(len(shape.demands))
         return tuple(
             index
             for index, demand in enumerate(shape.demands)
@@ -64,6 +74,7 @@ class Keys:
         cells: list[tuple[StringShape, dict[Atom, bool]]]
         cells = [(keys, {}) for keys in self._strings(shape.names)]
         for atom in dict.fromkeys(atom for rule in rules for atom, _ in rule.language):
+            self._context.spend(len(cells) * (4 + len(cells[0][1]) // 32) if cells else 0)
             cells = [
                 (part, {**sides, atom: inside})
                 for keys, sides in cells
@@ -71,6 +82,7 @@ class Keys:
                 if (part := self._side(keys, atom, inside))
             ]
 
+        self._context.spend(len(cells) * bulk(shape) // 8)
         classes = []
         for keys, sides in cells:
             values = (rule.value for rule in shape.rules if _covers(rule, sides))
@@ -81,8 +93,7 @@ class Keys:
 
     def _side(self, keys: StringShape, atom: Atom, inside: bool) -> StringShape | None:
         # Many patterns, such as ".*", match every key. Then the keys stay as they are.
-        states = self._context.limits.pattern_states
-        if language_automaton(((atom, not inside),), True, states).size == 0:
+        if self._context.languages.automaton(((atom, not inside),), outer=True).size == 0:
             return keys
         return self._intersection.strings(keys, StringShape(language=((atom, inside),)))
 

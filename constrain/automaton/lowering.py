@@ -7,12 +7,13 @@ from typing import Any
 from constrain.automaton.keys import Keys, Slot
 from constrain.core._native import UNBOUNDED, TextRule
 from constrain.errors import LimitExceeded, SchemaError
-from constrain.regex.languages import Atom, text_rule, writable
+from constrain.regex.languages import Atom, writable
 from constrain.schema.algebra import Algebra, resolved
 from constrain.schema.context import Context
 from constrain.schema.form import (
     ANYTHING,
     NOTHING,
+    WHOLE_KINDS,
     ArrayShape,
     Formula,
     NumberShape,
@@ -43,6 +44,7 @@ Member = int | list[tuple[int, int]]
 """A node, or options: pairs of a node and the quotas, as bits, that it counts towards."""
 
 BOUNDED_SEARCH = "unique items that are containers, in a tuple or counted take a bounded search"
+_CONSTANTS = {"null": (Kind.NULL,), "true": (Kind.TRUE,), "false": (Kind.FALSE,)}
 _MOST_QUOTAS = 30
 _MOST_OPTIONS = 64
 
@@ -55,14 +57,13 @@ class Lowering:
     ) -> None:
         self._algebra = algebra
         self._context = context
-        self._states = context.limits.pattern_states
         self._keys = Keys(algebra, context)
         self._close = close
         self._kept_open = kept_open
         self._node_numbers: dict[Formula, int] = {}
         self._shape_numbers: dict[Shape, int] = {}
         self._place: Place = None
-        self._any_key = text_rule((), 0, UNBOUNDED, self._states)
+        self._any_string = context.languages.text_rule((), 0, UNBOUNDED)
         self.formulas: list[Formula] = []
         self.nodes: list[list[int]] = []
         self.shapes: list[Row] = []
@@ -75,7 +76,7 @@ class Lowering:
         for formula in self.formulas:
             self._place = formula.place
             try:
-                self.nodes.append([self._shape(shape) for shape in self._algebra.expand(formula)])
+                self.nodes.append(list(map(self._shape, self._algebra.expand(formula))))
             except SchemaError as error:
                 raise type(error)(error.reason, error.pointer or pointer(formula.place)) from None
             except LimitExceeded as error:
@@ -107,21 +108,24 @@ class Lowering:
         if isinstance(shape, StringShape):
             if shape.values is None:
                 return Kind.TEXT, self._text(shape)
-            return Kind.WORDS, list(filter(writable, shape.values))
+            words = "".join(shape.values)
+            self._context.spend(len(shape.values) // 2 + len(words) // 64)
+            return Kind.WORDS, list(
+                shape.values if writable(words) else filter(writable, shape.values)
+            )
         if isinstance(shape, ArrayShape):
             return self._array(shape)
         if isinstance(shape, NumberShape):
-            self._context.spend(20)
-            return Kind.NUMBER, number_rule(shape, self._context.limits.number_digits)
-        return (Kind[shape.kind.upper()],)
+            return Kind.NUMBER, number_rule(shape, self._context)
+        return _CONSTANTS[shape.kind]
 
     def _text(self, shape: StringShape) -> TextRule:
+        if shape is WHOLE_KINDS["string"]:
+            return self._any_string
         language = shape.language
         if shape.values is not None:
             language = ((Atom("strings", shape.values), True),)
-        rule = text_rule(language, shape.minimum, shape.maximum, self._states)
-        self._context.spend(rule.size)
-        return rule
+        return self._context.languages.text_rule(language, shape.minimum, shape.maximum)
 
     def _member(self, value: Formula, counted: list[tuple[int, Formula, bool]]) -> Member:
         """`counted` has a quota's index, its formula, and whether it has a maximum."""
@@ -160,6 +164,8 @@ class Lowering:
         if any(least > most or least > shape.maximum for least, most in counts):
             return Kind.WORDS, []
         length = max([len(shape.prefix), *(quota.start for quota in quotas)])
+        if length:
+            self._context.spend(length * (1 + len(quotas)))
         items = [
             self._member(
                 shape.item(position),
@@ -172,6 +178,10 @@ class Lowering:
             for position in range(length + 1)
         ]
         unique = shape.unique and shape.maximum > 1
+        if unique or quotas:
+            # The core searches for the items that are owed, and again for each that is written.
+            owed = max([shape.minimum, *(least for least, _ in counts)])
+            self._context.spend(owed * owed // 10)
         if unique and (length or quotas or self._has_containers(shape.rest)):
             self._context.narrow(self._place, BOUNDED_SEARCH)
         return Kind.ARRAY, shape.minimum, shape.maximum, counts, items, unique
@@ -185,8 +195,9 @@ class Lowering:
             self.doubtful[shape] = len(self.shapes)
             closed = shape not in self._kept_open
         values = self._keys.declared(shape, closed=closed)
-        self._context.spend(len(values) // 2)
-        if not writable("".join(values)):
+        names = "".join(values)
+        self._context.spend(2 * len(values) + len(names) // 64)
+        if not writable(names):
             if not all(map(writable, shape.required)):
                 return Kind.WORDS, []
             values = {name: value for name, value in values.items() if writable(name)}
@@ -207,7 +218,7 @@ class Lowering:
             undeclared = self._keys.undeclared(shape)
             classes = [(self._text(keys), self._slot(shape, slot)) for keys, slot in undeclared]
         elif is_open:
-            classes = [(self._any_key, self.node(ANYTHING))]
+            classes = [(self._any_string, self.node(ANYTHING))]
 
         required = list(map(set(shape.required).__contains__, values))
         counts = [(1, UNBOUNDED)] * len(shape.demands)

@@ -1,8 +1,9 @@
 """Find the schemas that a command names, with the files that they refer to."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
@@ -13,7 +14,7 @@ from referencing import Registry, Resource
 from referencing.exceptions import NoSuchResource
 from referencing.jsonschema import DRAFT202012, specification_with
 
-from constrain.cli.terminal import CommandError
+from constrain.cli.terminal import CommandError, complain
 from constrain.compiler import compile
 from constrain.errors import ConstrainError
 from constrain.grammar import Grammar
@@ -26,10 +27,18 @@ class NamedSchema:
     name: str
     document: Any
     registry: Registry[Any] | None = None
+    _warned: set[str] = field(default_factory=set, init=False)
 
     def compile(self, vocabulary: Vocabulary, **options: Any) -> Grammar:
-        with naming(self.name):
+        """A command may compile a schema several times, and gives each warning once."""
+        with naming(self.name), warnings.catch_warnings(action="always"):
+            warnings.showwarning = self._warn
             return compile(self.document, vocabulary, registry=self.registry, **options)
+
+    def _warn(self, message: Warning | str, *_: Any) -> None:
+        if str(message) not in self._warned:
+            self._warned.add(str(message))
+            complain(f"{self.name}: {message}", level="warning")
 
 
 @contextmanager

@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Iterable
-from functools import cache, lru_cache
+from functools import cache
 from typing import NamedTuple
 
 import numpy
 import regress
+
+from constrain.regex.caching import cached
 
 Ranges = tuple[tuple[int, int], ...]
 """Sorted, inclusive and without overlaps."""
@@ -40,7 +42,7 @@ class CharacterClass(NamedTuple):
     negated: bool = False
 
 
-@lru_cache(maxsize=4096)
+@cached(lambda ranges, written, _: 100 * (len(ranges) + len(written.ranges)))
 def members(written: CharacterClass, reading: str) -> Ranges:
     """The class under the reading "ecma" or "python", or where "both" or "either" has it."""
     if reading == "either":
@@ -67,7 +69,7 @@ _ECMA: dict[str, Ranges] = {
 }
 
 
-@lru_cache(maxsize=256)
+@cached(lambda ranges, *_: 100 * len(ranges))
 def _escape(name: str, reading: str) -> Ranges:
     if name in _ECMA and reading == "ecma":
         return _ECMA[name]

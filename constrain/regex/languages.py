@@ -5,16 +5,26 @@ schemas have is worked out once.
 """
 
 import re
-from functools import lru_cache
-from typing import Literal, NamedTuple
+from collections.abc import Callable
+from typing import Literal, NamedTuple, TypeVar
 
 from constrain.core._native import UNBOUNDED, Dfa, TextRule
+from constrain.limits import STEPS_PER_WORK
+from constrain.regex.caching import cached
+from constrain.regex.characters import CharacterClass
 from constrain.regex.formats import FORMATS
 from constrain.regex.syntax import Pattern, parse
 from constrain.regex.translation import automaton
 
-_CACHED = 4096
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_EVERY_STRING = Dfa.of_strings([], 1).complement()
+
+# In the units of `Limits.work`. An escape may stand for hundreds of ranges, and those of a property
+# are found by trying every character.
+_WORK_PER_ESCAPE = 500
+_WORK_PER_PROPERTY = 30_000
+
+Built = TypeVar("Built", Dfa, TextRule)
 
 
 class Atom(NamedTuple):
@@ -33,12 +43,13 @@ def writable(text: str) -> bool:
     return text.isascii() or not _SURROGATE.search(text)
 
 
-@lru_cache(maxsize=_CACHED)
+@cached(lambda _, source: 200 * len(source))
 def parsed(source: str) -> Pattern:
     return parse(source)
 
 
-@lru_cache(maxsize=_CACHED)
+# A step of the core keeps at most two bytes.
+@cached(lambda dfa, atom, *_: dfa.steps + 100 * len(atom.source))
 def _atom_automaton(atom: Atom, outer: bool, max_states: int) -> Dfa:
     if not isinstance(atom.source, str):
         return Dfa.of_strings(list(filter(writable, atom.source)), max_states)
@@ -50,48 +61,102 @@ def _atom_automaton(atom: Atom, outer: bool, max_states: int) -> Dfa:
     return automaton(pattern, whole=atom.kind != "pattern", outer=outer, max_states=max_states)
 
 
+@cached(lambda dfa, *_: dfa.steps)
+def _complement(dfa: Dfa) -> Dfa:
+    return dfa.complement()
+
+
+@cached(lambda dfa, *_: dfa.steps)
+def _intersection(left: Dfa, right: Dfa, max_states: int) -> Dfa:
+    return left.intersection(right, max_states)
+
+
+@cached(lambda rule, *_: 2 * rule.steps)
+def _text_rule(dfa: Dfa, minimum: int, maximum: int, max_states: int) -> TextRule:
+    return TextRule(dfa, minimum, maximum, max_states)
+
+
 def _longest(atom: Atom) -> int:
     return (atom.kind == "format" and FORMATS[str(atom.source)].max_length) or UNBOUNDED
 
 
-@lru_cache(maxsize=_CACHED)
-def language_automaton(language: Language, outer: bool, max_states: int) -> Dfa:
-    """The strings that are surely in the language, or with `outer` all those that may be."""
-    if not language:
-        return Dfa.of_strings([], 1).complement()
-    if len(language) > 1:
-        left = language_automaton(language[:-1], outer, max_states)
-        return left.intersection(language_automaton(language[-1:], outer, max_states), max_states)
-    atom, inside = language[0]
-    if inside:
-        return _atom_automaton(atom, outer, max_states)
-    if outer and _longest(atom) < UNBOUNDED:
-        return language_automaton((), outer, max_states)
-    return _atom_automaton(atom, not outer, max_states).complement()
+class Languages:
+    """The automata of one compilation.
 
+    It pays once for each, cached or not, so that a schema's fate does not depend on earlier ones.
+    """
 
-@lru_cache(maxsize=_CACHED)
-def text_rule(language: Language, minimum: int, maximum: int, max_states: int) -> TextRule:
-    """The strings to generate for a language and a range of lengths."""
-    maximum = min([maximum, *(_longest(atom) for atom, inside in language if inside)])
-    return TextRule(language_automaton(language, False, max_states), minimum, maximum, max_states)
+    def __init__(self, max_states: int, spend: Callable[[int], None]) -> None:
+        self._max_states = max_states
+        self._spend = spend
+        self._paid: set[Dfa | TextRule | CharacterClass | str] = set()
+        self._patterns: set[str] = set()
+        self._atoms: dict[tuple[Atom, bool], Dfa] = {}
 
+    def check_pattern(self, source: str) -> None:
+        """Raises if it is malformed, and otherwise pays for all that Python does with it."""
+        if source in self._patterns:
+            return
+        self._spend(20 + len(source))
+        pattern = parsed(source)
+        self._patterns.add(source)
+        self._spend(pattern.extra_work)
+        for written in pattern.escaped_classes - self._paid:
+            properties = {name[1:] for name in written.escapes if len(name) > 1} - self._paid
+            self._spend(
+                _WORK_PER_ESCAPE * len(written.escapes) + _WORK_PER_PROPERTY * len(properties)
+            )
+            self._paid.update((written, *properties))
 
-def surely_in(language: Language, text: str, max_states: int) -> bool:
-    if not writable(text):
-        return False
-    for atom, inside in language:
+    def automaton(self, language: Language, *, outer: bool) -> Dfa:
+        """The strings that are surely in the language, or with `outer` all those that may be."""
+        common = _EVERY_STRING
+        for atom, inside in language:
+            self._spend(1)
+            if inside:
+                dfa = self._atom(atom, outer)
+            elif outer and _longest(atom) < UNBOUNDED:
+                continue
+            else:
+                dfa = self._pay(_complement(self._atom(atom, not outer)))
+            if common is not _EVERY_STRING:
+                dfa = self._pay(_intersection(common, dfa, self._max_states))
+            common = dfa
+        return common
+
+    def text_rule(self, language: Language, minimum: int, maximum: int) -> TextRule:
+        """The strings to generate for a language and a range of lengths."""
+        dfa = _EVERY_STRING
+        if language:
+            dfa = self.automaton(language, outer=False)
+            maximum = min([maximum, *(_longest(atom) for atom, inside in language if inside)])
+        return self._pay(_text_rule(dfa, minimum, maximum, self._max_states))
+
+    def surely_in(self, language: Language, text: str) -> bool:
+        return writable(text) and all(self._surely(*side, text) for side in language)
+
+    def may_be_in(self, language: Language, text: str) -> bool:
+        return not writable(text) or not any(
+            self._surely(atom, not inside, text) for atom, inside in language
+        )
+
+    def _surely(self, atom: Atom, inside: bool, text: str) -> bool:
+        self._spend(1 + len(text) // 128)
         if not isinstance(atom.source, str):
-            holds = (text in atom.source) == inside
-        elif inside:
-            fits = len(text) <= _longest(atom)
-            holds = fits and _atom_automaton(atom, False, max_states).matches(text)
-        else:
-            holds = not _atom_automaton(atom, True, max_states).matches(text)
-        if not holds:
-            return False
-    return True
+            return (text in atom.source) == inside
+        if inside:
+            return len(text) <= _longest(atom) and self._atom(atom, False).matches(text)
+        return not self._atom(atom, True).matches(text)
 
+    def _atom(self, atom: Atom, outer: bool) -> Dfa:
+        if (atom, outer) not in self._atoms:
+            if atom.kind in ("pattern", "whole"):
+                self.check_pattern(str(atom.source))
+            self._atoms[atom, outer] = self._pay(_atom_automaton(atom, outer, self._max_states))
+        return self._atoms[atom, outer]
 
-def may_be_in(language: Language, text: str, max_states: int) -> bool:
-    return not any(surely_in(((atom, not inside),), text, max_states) for atom, inside in language)
+    def _pay(self, built: Built) -> Built:
+        if built not in self._paid:
+            self._paid.add(built)
+            self._spend(4 + built.steps // STEPS_PER_WORK)
+        return built

@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from contextlib import nullcontext
 from typing import NamedTuple, NoReturn
 
 import regress
@@ -42,8 +43,13 @@ class Pattern(NamedTuple):
     tree: Tree
     ecma_only: bool
     """Whether it has syntax that Python's `re` lacks."""
+    escaped_classes: frozenset[CharacterClass]
+    extra_work: int
+    """What `re` and `regress` took to read it, if they had to, in the units of `Limits.work`."""
 
 
+_MAX_LENGTH = 500_000
+_MAX_EXTRA_WORK = 1_000_000
 _MAX_NESTING = 100
 _MAX_COUNT_DIGITS = 18
 _COUNTS = re.compile(r"\{([0-9]+)(?:(,)([0-9]*))?\}")
@@ -56,6 +62,10 @@ _ESCAPE = re.compile(
     r"|(?P<property>[pP]\{[^}]*\})|(?P<octal>0[0-7]{0,2})|(?P<other>.))",
     re.DOTALL,
 )
+_JOINED_SURROGATE = re.compile(
+    r"(?<!\\)(?:\\\\)*\\[\ud800-\udfff]|[\ud800-\udbff](?:[\udc00-\udfff]|\\u[dD][c-fC-F])"
+    r"|\\u[dD][89abAB]..[\udc00-\udfff]"
+)
 _CONTROLS = {"t": 9, "n": 10, "v": 11, "f": 12, "r": 13, "b": 8}
 _QUANTIFIERS = {"*": (0, None), "+": (1, None), "?": (0, 1)}
 _DOT = CharacterClass(escapes=(".",))
@@ -63,17 +73,29 @@ _DOT = CharacterClass(escapes=(".",))
 
 def parse(source: str, *, ecma_only: bool = False) -> Pattern:
     """Read a pattern. Unless it is `ecma_only`, Python's `re` may not read it as something else."""
+    if len(source) > _MAX_LENGTH:
+        raise LimitExceeded(f"a pattern is longer than {_MAX_LENGTH:,} characters")
     parser = _Parser(source)
+    if not source.isascii() and _JOINED_SURROGATE.search(source):
+        parser.refuse("a lone surrogate that engines may read together with its neighbour")
     tree = parser.choice(0)
     if parser.position < len(source):
         parser.fail("has a ')' that closes nothing")
+    extra_work = 2 * len(source) + parser.foreign_work if parser.foreign else 0
+    if extra_work > _MAX_EXTRA_WORK:
+        raise LimitExceeded("a pattern has too many wide classes or properties")
     if parser.needs_unicode_mode:
         _check_unicode_mode(source)
     if parser.foreign and not ecma_only and _python_reads(source):
         raise UnsupportedSchema(
-            f"ECMA-262 and Python read {parser.foreign} differently in the pattern {source!r}"
+            f"ECMA-262 and Python read {parser.foreign} differently in {_named(source)}"
         )
-    return Pattern(tree, ecma_only or bool(parser.foreign))
+    ecma_only |= bool(parser.foreign)
+    return Pattern(tree, ecma_only, frozenset(parser.escaped_classes), extra_work)
+
+
+def _named(source: str) -> str:
+    return f"the pattern {source[:200]!r}{'...' if len(source) > 200 else ''}"
 
 
 def _check_unicode_mode(source: str) -> None:
@@ -82,12 +104,14 @@ def _check_unicode_mode(source: str) -> None:
         regress.Regex(re.sub(r"(\\.)|\|", lambda match: match[1] or "~", source), "u")
     except (regress.RegressError, UnicodeError) as error:
         raise UnsupportedSchema(
-            f"the pattern {source!r} needs unicode mode, but is not valid in it: {error}"
+            f"{_named(source)} needs unicode mode, but is not valid in it: {error}"
         ) from None
 
 
 def _python_reads(source: str) -> bool:
-    with warnings.catch_warnings(action="ignore"):
+    # Catching warnings affects every thread, so it is done only where `re` may give one.
+    may_warn = any(mark in source for mark in ("[[", "--", "&&", "~~", "||"))
+    with warnings.catch_warnings(action="ignore") if may_warn else nullcontext():
         try:
             re.compile(source)
         except (re.error, OverflowError):
@@ -107,12 +131,14 @@ class _Parser:
         self.needs_unicode_mode = False
         self.behind = False
         self.names: set[str] = set()
+        self.escaped_classes: set[CharacterClass] = set()
+        self.foreign_work = 0
 
     def fail(self, fault: str) -> NoReturn:
-        raise InvalidSchema(f"the pattern {self.source!r} {fault}, at offset {self.position}")
+        raise InvalidSchema(f"{_named(self.source)} {fault}, at offset {self.position}")
 
     def refuse(self, feature: str) -> NoReturn:
-        raise UnsupportedSchema(f"the pattern {self.source!r} has {feature}")
+        raise UnsupportedSchema(f"{_named(self.source)} has {feature}")
 
     def take(self, text: str) -> bool:
         found = self.source.startswith(text, self.position)
@@ -163,7 +189,7 @@ class _Parser:
         if symbol == "(":
             return self.group(depth)
         if symbol == "[":
-            return self.character_class()
+            return self.noted(self.character_class())
         if symbol == "\\":
             following = self.source[self.position + 1 : self.position + 2]
             if following in ("b", "B"):
@@ -171,7 +197,7 @@ class _Parser:
                 return self.anchor(following)
             if following and following in "123456789k":
                 self.refuse("a back-reference, which no finite automaton can enforce")
-            return self.escape()
+            return self.noted(self.escape())
         if symbol in "*+?" or _COUNTS.match(self.source, self.position):
             self.fail("has nothing to repeat")
         if symbol == "{" and (counts := _PYTHON_COUNTS.match(self.source, self.position)):
@@ -180,6 +206,11 @@ class _Parser:
         return (
             _DOT if symbol == "." else _single(ord("{")) if symbol == "{" else self.anchor(symbol)
         )
+
+    def noted(self, written: CharacterClass) -> CharacterClass:
+        if written.escapes:
+            self.escaped_classes.add(written)
+        return written
 
     def anchor(self, symbol: str) -> Anchor:
         if self.behind and symbol != "^":
@@ -224,13 +255,17 @@ class _Parser:
             elif low.ranges > high.ranges:
                 self.fail("has a range out of order")
             else:
-                parts.append(CharacterClass(((low.ranges[0][0], high.ranges[0][0]),)))
+                first, last = low.ranges[0][0], high.ranges[0][0]
+                # `re` visits each character of a range, as far as the 65,536th.
+                self.foreign_work += min(last - first, 0xFFFF) // 20
+                parts.append(CharacterClass(((first, last),)))
         if not parts:
             self.foreign = self.source[start : self.position]
         ranges = union(pair for part in parts for pair in part.ranges)
-        return CharacterClass(
-            ranges, tuple(name for part in parts for name in part.escapes), negated
-        )
+        # It also lays out a table of all those characters for a class that goes beyond Latin-1.
+        self.foreign_work += 50 if ranges and ranges[-1][1] > 0xFF else 0
+        escapes = dict.fromkeys(name for part in parts for name in part.escapes)
+        return CharacterClass(ranges, tuple(escapes), negated)
 
     def class_member(self) -> CharacterClass:
         if self.position == len(self.source):
@@ -262,6 +297,8 @@ class _Parser:
         # Python reads a pair as two lone surrogates, which no valid text has.
         self.foreign = match[0]
         self.needs_unicode_mode = True
+        # `regress` copies a property's ranges each time that it is named.
+        self.foreign_work += 100 if kind == "property" else 0
         if kind == "low":
             return _single(
                 0x10000 + (int(match["high"], 16) - 0xD800 << 10) + int(text, 16) - 0xDC00

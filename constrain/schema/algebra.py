@@ -4,10 +4,10 @@ The shapes so far are narrowed by one part of the formula after another, the par
 alternatives first. So when an alternative is tried, all that could rule it out is known.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain, zip_longest
 
-from constrain.errors import InvalidSchema, SchemaError
+from constrain.errors import SchemaError
 from constrain.schema.complement import complement
 from constrain.schema.context import Context
 from constrain.schema.disjointness import Disjointness
@@ -24,33 +24,20 @@ from constrain.schema.form import (
     OneOf,
     Shape,
     StringShape,
+    bulk,
     pointer,
 )
 from constrain.schema.intersection import Intersection, Path
 
 Shapes = tuple[Shape, ...]
-Entered = tuple[Formula, ...]
-"""The references followed since the last container. Meeting one again would never end."""
 
 # How many containers deep an intersection looks for a contradiction.
 _PROBE_DEPTH = 4
 
 
-def _loop(formula: Formula) -> InvalidSchema:
-    return InvalidSchema("references loop without reading anything", pointer(formula.place))
-
-
 def resolved(formula: Formula) -> Formula:
-    """The formula, past any references."""
-    if not isinstance(formula, Deferred):
-        return formula
-    entered = set()
-    while isinstance(formula, Deferred):
-        if formula in entered:
-            raise _loop(formula)
-        entered.add(formula)
-        formula = formula.target
-    return formula
+    """The formula, past any references. The reader has made sure that they do not loop."""
+    return formula.last_target() if isinstance(formula, Deferred) else formula
 
 
 def _meaning(shape: Shape) -> tuple[object, ...]:
@@ -74,10 +61,10 @@ class Algebra:
         if formula not in self._expansions:
             self._expanding.add(formula)
             try:
-                shapes = self._narrow(ANYTHING.shapes, formula, (), ())
+                shapes = self._narrow(ANYTHING.shapes, formula, ())
             except SchemaError as error:
                 raise type(error)(error.reason, error.pointer or pointer(formula.place)) from None
-            self._expansions[formula] = _merge_words(shapes)
+            self._expansions[formula] = _merge_words(shapes, self._context)
             self._expanding.remove(formula)
         return self._expansions[formula]
 
@@ -88,49 +75,51 @@ class Algebra:
         busy = formula in self._expanding or len(self._expanding) > _PROBE_DEPTH
         return (formula in self._expansions or not busy) and not self.expand(formula)
 
-    def _narrow(self, shapes: Shapes, formula: Formula, path: Path, entered: Entered) -> Shapes:
+    def _narrow(self, shapes: Shapes, formula: Formula, path: Path) -> Shapes:
         """The values of the shapes that satisfy the formula."""
         if not shapes or formula is ANYTHING:
             return shapes
+        self._context.spend(1)
         if isinstance(formula, Local):
             if shapes is ANYTHING.shapes:
                 return tuple(_placed(shape, path) for shape in formula.shapes)
             return self._product(shapes, formula.shapes, path)
         if isinstance(formula, Deferred | AllOf):
-            parts = list(self._conjuncts(formula, path, entered, set()))
-            for part, part_path, part_entered in sorted(parts, key=lambda one: _effort(one[0])):
-                shapes = self._narrow(shapes, part, part_path, part_entered)
+            parts = list(self._conjuncts(formula, path, set()))
+            for part, part_path in sorted(parts, key=lambda one: _effort(one[0])):
+                shapes = self._narrow(shapes, part, part_path)
             return shapes
         if isinstance(formula, Not):
-            return self._without(shapes, formula.parts[0], entered)
+            return self._without(shapes, formula.parts[0])
 
-        branches = [self._narrow(shapes, part, path, entered) for part in formula.parts]
+        branches = [self._narrow(shapes, part, path) for part in formula.parts]
         if isinstance(formula, OneOf):
             for index in range(len(branches)):
                 for other, part in enumerate(formula.parts):
-                    if other != index and branches[index]:
-                        branches[index] = self._without(branches[index], part, entered)
+                    if not branches[index]:
+                        break
+                    if other != index:
+                        branches[index] = self._without(branches[index], part)
         return self._union(shapes, branches, formula)
 
     def _conjuncts(
-        self, formula: Formula, path: Path, entered: Entered, seen: set[Formula]
-    ) -> Iterator[tuple[Formula, Path, Entered]]:
-        if formula in entered:
-            raise _loop(formula)
+        self, formula: Formula, path: Path, seen: set[Formula]
+    ) -> Iterator[tuple[Formula, Path]]:
         if formula in seen:
             return
         seen.add(formula)
-        self._context.spend(1 + len(entered) // 32)
+        self._context.spend(1 + len(path) // 32)
         if isinstance(formula, Deferred):
-            yield from self._conjuncts(formula.target, path, (*entered, formula), seen)
+            yield from self._conjuncts(resolved(formula), path, seen)
         elif isinstance(formula, AllOf):
             for index, part in enumerate(formula.parts):
-                yield from self._conjuncts(part, (*path, index), entered, seen)
+                yield from self._conjuncts(part, (*path, index), seen)
         else:
-            yield formula, path, entered
+            yield formula, path
 
-    def _without(self, shapes: Shapes, formula: Formula, entered: Entered) -> Shapes:
+    def _without(self, shapes: Shapes, formula: Formula) -> Shapes:
         """The values of the shapes that do not satisfy the formula."""
+        self._context.spend(2)
         apart = [self._excludes(shape, formula) for shape in shapes]
         if all(apart):
             return shapes
@@ -143,21 +132,20 @@ class Algebra:
             failures = [shape for kind in kinds for shape in self._complement(formula, kind)]
             branches = [self._product(shapes, failures, (), absorb=True)]
         elif isinstance(formula, Deferred):
-            if formula in entered:
-                raise _loop(formula)
-            branches = [self._without(shapes, formula.target, (*entered, formula))]
+            branches = [self._without(shapes, resolved(formula))]
         elif isinstance(formula, Not):
-            branches = [self._narrow(shapes, parts[0], (), entered)]
+            branches = [self._narrow(shapes, parts[0], ())]
         elif isinstance(formula, AllOf):
-            branches = [self._without(shapes, part, entered) for part in parts]
+            branches = [self._without(shapes, part) for part in parts]
         else:
             neither = shapes
             for part in parts:
-                neither = self._without(neither, part, entered)
+                neither = self._without(neither, part)
             branches = [neither]
             for index, part in enumerate(() if isinstance(formula, AnyOf) else parts):
-                first = self._narrow(shapes, part, (), entered)
-                branches += [self._narrow(first, other, (), entered) for other in parts[:index]]
+                first = self._narrow(shapes, part, ())
+                if first:
+                    branches += [self._narrow(first, other, ()) for other in parts[:index]]
         return self._union(shapes, [kept, *branches], formula, len(kept))
 
     def _complement(self, local: Local, kind: str) -> list[Shape]:
@@ -166,10 +154,11 @@ class Algebra:
         return self._complements[local, kind]
 
     def _product(
-        self, shapes: Shapes, others: Iterable[Shape], path: Path, *, absorb: bool = False
+        self, shapes: Shapes, others: Sequence[Shape], path: Path, *, absorb: bool = False
     ) -> Shapes:
         """With `absorb`, a shape that lies within one of the others needs none of the rest."""
         product: list[Shape] = []
+        self._context.spend(len(shapes) * len(others) // 32)
         for shape in shapes:
             start = len(product)
             for other in others:
@@ -183,8 +172,9 @@ class Algebra:
     def _union(
         self, before: Shapes, branches: list[Shapes], formula: Formula, spare: int = 0
     ) -> Shapes:
-        shapes = tuple(dict.fromkeys(shape for branch in branches for shape in branch))
-        self._context.spend(len(shapes))
+        found = [shape for branch in branches for shape in branch]
+        self._context.spend(2 + len(found) + sum(map(bulk, found)) // 16)
+        shapes = tuple(dict.fromkeys(found))
         # Alternatives that were written out are never too many. Their products are.
         limit = max(self._context.limits.alternatives, len(before) + spare)
         if len(shapes) <= len(before) + spare or before is ANYTHING.shapes:
@@ -208,7 +198,7 @@ class Algebra:
         described = []
         for shape in shapes:
             numbers = {bits.setdefault(one, len(bits)) for one in _constraints(shape)}
-            self._context.spend(2 + len(numbers) // 4)
+            self._context.spend(3 + bulk(shape) // 8 + len(numbers) * (4096 + len(bits)) // 16384)
             described.append((sum(1 << number for number in numbers), shape))
 
         kept: list[Shape] = []
@@ -216,7 +206,7 @@ class Algebra:
         for constraints, shape in sorted(described, key=lambda pair: pair[0].bit_count()):
             if isinstance(shape, ObjectShape):
                 wider = seen.setdefault((shape.key_order(), shape.mentions_others), [])
-                self._context.spend(len(wider) // 32)
+                self._context.spend(len(wider) * (2048 + len(bits)) // 65536)
                 if 0 in map((~constraints).__and__, wider):
                     continue
                 wider.append(constraints)
@@ -251,11 +241,12 @@ def _size(shape: Shape) -> int:
     return len(shape.required) + len(shape.demands) if isinstance(shape, ObjectShape) else 0
 
 
-def _merge_words(shapes: Shapes) -> Shapes:
+def _merge_words(shapes: Shapes, context: Context) -> Shapes:
     """Makes one shape of all finite sets of strings, which the core then reads as one."""
     words = [one for one in shapes if isinstance(one, StringShape) and one.values is not None]
     if len(words) <= 1:
         return shapes
+    context.spend(sum(len(one.values or ()) for one in words) // 16)
     merged = StringShape(values=frozenset().union(*(one.values or () for one in words)))
     others = (one for one in shapes if not isinstance(one, StringShape) or one.values is None)
     return (merged, *others)

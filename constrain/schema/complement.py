@@ -19,6 +19,7 @@ from constrain.schema.form import (
     Quota,
     Shape,
     StringShape,
+    bulk,
 )
 
 _OPPOSITES = {">": "<=", ">=": "<", "<": ">=", "<=": ">"}
@@ -29,6 +30,7 @@ def complement(local: Local, kind: str, context: Context) -> list[Shape]:
     shape = next((shape for shape in local.shapes if shape.kind == kind), None)
     if shape is None:
         return [WHOLE_KINDS[kind]]
+    context.spend(2 + bulk(shape))
     if isinstance(shape, NumberShape):
         return list(_numbers(shape))
     if isinstance(shape, StringShape):

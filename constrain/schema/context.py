@@ -2,9 +2,14 @@
 
 from dataclasses import dataclass
 
+from constrain.core._native import NumberRule
 from constrain.errors import LimitExceeded
 from constrain.limits import Limits
-from constrain.schema.form import Formulas, Place, pointer
+from constrain.regex.languages import Languages
+from constrain.schema.form import Formulas, NumberShape, Place, pointer
+
+FEW = 16
+"""Where every schema passes, this many members are not worth the time of counting their work."""
 
 
 @dataclass(frozen=True)
@@ -21,12 +26,16 @@ class Narrowing:
 class Context:
     def __init__(self, limits: Limits) -> None:
         self.limits = limits
-        self.formulas = Formulas()
+        self.formulas = Formulas(self.spend)
         self.narrowings: dict[Narrowing, None] = {}
         self.work_left = limits.work
+        self.languages = Languages(limits.pattern_states, self.spend)
+        self.number_rules: dict[NumberShape, NumberRule] = {}
 
     def narrow(self, place: Place, reason: str) -> None:
-        self.narrowings[Narrowing(pointer(place), reason)] = None
+        where = pointer(place)
+        self.spend(4 + where.count("/") + len(where) // 64)
+        self.narrowings[Narrowing(where, reason)] = None
 
     def spend(self, work: int) -> None:
         """Count work, in units of a few microseconds, and stop when there is too much."""

@@ -6,7 +6,6 @@ subset, and a subset that misses a schema proves nothing.
 
 import operator
 
-from constrain.regex.languages import language_automaton, may_be_in, surely_in
 from constrain.schema.context import Context
 from constrain.schema.form import (
     ANYTHING,
@@ -22,6 +21,7 @@ from constrain.schema.form import (
     ObjectShape,
     Shape,
     StringShape,
+    bulk,
 )
 from constrain.schema.numbers import EXACT_INTEGERS
 
@@ -33,7 +33,7 @@ _DEPTH = 12
 class Disjointness:
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._states = context.limits.pattern_states
+        self._languages = context.languages
         self._known: dict[tuple[Formula, Formula], bool] = {}
 
     def excludes(self, shape: Shape, formula: Formula, depth: int = _DEPTH) -> bool:
@@ -56,6 +56,7 @@ class Disjointness:
             return True
         if left is right or left is ANYTHING or right is ANYTHING or depth <= 0:
             return False
+        self._context.spend(1)
         key = left, right
         if key not in self._known:
             self._known[key] = False  # A recursion proves nothing.
@@ -74,12 +75,16 @@ class Disjointness:
 
     def _shapes(self, left: Shape, right: Shape, depth: int) -> bool:
         if isinstance(left, NumberShape) and isinstance(right, NumberShape):
+            listed = len(left.values or ()) + len(right.values or ())
+            bounds = 1 + len(left.bounds) + len(right.bounds)
+            self._context.spend(1 + (listed + bounds) * bounds // 4)
             return _misses(left, right) or _misses(right, left)
         if isinstance(left, StringShape) and isinstance(right, StringShape):
             return self._strings(left, right)
         if isinstance(left, ArrayShape) and isinstance(right, ArrayShape):
             length = max(left.minimum, right.minimum)
             distinct = min(length, max(len(left.prefix), len(right.prefix)) + 1)
+            self._context.spend(distinct // 4)
             return length > min(left.maximum, right.maximum) or any(
                 self._formulas(left.item(index), right.item(index), depth - 1)
                 for index in range(distinct)
@@ -92,29 +97,30 @@ class Disjointness:
         if left.values is None:
             left, right = right, left
         if left.values is not None and right.values is not None:
+            self._context.spend(min(len(left.values), len(right.values)) // 32)
             return left.values.isdisjoint(right.values)
         if left.values is not None:
             self._context.spend(len(left.values))
             return not any(
                 right.minimum <= len(text) <= right.maximum
-                and may_be_in(right.language, text, self._states)
+                and self._languages.may_be_in(right.language, text)
                 for text in left.values
             )
         if max(left.minimum, right.minimum) > min(left.maximum, right.maximum):
             return True
         if not left.language or not right.language:
             return False
-        both = language_automaton(left.language + right.language, True, self._states)
-        self._context.spend(20 + both.size)
-        return both.size == 0
+        return self._languages.automaton(left.language + right.language, outer=True).size == 0
 
     def _objects(self, left: ObjectShape, right: ObjectShape, depth: int) -> bool:
+        self._context.spend(1 + (bulk(left) + bulk(right)) // 32)
         required = dict.fromkeys(left.required + right.required)
         if max(left.minimum, right.minimum, len(required)) > min(left.maximum, right.maximum):
             return True
-        self._context.spend(1 + (len(left.properties) + len(right.properties)) // 32)
         declared = dict(left.properties), dict(right.properties)
+        rules = len(left.rules) + len(right.rules)
         for name in required:
+            self._context.spend(1 + rules * rules // 16)
             ours = self._values(left, declared[0], name)
             theirs = self._values(right, declared[1], name)
             if any(self._formulas(one, other, depth - 1) for one in ours for other in theirs):
@@ -125,7 +131,7 @@ class Disjointness:
         """Formulas that the key's value surely has to satisfy."""
         values = [declared.get(name, ANYTHING)]
         for rule in shape.rules:
-            if name not in rule.excepted and surely_in(rule.language, name, self._states):
+            if name not in rule.excepted and self._languages.surely_in(rule.language, name):
                 values.append(rule.value)
         return values
 

@@ -32,6 +32,7 @@ _MODERN = (_DRAFT7 - {"dependencies"}) | {
     *("dependentRequired", "dependentSchemas", "unevaluatedItems", "unevaluatedProperties"),
 }
 _DRAFT2020 = (_MODERN - {"additionalItems"}) | {"prefixItems", "$dynamicRef"}
+ASSERTING_KEYWORDS = _DRAFT7 | _DRAFT2020 | {"$recursiveRef"}
 
 _HOLD_A_SCHEMA = frozenset(
     {"additionalItems", "additionalProperties", "contains", "contentSchema", "propertyNames"}

@@ -65,7 +65,7 @@ class Local(Formula):
 
 
 class Deferred(Formula):
-    """A formula that is read at first use, such as the target of a reference."""
+    """A formula that is read later than its parent, such as the target of a reference."""
 
     __slots__ = ("_read", "_target")
 
@@ -76,9 +76,20 @@ class Deferred(Formula):
 
     @property
     def target(self) -> Formula:
-        if self._target is None:
-            self._target = self._read()
+        return self._target or self.read()
+
+    def read(self) -> Formula:
+        self._target = self._read()
         return self._target
+
+    def last_target(self) -> Formula:
+        """The first formula on the way that is not deferred. The way is then cut short."""
+        way = [self]
+        while isinstance(target := way[-1].target, Deferred):
+            way.append(target)
+        for formula in way:
+            formula._target = target
+        return target
 
 
 NOTHING = Local((), None)
@@ -180,10 +191,25 @@ WHOLE_KINDS: dict[str, Shape] = {
 ANYTHING.shapes = tuple(WHOLE_KINDS.values())
 
 
+def bulk(shape: Shape) -> int:
+    """About how many things it takes to hash or copy the shape."""
+    if isinstance(shape, ObjectShape):
+        count = 2 * len(shape.properties) + len(shape.required)
+        for rule in shape.rules + shape.demands:
+            count += 4 + 4 * len(rule.language)
+        for path, names in shape.listed:
+            count += 2 + len(path) + len(names)
+        return count
+    if isinstance(shape, ArrayShape):
+        return len(shape.prefix) + 4 * len(shape.quotas)
+    return 4 * len(shape.language) if isinstance(shape, StringShape) else 0
+
+
 class Formulas:
     """Makes formulas, simplifying what is trivial, and each distinct one only once."""
 
-    def __init__(self) -> None:
+    def __init__(self, spend: Callable[[int], None]) -> None:
+        self._spend = spend
         self._locals: dict[tuple[Shape, ...], Local] = {(): NOTHING, ANYTHING.shapes: ANYTHING}
         self._combined: dict[tuple[type[Formula], tuple[Formula, ...]], Formula] = {}
 
@@ -191,12 +217,14 @@ class Formulas:
         return self._locals.setdefault(shapes, Local(shapes, place))
 
     def _combine(self, kind: type[Formula], parts: tuple[Formula, ...], place: Place) -> Formula:
+        self._spend(1)
         return self._combined.setdefault((kind, parts), kind(parts, place))
 
     def all_of(self, formulas: Iterable[Formula], place: Place = None) -> Formula:
         parts: dict[Formula, None] = {}
         for formula in formulas:
             if type(formula) is AllOf:
+                self._spend(len(formula.parts) // 8)
                 parts.update(dict.fromkeys(formula.parts))
             elif formula is NOTHING:
                 return NOTHING

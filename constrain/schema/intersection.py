@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from constrain.regex.languages import may_be_in, surely_in, text_rule
 from constrain.schema.context import Context
 from constrain.schema.form import (
     ANYTHING,
@@ -15,8 +14,9 @@ from constrain.schema.form import (
     ObjectShape,
     Shape,
     StringShape,
+    bulk,
 )
-from constrain.schema.numbers import EXACT_INTEGERS, exactly, number_rule
+from constrain.schema.numbers import EXACT_INTEGERS, exactly, number_rule, terms
 
 Path = tuple[int, ...]
 Member = TypeVar("Member")
@@ -32,12 +32,12 @@ class Intersection:
     def __init__(self, context: Context, is_empty: Callable[[Formula], bool]) -> None:
         self._context = context
         self._all_of = context.formulas.all_of
-        self._states = context.limits.pattern_states
+        self._languages = context.languages
         self._is_empty = is_empty
 
     def of(self, left: Shape, right: Shape, path: Path = ()) -> Shape | None:
         """None if it is plainly empty. `path` places the right one's keys in the key order."""
-        self._context.spend(2)
+        self._context.spend(2 + (bulk(left) + bulk(right)) // 24)
         if isinstance(left, ObjectShape) and isinstance(right, ObjectShape):
             return self._objects(left, right, path)
         if isinstance(left, StringShape) and isinstance(right, StringShape):
@@ -52,14 +52,15 @@ class Intersection:
         if shape.values is not None:
             return text in shape.values
         fits = shape.minimum <= len(text) <= shape.maximum
-        return fits and surely_in(shape.language, text, self._states)
+        return fits and self._languages.surely_in(shape.language, text)
 
     def value_of(self, shape: ObjectShape, name: str, declared: Formula) -> Formula:
         """What a key's value must be, given its formula in `properties`."""
+        self._context.spend(1 + len(shape.rules) // 4)
         values = [
             rule.value
             for rule in shape.rules
-            if name not in rule.excepted and may_be_in(rule.language, name, self._states)
+            if name not in rule.excepted and self._languages.may_be_in(rule.language, name)
         ]
         return self._all_of([declared, *values]) if values else declared
 
@@ -67,7 +68,7 @@ class Intersection:
         if left.values is None:
             left, right = (left, right) if right.values is None else (right, left)
         if left.values is not None:
-            self._context.spend(len(left.values) // (8 if right.values is not None else 2))
+            self._context.spend(1 + len(left.values) // (8 if right.values is not None else 2))
             if right.values is not None:
                 values = left.values & right.values
             elif right == StringShape():
@@ -77,13 +78,12 @@ class Intersection:
             return StringShape(values=values) if values else None
         language = _joined(left.language, right.language)
         lengths = max(left.minimum, right.minimum), min(left.maximum, right.maximum)
-        if len(language) > 1:
-            self._context.spend(20 * len(language))
-        if text_rule(language, *lengths, self._states).empty:
+        if self._languages.text_rule(language, *lengths).empty:
             return None
         return StringShape("string", language, *lengths)
 
     def _numbers(self, left: NumberShape, right: NumberShape) -> NumberShape | None:
+        self._context.spend((terms(left) + terms(right)) // 4)
         values = right.values if left.values is None else left.values
         if left.values is not None and right.values is not None:
             # A large float and an integer that compare equal may be different decimals.
@@ -102,13 +102,12 @@ class Intersection:
             left.multiples | right.multiples,
             left.non_multiples | right.non_multiples,
         )
-        self._context.spend(10 + 2 * len(values or shape.excluded))
-        return None if number_rule(shape, self._context.limits.number_digits).empty else shape
+        return None if number_rule(shape, self._context).empty else shape
 
     def _arrays(self, left: ArrayShape, right: ArrayShape) -> ArrayShape | None:
         minimum, maximum = max(left.minimum, right.minimum), min(left.maximum, right.maximum)
         length = max(len(left.prefix), len(right.prefix))
-        self._context.spend(length)
+        self._context.spend(2 + length * (1 + len(left.quotas) + len(right.quotas)))
         items = [self._all_of((left.item(index), right.item(index))) for index in range(length + 1)]
         quotas = _joined(left.quotas, right.quotas)
         if minimum > maximum or any(map(self._is_empty, items[:minimum])):
@@ -127,7 +126,7 @@ class Intersection:
         minimum, maximum = max(left.minimum, right.minimum), min(left.maximum, right.maximum)
         if max(minimum, len(required)) > maximum:
             return None
-        self._context.spend(2 + len(left.properties) // 16 + len(right.properties) // 4)
+        self._context.spend(3 + (len(right.properties) + len(right.required)) // 2)
         properties = dict(left.properties)
         for name, value in right.properties:
             known = properties.get(name, ANYTHING)
@@ -155,7 +154,7 @@ class Intersection:
 
     def covers(self, demand: KeyRule, name: str) -> bool:
         """Whether a key counts for the demand, apart from its `names`."""
-        return name not in demand.excepted and surely_in(demand.language, name, self._states)
+        return name not in demand.excepted and self._languages.surely_in(demand.language, name)
 
     def _settle_demands(
         self, shape: ObjectShape, properties: dict[str, Formula]
@@ -166,7 +165,12 @@ class Intersection:
         ]
         open_demands = []
         for demand in shape.demands:
-            self._context.spend(len(shape.required) // 4 + (len(closed[0]) if closed else 0))
+            self._context.spend(
+                1
+                + len(shape.required) // 4
+                + (len(closed[0]) if closed else 0)
+                + sum(1 + len(rule.excepted) // 32 + len(demand.language) for rule in shape.rules)
+            )
             simple = demand.value is ANYTHING and demand.names is ANYTHING
             if simple and any(self.covers(demand, name) for name in shape.required):
                 continue

@@ -6,8 +6,8 @@ from typing import Any, NoReturn
 from constrain.core._native import UNBOUNDED
 from constrain.errors import InvalidSchema, SchemaError
 from constrain.regex.formats import FORMATS
-from constrain.regex.languages import Atom, Language, parsed
-from constrain.schema.context import Context
+from constrain.regex.languages import Atom, Language
+from constrain.schema.context import FEW, Context
 from constrain.schema.drafts import (
     ARRAY_KEYWORDS,
     NUMBER_KEYWORDS,
@@ -78,6 +78,8 @@ class Keywords:
         schemas = self.schema[keyword]
         if type(schemas) is not list:
             self.fail(keyword, "a list of schemas")
+        if len(schemas) > FEW:
+            self.context.spend(len(schemas))
         return [
             self.read(schema, self.scope, (self.place, keyword, index), self.depth + 1)
             for index, schema in enumerate(schemas)
@@ -87,6 +89,8 @@ class Keywords:
         members = self.schema[keyword]
         if type(members) is not dict:
             self.fail(keyword, "an object")
+        if len(members) > FEW:
+            self.context.spend(len(members))
         return members
 
     def subschema_map(self, keyword: str) -> list[tuple[str, Formula]]:
@@ -99,6 +103,8 @@ class Keywords:
     def names(self, keyword: str, names: Any) -> tuple[str, ...]:
         if type(names) is not list or not {str}.issuperset(map(type, names)):
             self.fail(keyword, "a list of strings" if keyword == "required" else "lists of strings")
+        if len(names) > FEW:
+            self.context.spend(len(names) // 8)
         return tuple(dict.fromkeys(names))
 
     def count(self, keyword: str, default: int) -> int:
@@ -114,7 +120,7 @@ class Keywords:
         if type(source) is not str:
             self.fail(keys[0], "a string")
         try:
-            parsed(source)
+            self.context.languages.check_pattern(source)
         except SchemaError as error:
             raise type(error)(error.reason, pointer((self.place, *keys))) from None
         return Atom("pattern", source)
@@ -223,16 +229,16 @@ class Keywords:
         declares = "properties" in present
         properties = tuple(self.subschema_map("properties")) if declares else ()
         rules = []
-        unmatched: Language = ()
+        unmatched = []
         if "patternProperties" in present:
             for source, value in self.subschema_map("patternProperties"):
                 atom = self.pattern(source, "patternProperties", source)
-                unmatched += ((atom, False),)
+                unmatched.append((atom, False))
                 if value is not ANYTHING:
                     rules.append(KeyRule(value, ((atom, True),)))
         others = self.subschema("additionalProperties")
         if others is not ANYTHING:
-            rules.append(KeyRule(others, unmatched, frozenset(schema.get("properties", ()))))
+            rules.append(KeyRule(others, tuple(unmatched), frozenset(schema.get("properties", ()))))
         return ObjectShape(
             "object",
             properties,

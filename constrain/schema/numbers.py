@@ -5,11 +5,13 @@ import sys
 from collections.abc import Callable
 from decimal import Decimal
 from fractions import Fraction
-from functools import lru_cache
 from typing import TypeVar
 
 from constrain.core._native import NumberRule
 from constrain.errors import UnsupportedSchema
+from constrain.limits import STEPS_PER_WORK
+from constrain.regex.caching import cached
+from constrain.schema.context import Context
 from constrain.schema.form import Number, NumberShape
 
 _LARGEST = sys.float_info.max
@@ -73,8 +75,11 @@ def _intervals(
 
 
 def _decimal(number: Number) -> DecimalRow:
-    _, digits, exponent = Decimal(repr(number)).as_tuple()
-    return "".join(map(str, digits)).rstrip("0"), len(digits) + int(exponent)
+    """A positive number's digits, and the power of ten that puts the point before them."""
+    mantissa, _, exponent = repr(number).partition("e")
+    whole, _, fraction = mantissa.partition(".")
+    digits = (whole + fraction).lstrip("0")
+    return digits.rstrip("0"), len(digits) - len(fraction) + int(exponent or 0)
 
 
 def _ranges(
@@ -89,15 +94,13 @@ def _ranges(
 
 
 def _modulus(value: Fraction) -> tuple[int, int]:
-    exponent = 0
-    while value.denominator > 1:
-        value, exponent = value * 10, exponent - 1
-    factor = value.numerator
-    while factor % 10 == 0:
-        factor, exponent = factor // 10, exponent + 1
-    if factor >= 10**18:
+    # The denominator has no factors but 2 and 5, so it divides this power of ten.
+    places = value.denominator.bit_length()
+    digits = f"{Decimal(value.numerator * 10**places // value.denominator):f}"
+    factor = digits.rstrip("0")
+    if len(factor) > 18:
         raise UnsupportedSchema("multipleOf, with any others that apply, has more than 18 digits")
-    return factor, exponent
+    return int(factor), len(digits) - len(factor) - places
 
 
 def _needs_exponent(low: float, high: float) -> bool:
@@ -105,9 +108,33 @@ def _needs_exponent(low: float, high: float) -> bool:
     return max(-low, high) >= 1e16 or (low < 1e-4 and high > -1e-4 and (low, high) != (0, 0))
 
 
-@lru_cache(maxsize=4096)
-def number_rule(shape: NumberShape, digits: int) -> NumberRule:
-    """The numbers to generate. Integers have at most `digits` digits, unless more are needed."""
+def terms(shape: NumberShape) -> int:
+    """How many numbers the shape names. A long modulus counts for more."""
+    moduli = sum(12 + len(written) // 16 for written in (*shape.multiples, *shape.non_multiples))
+    return len(shape.bounds) + len(shape.values or ()) + len(shape.excluded) + moduli
+
+
+def _work_to_build(shape: NumberShape) -> int:
+    listed = *(shape.values or ()), *shape.excluded
+    if not listed and not shape.multiples and not shape.non_multiples:
+        return 40 + 20 * len(shape.bounds)
+    # Numbers that a double does not hold exactly take rational arithmetic.
+    return 40 + 8 * terms(shape) + 40 * sum(abs(number) >= EXACT_INTEGERS for number in listed)
+
+
+def number_rule(shape: NumberShape, context: Context) -> NumberRule:
+    """The numbers to generate. A compilation pays once for each rule, cached or not."""
+    rule = context.number_rules.get(shape)
+    if rule is None:
+        context.spend(_work_to_build(shape))
+        rule = context.number_rules[shape] = _number_rule(shape, context.limits.number_digits)
+        context.spend(rule.steps // STEPS_PER_WORK)
+    return rule
+
+
+@cached(lambda _, shape, digits: 1000 + 400 * terms(shape))
+def _number_rule(shape: NumberShape, digits: int) -> NumberRule:
+    """Integers have at most `digits` digits, unless more are needed."""
     multiples = [Fraction(written) for written in shape.multiples]
     multiple = None
     if multiples:

@@ -22,7 +22,9 @@ from constrain.schema.form import (
     pointer,
 )
 from constrain.schema.keywords import TYPES, Keywords
+from constrain.schema.loops import Loops
 from constrain.schema.references import Resources, Scope, Target
+from constrain.schema.typos import FAMILIAR_KEYWORDS, Typos
 from constrain.schema.unevaluated import REFERENCES, unevaluated
 
 _NOT_OBJECTS = tuple(shape for shape in ANYTHING.shapes if shape.kind != "object")
@@ -41,9 +43,23 @@ class Reader:
         self._max_depth = context.limits.schema_depth
         self._types: dict[str, Formula] = {}
         self._targets: dict[object, Deferred] = {}
+        self._unread: list[Deferred] = []
+        self._source: Deferred | None = None
+        self._loops = Loops()
+        self._typos = Typos(context)
 
     def root(self) -> Formula:
-        return self._deferred(Target(self._resources.document, self._resources.root, None))
+        """Reads all that validation could reach, so that any fault in it is found now."""
+        root = self._deferred(Target(self._resources.document, self._resources.root, None))
+        try:
+            while self._unread:
+                self._source = self._unread.pop()
+                self._source.read()
+        except RecursionError:
+            raise LimitExceeded("the schema nests deeper than Python's recursion limit") from None
+        self._source = None
+        self._loops.check()
+        return root
 
     def read(
         self, schema: Any, scope: Scope, place: Place, depth: int, resolved: bool = False
@@ -61,19 +77,21 @@ class Reader:
                 )
             scope = scope.enter(schema, resolved=resolved)
         present = scope.draft.keywords.intersection(schema)
+        if len(present) < len(schema) and not FAMILIAR_KEYWORDS.issuperset(schema):
+            self._typos.check(schema, place)
         # Most schemas are a bare type or a reference.
         if present == _TYPE and type(name := schema["type"]) is str and name in TYPES:
             if name not in self._types:
                 self._types[name] = self._formulas.local(TYPES[name], place)
             return self._types[name]
         if "$ref" in present and (scope.draft.ref_stands_alone or present == _REFERENCE):
-            return self._deferred(scope.resolve("$ref", schema["$ref"], place))
+            return self._reference(scope, "$ref", schema["$ref"], place)
         if depth > self._max_depth:
             raise LimitExceeded(
                 f"the schema nests deeper than Limits.schema_depth ({self._max_depth})"
             )
 
-        self._context.spend(4)
+        self._context.spend(6)
         keywords = Keywords(schema, present, scope, place, depth, self._context, self.read)
         if present <= LOCAL_KEYWORDS:
             return self._formulas.local(keywords.shapes(), place)
@@ -81,11 +99,22 @@ class Reader:
             return self._enumeration(self._members(keywords), place, depth, only_strings=True)
         return self._formulas.all_of(self._parts(keywords), place)
 
+    def _reference(self, scope: Scope, keyword: str, reference: Any, place: Place) -> Formula:
+        target = scope.resolve(keyword, reference, place)
+        if target.scope is not self._resources.root:
+            self._context.spend(30 + target.scope.hops)
+        formula = self._deferred(target)
+        if self._source is not None:
+            self._loops.note(self._source, place, formula)
+        return formula
+
     def _deferred(self, target: Target) -> Deferred:
         schema, scope, place = target
         key = id(schema), scope.draft, scope.dynamic_path() if self._dynamic else ()
         if key not in self._targets:
             self._targets[key] = Deferred(lambda: self.read(schema, scope, place, 0, True), place)
+            self._unread.append(self._targets[key])
+            self._context.spend(12)
         return self._targets[key]
 
     def _parts(self, keywords: Keywords) -> Iterator[Formula]:
@@ -101,7 +130,7 @@ class Reader:
             elif keyword in LOCAL_KEYWORDS or keyword not in keywords.present:
                 continue
             elif keyword in REFERENCES:
-                yield self._deferred(keywords.scope.resolve(keyword, value, place))
+                yield self._reference(keywords.scope, keyword, value, place)
             elif keyword == "enum":
                 yield self._enumeration(self._members(keywords), here, keywords.depth)
             elif keyword == "const":
@@ -144,6 +173,7 @@ class Reader:
                 needed = self.read(value, keywords.scope, here, keywords.depth + 1)
             if len(required) == 1 and needed is ANYTHING:
                 continue
+            self._context.spend(10)
             absent = formulas.local(
                 (*_NOT_OBJECTS, ObjectShape(properties=((name, NOTHING),))), here
             )
@@ -165,7 +195,7 @@ class Reader:
                 f"a value nests deeper than Limits.schema_depth ({self._max_depth})"
             )
         formulas = self._formulas
-        self._context.spend(2 + len(members) // 8)
+        self._context.spend(3 + len(members) // 2)
         strings = frozenset([member for member in members if type(member) is str])
         scalars: list[Shape] = [StringShape(values=strings)] if strings else []
         if only_strings or len(strings) == len(members):
@@ -191,5 +221,6 @@ class Reader:
                 )
             else:
                 continue
+            self._context.spend(3 + len(member))
             alternatives.append(formulas.local((shape,), place))
         return formulas.any_of(alternatives, place)

@@ -1,6 +1,5 @@
 """Where references lead: within the document, to the meta-schemas or into the caller's registry."""
 
-from functools import cached_property
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
@@ -29,8 +28,8 @@ class Resources:
         self.draft = draft_of(document, UNDECLARED)
         self.root = Scope(self, self.draft)
 
-    @cached_property
     def resolver(self) -> Any:
+        """Indexes them. The root scope keeps the result."""
         known = META_SCHEMAS if self.registry is None else META_SCHEMAS.combine(self.registry)
         root = self.draft.specification.create_resource(self.document)
         uri = root.id() or ""
@@ -51,9 +50,12 @@ class Scope:
         parent: "Scope | None" = None,
         schema: Any = None,
         resolver: Any = None,
+        hops: int = 0,
     ) -> None:
         self.resources = resources
         self.draft = draft
+        self.hops = hops
+        """The references on the way here that needed the index. `dynamic_path` takes that long."""
         self._parent = parent
         self._schema = schema
         self._resolver = resolver
@@ -65,12 +67,12 @@ class Scope:
         identified = not resolved and draft.specification.id_of(schema) is not None
         if not identified and draft is self.draft:
             return self
-        return Scope(self.resources, draft, self, schema if identified else None)
+        return Scope(self.resources, draft, self, schema if identified else None, hops=self.hops)
 
     @property
     def resolver(self) -> Any:
         if self._resolver is None:
-            self._resolver = self._parent.resolver if self._parent else self.resources.resolver
+            self._resolver = self._parent.resolver if self._parent else self.resources.resolver()
             if self._schema is not None:
                 resource = self.draft.specification.create_resource(self._schema)
                 self._resolver = self._resolver.in_subresource(resource)
@@ -124,4 +126,5 @@ class Scope:
             draft = draft_of(found.resolver.lookup("#").contents, self.draft)
         except Unresolvable:
             draft = self.draft
-        return Target(found.contents, Scope(resources, draft, resolver=found.resolver), here)
+        scope = Scope(resources, draft, resolver=found.resolver, hops=self.hops + 1)
+        return Target(found.contents, scope, here)

@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 
 from constrain.errors import InvalidSchema, LimitExceeded
 from constrain.limits import DEFAULT_LIMITS, Limits
+from constrain.schema.bulk import check_bulk
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,9 @@ def load_schema(schema: Any, limits: Limits = DEFAULT_LIMITS) -> Source:
             text = _serialize(convert.schema, limits)
         key = text.encode("utf-8", "surrogatepass")
         _check_size(len(key), limits)
-        return Source(_unwrap(_parse(text.removeprefix("\ufeff"))), convert, key)
+        document = _unwrap(_parse(text.removeprefix("\ufeff")))
+        check_bulk(document, key, limits)
+        return Source(document, convert, key)
     except RecursionError:
         raise LimitExceeded("the schema is nested too deeply to read, or contains itself") from None
 

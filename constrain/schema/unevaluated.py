@@ -45,20 +45,32 @@ class _Case(NamedTuple):
             self.everything or other.everything,
         )
 
+    def size(self) -> int:
+        """The work of joining it to another case, and of applying what that adds."""
+        members = len(self.names) + len(self.patterns) + self.prefix
+        return 5 + (len(self.conditions) + len(self.contained)) // 2 + members // 8
+
     def evaluates(self) -> bool:
         return self[1:] != _Case()[1:]
+
+
+def _product(left: list[_Case], right: list[_Case], keywords: Keywords) -> list[_Case]:
+    sizes = sum(map(_Case.size, left)), sum(map(_Case.size, right))
+    keywords.context.spend(sizes[0] * len(right) + sizes[1] * len(left))
+    return [one.joined(other) for one in left for other in right]
 
 
 def unevaluated(keywords: Keywords, keyword: str) -> Formula:
     formulas = keywords.context.formulas
     place = keywords.place, keyword
     kind = "object" if keyword == "unevaluatedProperties" else "array"
+    value = keywords.subschema(keyword)
 
     def with_other_kinds(shape: Shape) -> Formula:
         shapes = tuple(shape if other.kind == kind else other for other in ANYTHING.shapes)
         return formulas.local(shapes, place)
 
-    def applied(case: _Case, value: Formula) -> Formula:
+    def applied(case: _Case) -> Formula:
         shape: Shape
         if case.everything:
             shape = ObjectShape() if kind == "object" else ArrayShape()
@@ -71,9 +83,8 @@ def unevaluated(keywords: Keywords, keyword: str) -> Formula:
         return formulas.all_of([*case.conditions, with_other_kinds(shape)], place)
 
     def read() -> Formula:
-        value = keywords.subschema(keyword)
         cases = [] if value is ANYTHING else _Cases(keyword).of(keywords, own=True)
-        union = formulas.any_of([applied(case, value) for case in cases] or [ANYTHING], place)
+        union = formulas.any_of([applied(case) for case in cases] or [ANYTHING], place)
         if kind == "array":
             return union
         return formulas.all_of([with_other_kinds(ObjectShape(mentions_others=True)), union], place)
@@ -98,8 +109,7 @@ class _Cases:
         self.entered.add(id(keywords.schema))
         for options in self.choices(keywords):
             if any(option.evaluates() for option in options):
-                keywords.context.spend(10 * len(cases) * len(options))
-                cases = [case.joined(option) for case in cases for option in options]
+                cases = _product(cases, options, keywords)
         self.entered.remove(id(keywords.schema))
         return cases
 
@@ -137,6 +147,7 @@ class _Cases:
             here = place, *keys
             condition = given or keywords.read(member, scope, here, keywords.depth + 1)
             cases = self.within(keywords, member, scope, here, resolved=False)
+            keywords.context.spend(sum(map(_Case.size, cases)))
             return [_Case((condition,)).joined(case) for case in cases]
 
         for keyword in sorted(present & REFERENCES):
@@ -163,7 +174,7 @@ class _Cases:
         if "if" in present:
             fails = formulas.negation(keywords.subschema("if"))
             then = within(schema.get("then", True), "then", given=ANYTHING)
-            held = [one.joined(other) for one in within(schema["if"], "if") for other in then]
+            held = _product(within(schema["if"], "if"), then, keywords)
             yield held + within(schema.get("else", True), "else", given=fails)
         for keyword in sorted(present & {"dependentSchemas", "dependencies"}):
             for name, member in keywords.mapping(keyword).items():
@@ -179,5 +190,5 @@ class _Cases:
         present = scope.draft.keywords.intersection(schema)
         if "$ref" in present and scope.draft.ref_stands_alone:
             present = frozenset({"$ref"})
-        outer.context.spend(10)
+        outer.context.spend(20)
         return self.of(Keywords(schema, present, scope, place, 0, outer.context, outer.read))

@@ -88,6 +88,7 @@ def first_failure(
     stack = [_evaluate(Visit(run, dialect, resolver, schema, document.value))]
     outcome: Any = None
     while stack:
+        document.check_time()
         try:
             stack.append(stack[-1].send(outcome))
             outcome = None
@@ -105,6 +106,8 @@ def _evaluate(visit: Visit) -> Step:
         keywords = ["$ref"]
     else:
         keywords = [keyword for keyword in schema.keys() if keyword in dialect.keywords]  # noqa: SIM118
+        # The compiler reads no keyword of a type that is ruled out, so that may be malformed.
+        keywords.sort(key="type".__ne__)
     for keyword in keywords:
         if keyword not in _APPLICATORS and (
             reason := complaint(dialect, schema, keyword, value, visit.run.document)
@@ -198,12 +201,14 @@ def _properties(visit: Visit, properties: Any) -> Check:
 
 
 def _pattern_properties(visit: Visit, patterns: Any) -> Check:
-    return visit.children(
-        (key, schema)
-        for pattern, schema in patterns.items()
-        for key in visit.value
-        if search(pattern, key)
-    )
+    def matching() -> Iterable[tuple[Key, Any]]:
+        for pattern, schema in patterns.items():
+            for key in visit.value:
+                visit.run.document.check_time()
+                if search(pattern, key):
+                    yield key, schema
+
+    return visit.children(matching())
 
 
 def _other_properties(visit: Visit, schema: Any) -> Check:

@@ -40,7 +40,7 @@ class Look:
 
 Node = Character | Anchor | Choice | Repeat | Look
 
-_DEEPEST = 100
+_DEEPEST = 110
 _TOKEN = r"""
     (?P<open>\((?:\?(?::|<?[=!]|<[^>]+>)|(?!\?)))
   | (?P<close>\)) | (?P<bar>\|) | (?P<anchor>[$^]|\\[bB])
@@ -55,12 +55,12 @@ _TOKEN = r"""
 """
 _TOKENS = {
     "u": re.compile(_TOKEN % r"\\[upP]\{[^}]*\}", re.VERBOSE | re.DOTALL),
-    "": re.compile(_TOKEN % r"\\[pP]", re.VERBOSE | re.DOTALL),
+    "": re.compile(_TOKEN % r"\\0[0-7]{0,2} | \\[pPux]", re.VERBOSE | re.DOTALL),
 }
 
 
 def parse(pattern: str, flags: str) -> Choice | None:
-    """Return None for back-references, modifiers, legacy escapes and very deep nesting."""
+    """Return None for back-references, modifiers, some legacy escapes and very deep nesting."""
     groups = [("", Choice([[]]))]
     position = 0
     while position < len(pattern):

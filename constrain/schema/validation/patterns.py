@@ -20,6 +20,7 @@ from constrain.schema.validation.position_sets import Search
 
 _SAFE_STEP_BITS = 24
 _SAFE_BARS = 250
+_SHORT = 2000
 _BAR = re.compile(r"(\\.|\[(?:[^\]\\]|\\.)*\]?)|\|", re.DOTALL)
 _WORKER_SECONDS = 5
 _WORKER = (
@@ -27,6 +28,7 @@ _WORKER = (
     "print(int(regress.Regex(pattern, flags).find(text) is not None))"
 )
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_SURROGATE_ESCAPE = re.compile(r"\\u(?:\{0*)?[dD][89a-fA-F]")
 
 
 @dataclass(frozen=True)
@@ -84,8 +86,11 @@ def _one_character(source: str, flags: str) -> regress.Regex:
     return regress.Regex(source, flags)
 
 
-@lru_cache(maxsize=1024)
 def _compile(pattern: str) -> _Pattern:
+    return (_compile_short if len(pattern) <= _SHORT else _compile_long)(pattern)
+
+
+def _read(pattern: str) -> _Pattern:
     source = _SURROGATE.sub(lambda match: f"\\u{ord(match[0]):X}", pattern)
     for flags in ("u", ""):
         try:
@@ -93,8 +98,15 @@ def _compile(pattern: str) -> _Pattern:
         except regress.RegressError as error:
             reason = str(error)
         else:
-            return _Pattern(source, flags, regex, parse(source, flags))
+            # `regress` finds no match for "a\uDC00?" in "a", but reads each character rightly.
+            trusted = None if _SURROGATE_ESCAPE.search(source) else regex
+            return _Pattern(source, flags, trusted, parse(source, flags))
     raise InvalidSchema(f"{pattern!r} is not an ECMA-262 pattern: {reason}")
+
+
+# A pattern's tree is a hundred times its size, so only a few long ones are kept.
+_compile_short = lru_cache(maxsize=1024)(_read)
+_compile_long = lru_cache(maxsize=8)(_read)
 
 
 def _search_in_worker(pattern: _Pattern, text: str) -> bool:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
-from functools import cached_property
 from typing import Any
 
 from jsonschema.exceptions import UnknownType, best_match
@@ -26,6 +25,8 @@ class Validator:
     def __init__(self, document: Any, registry: Registry[Any] | None = None) -> None:
         self._document = document
         self._registry = registry
+        # Not a `cached_property`, whose lock in Python 3.11 is shared by all instances.
+        self._resolver: Any = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Validator, (self._document, self._registry)
@@ -35,6 +36,7 @@ class Validator:
         document = Document(text)
         dialect = dialect_of(self._document, UNDECLARED)
         try:
+            self._resolver = self._resolver or self._index()
             failure = first_failure(self._document, dialect, self._resolver, document)
         except LimitExceeded as error:
             raise InvalidOutput(str(error)) from error
@@ -49,8 +51,7 @@ class Validator:
             raise InvalidOutput(f"{_shorten(failure.reason)} (at #{_pointer(failure.path)})")
         return document.value
 
-    @cached_property
-    def _resolver(self) -> Any:
+    def _index(self) -> Any:
         specification = dialect_of(self._document, UNDECLARED).specification
         root = specification.create_resource(self._document)
         uri = root.id() or ""

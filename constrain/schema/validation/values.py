@@ -3,6 +3,7 @@
 import json
 import math
 import re
+import time
 from collections import Counter
 from collections.abc import Hashable
 from decimal import Decimal
@@ -11,6 +12,8 @@ from typing import Any, NoReturn
 from constrain.errors import InvalidOutput
 
 _MAYBE_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]|[\ud800-\udfff]")
+_SECONDS = 5.0
+_SECONDS_PER_CHARACTER = 1e-4
 
 
 class Document:
@@ -18,6 +21,7 @@ class Document:
 
     def __init__(self, text: str) -> None:
         self._spellings: dict[int, str] = {}
+        self._deadline = time.thread_time() + _SECONDS + _SECONDS_PER_CHARACTER * len(text)
         try:
             self.value = json.loads(
                 text,
@@ -33,6 +37,11 @@ class Document:
             raise InvalidOutput("the document is nested too deeply to read") from None
         except ValueError as error:
             raise InvalidOutput(f"not JSON: {error}") from None
+
+    def check_time(self) -> None:
+        """A large schema can apply all of itself to each value. Only this thread's work counts."""
+        if time.thread_time() > self._deadline:
+            raise InvalidOutput("the document takes too long to validate under this schema")
 
     def is_multiple(self, number: float, divisor: float) -> bool:
         """Divide a number of this document, as it was written, by the `repr` of the divisor."""

@@ -1,0 +1,1 @@
+"""Hostile and random input. `run.sh` starts the fuzzer."""

@@ -1,0 +1,171 @@
+"""What the fuzzer runs. A target fails on any error but a `ConstrainError`, and on its oracles."""
+
+import json
+from contextlib import suppress
+
+import constrain
+from constrain.schema.validation import Validator
+from tests.walks import (
+    AWKWARD_TOKENS,
+    EOS,
+    SINGLE_BYTES,
+    accepts,
+    accepts_value,
+    allowed,
+    allowed_by_accept,
+    awkward_vocabulary,
+    byte_vocabulary,
+    check_walks,
+    needed,
+)
+
+# Low limits keep each run short, and take the fuzzer to the code that enforces them.
+LIMITS = constrain.Limits(pattern_states=1000, work=100_000, alternatives=40)
+LONGEST_WALK = 100
+# ECMA-262 and Python read these alike.
+PLAIN_CHARACTERS = 'ab1 -z"\\A_{'
+
+
+def is_valid(validate, text):
+    try:
+        validate(text)
+    except constrain.InvalidOutput:
+        return False
+    return True
+
+
+def compiled(compile, *arguments, **options):
+    with suppress(constrain.ConstrainError):
+        return compile(*arguments, limits=LIMITS, **options)
+
+
+def walks_end_valid(grammar, seed):
+    with suppress(constrain.LimitExceeded, constrain.UnsupportedTokenizer):
+        if needed(grammar) <= LONGEST_WALK:
+            check_walks(grammar, [seed], slack=(0, 12))
+
+
+def pattern(draw):
+    """The automata of a pattern and of its complement agree with final validation."""
+    source = draw.pattern(malformed=draw.one_in(2))
+    texts = ["".join(draw.several(lambda: draw.choice(PLAIN_CHARACTERS), 5, 1)) for _ in range(6)]
+    draw.note(source, texts)
+    if grammar := compiled(constrain.compile_regex, source, byte_vocabulary()):
+        for text in texts:
+            assert accepts(grammar, text) == is_valid(grammar.validate, text), (source, text)
+        walks_end_valid(grammar, draw.below(256))
+
+    search = {"not": {"pattern": source}} if draw.one_in(2) else {"pattern": source}
+    document = {"type": "string", "minLength": draw.below(3), **search}
+    if grammar := compiled(constrain.compile, document, byte_vocabulary()):
+        for text in map(json.dumps, texts):
+            assert accepts(grammar, text) == is_valid(grammar.validate, text), (document, text)
+        walks_end_valid(grammar, draw.below(256))
+
+
+def schema(draw):
+    """A grammar takes no invalid value, and unless it is narrowed, every valid one."""
+    document = draw.schema()
+    values = [draw.value() for _ in range(4)]
+    draw.note(document, values)
+    try:
+        grammar = constrain.compile(document, byte_vocabulary(), key_order="any", limits=LIMITS)
+    except constrain.UnsatisfiableSchema:
+        # The validator may meet a fault in a part that the compiler had no need to read.
+        with suppress(constrain.InvalidSchema):
+            validate = Validator(document).validate
+            assert not any(is_valid(validate, json.dumps(value)) for value in values), document
+        return
+    except constrain.ConstrainError:
+        return
+    for value in values:
+        if accepts_value(grammar, value):
+            grammar.validate(json.dumps(value))
+        elif not grammar.narrowings and r"\\B" not in repr(document):  # Dialects differ on "".
+            with suppress(constrain.InvalidSchema):
+                assert not is_valid(grammar.validate, json.dumps(value)), (document, value)
+    walks_end_valid(grammar, draw.below(256))
+
+
+def draw_vocabulary(draw):
+    kind = draw.below(4)
+    if kind < 2:
+        return awkward_vocabulary()
+    pieces = [*AWKWARD_TOKENS, *SINGLE_BYTES[32:127]]
+    tokens = [*SINGLE_BYTES, None]
+    tokens += draw.several(lambda: b"".join(draw.several(lambda: draw.choice(pieces), 3)), 12)
+    for _ in range(draw.below(6) if kind == 3 else 0):
+        tokens[draw.choice(b'"\\{}[],:0123-. abtne\xc3')] = None
+    draw.note([token for token in SINGLE_BYTES if token not in tokens], tokens[EOS + 1 :])
+    return constrain.Vocabulary(tokens, eos=[EOS], cache_bytes=draw.choice([2**24, 2**12]))
+
+
+def matcher(draw):
+    """Whatever is done to a matcher, its mask equals `accept` and it can end in a valid text."""
+    vocabulary = draw_vocabulary(draw)
+    options = {
+        "key_order": draw.choice(["schema", "any"]),
+        "whitespace": draw.choice(["compact", "flexible"]),
+        "extra_keys": not draw.one_in(3),
+    }
+    slack = draw.choice([None, 0, 1, 3, 8, 20])
+    # The moves come first, so that a change of the schema leaves them as they are.
+    moves = [(draw.below(12), draw.below(256)) for _ in range(12)]
+    if draw.one_in(8):
+        source = draw.pattern()
+        draw.note(source, slack, moves)
+        grammar = compiled(constrain.compile_regex, source, vocabulary)
+    else:
+        source = draw.schema()
+        draw.note(source, options, slack, moves)
+        grammar = compiled(constrain.compile, source, vocabulary, **options)
+    try:
+        if grammar is None or (least := needed(grammar)) > LONGEST_WALK:
+            return
+    except (constrain.LimitExceeded, constrain.UnsupportedTokenizer):
+        return
+    _drive(grammar, None if slack is None else least + slack, moves, draw)
+
+
+def _drive(grammar, limit, moves, draw):
+    vocabulary = grammar.vocabulary
+    current = grammar.matcher(max_tokens=limit)
+    tokens, masks = [], []
+    for move, number in moves:
+        options = allowed(current, vocabulary).tolist()
+        draw.note(vocabulary.decode(tokens), tokens)
+        assert options, "a dead end"
+        if len(masks) > len(tokens):
+            assert options == masks[-1], "the mask differs when its state is reached again"
+        else:
+            assert options == allowed_by_accept(current, vocabulary), "the mask is not accept"
+            masks.append(options)
+        assert current.is_complete == (EOS in options)
+        if current.is_complete:
+            grammar.validate(vocabulary.decode(tokens))
+
+        if move == 11:
+            count = number % (len(tokens) + 1)
+            current.rollback(count)
+            del tokens[len(tokens) - count :], masks[len(tokens) + 1 :]
+        elif move == 10:
+            original, current = current, current.fork()
+            original.reset()
+        elif move == 9 and number not in options:
+            assert not current.accept(number) and not current.accept(-1 - number)
+        else:
+            # Tokens of several bytes come last, and reach further in the few moves that there are.
+            longer = [token for token in options if token > EOS] if move < 4 else []
+            tokens.append((longer or options)[number % len(longer or options)])
+            assert current.accept(tokens[-1])
+
+    while limit is not None and not current.is_complete:
+        options = allowed(current, vocabulary).tolist()
+        assert options and len(tokens) < limit, "no ending within the limit"
+        tokens.append(draw.choice(options))
+        assert current.accept(tokens[-1])
+    if current.is_complete:
+        grammar.validate(vocabulary.decode(tokens))
+
+
+TARGETS = {"pattern": pattern, "schema": schema, "matcher": matcher}
