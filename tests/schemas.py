@@ -73,6 +73,14 @@ SCHEMAS = {
     "contains": {"type": "array", "contains": {"const": 1}, "minContains": 2, "maxContains": 3},
     "unique with a member": {"type": "array", "contains": {"const": "a"}, "uniqueItems": True},
     "unique records": unique(closed(a=STRING, b=unique(STRING, maxItems=2)), minItems=2),
+    "unique with optional keys": unique(
+        {
+            "type": "object",
+            "properties": {"a": STRING, "b": {"const": 1}},
+            "additionalProperties": False,
+        }
+    ),
+    "unique open objects": unique({"type": "object", "properties": {"a": unique(BOOLEAN)}}),
     "tuple": {"type": "array", "prefixItems": [STRING, INTEGER], "items": BOOLEAN, "maxItems": 4},
     "lengths": {"type": "array", "items": {"type": "string", "minLength": 2, "maxLength": 4}},
     "pattern and lengths": {

@@ -46,6 +46,19 @@ def test_rollback_and_fork_restore_every_mask(name, slack):
         assert mask_of(matcher) == mask_of(fork) == mask
 
 
+@pytest.mark.parametrize("limit", [None, 90])
+def test_a_long_rollback_equals_starting_again(limit):
+    grammar = constrain.compile(closed(a={"type": "array"}, b=STRING), byte_vocabulary())
+    text = b'{"a": [1, {"k": [true, null]}, "a string that goes on and on", 2.5], "b": "the end"}'
+    matcher = grammar.matcher(max_tokens=limit)
+    for kept in range(len(text)):
+        assert all(map(matcher.accept, text[max(kept - 1, 0) :]))
+        matcher.rollback(len(text) - kept)
+        fresh = grammar.matcher(max_tokens=limit)
+        assert all(map(fresh.accept, text[:kept]))
+        assert mask_of(matcher) == mask_of(fresh)
+
+
 def test_termination():
     matcher = matcher_after(INTEGER, b"12")
     assert (matcher.is_complete, matcher.is_terminated) == (True, False)

@@ -1,5 +1,6 @@
 """The automata that were last built for each vocabulary."""
 
+import os
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
@@ -45,6 +46,9 @@ class AutomatonCache:
 
 
 _caches: WeakKeyDictionary[Vocabulary, AutomatonCache] = WeakKeyDictionary()
+if hasattr(os, "register_at_fork"):
+    # A child would wait for ever for a lock or a build that another thread had.
+    os.register_at_fork(after_in_child=_caches.clear)
 
 
 def cache_of(vocabulary: Vocabulary) -> AutomatonCache:

@@ -23,39 +23,36 @@ std::optional<std::string_view> Grammar::text(Token token, bool first) const {
   return kMarkerBytes.substr(marker - tables_.markers.begin(), 1);
 }
 
-std::optional<Key> Grammar::key_of(const State& state, int64_t budget, bool first) const {
-  std::optional<Key> key(std::in_place);
-  key->add_pair(first && index().first_differs(), budget != kUnbounded);
-  if (!describe_state(stepper_, state, budget != kUnbounded || !tables_.spellable, *key))
-    key.reset();
-  return key;
+void Grammar::describe(const State& state, int64_t budget, bool first, Key& key) const {
+  key.add_pair(first && index().first_differs(), budget != kUnbounded);
+  const bool planned = budget != kUnbounded || !tables_.spellable;
+  if (!describe_state(stepper_, state, planned, key)) key.clear();
 }
 
 std::shared_ptr<const Mask> Grammar::known_mask(const State& state, int64_t budget, bool first,
-                                                std::optional<Key>& key) const {
-  key = key_of(state, budget, first);
-  if (!key) return nullptr;
-  std::shared_ptr<const Mask> mask = masks_.find<Mask>(*key);
+                                                Key& key) const {
+  describe(state, budget, first, key);
+  if (key.empty()) return nullptr;
+  std::shared_ptr<const Mask> mask = masks_.find<Mask>(key);
   if (!mask || (mask->least_budget <= budget && budget <= mask->greatest_budget)) return mask;
   // The plain key holds a mask for some range of budgets, at best all that bind nothing.
-  Key exact = *key;
+  Key exact = key;
   exact.add(budget);
   return masks_.find<Mask>(exact);
 }
 
-void Grammar::compute_mask(const State& state, int64_t budget, bool first,
-                           const std::optional<Key>& key, uint32_t* words) const {
+void Grammar::compute_mask(const State& state, int64_t budget, bool first, const Key& key,
+                           uint32_t* words) const {
   ++masks_computed_;
   MaskBuilder builder(tables_, *lexicon_, budget, words);
   builder.build(state, first);
-  const std::shared_ptr<const Mask> mask = key ? builder.reusable() : nullptr;
+  const std::shared_ptr<const Mask> mask = key.empty() ? nullptr : builder.reusable();
   if (!mask) return;
   const size_t bytes = sizeof(Mask) + mask->patches.size() * sizeof(Mask::Patch);
-  const std::shared_ptr<const Mask> other =
-      budget == kUnbounded ? nullptr : masks_.find<Mask>(*key);
+  const std::shared_ptr<const Mask> other = budget == kUnbounded ? nullptr : masks_.find<Mask>(key);
   if (!other || other->greatest_budget < mask->greatest_budget)
-    return masks_.store(*key, mask, bytes);
-  Key exact = *key;
+    return masks_.store(key, mask, bytes);
+  Key exact = key;
   exact.add(budget);
   masks_.store(exact, mask, bytes);
 }
@@ -69,15 +66,16 @@ bool Grammar::precompute() const {
   size_t held = 0;
   bool all_cached = true;
   const auto reach = [&](const State& state, bool first) {
-    const std::optional<Key> key = key_of(state, kUnbounded, first);
-    all_cached &= key.has_value();
-    if (!key) return;
-    Key whole = *key;
+    Key key;
+    describe(state, kUnbounded, first, key);
+    all_cached &= !key.empty();
+    if (key.empty()) return;
+    Key whole = key;
     describe_counters(stepper_, state, whole);
     if (!visited.insert(whole).second) return;
     held += whole.bytes() + sizeof(State) + sizeof(Frame);
-    if (!masks_.find<Mask>(*key)) compute_mask(state, kUnbounded, first, key, words.data());
-    all_cached &= masks_.find<Mask>(*key) != nullptr;
+    if (!masks_.find<Mask>(key)) compute_mask(state, kUnbounded, first, key, words.data());
+    all_cached &= masks_.find<Mask>(key) != nullptr;
     waiting.push_back(state);
   };
   reach(start_, true);

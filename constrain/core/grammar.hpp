@@ -23,8 +23,8 @@ class Grammar {
   // `budget` is how many tokens may follow the next one, and `first` is for the first token.
   // Fills the key, which is left empty where masks are not cached, and returns any mask it has.
   std::shared_ptr<const Mask> known_mask(const State& state, int64_t budget, bool first,
-                                         std::optional<Key>& key) const;
-  void compute_mask(const State& state, int64_t budget, bool first, const std::optional<Key>& key,
+                                         Key& key) const;
+  void compute_mask(const State& state, int64_t budget, bool first, const Key& key,
                     uint32_t* words) const;
   int64_t masks_computed() const { return masks_computed_; }
 
@@ -32,7 +32,7 @@ class Grammar {
   bool precompute() const;
 
  private:
-  std::optional<Key> key_of(const State& state, int64_t budget, bool first) const;
+  void describe(const State& state, int64_t budget, bool first, Key& key) const;
 
   std::shared_ptr<Lexicon> lexicon_;
   Tables tables_;

@@ -1,5 +1,6 @@
 """One vocabulary per live tokenizer, so that repeated calls share its index and cached masks."""
 
+import os
 import threading
 import weakref
 from collections.abc import Hashable, Iterable
@@ -19,7 +20,15 @@ class _Entry:
 
 
 _entries: weakref.WeakKeyDictionary[Any, _Entry] = weakref.WeakKeyDictionary()
-_entries_lock = threading.Lock()
+
+
+def _renew_locks() -> None:
+    for entry in _entries.values():
+        entry.lock = threading.Lock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_locks)
 
 
 def shared_vocabulary(
@@ -47,11 +56,10 @@ def shared_vocabulary(
 
 
 def _entry(tokenizer: Any) -> _Entry:
-    with _entries_lock:
-        try:
-            return _entries.setdefault(tokenizer, _Entry())
-        except TypeError:  # a path, or another object whose end cannot be noticed
-            return _Entry()
+    try:
+        return _entries.setdefault(tokenizer, _Entry())
+    except TypeError:  # a path, or another object whose end cannot be noticed
+        return _Entry()
 
 
 def _fingerprint(tokenizer: Any) -> Hashable:

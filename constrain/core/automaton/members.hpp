@@ -96,6 +96,22 @@ class Progress {
     return any_property(names, [](uint32_t) { return true; });
   }
 
+  // Whether some later member can be one of infinitely many strings, or have such a key.
+  bool may_take_any_string() const {
+    if (shape.maximum < kUnbounded || !shape.quotas.empty()) return false;
+    const auto is_ample = [&](const Member& member) {
+      return !member.empty() && tables_.nodes[member[0].node].has_ample_text;
+    };
+    if (!frame_.is_object) return shape.items.size() == 1 && is_ample(shape.items[0]);
+    for (const KeyClass& key_class : shape.classes) {
+      if (key_class.rule->ample() && usable(key_class.member)) return true;
+    }
+    for (size_t property = shape.properties.size(); property-- > 0;) {
+      if (!written(property) && is_ample(shape.properties[property].member)) return true;
+    }
+    return false;
+  }
+
   bool allows_undeclared() const {
     return !shape.classes.empty() && (!tables_.ordered || thread_.missing == 0) &&
            count_allows(kUndeclared);

@@ -79,7 +79,33 @@ Key Planner::key_of(const Frame& frame) {
   return key;
 }
 
-Ending Planner::search(const State& start) {
+// Whitespace never matters. To a verdict, neither does a key of which there are infinitely many.
+Key Planner::key_of(const State& state) const {
+  const Frame& frame = *state.frame;
+  Key key;
+  key.add(state.phase, state.outline_state);
+  if (state.phase == Phase::kKeyword) key.add(state.scanners[0].shape, state.length);
+  if (!verdicts_only_ || frame.captures_members || !frame.parent) {
+    key.add(reinterpret_cast<uintptr_t>(&frame));
+    return key;
+  }
+  key.add(reinterpret_cast<uintptr_t>(frame.parent.get()), frame.scarce.version(), frame.count);
+  for (const Thread& thread : frame.threads) {
+    key.add_pair(thread.shape, thread.position);
+    key.add_pair(thread.node, thread.missing << 1 | thread.helps);
+    key.add(thread.counts);
+  }
+  for (const uint64_t word : frame.seen) key.add(word);
+  return key;
+}
+
+Ending Planner::search(const State& state) {
+  const auto [entry, added] = searched_.try_emplace(key_of(state));
+  if (added) entry->second = {state.frame, search_afresh(state)};
+  return entry->second.second;
+}
+
+Ending Planner::search_afresh(const State& start) {
   struct Choice {
     State state;
     size_t written;

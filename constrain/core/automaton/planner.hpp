@@ -24,6 +24,10 @@ class Planner {
   // unguarded state, unless `to_the_end` is set.
   Planner(const Stepper& stepper, int64_t budget, bool to_the_end = false);
 
+  // For a caller that wants no tokens. Where only liveness is asked, like states then share a
+  // search.
+  void give_verdicts_only() { verdicts_only_ = !to_the_end_; }
+
   // The number of tokens of the ending, or `kUnbounded` if none was found.
   int64_t distance(const State& state, bool first = false);
   // The tokens of the ending that `distance` last found.
@@ -43,16 +47,19 @@ class Planner {
     size_t offset;
   };
   static Key key_of(const Frame& frame);
+  Key key_of(const State& state) const;
+  Ending search_afresh(const State& state);
 
   const Stepper& stepper_;
   Moves moves_;
   Splitter splitter_;
   bool to_the_end_;
   int64_t longest_;
-  bool cut_short_ = false;
+  bool cut_short_ = false, verdicts_only_ = false;
   std::string best_scalar_, best_rest_;
   // The states of one mask soon meet, so each remembers the ending after a value.
   std::unordered_map<Key, Known, Key::Hash> known_;
+  std::unordered_map<Key, std::pair<std::shared_ptr<const Frame>, Ending>, Key::Hash> searched_;
 };
 
 }  // namespace constrain

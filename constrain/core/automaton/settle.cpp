@@ -147,6 +147,7 @@ class Settler {
         if (shape.height != height) continue;
         node.cheapest_first.push_back(number);
         node.first_bytes |= kFirstBytes[static_cast<int>(shape.kind)];
+        node.has_ample_text |= shape.text && shape.text->ample();
         if (known == 0) node.height = height, node.cost = std::min(node.cost, shape.cost);
       }
       if (node.cheapest_first.size() == known || node.cheapest_first.size() == 1) continue;

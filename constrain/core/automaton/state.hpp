@@ -32,12 +32,17 @@ struct Frame {
   // Whether a state that steps without error may still have no ending, so that only the planner can
   // tell. That is so if this container needs a search, or if it `owes` or may repeat an item.
   bool guarded = false;
+  bool wants_novelty = false;  // A new string is all that it takes to lift the guard.
   bool owes = false;      // This container or one around it needs members that may not be found.
   bool rivalled = false;  // When it began, it was within an item that might equal an earlier one.
   bool novel = false;     // It holds a string that no earlier item does, so it equals none.
+  bool may_grow = false;  // Whatever becomes of its current member, a later one can make it new.
+
+  bool may_repeat() const { return rivalled && !novel && !may_grow; }
 
   // The undeclared keys of an object, or the items of a unique array.
   StringSet memory;
+  StringSet scarce;  // The memory, as of the last key of a class that can run out.
   // Whether the memory can change a mask other than at the very end of an equal key.
   bool memory_reaches = false;
 
@@ -85,6 +90,14 @@ struct State {
 
   TextPlace place(const Scanner& scanner) const { return {scanner.state, length, decoder}; }
   bool in_scalar() const { return phase == Phase::kString || phase == Phase::kNumber; }
+  // Whether only the planner can tell that there is an ending.
+  bool guarded() const {
+    // A key may skip the member that lets its object grow.
+    if (!frame->guarded) return in_key && frame->may_grow;
+    const auto ample = [](const Scanner& scanner) { return scanner.rule && scanner.rule->ample(); };
+    return !(frame->wants_novelty && phase == Phase::kString &&
+             std::all_of(scanners.begin(), scanners.end(), ample));
+  }
   bool finished() const { return phase == Phase::kAfter && !frame->parent; }
 };
 

@@ -153,8 +153,8 @@ bool Stepper::begin_value(State& state, const Shapes& shapes) const {
   frame->is_object = kind == Kind::kObject;
   frame->captured = frame->captures_members = state.frame->captures_members;
   frame->mentioned = state.frame->mentioned;
-  frame->rivalled = (state.frame->rivalled && !state.frame->novel) ||
-                    (!state.frame->is_object && !state.frame->memory.empty());
+  frame->rivalled =
+      state.frame->may_repeat() || (!state.frame->is_object && !state.frame->memory.empty());
   for (const int32_t number : shapes) {
     const Shape& shape = tables.shapes[number];
     frame->threads.push_back({number, 0, frame->seen.size(), shape.required, false, 0});
@@ -287,12 +287,16 @@ bool Stepper::enter(State& state, std::shared_ptr<Frame> frame, Phase phase) con
 void Stepper::guard(Frame& frame) const {
   if (!tables.searches) return;
   frame.owes = frame.parent->owes;
-  frame.guarded = frame.owes || (frame.rivalled && !frame.novel);
+  frame.guarded = frame.owes;
+  frame.may_grow = frame.rivalled && !frame.novel;
   for (const Thread& thread : frame.threads) {
     const Progress progress(tables, frame, thread);
     frame.owes |= progress.owes();
     frame.guarded |= progress.needs_search();
+    frame.may_grow = frame.may_grow && progress.may_take_any_string();
   }
+  frame.wants_novelty = !frame.guarded && frame.may_repeat();
+  frame.guarded |= frame.wants_novelty;
 }
 
 std::shared_ptr<const Frame> Stepper::only(const Frame& frame, size_t thread) const {

@@ -122,7 +122,7 @@ bool Stepper::end_key(State& state) const {
   frame->threads.clear();
   frame->seen.clear();
   ++frame->count;
-  bool undeclared = false;
+  bool undeclared = false, scarce = false;
   for (const Scanner& scanner : state.scanners) {
     const Thread& thread = before.threads[scanner.thread];
     const Progress progress(tables, before, thread);
@@ -138,6 +138,7 @@ bool Stepper::end_key(State& state) const {
     if (scanner.rule) {
       member = &shape.classes[scanner.key_class].member;
       undeclared = true;
+      scarce |= !scanner.rule->ample();
       frame->memory_reaches |= !scanner.rule->plentiful(scanner.state, state.length);
     } else {
       if (!progress.any_property({scanner.span.begin, scanner.span.begin + 1})) continue;
@@ -155,6 +156,7 @@ bool Stepper::end_key(State& state) const {
   }
   if (undeclared) {
     frame->memory.add(state.text);
+    if (scarce) frame->scarce = frame->memory;
     frame->memory_reaches |= index.may_close_after(state.text);
   }
   if (before.captured) {

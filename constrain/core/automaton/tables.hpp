@@ -94,6 +94,7 @@ struct Node {
   int32_t height = kNeverFits;
   int64_t cost = kUnbounded;  // Of the cheapest among the shallowest shapes, so always attainable.
   ByteSet first_bytes;
+  bool has_ample_text = false;
 };
 
 struct Tables {

@@ -85,7 +85,7 @@ class MaskRows {
 void fill_mask(const Matcher& self, nb::handle mask, int64_t row, bool limited) {
   const MaskRows rows(mask);
   uint32_t* words = rows.row(row, self.grammar().index().mask_words());
-  std::optional<Key> key;
+  Key key;
   if (self.try_fill(words, key, limited)) return;
   const Matcher copy = self;
   const nb::gil_scoped_release released;

@@ -1,6 +1,11 @@
 #include "bindings/bindings.hpp"
 #include "logits.hpp"
+#include "masks/cache.hpp"
 #include "support/basics.hpp"
+
+#ifndef _WIN32
+#include <pthread.h>
+#endif
 
 NB_MODULE(_native, module) {
   using namespace constrain;
@@ -16,6 +21,10 @@ NB_MODULE(_native, module) {
         }
       },
       limit_exceeded.release().ptr());
+
+#ifndef _WIN32
+  pthread_atfork(CacheBudget::lock_all, CacheBudget::unlock_all, CacheBudget::unlock_all);
+#endif
 
   module.attr("UNBOUNDED") = kUnbounded;
   bind_scalars(module);

@@ -7,7 +7,6 @@ namespace {
 
 // A subtree with fewer tokens than this is quicker to step through than to look up.
 constexpr uint32_t kWorthLookingUp = 4;
-constexpr size_t kBlockWords = 32;
 
 int64_t count_rules(const State& state) {
   return std::count_if(state.scanners.begin(), state.scanners.end(),
@@ -32,6 +31,7 @@ MaskBuilder::MaskBuilder(const Tables& tables, Lexicon& lexicon, int64_t budget,
       always_plans_(budget != kUnbounded || !tables.spellable),
       words_(words) {
   stepper_.log = &log_;
+  touched_.assign((lexicon.index.mask_words() + 63) / 64, 0);
 }
 
 void MaskBuilder::build(const State& state, bool first) {
@@ -44,7 +44,7 @@ void MaskBuilder::build(const State& state, bool first) {
   start_from(nullptr);
   if (state.phase == Phase::kOutline) take_markers(state);
   if (stepper_.is_complete(state)) {
-    for (const Token token : lexicon_.index.eos()) set_bit(words_, token);
+    for (const Token token : lexicon_.index.eos()) allow(token);
   }
 }
 
@@ -52,28 +52,22 @@ std::shared_ptr<Mask> MaskBuilder::reusable() const {
   if (!reusable_) return nullptr;
   auto mask = std::make_shared<Mask>(mask_);
   if (planner_ && planner_->cut_short()) mask->least_budget = mask->greatest_budget = budget_;
-  static constexpr uint32_t kZeros[kBlockWords] = {};
   SmallVector<Mask::Patch, 1024> patches;
   const size_t count = lexicon_.index.mask_words();
-  for (size_t block = 0; block < count; block += kBlockWords) {
-    const uint32_t* base = mask->base ? mask->base->data() + block : kZeros;
-    const size_t size = std::min(kBlockWords, count - block);
-    if (std::memcmp(words_ + block, base, size * sizeof(uint32_t)) == 0) continue;
-    // Writing every word and keeping only those that differ needs no branch.
-    Mask::Patch found[kBlockWords + 1];
-    size_t kept = 0;
-    for (size_t index = 0; index < size; ++index) {
-      found[kept] = {static_cast<uint32_t>(block + index), words_[block + index]};
-      kept += words_[block + index] != base[index];
+  const uint32_t* base = mask->base ? mask->base->data() : nullptr;
+  for (uint32_t block = 0; block < touched_.size(); ++block) {
+    for (uint64_t left = touched_[block]; left != 0; left &= left - 1) {
+      const uint32_t word = 64 * block + lowest_bit(left);
+      if (word < count && words_[word] != (base ? base[word] : 0))
+        patches.push_back({word, words_[word]});
     }
-    patches.append(found, found + kept);
   }
   mask->patches.assign(patches.begin(), patches.end());
   return mask;
 }
 
 Planner& MaskBuilder::planner() {
-  if (!planner_) planner_.emplace(stepper_, budget_);
+  if (!planner_) planner_.emplace(stepper_, budget_).give_verdicts_only();
   return *planner_;
 }
 
@@ -122,7 +116,7 @@ void MaskBuilder::take_markers(const State& state) {
   uint8_t byte = kFirstMarker;
   for (const Token token : stepper_.tables.markers) {
     State next = state;
-    if (stepper_.step(next, byte++) && admits(next)) set_bit(words_, token);
+    if (stepper_.step(next, byte++) && admits(next)) allow(token);
   }
 }
 
@@ -207,8 +201,9 @@ void MaskBuilder::take_string(const Trie& trie, uint32_t node, const State& stat
   if (state.keeps_text) {
     std::sort(log_.begin(), log_.end());
     log_.erase(std::unique(log_.begin(), log_.end()), log_.end());
-    std::copy_if(log_.begin(), log_.end(), std::back_inserter(corrections.planned),
-                 [&](const std::string& text) { return starts_with(text, state.text); });
+    for (const std::string& text : log_) {
+      if (starts_with(text, state.text)) corrections.planned.add(text);
+    }
   }
   correct(trie, node, state, corrections);
 }
@@ -231,15 +226,21 @@ void MaskBuilder::take_planned(const Trie& trie, uint32_t node, const State& sta
 }
 
 ByteSet MaskBuilder::doubtful_bytes(const State& state, const Corrections& corrections) const {
-  if (state.keeps_text) {
-    const auto continues = [&](const std::string& text) { return starts_with(text, state.text); };
-    if ((state.in_key && state.frame->memory.has_prefix(state.text)) ||
-        state.frame->mentioned.has_prefix(state.text) ||
-        std::any_of(corrections.planned.begin(), corrections.planned.end(), continues)) {
-      return ByteSet::all();
-    }
-  }
   ByteSet bytes;
+  if (state.keeps_text) {
+    bool known = false;
+    const auto follow = [&](const StringSet& texts) {
+      if (!texts.has_prefix(state.text)) return;
+      known = true;
+      bytes |= texts.bytes_after(state.text);
+    };
+    if (state.in_key) follow(state.frame->memory);
+    follow(state.frame->mentioned);
+    follow(corrections.planned);
+    // Half a character is not yet part of the text, and its first ending may have no tokens.
+    if (known && (state.decoder.pending() || !stepper_.tables.spellable)) return ByteSet::all();
+    if (known) bytes |= ByteSet::of("\"\\");
+  }
   for (const Scanner& scanner : state.scanners) {
     if (scanner.rule && !state.in_key) continue;
     const Words& words = stepper_.tables.shapes[scanner.shape].words;
@@ -293,20 +294,25 @@ void MaskBuilder::start_from(const std::shared_ptr<const Bits>& base) {
 void MaskBuilder::add(const TokenSet& tokens) {
   if (tokens.dense && started_) {
     unite(words_, *tokens.dense);
+    // Without a base, all that was set so far has been touched. With one, any word may differ.
+    if (mask_.base) touched_.assign(touched_.size(), UINT64_MAX);
     if (!mask_.base) mask_.base = tokens.dense;
   }
   start_from(tokens.dense);
-  for (const Token token : tokens.sparse) set_bit(words_, token);
+  for (const Token token : tokens.sparse) allow(token);
 }
 
 void MaskBuilder::set(const Trie& trie, uint32_t begin, uint32_t end) {
   start_from(nullptr);
-  for (uint32_t place = begin; place < end; ++place) set_bit(words_, trie.token(place));
+  for (uint32_t place = begin; place < end; ++place) allow(trie.token(place));
 }
 
 void MaskBuilder::clear(const Trie& trie, uint32_t begin, uint32_t end) {
   start_from(nullptr);
-  for (uint32_t place = begin; place < end; ++place) clear_bit(words_, trie.token(place));
+  for (uint32_t place = begin; place < end; ++place) {
+    touch(trie.token(place));
+    clear_bit(words_, trie.token(place));
+  }
 }
 
 }  // namespace constrain

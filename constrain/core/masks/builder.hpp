@@ -34,7 +34,7 @@ class MaskBuilder {
   std::shared_ptr<Mask> reusable() const;
 
  private:
-  bool plans(const State& state) const { return always_plans_ || state.frame->guarded; }
+  bool plans(const State& state) const { return always_plans_ || state.guarded(); }
   Planner& planner();
   bool fits(int64_t distance);
   bool admits(const State& state) { return !plans(state) || fits(planner().distance(state)); }
@@ -52,14 +52,16 @@ class MaskBuilder {
 
   // What the corrections below one string's trie node have to look at.
   struct Corrections {
-    std::vector<std::string> planned;  // Strings that the lexicon's tokens were compared with.
-    bool quotes_only;                  // Tokens without a quote are right already.
-    bool every_quote;                  // No token with a closing quote has been taken.
-    bool may_overreach;                // A token without a quote may have been taken wrongly.
+    StringSet planned;   // Strings that the lexicon's tokens were compared with.
+    bool quotes_only;    // Tokens without a quote are right already.
+    bool every_quote;    // No token with a closing quote has been taken.
+    bool may_overreach;  // A token without a quote may have been taken wrongly.
   };
   void correct(const Trie& trie, uint32_t node, const State& state, const Corrections& corrections);
   ByteSet doubtful_bytes(const State& state, const Corrections& corrections) const;
 
+  void allow(Token token) { touch(token), set_bit(words_, token); }
+  void touch(Token token) { touched_[token / 2048] |= uint64_t{1} << token / 32 % 64; }
   void add(const TokenSet& tokens);
   void set(const Trie& trie, uint32_t begin, uint32_t end);
   void clear(const Trie& trie, uint32_t begin, uint32_t end);
@@ -73,6 +75,7 @@ class MaskBuilder {
   std::vector<std::string> log_;
   bool anonymous_ = false, reusable_ = true, started_ = false;
   uint32_t* words_;
+  SmallVector<uint64_t, 128> touched_;  // A bit for each word that may differ from the base.
   Mask mask_;
 };
 

@@ -4,8 +4,8 @@
 
 #include <memory>
 #include <mutex>
-#include <unordered_map>
 #include <unordered_set>
+#include <vector>
 
 #include "support/key.hpp"
 
@@ -15,7 +15,24 @@ class Cache;
 
 class CacheBudget {
  public:
-  explicit CacheBudget(size_t limit) : limit_(limit) {}
+  explicit CacheBudget(size_t limit) : limit_(limit) {
+    const std::lock_guard lock(all().mutex);
+    all().budgets.insert(this);
+  }
+  ~CacheBudget() {
+    const std::lock_guard lock(all().mutex);
+    all().budgets.erase(this);
+  }
+
+  // These go around a fork of the process, so that the child gets no lock from another thread.
+  static void lock_all() {
+    all().mutex.lock();
+    for (CacheBudget* budget : all().budgets) budget->mutex_.lock();
+  }
+  static void unlock_all() {
+    for (CacheBudget* budget : all().budgets) budget->mutex_.unlock();
+    all().mutex.unlock();
+  }
 
   size_t limit() const { return limit_; }
   size_t used() const {
@@ -28,6 +45,16 @@ class CacheBudget {
 
  private:
   friend class Cache;
+
+  struct Registry {
+    std::mutex mutex;
+    std::unordered_set<CacheBudget*> budgets;
+  };
+  // It is never destroyed, since a budget may outlive the statics.
+  static Registry& all() {
+    static auto* registry = new Registry;
+    return *registry;
+  }
 
   template <typename Read>
   size_t locked(Read read) const {
@@ -57,37 +84,75 @@ class Cache {
   template <typename Value>
   std::shared_ptr<const Value> find(const Key& key) const {
     const std::lock_guard lock(budget_.mutex_);
-    const auto entry = entries_.find(key);
-    return entry == entries_.end() ? nullptr
-                                   : std::static_pointer_cast<const Value>(entry->second.value);
+    return std::static_pointer_cast<const Value>(slots_[slot_of(key)].value);
   }
 
   // Replaces any value that the key has.
   void store(const Key& key, std::shared_ptr<const void> value, size_t bytes) {
-    constexpr size_t kOverhead = 160;
-    bytes += key.bytes() + kOverhead;
+    // Both vectors may be half unused, besides the empty slots and the value's own allocations.
+    bytes += 16 * key.size() + 4 * sizeof(Slot) + 64;
     const std::lock_guard lock(budget_.mutex_);
     if (bytes > budget_.limit_ - budget_.used_) {
-      for (Cache* cache : budget_.caches_) cache->entries_.clear(), cache->used_ = 0;
+      for (Cache* cache : budget_.caches_) cache->clear();
       budget_.used_ = 0;
       ++budget_.evictions_;
       if (bytes > budget_.limit_) return;
     }
-    Entry& entry = entries_[key];
-    used_ += bytes - entry.bytes;
-    budget_.used_ += bytes - entry.bytes;
-    entry = {std::move(value), bytes};
+    if (2 * (filled_ + 1) > slots_.size()) grow();
+    Slot& slot = slots_[slot_of(key)];
+    if (!slot.value) {
+      slot = {nullptr, key_words_.size(), 0, static_cast<uint32_t>(Key::Hash{}(key)), key.size()};
+      key_words_.insert(key_words_.end(), key.begin(), key.end());
+      ++filled_;
+    }
+    used_ += bytes - slot.bytes;
+    budget_.used_ += bytes - slot.bytes;
+    slot.value = std::move(value), slot.bytes = bytes;
   }
 
  private:
-  struct Entry {
-    std::shared_ptr<const void> value;
-    size_t bytes = 0;
+  // The table is flat, because a lookup's time is mostly that of the memory it touches.
+  struct Slot {
+    std::shared_ptr<const void> value;  // Null in an empty slot.
+    size_t key_offset, bytes;
+    uint32_t hash, key_size;
   };
+  static constexpr size_t kFirstSlots = 64;
+
+  // The slot that has the key, or the empty one that it would get.
+  size_t slot_of(const Key& key) const {
+    const auto hash = static_cast<uint32_t>(Key::Hash{}(key));
+    for (size_t index = hash;; ++index) {
+      const Slot& slot = slots_[index &= slots_.size() - 1];
+      if (!slot.value ||
+          (slot.hash == hash && slot.key_size == key.size() &&
+           std::equal(key.begin(), key.end(), key_words_.data() + slot.key_offset))) {
+        return index;
+      }
+    }
+  }
+
+  void grow() {
+    std::vector<Slot> larger(2 * slots_.size());
+    for (Slot& slot : slots_) {
+      if (!slot.value) continue;
+      size_t index = slot.hash;
+      while (larger[index &= larger.size() - 1].value) ++index;
+      larger[index] = std::move(slot);
+    }
+    slots_ = std::move(larger);
+  }
+
+  void clear() {
+    slots_ = std::vector<Slot>(kFirstSlots);
+    key_words_ = std::vector<uint64_t>();
+    filled_ = used_ = 0;
+  }
 
   CacheBudget& budget_;
-  std::unordered_map<Key, Entry, Key::Hash> entries_;
-  size_t used_ = 0;
+  std::vector<Slot> slots_ = std::vector<Slot>(kFirstSlots);
+  std::vector<uint64_t> key_words_;
+  size_t filled_ = 0, used_ = 0;
 };
 
 }  // namespace constrain

@@ -1,6 +1,7 @@
 #include "masks/lexicon.hpp"
 
 #include <map>
+#include <unordered_map>
 
 #include "automaton/moves.hpp"
 #include "masks/sweep.hpp"

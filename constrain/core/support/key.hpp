@@ -9,6 +9,8 @@ namespace constrain {
 
 class Key {
  public:
+  Key() {}  // Leaves the inline storage untouched.
+
   template <typename... Numbers>
   void add(Numbers... numbers) {
     (add_word(static_cast<uint64_t>(numbers)), ...);
@@ -23,6 +25,11 @@ class Key {
     }
   }
 
+  bool empty() const { return words_.empty(); }
+  void clear() { words_.clear(), hash_ = 1; }
+  const uint64_t* begin() const { return words_.begin(); }
+  const uint64_t* end() const { return words_.end(); }
+  uint32_t size() const { return words_.size(); }
   size_t bytes() const { return sizeof(Key) + (words_.size() > kInline ? 8 * words_.size() : 0); }
   bool operator==(const Key& other) const {
     return hash_ == other.hash_ &&

@@ -51,6 +51,11 @@ class SmallVector {
     std::copy(first, last, end());
     size_ += count;
   }
+  void assign(size_t count, Value value) {
+    size_ = 0;
+    if (count > capacity_) grow(static_cast<uint32_t>(count));
+    std::fill_n(data_, size_ = static_cast<uint32_t>(count), value);
+  }
   void keep_only(size_t index) {
     data_[0] = data_[index];
     size_ = 1;

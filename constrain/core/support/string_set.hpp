@@ -24,6 +24,16 @@ class StringSet {
     const std::string* found = first_from(prefix);
     return found && starts_with(*found, prefix);
   }
+  // The bytes that follow `prefix` in some member.
+  ByteSet bytes_after(const std::string& prefix) const {
+    ByteSet bytes;
+    for (std::string least = prefix + '\0';; ++least.back()) {
+      const std::string* found = first_from(least);
+      if (!found || !starts_with(*found, prefix)) return bytes;
+      bytes.add(least.back() = (*found)[prefix.size()]);
+      if (least.back() == '\xff') return bytes;
+    }
+  }
   // Returns whether the text is new.
   bool add(std::string text) {
     if (contains(text)) return false;

@@ -2,12 +2,25 @@
 #pragma once
 
 #include <memory>
+#ifdef _MSC_VER
+#include <intrin.h>
+#endif
 
 #include "tokens/trie.hpp"
 
 namespace constrain {
 
 using Bits = std::vector<uint32_t>;
+
+inline uint32_t lowest_bit(uint64_t word) {
+#ifdef _MSC_VER
+  unsigned long index;
+  _BitScanForward64(&index, word);
+  return index;
+#else
+  return __builtin_ctzll(word);
+#endif
+}
 
 inline void set_bit(uint32_t* words, Token token) {
   words[token / 32] |= uint32_t{1} << token % 32;
