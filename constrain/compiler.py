@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, Literal
 
-from referencing import Registry
+from referencing import Registry, Resource
+from referencing.jsonschema import DRAFT202012
 
 from constrain.automaton.build import Options, build_json, build_text
 from constrain.automaton.cache import cache_of
@@ -31,7 +32,7 @@ def compile(
     key_order: Literal["schema", "any"] = "schema",
     extra_keys: bool = True,
     exact: bool = False,
-    registry: Registry[Any] | None = None,
+    registry: Mapping[str, Any] | None = None,
     limits: Limits | None = None,
     after: str | None = None,
 ) -> Grammar:
@@ -43,7 +44,7 @@ def compile(
         extra_keys: If False, an object that declares properties and says nothing of other keys
             gets no others.
         exact: Refuse a schema where only some of its values could be generated.
-        registry: A `referencing.Registry` of the documents that references may lead to.
+        registry: The documents that references may lead to, as a `referencing.Registry` or by URI.
         limits: Bounds on the cost of the schema.
         after: A marker such as `</think>`. Free text and the marker come before the document.
 
@@ -53,7 +54,7 @@ def compile(
     options = _options(whitespace, key_order, extra_keys, exact, limits)
     layout = Layout(after=after, spaced=whitespace == "flexible")
     source = load_schema(schema, options.limits)
-    return _compile_json(layout, source, (), registry, vocabulary, options)
+    return _compile_json(layout, source, (), _registry(registry), vocabulary, options)
 
 
 def compile_tools(
@@ -68,7 +69,7 @@ def compile_tools(
     key_order: Literal["schema", "any"] = "schema",
     extra_keys: bool = False,
     exact: bool = False,
-    registry: Registry[Any] | None = None,
+    registry: Mapping[str, Any] | None = None,
     limits: Limits | None = None,
     after: str | None = None,
 ) -> Grammar:
@@ -97,7 +98,7 @@ def compile_tools(
         names=tuple(tool.name for tool in chosen),
         parallel=bool(parallel_tool_calls) and isinstance(tool_choice, str),
     )
-    return _compile_json(layout, response, chosen, registry, vocabulary, options)
+    return _compile_json(layout, response, chosen, _registry(registry), vocabulary, options)
 
 
 def compile_regex(
@@ -140,6 +141,20 @@ def _options(
     )
 
 
+def _registry(documents: Mapping[str, Any] | None) -> Registry[Any] | None:
+    if documents is None or isinstance(documents, Registry):
+        return documents
+    if not isinstance(documents, Mapping):
+        raise TypeError(
+            f"registry must be a referencing.Registry or a mapping, not {type(documents).__name__}"
+        )
+    resources = {
+        uri: Resource.from_contents(load_schema(document).document, DRAFT202012)
+        for uri, document in documents.items()
+    }
+    return Registry().with_resources(resources.items())
+
+
 def _compile_json(
     layout: Layout,
     response: Source | None,
@@ -148,8 +163,6 @@ def _compile_json(
     vocabulary: Vocabulary,
     options: Options,
 ) -> Grammar:
-    if registry is not None and not isinstance(registry, Registry):
-        raise TypeError(f"registry must be a referencing.Registry, not {type(registry).__name__}")
     arguments = layout, response, tools, registry, vocabulary, options
     build = partial(build_json, *arguments)
     cache = cache_of(vocabulary)

@@ -116,6 +116,8 @@ def test_references_reach_the_registry_and_the_meta_schemas():
     grammar = compiled({"$ref": "urn:example:types#count"}, registry=registry)
     assert accepted(grammar, 1, "1") == [1]
     assert grammar.validate("1") == 1
+    by_uri = {"urn:example:types": resource.contents}
+    assert accepted(compiled({"$ref": "urn:example:types#count"}, registry=by_uri), 1, "1") == [1]
     meta = compiled({"$ref": "http://json-schema.org/draft-07/schema#"})
     assert accepted(meta, {"minLength": 1}, {"minLength": -1}) == [{"minLength": 1}]
 
