@@ -103,7 +103,7 @@ def test_keys_tell_documents_apart():
         ('{"const": 1e999}', "not a finite number"),
         (b'{"\xff": 1}', "not utf-8 at byte 2"),
         ("[]", "not list"),
-        (None, "not NoneType"),
+        (None, "not null or an empty file"),
         ({"enum": [1, float("nan")]}, "at #/enum/1"),
         ({"a/b": {"const": datetime.date.min}}, "date is not a JSON type .at #/a~1b/const"),
         ({"default": lambda: 1}, "function is not a JSON type"),
@@ -152,6 +152,22 @@ def test_a_dict_loads_neither_pydantic_nor_yaml():
         "print({'pydantic', 'yaml'} & sys.modules.keys())"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (" \n", "empty"),
+        ('{"enum": [1,\n]}', "trailing comma"),
+        ("// A note\n{}", "no comments"),
+        ("```json\n{}\n```", "Markdown fence"),
+        ("{'type': 'null'}", "straight double quotes"),
+        ('{"const": True}', "true, false and null"),
+    ],
+)
+def test_a_usual_slip_in_json_is_named(text, cause):
+    with pytest.raises(InvalidSchema, match=cause):
+        load_schema(text)
 
 
 def typo_warnings(schema):

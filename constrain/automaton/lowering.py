@@ -149,6 +149,10 @@ class Lowering:
                 options = sorted(options, key=lambda option: option[1].bit_count())[:_MOST_OPTIONS]
         return [(self.node(value), quotas) for value, quotas in options]
 
+    def _pay_for_search(self, members: int) -> None:
+        """The core searches for the members that are owed, and again as each one is written."""
+        self._context.spend(members * members // 10)
+
     def _check_quotas(self, count: int) -> None:
         if count > _MOST_QUOTAS:
             raise LimitExceeded(f"one value has to meet more than {_MOST_QUOTAS} separate demands")
@@ -179,9 +183,7 @@ class Lowering:
         ]
         unique = shape.unique and shape.maximum > 1
         if unique or quotas:
-            # The core searches for the items that are owed, and again for each that is written.
-            owed = max([shape.minimum, *(least for least, _ in counts)])
-            self._context.spend(owed * owed // 10)
+            self._pay_for_search(max([shape.minimum, *(least for least, _ in counts)]))
         if unique and (length or quotas or self._has_containers(shape.rest)):
             self._context.narrow(self._place, BOUNDED_SEARCH)
         return Kind.ARRAY, shape.minimum, shape.maximum, counts, items, unique
@@ -216,6 +218,9 @@ class Lowering:
         is_open = not closed and shape.maximum > len(shape.required)
         if is_open and (shape.rules or shape.demands or shape.names is not ANYTHING):
             undeclared = self._keys.undeclared(shape)
+            if shape.demands or any(keys != WHOLE_KINDS["string"] for keys, _ in undeclared):
+                # Each byte of a key may be compared with all keys before it.
+                self._pay_for_search(8 * max(shape.minimum - len(shape.required), 0))
             classes = [(self._text(keys), self._slot(shape, slot)) for keys, slot in undeclared]
         elif is_open:
             classes = [(self._any_string, self.node(ANYTHING))]

@@ -1,36 +1,39 @@
-"""Refuses a large document that would take too long to index.
+"""Refuses a large document that would take too long to parse or to index.
 
 `referencing` visits every subschema, used or not, and joins each identifier and reference to its
-base URI. It cannot be interrupted, so its work is estimated beforehand.
+base URI. Neither it nor the parser can be interrupted, so their work is estimated beforehand.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 from constrain.errors import LimitExceeded
 from constrain.limits import Limits
 
 _WORK_PER_OBJECT = 10
+_WORK_PER_ARRAY = 2
 _CHARACTERS_PER_WORK = 64
 _REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
 _SURELY_SMALL = 20_000
 
 
-def check_bulk(document: Any, text: bytes, limits: Limits) -> None:
+def check_bulk(text: bytes, limits: Limits, parse: Callable[[], Any]) -> None:
+    """`parse` gives the document, and is called only if the text leaves a doubt."""
     if len(text) < _SURELY_SMALL:
         return
     # Counting bytes is much quicker than a walk, and clears nearly every real schema.
-    work = _WORK_PER_OBJECT * text.count(b"{")
+    work = _WORK_PER_OBJECT * text.count(b"{") + _WORK_PER_ARRAY * text.count(b"[")
     # An escape may spell the end of "$id" or "$ref".
     uris = sum(map(text.count, (b'id"', b'ef"', b"\\u00")))
     if work <= limits.work < work + uris * len(text) // _CHARACTERS_PER_WORK:
-        work += _work_on_uris(document, limits.work)
+        work += _work_on_uris(parse(), limits.work)
     if work > limits.work:
-        raise LimitExceeded(f"the schema takes more than Limits.work ({limits.work:,}) to index")
+        raise LimitExceeded(f"the schema takes more than Limits.work ({limits.work:,}) to read")
 
 
 def _work_on_uris(document: Any, most: int) -> int:
     characters = 0
-    waiting = [(document, 0)]
+    waiting: list[tuple[Any, int]] = [([document], 0)]
     while waiting and characters <= most * _CHARACTERS_PER_WORK:
         value, base = waiting.pop()
         if type(value) is dict:

@@ -47,7 +47,7 @@ def _least_real(bound: Number, exclusive: bool) -> float:
     least = _double(bound)
     too_low = (
         isinstance(bound, int)
-        and math.isfinite(least)
+        and EXACT_INTEGERS <= abs(least) < math.inf
         and min(Fraction(least), exactly(least)) < bound
     )
     return math.nextafter(least, math.inf) if exclusive or too_low else least

@@ -49,9 +49,9 @@ def load_schema(schema: Any, limits: Limits = DEFAULT_LIMITS) -> Source:
             text = _serialize(convert.schema, limits)
         key = text.encode("utf-8", "surrogatepass")
         _check_size(len(key), limits)
-        document = _unwrap(_parse(text.removeprefix("\ufeff")))
-        check_bulk(document, key, limits)
-        return Source(document, convert, key)
+        text = text.removeprefix("\ufeff")
+        check_bulk(key, limits, lambda: _parse(text))
+        return Source(_unwrap(_parse(text)), convert, key)
     except RecursionError:
         raise LimitExceeded("the schema is nested too deeply to read, or contains itself") from None
 
@@ -62,7 +62,8 @@ def _check_size(size: int, limits: Limits) -> None:
 
 
 def _not_a_schema(value: Any) -> InvalidSchema:
-    return InvalidSchema(f"a schema is an object or a boolean, not {type(value).__name__}")
+    found = "null or an empty file" if value is None else type(value).__name__
+    return InvalidSchema(f"a schema is an object or a boolean, not {found}")
 
 
 def _read(path: Path, limits: Limits) -> str:
@@ -116,11 +117,30 @@ def _parse(text: str) -> Any:
         return _DECODER.decode(text)
     except json.JSONDecodeError as error:
         reason = f"{error.msg.removesuffix(' at')} at line {error.lineno}, column {error.colno}"
-        if text.endswith((".json", ".yaml", ".yml")):
-            reason += "; to read a file, pass a pathlib.Path"
+        if cause := _likely_cause(text, error.pos):
+            reason += f"; {cause}"
     except ValueError as error:
         reason = str(error)
     raise InvalidSchema(f"the schema is not JSON: {reason}")
+
+
+def _likely_cause(text: str, position: int) -> str | None:
+    if not text.strip():
+        return "it is empty"
+    if text.endswith((".json", ".yaml", ".yml")):
+        return "to read a file, pass a pathlib.Path"
+    # From version 3.13 on, Python names this one itself.
+    if text[:position].rstrip().endswith(",") and text.startswith(("}", "]"), position):
+        return "JSON allows no trailing comma"
+    return next((cause for mark, cause in _NOT_JSON if text.startswith(mark, position)), None)
+
+
+_NOT_JSON = (
+    ("```", "remove the Markdown fence"),
+    (("//", "/*", "#"), "JSON has no comments"),
+    (("'", "“", "”"), "JSON strings take straight double quotes"),
+    (("True", "False", "None"), "JSON has true, false and null"),
+)
 
 
 class _Meter:

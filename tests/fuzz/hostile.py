@@ -315,7 +315,12 @@ COUNTS = {
         "propertyNames": {"pattern": "^[ab]{12}$"},
         "minProperties": 4097,
     },
-    "many long searches": lambda: record(each(lambda n: unique({}, 20_000 + n), 2000)),
+    "one key too many of few": lambda: {
+        "type": "object",
+        "propertyNames": {"pattern": "^[ab]{9}$"},
+        "minProperties": 513,
+    },
+    "many long searches": lambda: record(each(lambda n: unique({}, 1000 + n), 2000)),
     "many hopeless searches": lambda: record(
         each(lambda n: unique(full_record([{"type": "boolean"}] * 5), 33 + n), 5000)
     ),
