@@ -127,7 +127,8 @@ def check_stress(client: openai.OpenAI, rounds: int, requests: int, max_tokens: 
         print(
             f"round {seed + 1}: {report['concurrent']['valid']} of {requests} valid, "
             f"{report['bad_requests']} bad requests, {report['disconnects']} disconnects, "
-            f"{report['seconds']:.0f} s, {memory[-1] / 1e6:.0f} MB"
+            f"{report['seconds']:.0f} s, {memory[-1] / 1e6:.0f} MB, "
+            f"of which masks {metric(client, 'constrain_mask_cache_bytes') / 1e6:.0f} MB"
         )
     if not memory[0]:
         print("memory is reported only on Linux")

@@ -34,6 +34,9 @@ class Metrics:
             "Choices that are compiling, waiting or running.",
             registry=registry,
         )
+        self.mask_cache_bytes = Gauge(
+            "constrain_mask_cache_bytes", "The size of the cached masks.", registry=registry
+        )
         self.batch_rows = Histogram(
             "constrain_batch_rows",
             "Choices that got a token from one step of the model.",

@@ -8,11 +8,13 @@ from typing import Any
 import uvicorn
 
 from constrain.server.application import make_application
+from constrain.server.memory import return_freed_memory
 from constrain.server.service import Service
 from constrain.server.settings import Settings
 from constrain.vocabulary import Vocabulary
 
 _SECONDS_TO_SEND_ERRORS = 5
+_TICKS_BETWEEN_TRIMS = 50  # uvicorn ticks ten times a second
 # Longer than clients keep an idle connection, or they would race the server to close it.
 _KEEP_ALIVE_SECONDS = 75
 
@@ -62,6 +64,11 @@ class Server(uvicorn.Server):
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
         self._on_ready()
+
+    async def on_tick(self, counter: int) -> bool:
+        if counter and counter % _TICKS_BETWEEN_TRIMS == 0:
+            await asyncio.to_thread(return_freed_memory)
+        return await super().on_tick(counter)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         # Requests that outlast the grace get an error that they can read, not a closed connection.
