@@ -17,14 +17,15 @@ class Loops:
     def __init__(self) -> None:
         self._targets: dict[Formula, dict[Formula, Place]] = {}
 
-    def note(self, source: Formula, place: Place, target: Formula) -> None:
-        """A reference to `target` stands at `place`, somewhere within `source`."""
+    def note(self, source: Formula, place: Place, target: Formula) -> bool:
+        """Takes a reference at `place` within `source`. Says if both apply to the same value."""
         keyword = source.place
         while place and place is not source.place:
             if place[1] not in _IN_PLACE:
-                return
+                return False
             keyword, place = place[:2], place[0]
         self._targets.setdefault(source, {})[target] = keyword
+        return True
 
     def check(self) -> None:
         graph = self._targets

@@ -104,8 +104,9 @@ class Reader:
         if target.scope is not self._resources.root:
             self._context.spend(30 + target.scope.hops)
         formula = self._deferred(target)
-        if self._source is not None:
-            self._loops.note(self._source, place, formula)
+        if self._source is not None and self._loops.note(self._source, place, formula):
+            # Validation follows all of these for one value, and is slower at it.
+            self._context.spend(60)
         return formula
 
     def _deferred(self, target: Target) -> Deferred:

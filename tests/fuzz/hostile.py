@@ -77,6 +77,7 @@ REFERENCES = {
     "a dynamic cycle": lambda: {"$dynamicAnchor": "a", "$dynamicRef": "#a", "type": "null"},
     "a recursion without an end": lambda: full_record([{"$ref": "#"}]),
     "a chain of 100,000 references": lambda: chain(lambda next, _: next, 100_000),
+    "a chain of 20,000 references": lambda: chain(lambda next, _: next, 20_000),
     "a chain of 10,000 allOf": lambda: chain(lambda next, n: {"minimum": n, **next}, 10_000),
     "a chain of 10,000 arrays": lambda: chain(lambda next, _: full_record([next]), 10_000),
     "a long chain that is used often": lambda: chain(
