@@ -81,6 +81,9 @@ SCHEMAS = {
         }
     ),
     "unique open objects": unique({"type": "object", "properties": {"a": unique(BOOLEAN)}}),
+    "unique with a demanded key": unique(
+        {"type": "object", "maxProperties": 2, "not": {"propertyNames": {"maxLength": 1}}}
+    ),
     "tuple": {"type": "array", "prefixItems": [STRING, INTEGER], "items": BOOLEAN, "maxItems": 4},
     "lengths": {"type": "array", "items": {"type": "string", "minLength": 2, "maxLength": 4}},
     "pattern and lengths": {

@@ -198,7 +198,16 @@ def test_text_may_come_before_a_call_unless_one_is_required():
 
 
 @pytest.mark.parametrize("format", CALLS)
-@pytest.mark.parametrize("text", ['["<tool_call>", "[TOOL_CALLS]"]', "[]", '{"name": 1}', "7"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        '["<tool_call>", "[TOOL_CALLS]"]',
+        "[]",
+        '{"name": 1}',
+        "7",
+        '{"type": "person", "name": "get", "parameters": {}}',
+    ],
+)
 def test_a_response_beside_tools(format, text):
     grammar = constrain.compile_tools(TOOLS, byte_vocabulary(), format=format, response_schema={})
     assert accepts(grammar, text) and not accepts(grammar, "Hello")

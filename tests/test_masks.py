@@ -1,5 +1,6 @@
 """The promise: masks equal their definition, never stick, and let only valid documents through."""
 
+import itertools
 import json
 import re
 from pathlib import Path
@@ -150,3 +151,22 @@ def test_half_a_character_is_finished_in_time():
         text = json.dumps({"a": character}, ensure_ascii=False, separators=",:").encode()
         assert grammar.matcher(max_tokens=len(text)).count_valid(text) == len(text)
         assert grammar.matcher(max_tokens=len(text) - 1).count_valid(text) == len(b'{"a":"')
+
+
+def test_unique_items_can_be_exhausted_in_any_key_order():
+    item = closed(**dict.fromkeys("abcdefg", {"type": "boolean"}))
+    schema = {"type": "array", "items": item, "uniqueItems": True}
+    grammar = constrain.compile(schema, byte_vocabulary(), key_order="any")
+    rows = itertools.product([True, False], repeat=7)
+    text = json.dumps([dict(zip("gfedcba", row, strict=True)) for row in rows]).encode()
+    assert grammar.matcher().count_valid(text) == len(text)
+    assert grammar.matcher().count_valid(text[:-1] + b",") == len(text) - 1
+
+
+@pytest.mark.parametrize(
+    "huge", [{**STRING, "minLength": 2**21}, {"type": "array", "minItems": 2**21}]
+)
+def test_a_unique_item_that_is_too_long_to_plan_is_no_dead_end(huge):
+    item = {"anyOf": [{"type": "boolean"}, closed(huge=huge, text=STRING)]}
+    grammar = constrain.compile({"items": item, "uniqueItems": True}, byte_vocabulary())
+    assert grammar.matcher().count_valid(b'[true,{"huge":') == 14

@@ -183,6 +183,8 @@ def _why_no_value(
 def why_no_plan(automaton: Automaton, index: TokenIndex) -> ConstrainError:
     """The error for a grammar that has values, though no tokens were found that write one."""
     example = automaton.example()
+    if example is None and automaton.needs_plan:
+        return UnsupportedTokenizer("no valid document was found that the vocabulary can write")
     if example is None:
         return LimitExceeded("the shortest valid document is longer than a megabyte")
     lacking = sorted({character for character in example if index.lacks(ord(character))})

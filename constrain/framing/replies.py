@@ -9,6 +9,7 @@ from typing import Any
 from constrain.errors import InvalidOutput
 from constrain.framing.calls import CallFormat
 from constrain.framing.layout import Layout
+from constrain.schema.validation import Validator
 
 Validate = Callable[[str], Any]
 
@@ -118,8 +119,10 @@ class _Cursor:
             return name, self._value()
         members = self._members()
         self._expect(form.closer)
-        needed = {"name", form.arguments}
-        if not needed <= members.keys() <= needed | dict(form.before + form.after).keys():
+        needed, optional = {"name", form.arguments}, dict(form.before + form.after)
+        for key in members.keys() & optional.keys():
+            Validator(json.loads(optional[key])).validate(members[key])
+        if not needed <= members.keys() <= needed | optional.keys():
             raise InvalidOutput(
                 f"a call has the keys 'name' and {form.arguments!r}, not {list(members)!r:.200}"
             )

@@ -36,6 +36,12 @@ bool is_outdone(const Tables& tables, const State& state, const Thread& thread) 
   });
 }
 
+// Another order of the same keys makes no new item, so a search need try only one.
+bool required_key_goes_first(const Tables& tables, const State& state, const Scanner& scanner) {
+  return !tables.ordered && state.frame->captured && state.offset == 0 &&
+         !state.decoder.pending() && state.frame->threads[scanner.thread].missing > 0;
+}
+
 // Whether the decoder's pending bytes can become the character of `word` at `offset`.
 bool continues_with(const Speller& speller, const Decoder& decoder, const std::string& word,
                     size_t offset) {
@@ -219,6 +225,8 @@ std::optional<int64_t> Moves::rank_member(const State& state, const Scanner& sca
                                           const Member& member, bool required) const {
   const Frame& frame = *state.frame;
   const Progress progress(tables_, frame, frame.threads[scanner.thread]);
+  const bool begun = state.offset > 0 || state.decoder.pending();
+  if (!required && required_key_goes_first(tables_, state, scanner)) return std::nullopt;
   const uint32_t unmet = progress.unmet_quotas();
   const int64_t bytes = std::min(cost(member, frame.room), kTier / 2);
   for (const Option option : member) {
@@ -226,7 +234,6 @@ std::optional<int64_t> Moves::rank_member(const State& state, const Scanner& sca
       return scanner.rule ? kTier + bytes : bytes;
   }
   if (required) return 2 * kTier;
-  const bool begun = state.offset > 0 || state.decoder.pending();
   if (unmet && !begun && !frame.captured) return std::nullopt;
   return 3 * kTier + bytes;
 }
@@ -314,6 +321,7 @@ void Moves::rank_words(const State& state, int32_t index, size_t wanted, Ranked&
     if (const auto rank = rank_member(state, scanner, declared.member, declared.required)) {
       add(declared.rank, *rank, !declared.required);
     }
+    if (required_key_goes_first(tables_, state, scanner)) return ranked.size() > first;
     return wanted == 1 && shape.quotas.empty() && declared.required && ranked.size() > first &&
            ranked.back().first == 2 * kTier;
   });

@@ -7,6 +7,8 @@ using Status = Ending::Status;
 
 // A search is abandoned after this many steps back without finishing a member for good.
 constexpr int64_t kPatience = 3000, kPatiencePerItem = 100;
+// It is also abandoned when going back has made and listed this many moves in all.
+constexpr int64_t kMostRetries = 300'000;
 // A search remembers the ending after its first few values only; later ones are seldom met again.
 constexpr size_t kRemembered = 3;
 
@@ -23,19 +25,20 @@ size_t tries_at(const State& state) {
 // Whether the state surely has an ending, so that a search for liveness alone can stop.
 bool is_safe(const Tables& tables, const State& state) {
   const Frame& frame = *state.frame;
-  if (state.phase != Phase::kAfter) return false;
-  return !frame.guarded ||
-         (!frame.parent->guarded && tables.shapes[frame.threads[0].shape].plentiful_items);
+  return !state.guarded() || (state.phase == Phase::kAfter && !frame.parent->guarded &&
+                              tables.shapes[frame.threads[0].shape].plentiful_items);
 }
 
 // No ending of the innermost container is shorter, which spares writing out a hopelessly long one.
 int64_t least_bytes(const Tables& tables, const State& state) {
   const Frame& frame = *state.frame;
-  if (state.phase != Phase::kOpened || frame.threads.size() > 1) return 0;
+  const bool between_members = state.phase == Phase::kOpened || state.phase == Phase::kAfter;
+  if (!between_members || frame.threads.size() > 1) return 0;
   const Shape& shape = tables.shapes[frame.threads[0].shape];
-  int64_t members = shape.minimum;
-  for (const Quota& quota : shape.quotas)
-    members = std::max(members, frame.is_object ? 0 : quota.minimum);
+  int64_t members = std::max<int64_t>(shape.minimum - frame.count, 0);
+  for (const Quota& quota : shape.quotas) {
+    members = std::max(members, quota.minimum - quota.count(frame.threads[0].counts));
+  }
   return times(members, frame.is_object ? 5 : 2);
 }
 
@@ -111,6 +114,8 @@ Ending Planner::search_afresh(const State& start) {
     size_t written;
     std::vector<Move> moves;  // Empty until the first move has failed.
     size_t next;
+    // Set where only a repeated item is a reason to choose otherwise: how many there had been.
+    int64_t repeats_before = -1;
   };
   struct Visited {
     Key key;
@@ -124,7 +129,13 @@ Ending Planner::search_afresh(const State& start) {
   State state = start;
   moves_.rewind();
   std::string text;
-  int64_t patience = patience_at(state);
+  int64_t patience = patience_at(state), retries = 0, repeats = 0;
+  const auto make = [&](const Move& move) {
+    const bool in_key = state.in_key;
+    const bool made = moves_.apply(state, move, text);
+    repeats += !made && !in_key;
+    return made;
+  };
 
   while (!state.finished()) {
     const Frame& frame = *state.frame;
@@ -154,19 +165,36 @@ Ending Planner::search_afresh(const State& start) {
         }
         if (shape.quotas.empty() && !frame.is_object) patience = patience_at(state);
       }
+    } else if (state.phase == Phase::kAfter && frame.is_object) {
+      for (auto choice = choices.rbegin();
+           choice != choices.rend() && only_picks_value(choice->state, frame.room); ++choice) {
+        choice->repeats_before = repeats;
+      }
     }
 
     bool moved = false;
+    ++moves_made_;
+    retries += retries > 0;
     if (hopeless.empty() || !is_checkpoint(state) || !hopeless.count(key_of(frame))) {
       choices.push_back({state, text.size(), {}, 1});
       const std::vector<Move> first = moves_.from(state, 1);
-      moved = !first.empty() && moves_.apply(state, first[0], text);
+      moved = !first.empty() && make(first[0]);
     }
     while (!moved) {
       if (choices.empty()) return {Status::kNone, ""};
       Choice& choice = choices.back();
-      if (choice.moves.empty()) choice.moves = moves_.from(choice.state, tries_at(choice.state));
-      if (--patience < 0) return {Status::kAbandoned, ""};
+      if (choice.repeats_before == repeats) {
+        choices.pop_back();
+        continue;
+      }
+      int64_t effort = 1;
+      if (choice.moves.empty()) {
+        const size_t tries = tries_at(choice.state);
+        choice.moves = moves_.from(choice.state, tries);
+        effort += static_cast<int64_t>(std::max(choice.moves.size(), tries / 2));
+      }
+      moves_made_ += effort, retries += effort;
+      if (--patience < 0 || retries > kMostRetries) return {Status::kAbandoned, ""};
       if (choice.next >= choice.moves.size()) {
         if (is_checkpoint(choice.state)) hopeless[key_of(*choice.state.frame)] = choice.state.frame;
         choices.pop_back();
@@ -175,7 +203,8 @@ Ending Planner::search_afresh(const State& start) {
       state = choice.state;
       moves_.rewind();
       text.resize(choice.written);
-      moved = moves_.apply(state, choice.moves[choice.next++], text);
+      choice.repeats_before = -1;
+      moved = make(choice.moves[choice.next++]);
     }
   }
 

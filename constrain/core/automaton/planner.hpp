@@ -39,6 +39,7 @@ class Planner {
   int64_t count(std::string_view scalar, std::string_view rest, bool gap, bool first = false);
   // Whether some search was cut off because its ending could not fit the budget.
   bool cut_short() const { return cut_short_; }
+  int64_t moves_made() const { return moves_made_; }
 
  private:
   struct Known {
@@ -55,6 +56,7 @@ class Planner {
   Splitter splitter_;
   bool to_the_end_;
   int64_t longest_;
+  int64_t moves_made_ = 0;
   bool cut_short_ = false, verdicts_only_ = false;
   std::string best_scalar_, best_rest_;
   // The states of one mask soon meet, so each remembers the ending after a value.

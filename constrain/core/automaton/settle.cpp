@@ -9,6 +9,9 @@
 namespace constrain {
 namespace {
 
+// For all the searches of one grammar: a few seconds.
+constexpr int64_t kMostMoves = 1'500'000;
+
 class Settler {
  public:
   Settler(Tables& tables, const TokenIndex& index)
@@ -189,7 +192,12 @@ class Settler {
       stepper_.begin_value(state, alone);
       const Progress progress(tables_, *state.frame, state.frame->threads[0]);
       if (progress.needs_search()) {
-        const Ending ending = Planner(stepper_, kUnbounded, true).search(state);
+        Planner planner(stepper_, kUnbounded, true);
+        const Ending ending = planner.search(state);
+        moves_made_ += planner.moves_made();
+        if (moves_made_ > kMostMoves) {
+          throw LimitError("the search for a valid document took too long");
+        }
         abandoned_[number] = ending.status > Ending::Status::kNone;
         if (ending.status != Ending::Status::kFound) return false;
         shape.witness = (state.frame->is_object ? '{' : '[') + ending.text;
@@ -249,6 +257,7 @@ class Settler {
   const Stepper stepper_;
   const Speller& speller_;
   const Moves moves_;
+  int64_t moves_made_ = 0;
   std::vector<bool> abandoned_ = std::vector<bool>(tables_.shapes.size());
 };
 

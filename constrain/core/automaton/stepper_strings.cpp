@@ -151,6 +151,8 @@ bool Stepper::end_key(State& state) const {
     for (const Option option : *member) {
       if (!progress.usable(option)) continue;
       const Thread next = progress.taking(option);
+      const bool is_last = frame->count == shape.maximum;
+      if (is_last && Progress(tables, before, next).unmet_quotas()) continue;
       frame->threads.push_back({next.shape, next.node, position, missing, next.helps, next.counts});
     }
   }
