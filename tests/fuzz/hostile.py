@@ -311,6 +311,9 @@ COUNTS = {
     "10,000 unique arrays": lambda: unique({"type": "array"}, 10_000),
     "one unique item too many": lambda: unique(full_record([{"type": "boolean"}] * 10), 1025),
     "100,000 keys": lambda: {"type": "object", "minProperties": 100_000},
+    "10^18 keys in one alternative": lambda: {
+        "not": {"additionalProperties": {"not": {"minProperties": 10**18}}}
+    },
     "one key too many": lambda: {
         "type": "object",
         "propertyNames": {"pattern": "^[ab]{12}$"},
