@@ -35,7 +35,7 @@ class NamedSchema:
             warnings.showwarning = self._warn
             return compile(self.document, vocabulary, registry=self.registry, **options)
 
-    def _warn(self, message: Warning | str, *_: Any) -> None:
+    def _warn(self, message: Warning | str, *_: Any, **__: Any) -> None:
         if str(message) not in self._warned:
             self._warned.add(str(message))
             complain(f"{self.name}: {message}", level="warning")

@@ -173,7 +173,7 @@ class Algebra:
         self, before: Shapes, branches: list[Shapes], formula: Formula, spare: int = 0
     ) -> Shapes:
         found = [shape for branch in branches for shape in branch]
-        self._context.spend(2 + len(found) + sum(map(bulk, found)) // 16)
+        self._context.spend(2 + len(found) + self._context.weigh(*found) // 16)
         shapes = tuple(dict.fromkeys(found))
         # Alternatives that were written out are never too many. Their products are.
         limit = max(self._context.limits.alternatives, len(before) + spare)

@@ -6,8 +6,9 @@ from constrain.core._native import NumberRule
 from constrain.errors import LimitExceeded
 from constrain.limits import Limits
 from constrain.regex.languages import Languages
-from constrain.schema.form import Formulas, NumberShape, Place, pointer
+from constrain.schema.form import Formulas, NumberShape, Place, Shape, bulk, pointer
 
+_EARLY_WORK = 2000
 FEW = 16
 """Where every schema passes, this many members are not worth the time of counting their work."""
 
@@ -36,6 +37,10 @@ class Context:
         where = pointer(place)
         self.spend(4 + where.count("/") + len(where) // 64)
         self.narrowings[Narrowing(where, reason)] = None
+
+    def weigh(self, *shapes: Shape) -> int:
+        """Their bulk. Reading a large shape is work too, so early on none is large."""
+        return sum(map(bulk, shapes)) if self.limits.work - self.work_left > _EARLY_WORK else 0
 
     def spend(self, work: int) -> None:
         """Count work, in units of a few microseconds, and stop when there is too much."""

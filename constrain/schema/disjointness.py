@@ -21,7 +21,6 @@ from constrain.schema.form import (
     ObjectShape,
     Shape,
     StringShape,
-    bulk,
 )
 from constrain.schema.numbers import EXACT_INTEGERS
 
@@ -113,7 +112,7 @@ class Disjointness:
         return self._languages.automaton(left.language + right.language, outer=True).size == 0
 
     def _objects(self, left: ObjectShape, right: ObjectShape, depth: int) -> bool:
-        self._context.spend(1 + (bulk(left) + bulk(right)) // 32)
+        self._context.spend(1 + self._context.weigh(left, right) // 32)
         required = dict.fromkeys(left.required + right.required)
         if max(left.minimum, right.minimum, len(required)) > min(left.maximum, right.maximum):
             return True

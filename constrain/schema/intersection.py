@@ -14,7 +14,6 @@ from constrain.schema.form import (
     ObjectShape,
     Shape,
     StringShape,
-    bulk,
 )
 from constrain.schema.numbers import EXACT_INTEGERS, exactly, number_rule, terms
 
@@ -37,7 +36,7 @@ class Intersection:
 
     def of(self, left: Shape, right: Shape, path: Path = ()) -> Shape | None:
         """None if it is plainly empty. `path` places the right one's keys in the key order."""
-        self._context.spend(2 + (bulk(left) + bulk(right)) // 24)
+        self._context.spend(2 + self._context.weigh(left, right) // 24)
         if isinstance(left, ObjectShape) and isinstance(right, ObjectShape):
             return self._objects(left, right, path)
         if isinstance(left, StringShape) and isinstance(right, StringShape):

@@ -77,7 +77,7 @@ class Reader:
                 )
             scope = scope.enter(schema, resolved=resolved)
         present = scope.draft.keywords.intersection(schema)
-        if len(present) < len(schema) and not FAMILIAR_KEYWORDS.issuperset(schema):
+        if not FAMILIAR_KEYWORDS.issuperset(schema):
             self._typos.check(schema, place)
         # Most schemas are a bare type or a reference.
         if present == _TYPE and type(name := schema["type"]) is str and name in TYPES:
