@@ -35,7 +35,8 @@ test: build $(VENV)/with-test
 test-long: build $(VENV)/with-test
 	CONSTRAIN_LONG=1 CONSTRAIN_EXAMPLES=20000 OMP_NUM_THREADS=1 $(BIN)/pytest --quiet \
 		--numprocesses auto --maxprocesses 4 \
-		tests/test_generated_schemas.py tests/test_outside_data.py tests/test_concurrency.py
+		tests/test_generated_schemas.py tests/test_outside_data.py tests/test_concurrency.py \
+		tests/test_hostile.py
 
 test-load: build $(VENV)/with-test
 	$(BIN)/python -m benchmarks.server_load

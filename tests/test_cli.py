@@ -284,3 +284,10 @@ def test_stress_reports_a_server_that_ignores_the_schema_and_replays_it(command,
     assert report["concurrent"]["not_json"] == len(report["saved"]) == 3
     assert "request 0 (review), not JSON" in again.output
     assert "secret" not in (tmp_path / report["saved"][0]).read_text(encoding="utf-8")
+
+
+def test_generate_prints_only_what_follows_the_reasoning(command, model):
+    options = ["--schema", "review", "--after", "</think>", "--max-new-tokens", 60]
+    finished = command("generate", "--model", model, *options, "Hello")
+    assert finished.status == 0
+    assert_valid(finished.output, REVIEW)

@@ -276,6 +276,27 @@ def test_types_and_pickles():
         ([{"function": {"name": "a b"}}], {}, constrain.InvalidSchema, "/tools/0/function/name"),
         ([*TOOLS, TOOLS[0]], {}, constrain.InvalidSchema, "/tools/2"),
         ([{"name": "a", "parameters": 1}], {}, constrain.InvalidSchema, "/tools/0/parameters"),
+        (
+            [
+                *TOOLS,
+                {"name": "a", "parameters": {"$ref": "#/$defs/b", "$defs": {"b": {"type": 1}}}},
+            ],
+            {},
+            constrain.InvalidSchema,
+            "/tools/2/parameters/$defs/b/type",
+        ),
+        (
+            [*TOOLS, {"name": "a", "parameters": STRING}],
+            {},
+            constrain.UnsatisfiableSchema,
+            "/tools/2/parameters",
+        ),
+        (
+            TOOLS,
+            {"response_schema": {"minimum": "1"}},
+            constrain.InvalidSchema,
+            "/response_schema/minimum",
+        ),
         ([], {"tool_choice": "required"}, constrain.InvalidSchema, "/tools"),
         (TOOLS, {"tool_choice": "get"}, constrain.InvalidSchema, "/tool_choice"),
         (TOOLS[1:], {"tool_choice": NAMED}, constrain.InvalidSchema, "/tool_choice"),

@@ -65,10 +65,10 @@ def build_json(
 
     def read(source: Source, place: Place) -> Formula:
         dynamic = registry is not None or any(mark in source.key for mark in _DYNAMIC_MARKS)
-        return Reader(Resources(source.document, registry), context, dynamic=dynamic).root()
+        return Reader(Resources(source.document, registry, place), context, dynamic=dynamic).root()
 
-    documents, parts = read_documents(layout, response, tools, context.formulas, read)
     try:
+        documents, parts = read_documents(layout, response, tools, context.formulas, read)
         return _build(layout, documents, parts, context, vocabulary, options, quoted=True)
     except RecursionError:
         raise LimitExceeded("the schema's references and combinators nest too deeply") from None

@@ -52,6 +52,9 @@ def generate(
     key_order: KeyOrder = "schema",
     extra_keys: ExtraKeys = False,
     exact: Exact = False,
+    after: Annotated[
+        str | None, Option(help="Let the model reason first, up to this marker.")
+    ] = None,
 ) -> None:
     """Print a valid document for a prompt, or a JSON line for each line of --input.
 
@@ -62,6 +65,7 @@ def generate(
         "key_order": key_order,
         "extra_keys": extra_keys,
         "exact": exact,
+        "after": after,
     }
     decoding = _sampling(temperature, top_p=top_p, top_k=top_k)
     decoding |= {"max_new_tokens": max_new_tokens, "num_beams": beams, "num_return_sequences": 1}
@@ -76,7 +80,7 @@ def generate(
         else nullcontext(sys.stdout) as output
     ):
         if input_path is None:
-            print(_document(answer(jobs)[0], max_new_tokens), file=output)
+            print(_document(answer(jobs)[0], max_new_tokens, after), file=output)
             return
         failures = 0
         for record in _records(jobs, answer, batch_size):
@@ -155,12 +159,12 @@ def _load(
     return answer
 
 
-def _document(result: "Result", limit: int) -> str:
+def _document(result: "Result", limit: int, after: str | None) -> str:
     if result.error is not None:
         raise result.error
     if result.closed_early:
         complain(f"the document was closed early, to fit --max-new-tokens {limit}", level="note")
-    return result.text
+    return result.text if after is None else result.text.partition(after)[2].lstrip()
 
 
 def _records(jobs: Sequence[Job], answer: _Answer, batch_size: int) -> Iterator[dict[str, Any]]:

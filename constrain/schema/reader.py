@@ -50,7 +50,8 @@ class Reader:
 
     def root(self) -> Formula:
         """Reads all that validation could reach, so that any fault in it is found now."""
-        root = self._deferred(Target(self._resources.document, self._resources.root, None))
+        resources = self._resources
+        root = self._deferred(Target(resources.document, resources.root, resources.place))
         try:
             while self._unread:
                 self._source = self._unread.pop()

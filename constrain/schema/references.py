@@ -22,8 +22,9 @@ class Target(NamedTuple):
 class Resources:
     """The document and the registry. Indexing them is slow, and most schemas never need it."""
 
-    def __init__(self, document: Any, registry: Registry[Any] | None) -> None:
+    def __init__(self, document: Any, registry: Registry[Any] | None, place: Place) -> None:
         self.document = document
+        self.place = place
         self.registry = registry
         self.draft = draft_of(document, UNDECLARED)
         self.root = Scope(self, self.draft)
@@ -109,7 +110,7 @@ class Scope:
             keys = [
                 key.replace("~1", "/").replace("~0", "~") for key in unquote(reference).split("/")
             ]
-            here = None, *keys[1:]
+            here = resources.place, *keys[1:]
             # Most references name a definition in the same resource, and need no index.
             schema = resources.document
             for key in keys[1:]:
