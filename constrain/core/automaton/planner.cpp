@@ -266,6 +266,7 @@ int64_t Planner::distance(const State& state, bool first) {
       if (tokens < kUnbounded || !at_fault) break;
       if (index == 0) endings = moves_.scalar_endings(state, scanner, tries_at(state));
     }
+    if (best < kUnbounded && !to_the_end_) break;
   }
   return best;
 }

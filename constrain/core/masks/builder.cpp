@@ -8,9 +8,9 @@ namespace {
 // A subtree with fewer tokens than this is quicker to step through than to look up.
 constexpr uint32_t kWorthLookingUp = 4;
 
-int64_t count_rules(const State& state) {
-  return std::count_if(state.scanners.begin(), state.scanners.end(),
-                       [](const Scanner& scanner) { return scanner.rule; });
+bool has_rule(const State& state) {
+  return std::any_of(state.scanners.begin(), state.scanners.end(),
+                     [](const Scanner& scanner) { return scanner.rule; });
 }
 
 }  // namespace
@@ -92,7 +92,7 @@ void MaskBuilder::descend(const Trie& trie, uint32_t node, const State& state) {
   const bool many = node == Trie::kRoot || trie[node].end - trie[node].own_end >= kWorthLookingUp;
   // Two strings in one token that are both remembered have to be compared.
   const bool compared = anonymous_ && state.keeps_text;
-  if (state.phase == Phase::kString && many && !compared && count_rules(state) > 0) {
+  if (state.phase == Phase::kString && many && !compared && has_rule(state)) {
     take_string(trie, node, state);
   } else if (state.phase == Phase::kNumber && many && !plans(state)) {
     take_number(trie, node, state);
@@ -162,40 +162,41 @@ void MaskBuilder::take_number(const Trie& trie, uint32_t node, const State& stat
 
 void MaskBuilder::take_string(const Trie& trie, uint32_t node, const State& state) {
   const bool planned = plans(state);
+  State readings = state;
+  readings.scanners.retain([](const Scanner& scanner) { return scanner.rule; });
+  const Scanner& first = readings.scanners[0];
+  const bool alike =
+      std::all_of(readings.scanners.begin(), readings.scanners.end(), [&](const Scanner& scanner) {
+        return scanner.rule == first.rule && scanner.state == first.state;
+      });
   // The planner may end a union of readings otherwise than it ends each alone, so where it judges
-  // what follows the quote, it has to see the union.
-  const bool joint = (planned || stepper_.tables.searches) && count_rules(state) > 1;
+  // what follows the quote, it has to see the union. Readings that are alike always close together.
+  const bool joint = (planned || stepper_.tables.searches) && !alike;
   Corrections corrections{{}, false, joint, planned};
-  for (const Scanner& scanner : state.scanners) {
-    if (!scanner.rule) continue;
+  for (const Scanner& scanner : readings.scanners) {
     corrections.every_quote |= state.in_key && stepper_.key_matters(*scanner.rule);
     corrections.may_overreach |= state.in_key && !scanner.rule->ample();
     corrections.quotes_only |= scanner.rule->unrestricted() && !planned;
   }
 
-  for (const Scanner& scanner : state.scanners) {
-    if (!scanner.rule) continue;
-    const TextRule& rule = *scanner.rule;
+  for (const Scanner& scanner : readings.scanners) {
+    const bool repeats_first = alike && &scanner != &first;
+    if (repeats_first && !planned) break;
     const std::shared_ptr<const Run> run =
-        lexicon_.text_run(trie, node, rule, state.place(scanner), stepper_.tables.quoted);
-    if (!planned) add(run->inside);
-    const bool takes_tails = run->tails && !corrections.every_quote;
-    if (!planned && !takes_tails) continue;
-
-    // What follows the string is the same for every text that equals no other string.
-    State closed = state;
-    closed.scanners.keep_only(&scanner - state.scanners.begin());
-    closed.decoder = {};
-    if (closed.keeps_text) closed.text = kAnonymous;
-    if (!stepper_.close_string(closed)) continue;
-    if (planned) take_planned(trie, node, state, scanner, *run, closed);
-    if (!takes_tails) continue;
-    const size_t logged = log_.size();
-    const bool was_anonymous = std::exchange(anonymous_, anonymous_ || state.keeps_text);
-    visit(*run->tails, Trie::kRoot, closed);
-    anonymous_ = was_anonymous;
-    // Had this string been one of those, the answer might have been different.
-    if (state.keeps_text && log_.size() > logged && !planned) reusable_ = false;
+        lexicon_.text_run(trie, node, *scanner.rule, state.place(scanner), stepper_.tables.quoted);
+    const auto alone = [&] {
+      State reading = readings;
+      reading.scanners.keep_only(&scanner - &first);
+      return reading;
+    };
+    if (planned) {
+      take_planned(trie, node, alone(), *run);
+    } else {
+      add(run->inside);
+    }
+    if (run->tails && !corrections.every_quote && !repeats_first) {
+      take_tails(*run->tails, alike ? readings : alone(), planned);
+    }
   }
 
   if (state.keeps_text) {
@@ -208,8 +209,29 @@ void MaskBuilder::take_string(const Trie& trie, uint32_t node, const State& stat
   correct(trie, node, state, corrections);
 }
 
+// What follows a string is the same for every text that equals no other string.
+bool MaskBuilder::close_anonymous(State& state) const {
+  state.decoder = {};
+  if (state.keeps_text) state.text = kAnonymous;
+  return stepper_.close_string(state);
+}
+
+void MaskBuilder::take_tails(const Trie& tails, State state, bool planned) {
+  const bool remembered = state.keeps_text;
+  if (!close_anonymous(state)) return;
+  const size_t logged = log_.size();
+  const bool was_anonymous = std::exchange(anonymous_, anonymous_ || remembered);
+  visit(tails, Trie::kRoot, state);
+  anonymous_ = was_anonymous;
+  // Had this string been one of those, the answer might have been different.
+  if (remembered && log_.size() > logged && !planned) reusable_ = false;
+}
+
 void MaskBuilder::take_planned(const Trie& trie, uint32_t node, const State& state,
-                               const Scanner& scanner, const Run& run, const State& closed) {
+                               const Run& run) {
+  State closed = state;
+  if (!close_anonymous(closed)) return;
+  const Scanner& scanner = state.scanners[0];
   const Ending rest = planner().search(closed);
   if (rest.status != Ending::Status::kFound) return;
   const TextRule& rule = *scanner.rule;

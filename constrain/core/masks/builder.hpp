@@ -47,8 +47,10 @@ class MaskBuilder {
   void take_outline(const Trie& trie, uint32_t node, const State& state);
   void take_number(const Trie& trie, uint32_t node, const State& state);
   void take_string(const Trie& trie, uint32_t node, const State& state);
-  void take_planned(const Trie& trie, uint32_t node, const State& state, const Scanner& scanner,
-                    const Run& run, const State& closed);
+  // These take a state that has only the scanners in question.
+  void take_planned(const Trie& trie, uint32_t node, const State& state, const Run& run);
+  void take_tails(const Trie& tails, State state, bool planned);
+  bool close_anonymous(State& state) const;
 
   // What the corrections below one string's trie node have to look at.
   struct Corrections {
