@@ -149,7 +149,7 @@ def _registry(documents: Mapping[str, Any] | None) -> Registry[Any] | None:
             f"registry must be a referencing.Registry or a mapping, not {type(documents).__name__}"
         )
     resources = {
-        uri: Resource.from_contents(load_schema(document).document, DRAFT202012)
+        uri: Resource.from_contents(load_schema(document, unwrap=False).document, DRAFT202012)
         for uri, document in documents.items()
     }
     return Registry().with_resources(resources.items())

@@ -291,3 +291,31 @@ def test_generate_prints_only_what_follows_the_reasoning(command, model):
     finished = command("generate", "--model", model, *options, "Hello")
     assert finished.status == 0
     assert_valid(finished.output, REVIEW)
+
+
+def test_a_file_that_is_no_schema_gets_a_warning(command):
+    assert "every document is valid" in command("check", '{"tools": []}').errors
+
+
+def test_referenced_files_are_read_as_they_are(command, tmp_path):
+    write(tmp_path / "s.json", '{"$ref": "parts.json#/name"}')
+    write(tmp_path / "parts.json", '{"name": {"type": "null"}, "schema": {}}')
+    assert command("check", "s.json").status == 0
+    write(tmp_path / "parts.json", '{"name": {},}')
+    assert "trailing comma" in command("check", "s.json").errors
+
+
+def test_a_failure_destroys_no_file(command, model, tmp_path):
+    kept = write(tmp_path / "s.json", "{}")
+    for options in ["--schema", "s.json"], ["--schema", "event", "--max-new-tokens", 2]:
+        assert command("generate", "--model", model, *options, "-o", kept, "Hi").status == 2
+        assert kept.read_text() == "{}"
+
+
+def test_odd_lines_of_input(command, model, tmp_path):
+    arguments = "generate", "--model", model, "--schema", '{"type": "null"}', "--input", "p.jsonl"
+    parts = {"messages": [{"role": "user", "content": [{"type": "text", "text": "Hi"}]}]}
+    write(tmp_path / "p.jsonl", json.dumps(parts) + '\n{"prompt": "Hi", "id": NaN}')
+    assert ["value" in record for record in command(*arguments).records] == [True, False]
+    write(tmp_path / "p.jsonl", json.dumps(["a", "b"], indent=1))
+    assert "is a JSON array" in command(*arguments).errors

@@ -170,3 +170,14 @@ def test_a_unique_item_that_is_too_long_to_plan_is_no_dead_end(huge):
     item = {"anyOf": [{"type": "boolean"}, closed(huge=huge, text=STRING)]}
     grammar = constrain.compile({"items": item, "uniqueItems": True}, byte_vocabulary())
     assert grammar.matcher().count_valid(b'[true,{"huge":') == 14
+
+
+def test_a_required_value_that_is_too_long_to_plan_is_not_put_off():
+    schema = {
+        "type": "object",
+        "properties": {"a": {**STRING, "minLength": 10**18}},
+        "required": ["a"],
+    }
+    grammar = constrain.compile(schema, byte_vocabulary(), key_order="any")
+    with pytest.raises(constrain.LimitExceeded, match="megabyte"):
+        grammar.matcher(max_tokens=100)

@@ -203,8 +203,21 @@ def test_a_likely_typo_names_the_keyword_meant(typo, value, keyword):
     [
         {"properties": {"requried": {}, "maxlength": {}, "item": {}}},
         {"const": {"requried": []}, "default": {"maxlength": 1}, "examples": [{"tpye": "null"}]},
-        {"nullable": True, "discriminator": {}, "x-required": [], "enumNames": [], "_format": ""},
-        {"markdownDescription": "", "propertyOrder": 1, "readonly": True, "formats": []},
+        {
+            "title": "",
+            "nullable": True,
+            "discriminator": {},
+            "x-required": [],
+            "enumNames": [],
+            "_format": "",
+        },
+        {
+            "title": "",
+            "markdownDescription": "",
+            "propertyOrder": 1,
+            "readonly": True,
+            "formats": [],
+        },
         {"type": "string", "item": {}, "content": {}, "ref": "ISO 8601", "note": {}},
         {"required": [], "requires": []},
     ],
@@ -215,3 +228,18 @@ def test_other_unknown_names_get_no_warning(schema):
 
 def test_warnings_are_few():
     assert len(typo_warnings({"allOf": [{"requried": []} for _ in range(100)]})) == 10
+
+
+@pytest.mark.parametrize("extra", [{"annotations": {}}, {"outputSchema": {}}, {"cache_control": 1}])
+def test_a_wrapper_may_have_any_other_keys(extra):
+    assert load_schema({"name": "a", "inputSchema": SCHEMA, **extra}).document == SCHEMA
+    with pytest.raises(InvalidSchema, match="holds JSON text"):
+        load_schema({"name": "a", "schema": TEXT, **extra})
+
+
+def test_a_repeated_key_drops_nothing_in_silence(tmp_path):
+    assert load_schema('{"type": "null", "type": "null"}').document == {"type": "null"}
+    (tmp_path / "a.yaml").write_text("required: [a]\nrequired: [b]")
+    for schema in '{"required": ["a"], "required": ["b"]}', tmp_path / "a.yaml":
+        with pytest.raises(InvalidSchema, match="'required' is given twice"):
+            load_schema(schema)

@@ -1,6 +1,7 @@
 """`constrain generate`: documents from a model."""
 
 import json
+import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
@@ -70,17 +71,20 @@ def generate(
     decoding = _sampling(temperature, top_p=top_p, top_k=top_k)
     decoding |= {"max_new_tokens": max_new_tokens, "num_beams": beams, "num_return_sequences": 1}
     jobs = _read_jobs(prompt, schema, input_path, compiling)
-    if output_path and input_path and output_path.resolve() == input_path.resolve():
-        raise CommandError("--output would overwrite --input")
+    for option, source in (("--input", input_path), ("--schema", schema)):
+        if output_path and source and os.path.realpath(source) == os.path.realpath(output_path):
+            raise CommandError(f"--output would overwrite {option}")
     answer = _load(model, device, seed, system, raw, compiling, decoding)
+    # A failure should leave an earlier output as it is.
+    document = None if input_path else _document(answer(jobs)[0], max_new_tokens, after)
 
     with (
         output_path.open("w", encoding="utf-8", errors="backslashreplace")
         if output_path
         else nullcontext(sys.stdout) as output
     ):
-        if input_path is None:
-            print(_document(answer(jobs)[0], max_new_tokens, after), file=output)
+        if document is not None:
+            print(document, file=output)
             return
         failures = 0
         for record in _records(jobs, answer, batch_size):

@@ -28,9 +28,12 @@ class Job:
 
 def read_jobs(path: Path, default: NamedSchema | None) -> list[Job]:
     find = cache(partial(find_schema, folder=path.parent))
+    text = read_text(path)
+    if text.lstrip().startswith("["):
+        raise CommandError(f"{path} is a JSON array; put each prompt on a line of its own instead")
     jobs = []
     # Not `splitlines`, which also splits at characters that JSON strings may hold, such as U+2028.
-    for number, line in enumerate(read_text(path).split("\n"), start=1):
+    for number, line in enumerate(text.split("\n"), start=1):
         if not line.strip():
             continue
         job = Job(line=number)
@@ -49,6 +52,7 @@ def read_jobs(path: Path, default: NamedSchema | None) -> list[Job]:
 def _fields(line: str) -> dict[str, Any]:
     try:
         value = json.loads(line)
+        json.dumps(value, allow_nan=False)  # An id is written back, and has to stay JSON.
     except json.JSONDecodeError as error:
         raise CommandError(
             f"not JSON at column {error.colno} ({error.msg}); each line must be a whole JSON "
@@ -69,10 +73,18 @@ def _prompt(fields: dict[str, Any]) -> str | list[dict[str, Any]]:
         case str(prompt), None:
             return prompt
         case None, [_, *_] as messages if all(map(_is_message, messages)):
-            return list(messages)
+            return [message | {"content": _content(message["content"])} for message in messages]
     raise CommandError(
         'expected either "prompt", a string, or "messages", a list of objects with role and content'
     )
+
+
+def _content(content: Any) -> Any:
+    if not isinstance(content, list):
+        return content
+    if not all(isinstance(part, dict) and isinstance(part.get("text"), str) for part in content):
+        raise CommandError("a message's content is a string, or a list of text parts")
+    return "\n".join(part["text"] for part in content)
 
 
 def _is_message(message: Any) -> bool:

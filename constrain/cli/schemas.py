@@ -16,7 +16,7 @@ from referencing.jsonschema import DRAFT202012, specification_with
 
 from constrain.cli.terminal import CommandError, complain
 from constrain.compiler import compile
-from constrain.errors import ConstrainError
+from constrain.errors import ConstrainError, InvalidSchema
 from constrain.grammar import Grammar
 from constrain.schema.source import load_schema
 from constrain.vocabulary import Vocabulary
@@ -88,9 +88,11 @@ def _files_beside(path: Path, document: Any) -> Registry[Any]:
     def retrieve(uri: str) -> Resource[Any]:
         relative = Path(unquote(uri.removeprefix(base)))
         is_elsewhere = not uri.startswith(base) or urlsplit(uri.removeprefix(base)).scheme
-        if is_elsewhere or relative.anchor or ".." in relative.parts:
+        if is_elsewhere:
             raise NoSuchResource(uri)
-        contents = load_schema(path.parent / relative).document
+        if relative.anchor or ".." in relative.parts:
+            raise InvalidSchema("a file outside the schema's folder is never fetched")
+        contents = load_schema(path.parent / relative, unwrap=False).document
         return Resource.from_contents(contents, default_specification=specification)
 
     return Registry(retrieve=retrieve)  # type: ignore[call-arg]

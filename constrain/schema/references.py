@@ -8,7 +8,7 @@ from referencing import Registry
 from referencing.exceptions import NoSuchAnchor, PointerToNowhere, Unresolvable
 from referencing.jsonschema import lookup_recursive_ref
 
-from constrain.errors import InvalidSchema, UnsupportedSchema
+from constrain.errors import InvalidSchema, SchemaError, UnsupportedSchema
 from constrain.schema.drafts import UNDECLARED, Draft, draft_of
 from constrain.schema.form import Place, pointer
 
@@ -95,7 +95,11 @@ class Scope:
             target = self._look_up(keyword, reference, here)
         except (PointerToNowhere, NoSuchAnchor, AttributeError, TypeError, ValueError):
             raise InvalidSchema(f"nothing is at {reference!r}", pointer(here)) from None
-        except Unresolvable:
+        except Unresolvable as error:
+            # A registry's `retrieve` raises within two of the library's own errors.
+            cause = error.__cause__ and error.__cause__.__cause__
+            if isinstance(cause, SchemaError):
+                raise InvalidSchema(f"in {reference!r}: {cause.reason}", pointer(here)) from None
             raise UnsupportedSchema(
                 f"{reference!r} is neither in the schema nor in the registry, and is never fetched",
                 pointer(here),

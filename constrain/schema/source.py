@@ -13,6 +13,7 @@ from typing import Any, NoReturn
 from constrain.errors import InvalidSchema, LimitExceeded
 from constrain.limits import DEFAULT_LIMITS, Limits
 from constrain.schema.bulk import check_bulk
+from constrain.schema.drafts import ASSERTING_KEYWORDS
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Source:
     key: bytes = b""
 
 
-def load_schema(schema: Any, limits: Limits = DEFAULT_LIMITS) -> Source:
+def load_schema(schema: Any, limits: Limits = DEFAULT_LIMITS, *, unwrap: bool = True) -> Source:
     """Read a dict, a bool, JSON text, a JSON or YAML file, or any type that Pydantic knows."""
     convert = None
     try:
@@ -50,8 +51,13 @@ def load_schema(schema: Any, limits: Limits = DEFAULT_LIMITS) -> Source:
         key = text.encode("utf-8", "surrogatepass")
         _check_size(len(key), limits)
         text = text.removeprefix("\ufeff")
-        check_bulk(key, limits, lambda: _parse(text))
-        return Source(_unwrap(_parse(text)), convert, key)
+        # Only a text that someone wrote can repeat a key.
+        decoder = _DECODER if convert or isinstance(schema, Mapping) else _WARY_DECODER
+        check_bulk(key, limits, lambda: _parse(text, _DECODER))
+        document = _parse(text, decoder)
+        if not isinstance(document, dict | bool):
+            raise _not_a_schema(document)
+        return Source(_unwrap(document) if unwrap else document, convert, key)
     except RecursionError:
         raise LimitExceeded("the schema is nested too deeply to read, or contains itself") from None
 
@@ -102,7 +108,18 @@ def _as_dict(value: Any) -> dict[Any, Any]:
     raise TypeError(f"{type(value).__name__} is not a JSON type")
 
 
+def _without_conflicts(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    members = dict(pairs)
+    for key, value in pairs if len(members) < len(pairs) else ():
+        if members[key] != value:
+            raise InvalidSchema(f"the key {key!r:.80} is given twice, with different values")
+    return members
+
+
 _DECODER = json.JSONDecoder(parse_float=_parse_float, parse_constant=_refuse_number)
+_WARY_DECODER = json.JSONDecoder(
+    parse_float=_parse_float, parse_constant=_refuse_number, object_pairs_hook=_without_conflicts
+)
 _ENCODER = json.JSONEncoder(
     ensure_ascii=False,
     check_circular=False,
@@ -112,9 +129,9 @@ _ENCODER = json.JSONEncoder(
 )
 
 
-def _parse(text: str) -> Any:
+def _parse(text: str, decoder: json.JSONDecoder) -> Any:
     try:
-        return _DECODER.decode(text)
+        return decoder.decode(text)
     except json.JSONDecodeError as error:
         reason = f"{error.msg.removesuffix(' at')} at line {error.lineno}, column {error.colno}"
         if cause := _likely_cause(text, error.pos):
@@ -192,7 +209,11 @@ _PAYLOADS = (
     "input_schema",
     "inputSchema",
 )
-_WRAPPER_KEYS = frozenset((*_PAYLOADS, "name", "title", "description", "strict"))
+_SCHEMA_KEYS = ASSERTING_KEYWORDS | {"$schema", "$id", "$defs", "definitions"}
+
+
+def _holds_schema(value: Any) -> bool:
+    return isinstance(value, dict | bool) or (isinstance(value, str) and value.startswith("{"))
 
 
 def _unwrap(document: Any) -> dict[str, Any] | bool:
@@ -205,11 +226,13 @@ def _unwrap(document: Any) -> dict[str, Any] | bool:
         kind = document.get("type")
         if kind == "json_object":
             return _unwrap(document.get("schema", {"type": "object"}))
-        if kind not in ("json_schema", "function") and not document.keys() <= _WRAPPER_KEYS:
+        if kind not in ("json_schema", "function") and not _SCHEMA_KEYS.isdisjoint(document):
             return document
-        payload = next((key for key in _PAYLOADS if isinstance(document.get(key), dict | bool)), "")
+        payload = next((key for key in _PAYLOADS if _holds_schema(document.get(key))), "")
         if payload:
             document, around = document[payload], payload
+            if isinstance(document, str):
+                raise InvalidSchema(f"{payload!r} holds JSON text, where an object belongs")
         elif "function" in (kind, around):  # A tool that takes no arguments.
             return {"type": "object", "additionalProperties": False}
         elif kind == "json_schema" or (around == "json_schema" and "name" in document):

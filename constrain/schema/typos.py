@@ -64,6 +64,8 @@ class Typos:
                 keyword = _keyword_like(name)
                 if keyword and _would_fit(schema, schema[name], keyword):
                     self._report(schema, name, keyword, place)
+        if place is None and not self._reported and FAMILIAR_KEYWORDS.isdisjoint(schema):
+            _warn("the schema has no keyword of JSON Schema, so every document is valid")
 
     def _report(self, schema: dict[str, Any], name: str, keyword: str, place: Place) -> None:
         if (id(schema), name) in self._reported or len(self._reported) == _MOST_WARNINGS:

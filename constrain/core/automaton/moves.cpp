@@ -36,10 +36,10 @@ bool is_outdone(const Tables& tables, const State& state, const Thread& thread) 
   });
 }
 
-// Another order of the same keys makes no new item, so a search need try only one.
+// Another order of the same keys makes no new item, and only puts off a key that fails.
 bool required_key_goes_first(const Tables& tables, const State& state, const Scanner& scanner) {
-  return !tables.ordered && state.frame->captured && state.offset == 0 &&
-         !state.decoder.pending() && state.frame->threads[scanner.thread].missing > 0;
+  return !tables.ordered && state.offset == 0 && !state.decoder.pending() &&
+         state.frame->threads[scanner.thread].missing > 0;
 }
 
 // Whether the decoder's pending bytes can become the character of `word` at `offset`.

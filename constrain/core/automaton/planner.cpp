@@ -29,9 +29,12 @@ bool is_safe(const Tables& tables, const State& state) {
                               tables.shapes[frame.threads[0].shape].plentiful_items);
 }
 
-// No ending of the innermost container is shorter, which spares writing out a hopelessly long one.
+// No ending of the innermost value is shorter, which spares writing out a hopelessly long one.
 int64_t least_bytes(const Tables& tables, const State& state) {
   const Frame& frame = *state.frame;
+  if (state.phase == Phase::kString && state.scanners.size() == 1 && state.scanners[0].rule) {
+    return state.scanners[0].rule->shortest_ending(state.scanners[0].state, state.length);
+  }
   const bool between_members = state.phase == Phase::kOpened || state.phase == Phase::kAfter;
   if (!between_members || frame.threads.size() > 1) return 0;
   const Shape& shape = tables.shapes[frame.threads[0].shape];
