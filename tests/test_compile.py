@@ -254,3 +254,8 @@ def test_lone_surrogates_are_never_written():
 def test_an_unknown_option_value_is_an_error(options):
     with pytest.raises(ValueError, match=next(iter(options))):
         compiled(True, **options)
+
+
+def test_a_broken_reference_is_found_after_a_part_that_nothing_satisfies():
+    with pytest.raises(constrain.InvalidSchema, match="nothing is at"):
+        compiled({"not": {"not": {}, "anyOf": [{"$ref": "#/nowhere"}]}})

@@ -98,7 +98,8 @@ class Reader:
             return self._formulas.local(keywords.shapes(), place)
         if present == {"type", "enum"} and schema["type"] == "string":
             return self._enumeration(self._members(keywords), place, depth, only_strings=True)
-        return self._formulas.all_of(self._parts(keywords), place)
+        # Every part is read, even after one that nothing satisfies: validation may still reach it.
+        return self._formulas.all_of(list(self._parts(keywords)), place)
 
     def _reference(self, scope: Scope, keyword: str, reference: Any, place: Place) -> Formula:
         target = scope.resolve(keyword, reference, place)
