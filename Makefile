@@ -27,6 +27,7 @@ $(VENV)/with-%: $(VENV)/tools | build
 
 demo: build
 	@$(BIN)/constrain generate --model $(MODEL) --schema grammars/review.json \
+		--whitespace compact --max-new-tokens 60 \
 		'Is "The battery lasts for days" a positive review? Answer, and say why in one sentence.'
 
 test: build $(VENV)/with-test
