@@ -2,21 +2,22 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
 from referencing import Registry, Resource
 from referencing.jsonschema import DRAFT202012
 
-from constrain.automaton.build import Options, build_json, build_text
+from constrain.automaton.build import build_json, build_text
 from constrain.automaton.cache import cache_of
+from constrain.automaton.options import KeyOrder, Options, Whitespace, checked_options
 from constrain.errors import InvalidOutput, InvalidSchema
-from constrain.framing.calls import call_format
+from constrain.framing.calls import FormatName, call_format
 from constrain.framing.documents import RESPONSE
 from constrain.framing.layout import Layout
 from constrain.framing.replies import read_reply, split_reasoning
 from constrain.framing.tools import Tool, chosen_tools, load_at, read_tools
 from constrain.grammar import Grammar
-from constrain.limits import DEFAULT_LIMITS, Limits
+from constrain.limits import Limits
 from constrain.regex.languages import Atom, parsed
 from constrain.schema.form import StringShape
 from constrain.schema.source import Source, load_schema
@@ -28,8 +29,8 @@ def compile(
     schema: Any,
     vocabulary: Vocabulary,
     *,
-    whitespace: Literal["flexible", "compact"] = "flexible",
-    key_order: Literal["schema", "any"] = "schema",
+    whitespace: Whitespace = "flexible",
+    key_order: KeyOrder = "schema",
     extra_keys: bool = True,
     exact: bool = False,
     registry: Mapping[str, Any] | None = None,
@@ -51,7 +52,8 @@ def compile(
     Raises:
         InvalidSchema, UnsupportedSchema, UnsatisfiableSchema, LimitExceeded, UnsupportedTokenizer
     """
-    options = _options(whitespace, key_order, extra_keys, exact, limits)
+    _check_vocabulary(vocabulary)
+    options = checked_options(whitespace, key_order, extra_keys, exact, limits)
     layout = Layout(after=after, spaced=whitespace == "flexible")
     source = load_schema(schema, options.limits)
     return _compile_json(layout, source, (), _registry(registry), vocabulary, options)
@@ -61,12 +63,12 @@ def compile_tools(
     tools: Iterable[Mapping[str, Any]],
     vocabulary: Vocabulary,
     *,
-    format: Literal["hermes", "llama3", "mistral"] = "hermes",
+    format: FormatName = "hermes",
     tool_choice: str | Mapping[str, Any] = "auto",
     parallel_tool_calls: bool = True,
     response_schema: Any = None,
-    whitespace: Literal["flexible", "compact"] = "flexible",
-    key_order: Literal["schema", "any"] = "schema",
+    whitespace: Whitespace = "flexible",
+    key_order: KeyOrder = "schema",
     extra_keys: bool = False,
     exact: bool = False,
     registry: Mapping[str, Any] | None = None,
@@ -83,8 +85,8 @@ def compile_tools(
 
     The other options are those of `compile`, but arguments get no extra keys by default.
     """
-    options = _options(whitespace, key_order, extra_keys, exact, limits)
-    cache_of(vocabulary)  # Names a wrong argument before it is used.
+    _check_vocabulary(vocabulary)
+    options = checked_options(whitespace, key_order, extra_keys, exact, limits)
     chosen = chosen_tools(read_tools(tools, options.limits), tool_choice)
     may_answer = tool_choice in ("auto", "none")
     response = None
@@ -129,16 +131,11 @@ def compile_choice(
     return _compile_text(shape, sum(map(len, listed)), check, after, vocabulary, limits)
 
 
-def _options(
-    whitespace: Any, key_order: Any, extra_keys: bool, exact: bool, limits: Limits | None
-) -> Options:
-    return Options(
-        whitespace=whitespace,
-        key_order=key_order,
-        extra_keys=bool(extra_keys),
-        exact=bool(exact),
-        limits=DEFAULT_LIMITS if limits is None else limits,
-    )
+def _check_vocabulary(vocabulary: object) -> None:
+    if not isinstance(vocabulary, Vocabulary):
+        raise TypeError(
+            f"expected a Vocabulary, not {type(vocabulary).__name__}; see Vocabulary.from_tokenizer"
+        )
 
 
 def _registry(documents: Mapping[str, Any] | None) -> Registry[Any] | None:
@@ -169,7 +166,9 @@ def _compile_json(
     keys = response.key if response else b"", *(tool.parameters.key for tool in tools)
     key = layout, options, keys, *(tool.place for tool in tools)
     # A registry may retrieve anything at any time, so what was built with one is not kept.
-    built = build() if registry is not None else cache.get(key, sum(map(len, keys)), build)
+    automaton, narrowings = (
+        build() if registry is not None else cache.get(key, sum(map(len, keys)), build)
+    )
 
     of_response = _validator(response, registry) if response else None
     of_tools = {tool.name: _validator(tool.parameters, registry) for tool in tools}
@@ -179,7 +178,7 @@ def _compile_json(
             return read_reply(text, layout, layout.format, of_tools, of_response)
         return of_response and of_response(split_reasoning(text, layout.after)[1])
 
-    return Grammar(built[0], vocabulary, built[1], validate, partial(_compile_json, *arguments))
+    return Grammar(automaton, vocabulary, narrowings, validate, partial(_compile_json, *arguments))
 
 
 def _validator(source: Source, registry: Registry[Any] | None) -> Callable[[str], Any]:
@@ -200,10 +199,11 @@ def _compile_text(
     vocabulary: Vocabulary,
     limits: Limits | None,
 ) -> Grammar:
-    bounds = Options(limits=DEFAULT_LIMITS if limits is None else limits).limits
+    _check_vocabulary(vocabulary)
+    options = checked_options(limits=limits)
     layout = Layout(after=after, spaced=False)
-    build = partial(build_text, layout, shape, vocabulary, bounds)
-    automaton, _ = cache_of(vocabulary).get((layout, shape, bounds), size, build)
+    build = partial(build_text, layout, shape, vocabulary, options)
+    automaton, _ = cache_of(vocabulary).get((layout, shape, options), size, build)
 
     def validate(text: str) -> str:
         check(text := split_reasoning(text, after)[1])

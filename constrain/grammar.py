@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from constrain.automaton.build import why_no_plan
+from constrain.automaton.refusals import why_no_plan
 from constrain.core._native import UNBOUNDED, Automaton
 from constrain.errors import TokenLimitTooSmall
 from constrain.matcher import Matcher
@@ -68,6 +68,14 @@ class Grammar:
             InvalidOutput: The text is not valid.
         """
         return self._validate(text)
+
+    def _tokens_needed(self) -> int:
+        """The least `max_tokens` that `matcher` takes."""
+        try:
+            self.matcher(max_tokens=0)
+        except TokenLimitTooSmall as error:
+            return error.needed
+        return 0
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self._recompile, ()

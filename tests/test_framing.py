@@ -297,6 +297,7 @@ def test_types_and_pickles():
             constrain.InvalidSchema,
             "/response_schema/minimum",
         ),
+        (TOOLS, {"response_schema": False}, constrain.UnsatisfiableSchema, "/response_schema"),
         ([], {"tool_choice": "required"}, constrain.InvalidSchema, "/tools"),
         (TOOLS, {"tool_choice": "get"}, constrain.InvalidSchema, "/tool_choice"),
         (TOOLS[1:], {"tool_choice": NAMED}, constrain.InvalidSchema, "/tool_choice"),

@@ -10,7 +10,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 import constrain
-from constrain.regex import caching
+from constrain import caching
 from constrain.schema.drafts import ASSERTING_KEYWORDS
 from constrain.schema.validation import values
 from tests.fuzz import hostile

@@ -21,8 +21,7 @@ from pydantic import AliasChoices, AliasPath, BaseModel, ConfigDict, Field
 from typing_extensions import TypedDict
 
 from constrain.errors import InvalidOutput, InvalidSchema, UnsupportedSchema
-from constrain.schema import type_patterns
-from constrain.schema.source import load_schema
+from constrain.schema.source import load_schema, type_patterns
 from constrain.schema.validation import Validator
 
 

@@ -12,7 +12,7 @@ from constrain.server.calls import guess_call_format
 from constrain.server.errors import ApiError
 from constrain.server.prompts import Prompter
 from constrain.server.protocol import parse_request
-from constrain.server.text import Decoder, Layout, Parts
+from constrain.server.text import Decoder, Parts, Splitter
 from constrain.stress.random_model import awkward_vocabulary
 from tests.vocabularies import tokenizer, vocabulary
 
@@ -31,19 +31,19 @@ def test_the_decoder_gives_a_prefix_of_the_whole_text(family):
 
 
 @pytest.mark.parametrize(
-    "layout",
+    "splitter",
     [
-        Layout(stops=("aab", "<a")),
-        Layout(reasoning_marker="</a"),
-        Layout(reasoning_marker="b", trims=True, opener="<a", leading_openers=("<a", "/")),
-        Layout(trims=True, leading_openers=("<a",)),
+        Splitter(stops=("aab", "<a")),
+        Splitter(reasoning_marker="</a"),
+        Splitter(reasoning_marker="b", trims=True, opener="<a", leading_openers=("<a", "/")),
+        Splitter(trims=True, leading_openers=("<a",)),
     ],
 )
-def test_nothing_that_was_sent_is_taken_back(layout):
+def test_nothing_that_was_sent_is_taken_back(splitter):
     for letters in itertools.product("ab</ ", repeat=5):
         sent = Parts()
         for length in range(1, 7):
-            parts = layout.split("".join(letters[:length]), is_whole=length == 6)
+            parts = splitter.split("".join(letters[:length]), is_whole=length == 6)
             assert parts.reasoning.startswith(sent.reasoning), letters
             assert parts.content.startswith(sent.content), letters
             sent = parts
@@ -52,8 +52,8 @@ def test_nothing_that_was_sent_is_taken_back(layout):
 
 
 def test_reasoning_loses_its_tags_and_content_its_calls():
-    layout = Layout(reasoning_marker="</think>", trims=True, opener="<tool_call>")
-    parts = layout.split("<think>\nHm.\n</think>\n\nOne moment.\n<tool_call>{")
+    splitter = Splitter(reasoning_marker="</think>", trims=True, opener="<tool_call>")
+    parts = splitter.split("<think>\nHm.\n</think>\n\nOne moment.\n<tool_call>{")
     assert parts == Parts(reasoning="Hm.", content="One moment.")
 
 

@@ -38,6 +38,10 @@ YAML = "type: object\r\nproperties:\r\n  да:\r\n    enum: [yes, no, 15e-1, ~]\
         {"type": "function", "function": {"name": "a", "description": "b", "parameters": SCHEMA}},
         {"type": "function", "name": "a", "parameters": SCHEMA},
         {"name": "a", "input_schema": SCHEMA},
+        {"model": "a", "guided_json": SCHEMA},
+        {"format": {"type": "json_schema", "schema": SCHEMA}},
+        {"model": "a", "text": {"format": {"type": "json_schema", "name": "a", "schema": SCHEMA}}},
+        {"output_config": {"format": {"type": "json_schema", "schema": SCHEMA}}},
     ],
     ids=lambda _: "",
 )
@@ -58,6 +62,11 @@ def test_yaml_keeps_dates_as_text_and_merges(tmp_path):
     assert load_schema(tmp_path / "a.yaml").document["b"] == {"const": "2024-01-01", "200": True}
 
 
+def test_yaml_joins_the_escapes_of_a_surrogate_pair(tmp_path):
+    (tmp_path / "a.yaml").write_text(json.dumps({"const": {"🎉": "a🎉"}}))
+    assert load_schema(tmp_path / "a.yaml").document == {"const": {"🎉": "a🎉"}}
+
+
 @pytest.mark.parametrize(
     "schema",
     [
@@ -65,6 +74,8 @@ def test_yaml_keeps_dates_as_text_and_merges(tmp_path):
         False,
         {},
         {"title": "a", "description": "b"},
+        {"format": "date", "schema": {"type": "null"}},
+        {"text": {"type": "string"}, "tools": ["hammer"]},
         {"type": "object", "name": "a", "schema": {"type": "null"}},
         {"$ref": "#/parameters", "parameters": {"type": "null"}},
         {"type": ["string", "null"], "function": {}},
@@ -109,6 +120,8 @@ def test_keys_tell_documents_apart():
         ({"default": lambda: 1}, "function is not a JSON type"),
         ({(1, 2): 3}, "keys must be"),
         ({"type": "json_schema", "json_schema": {"name": "a"}}, "holds no schema"),
+        ({"type": "json_object", "schema": 1}, "holds no schema"),
+        ({"tools": [{"name": "a", "parameters": SCHEMA}]}, "list of tools"),
         (object(), "cannot be used as a schema"),
     ],
 )
@@ -170,7 +183,7 @@ def test_a_usual_slip_in_json_is_named(text, cause):
         load_schema(text)
 
 
-def typo_warnings(schema):
+def warnings_of(schema):
     vocabulary = constrain.Vocabulary([*SINGLE_BYTES, None], eos=[EOS])
     with warnings.catch_warnings(record=True, action="always") as caught:
         constrain.compile(schema, vocabulary)
@@ -192,7 +205,7 @@ def typo_warnings(schema):
     ],
 )
 def test_a_likely_typo_names_the_keyword_meant(typo, value, keyword):
-    assert typo_warnings({"properties": {"a": {typo: value}}}) == [
+    assert warnings_of({"properties": {"a": {typo: value}}}) == [
         f"{typo!r} is no keyword and is ignored; did you mean {keyword!r}? "
         f"(at #/properties/a/{typo})"
     ]
@@ -223,11 +236,39 @@ def test_a_likely_typo_names_the_keyword_meant(typo, value, keyword):
     ],
 )
 def test_other_unknown_names_get_no_warning(schema):
-    assert typo_warnings(schema) == []
+    assert warnings_of(schema) == []
+
+
+DRAFT4, DRAFT7 = (f"http://json-schema.org/draft-0{number}/schema#" for number in (4, 7))
+
+
+@pytest.mark.parametrize(
+    ("schema", "warning"),
+    [
+        (
+            {"$schema": DRAFT7, "dependentRequired": {"a": ["b"]}},
+            "'dependentRequired' is no keyword of draft-07 and is ignored; change $schema to "
+            "enforce it (at #/dependentRequired)",
+        ),
+        (
+            {"$schema": DRAFT4, "items": {"const": 1}},
+            "'const' is no keyword of draft-04 and is ignored; change $schema to enforce it "
+            "(at #/items/const)",
+        ),
+        (
+            {"$schema": DRAFT7, "items": {"$ref": "#", "type": "array", "maxItems": 1}},
+            "'maxItems' is ignored beside $ref in draft-07; put both in an allOf "
+            "(at #/items/maxItems)",
+        ),
+    ],
+)
+def test_a_keyword_that_the_declared_draft_ignores_gets_a_warning(schema, warning):
+    assert warnings_of(schema) == [warning]
+    assert warnings_of({key: value for key, value in schema.items() if key != "$schema"}) == []
 
 
 def test_warnings_are_few():
-    assert len(typo_warnings({"allOf": [{"requried": []} for _ in range(100)]})) == 10
+    assert len(warnings_of({"allOf": [{"requried": []} for _ in range(100)]})) == 10
 
 
 @pytest.mark.parametrize("extra", [{"annotations": {}}, {"outputSchema": {}}, {"cache_control": 1}])

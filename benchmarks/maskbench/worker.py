@@ -76,8 +76,8 @@ class Worker:
 
 
 def _serve(connection: Connection, name: str, tokenizer: Any, key_order: str) -> None:
-    if name != "constrain":  # the peers log each keyword that they skip
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
+    # The engines warn of the keywords that they skip.
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
     try:
         engine = engines.create(name, tokenizer, key_order=key_order)
         replay(engine, Case("first call", {"type": "null"}, []), tokenizer)  # finishes lazy imports

@@ -1,6 +1,5 @@
 """The automata that were last built for each vocabulary."""
 
-import os
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
@@ -8,6 +7,7 @@ from concurrent.futures import Future
 from weakref import WeakKeyDictionary
 
 from constrain.automaton.build import Built
+from constrain.forking import after_fork
 from constrain.vocabulary import Vocabulary
 
 
@@ -46,14 +46,8 @@ class AutomatonCache:
 
 
 _caches: WeakKeyDictionary[Vocabulary, AutomatonCache] = WeakKeyDictionary()
-if hasattr(os, "register_at_fork"):
-    # A child would wait for ever for a lock or a build that another thread had.
-    os.register_at_fork(after_in_child=_caches.clear)
+after_fork(_caches.clear)
 
 
 def cache_of(vocabulary: Vocabulary) -> AutomatonCache:
-    if not isinstance(vocabulary, Vocabulary):
-        raise TypeError(
-            f"expected a Vocabulary, not {type(vocabulary).__name__}; see Vocabulary.from_tokenizer"
-        )
     return _caches.get(vocabulary) or _caches.setdefault(vocabulary, AutomatonCache())

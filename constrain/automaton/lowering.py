@@ -1,6 +1,6 @@
 """Numbers the formulas and shapes that a document can reach, and writes a table row for each."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from enum import IntEnum
 from typing import Any
 
@@ -70,8 +70,9 @@ class Lowering:
         self.doubtful: dict[Shape, int] = {}
         """Closed objects that may need the keys that they were denied, and their numbers."""
 
-    def lower(self, root: Formula) -> None:
-        self.node(root)
+    def lower(self, roots: Iterable[Formula]) -> list[int]:
+        """Writes the rows of all that the roots can reach, and returns their nodes."""
+        numbers = list(map(self.node, roots))
         # The list grows as rows name further formulas.
         for formula in self.formulas:
             self._place = formula.place
@@ -81,6 +82,7 @@ class Lowering:
                 raise type(error)(error.reason, error.pointer or pointer(formula.place)) from None
             except LimitExceeded as error:
                 raise LimitExceeded(f"{error} (at #{pointer(formula.place)})") from None
+        return numbers
 
     def node(self, formula: Formula) -> int:
         numbers = self._node_numbers

@@ -6,13 +6,14 @@ from typing import Annotated
 from rich.cells import cell_len
 from typer import Argument, Exit
 
-from constrain.cli.departure import Departure, byte_vocabulary, find_departure
+from constrain.cli.departure import Departure, find_departure
 from constrain.cli.files import read_text
 from constrain.cli.options import Exact, ExtraKeys, KeyOrder, Whitespace
 from constrain.cli.schemas import NamedSchema, find_schema
 from constrain.cli.terminal import CommandError, one_line
 from constrain.errors import InvalidOutput
 from constrain.grammar import Grammar
+from constrain.vocabulary import byte_vocabulary
 
 _EXCERPT_RADIUS = 35
 

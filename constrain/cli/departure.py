@@ -3,12 +3,10 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
 from itertools import groupby, islice
 
 from constrain.grammar import Grammar
 from constrain.matcher import Matcher
-from constrain.vocabulary import Vocabulary
 
 _MOST_ALTERNATIVES = 12
 _LONGEST_CONTINUATION = 40
@@ -17,11 +15,6 @@ _WHITESPACE = " \t\n\r"
 _STRING_OR_GAP = re.compile(
     r'"(?:[^"\\]|\\.)*+"?|(?P<gap>(?<![\w.+-])[ \t\n\r]++|[ \t\n\r]++(?![\w.+-]))', re.DOTALL
 )
-
-
-@cache
-def byte_vocabulary() -> Vocabulary:
-    return Vocabulary([bytes([byte]) for byte in range(256)] + [None], eos=[256])
 
 
 @dataclass(frozen=True, kw_only=True)

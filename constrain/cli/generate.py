@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
-from constrain.cli.departure import byte_vocabulary
 from constrain.cli.files import read_text
 from constrain.cli.jobs import Job, read_jobs
 from constrain.cli.models import load_model, vocabulary_of
@@ -19,6 +18,7 @@ from constrain.cli.options import Device, Exact, ExtraKeys, KeyOrder, Whitespace
 from constrain.cli.schemas import NamedSchema, find_schema
 from constrain.cli.terminal import CommandError, complain, describe, progress_bar
 from constrain.grammar import Grammar
+from constrain.vocabulary import byte_vocabulary
 
 if TYPE_CHECKING:
     from constrain.integrations.transformers import Result

@@ -10,6 +10,7 @@ from typing import Any
 from constrain.cli.files import read_text
 from constrain.cli.schemas import NamedSchema, find_schema, naming
 from constrain.cli.terminal import CommandError, describe
+from constrain.framing.messages import joined_parts
 from constrain.schema.source import load_schema
 
 _KEYS = ("prompt", "messages", "schema", "id")
@@ -41,7 +42,7 @@ def read_jobs(path: Path, default: NamedSchema | None) -> list[Job]:
             fields = _fields(line)
             job = replace(job, identifier=fields.get("id"))
             job = replace(job, prompt=_prompt(fields), schema=_schema(fields, default, find))
-        except (CommandError, OSError) as error:
+        except (CommandError, OSError, ValueError) as error:
             job = replace(job, error=describe(error))
         jobs.append(job)
     if not jobs:
@@ -73,18 +74,10 @@ def _prompt(fields: dict[str, Any]) -> str | list[dict[str, Any]]:
         case str(prompt), None:
             return prompt
         case None, [_, *_] as messages if all(map(_is_message, messages)):
-            return [message | {"content": _content(message["content"])} for message in messages]
+            return [message | {"content": joined_parts(message["content"])} for message in messages]
     raise CommandError(
         'expected either "prompt", a string, or "messages", a list of objects with role and content'
     )
-
-
-def _content(content: Any) -> Any:
-    if not isinstance(content, list):
-        return content
-    if not all(isinstance(part, dict) and isinstance(part.get("text"), str) for part in content):
-        raise CommandError("a message's content is a string, or a list of text parts")
-    return "\n".join(part["text"] for part in content)
 
 
 def _is_message(message: Any) -> bool:

@@ -4,6 +4,7 @@ import sys
 from typing import Any
 
 from constrain.cli.terminal import CommandError
+from constrain.vocabulary import Vocabulary, token_list
 
 
 def choose_device(name: str | None) -> str:
@@ -49,12 +50,8 @@ def load_model(name: str, device_name: str | None) -> tuple[Any, Any]:
     return model.to(device), load_tokenizer(name)
 
 
-def vocabulary_of(model: Any, tokenizer: Any) -> Any:
-    from constrain.integrations.transformers.schemas import (
-        logits_width,
-        model_vocabulary,
-        token_list,
-    )
+def vocabulary_of(model: Any, tokenizer: Any) -> Vocabulary:
+    from constrain.integrations.transformers.models import logits_width, model_vocabulary
 
     eos = token_list(model.generation_config.eos_token_id)
     return model_vocabulary(tokenizer, logits_width(model), eos)

@@ -1,15 +1,15 @@
 """Options that several commands share."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
 from typer import Option
 
+from constrain.automaton import options
+
 Whitespace = Annotated[
-    Literal["flexible", "compact"], Option(help="Whether the model may put spaces and newlines.")
+    options.Whitespace, Option(help="Whether the model may put spaces and newlines.")
 ]
-KeyOrder = Annotated[
-    Literal["schema", "any"], Option(help="Whether keys must come in the schema's order.")
-]
+KeyOrder = Annotated[options.KeyOrder, Option(help="Whether keys must come in the schema's order.")]
 ExtraKeys = Annotated[
     bool, Option("--extra-keys", help="Allow keys that an object's schema does not mention.")
 ]

@@ -6,7 +6,7 @@ import signal
 import sys
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 from typer import Argument, Option
 
@@ -14,6 +14,7 @@ from constrain.cli.files import read_text
 from constrain.cli.models import load_model, vocabulary_of
 from constrain.cli.options import Device, Exact, ExtraKeys, KeyOrder, Whitespace
 from constrain.cli.terminal import CommandError, complain
+from constrain.framing.calls import FormatName
 
 _EXTRA_MODULES = ("fastapi", "prometheus_client", "uvicorn")
 # The model gives up the GIL at each of a step's thousands of operations. At Python's usual 5 ms to
@@ -36,7 +37,7 @@ def serve(
         Path | None, Option(help="A Jinja file to use in place of the tokenizer's template.")
     ] = None,
     call_format: Annotated[
-        Literal["hermes", "llama3", "mistral"] | None,
+        FormatName | None,
         Option(help="How the model writes tool calls.  [default: guessed from the tokenizer]"),
     ] = None,
     reasoning_marker: Annotated[

@@ -6,24 +6,23 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from rich.table import Table
 from typer import Exit, Option
 
 from constrain.cli.models import choose_device, load_model, load_tokenizer, vocabulary_of
 from constrain.cli.options import Device, Exact, ExtraKeys, KeyOrder, Whitespace
 from constrain.cli.schemas import NamedSchema, bundled_names, bundled_schema, find_schema, naming
-from constrain.cli.terminal import CommandError, console, one_line, progress_bar
+from constrain.cli.stress_report import print_report
+from constrain.cli.terminal import CommandError, progress_bar
 from constrain.grammar import Grammar
 from constrain.schema.validation import explain_invalid_schema
-from constrain.stress import Run, Target, Verdict, make_requests, run
-from constrain.stress.summary import PERCENTILES, summarize
+from constrain.stress import Target, make_requests, run
+from constrain.stress.summary import summarize
 from constrain.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
     from constrain.stress.server import Server
 
 _SCHEMA_SUFFIXES = (".json", ".yaml", ".yml")
-_FAILURES_SHOWN = 5
 
 
 def stress(
@@ -160,7 +159,7 @@ def stress(
     if as_json:
         print(json.dumps(report, ensure_ascii=False, indent=2))
     else:
-        _print_report(report, finished)
+        print_report(report, finished)
     if finished.failed:
         raise Exit(1)
 
@@ -219,30 +218,3 @@ def _in_process(
     else:
         vocabulary = Vocabulary.from_tokenizer(load_tokenizer(tokenizer_name))
     return RandomModel(compiled(vocabulary), device=choose_device(device))
-
-
-def _print_report(report: dict[str, Any], finished: Run) -> None:
-    table = Table(box=None, pad_edge=False, collapse_padding=True, padding=(0, 1))
-    table.add_column("schema", overflow="fold")
-    for heading in (*Verdict, *(f"p{percentile} ms" for percentile in PERCENTILES)):
-        table.add_column(str(heading), justify="right", no_wrap=True)
-    passes = [("together", report["concurrent"]), ("alone", report["sequential"])]
-    for rows, style in ((report["schemas"].items(), ""), (passes, "bold")):
-        for name, figures in rows:
-            if figures is not None:
-                counts = (str(figures[verdict.name.lower()]) for verdict in Verdict)
-                latencies = (f"{latency:.0f}" for latency in figures["latency_ms"].values())
-                table.add_row(one_line(name), *counts, *latencies, style=style)
-    console().print(table)
-
-    print(f"\n{report['diagnosis']}")
-    if report.get("bad_requests") or report.get("disconnects"):
-        print("Bad requests: {bad_requests}. Disconnects: {disconnects}.".format_map(report))
-    failed = [each for each in finished.concurrent if each.failed]
-    for outcome in (failed or [each for each in finished.sequential if each.failed])[
-        :_FAILURES_SHOWN
-    ]:
-        request = f"request {outcome.request.index} ({outcome.request.schema_name})"
-        print("  " + one_line(f"{request}, {outcome.verdict}: {outcome.reason}"))
-    if report["saved"]:
-        print(f"Saved each failure. To run one again, add: --replay {report['saved'][0]}")

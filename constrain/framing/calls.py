@@ -2,6 +2,9 @@
 
 from collections.abc import Container
 from dataclasses import dataclass
+from typing import Literal
+
+FormatName = Literal["hermes", "llama3", "mistral"]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,11 +8,11 @@ from constrain.errors import InvalidSchema, LimitExceeded, SchemaError
 from constrain.limits import Limits
 from constrain.schema.form import Place, pointer
 from constrain.schema.source import Source, load_schema
+from constrain.schema.source.wrappers import NO_PARAMETERS, PARAMETER_KEYS
 
 _MOST_TOOLS = 1024
 # Some formats write the name bare, between markers.
 _NAME = re.compile(r"[\w.:/-]{1,128}")
-_NO_ARGUMENTS = {"type": "object", "additionalProperties": False}
 
 
 class Tool(NamedTuple):
@@ -54,10 +54,9 @@ def _read_tool(definition: Any, place: Place, limits: Limits) -> Tool:
             f"a tool's name is 1 to 128 letters, digits or any of _-.:/, not {name!r:.60}",
             pointer((place, "name")),
         )
-    keys = ("parameters", "input_schema", "inputSchema")
-    key = next((key for key in keys if definition.get(key) is not None), None)
+    key = next((key for key in PARAMETER_KEYS if definition.get(key) is not None), None)
     place = place, key or "parameters"
-    return Tool(name, load_at(definition[key] if key else _NO_ARGUMENTS, place, limits), place)
+    return Tool(name, load_at(definition[key] if key else NO_PARAMETERS, place, limits), place)
 
 
 def load_at(schema: Any, place: Place, limits: Limits) -> Source:

@@ -170,11 +170,7 @@ class _GrammarObject(_Masks, interface.BaseGrammarObject):
         self._room: Callable[[], int] | None = None
         self._matcher = grammar.matcher()
         # Planning can be slow, and this runs in SGLang's thread pool, away from the scheduler.
-        try:
-            grammar.matcher(max_tokens=0)
-            self._needed = 0
-        except TokenLimitTooSmall as error:
-            self._needed = error.needed
+        self._needed = grammar._tokens_needed()
 
     def bind(self, request: Any) -> None:
         """Take on a request's settings, or raise if they rule out a valid document."""

@@ -23,7 +23,7 @@ from constrain.integrations.serving import ServedTokenizer
 from constrain.limits import Limits
 from constrain.masking import allocate_mask, apply_mask
 from constrain.matcher import Matcher
-from constrain.vocabulary import Vocabulary
+from constrain.vocabulary import Vocabulary, byte_vocabulary, token_list
 
 __all__ = ["LogitsProcessor"]
 
@@ -79,8 +79,7 @@ class LogitsProcessor(interface.LogitsProcessor):
         served = ServedTokenizer(
             getattr(tokenizer, "transformers_tokenizer", tokenizer), req_states.vocab_size
         )
-        ends = model.try_get_generation_config().get("eos_token_id")
-        ends = ends if isinstance(ends, list) else [ends]
+        ends = token_list(model.try_get_generation_config().get("eos_token_id"))
         self._vocabulary = served.vocabulary([tokenizer.eos_token_id, *ends])
         self._vocabulary_with = functools.lru_cache(maxsize=4)(served.vocabulary)
         self._mask = allocate_mask(req_states.max_num_reqs, self._vocabulary)
@@ -99,7 +98,7 @@ class LogitsProcessor(interface.LogitsProcessor):
         if sampling_params.thinking_token_budget is not None and "after" not in arguments:
             raise ValueError(f"thinking_token_budget needs {_PREFIX}after")
         try:
-            _compile(arguments, _single_bytes(), cls.limits)
+            _compile(arguments, byte_vocabulary(), cls.limits)
         except ConstrainError as error:
             raise ValueError(f"{type(error).__name__}: {error}") from error
 
@@ -218,12 +217,6 @@ def _compile(arguments: Mapping[str, Any], vocabulary: Vocabulary, limits: Limit
     elif misplaced := sorted(options.keys() - {"after"}):
         raise ValueError(f"{_PREFIX}{misplaced[0]} applies only to {_PREFIX}schema")
     return _COMPILERS[kinds[0]](source, vocabulary, limits=limits, **options)
-
-
-@functools.cache
-def _single_bytes() -> Vocabulary:
-    """It spells everything, so what fails with it fails with every tokenizer."""
-    return Vocabulary([*(bytes([byte]) for byte in range(256)), None], eos=256)
 
 
 def _after(matcher: Matcher | None, token: int) -> Matcher | None:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy
 import regress
 
-from constrain.regex.caching import cached
+from constrain.caching import cached
 
 Ranges = tuple[tuple[int, int], ...]
 """Sorted, inclusive and without overlaps."""

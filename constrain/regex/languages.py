@@ -8,9 +8,9 @@ import re
 from collections.abc import Callable
 from typing import Literal, NamedTuple, TypeVar
 
+from constrain.caching import cached
 from constrain.core._native import UNBOUNDED, Dfa, TextRule
 from constrain.limits import STEPS_PER_WORK
-from constrain.regex.caching import cached
 from constrain.regex.characters import CharacterClass
 from constrain.regex.formats import FORMATS
 from constrain.regex.syntax import Pattern, parse

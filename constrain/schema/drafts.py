@@ -20,6 +20,7 @@ OBJECT_KEYWORDS = frozenset(
     | {"minProperties", "maxProperties"}
 )
 LOCAL_KEYWORDS = NUMBER_KEYWORDS | STRING_KEYWORDS | ARRAY_KEYWORDS | OBJECT_KEYWORDS | {"type"}
+REFERENCES = frozenset({"$ref", "$dynamicRef", "$recursiveRef"})
 
 _COUNTS = {"minContains", "maxContains"}
 _DRAFT4 = (LOCAL_KEYWORDS - _COUNTS - {"prefixItems", "contains", "propertyNames"}) | {
@@ -33,6 +34,10 @@ _MODERN = (_DRAFT7 - {"dependencies"}) | {
 }
 _DRAFT2020 = (_MODERN - {"additionalItems"}) | {"prefixItems", "$dynamicRef"}
 ASSERTING_KEYWORDS = _DRAFT7 | _DRAFT2020 | {"$recursiveRef"}
+_USUAL_ANNOTATIONS = frozenset(
+    {"$schema", "$id", "id", "$defs", "definitions", "$anchor", "$comment", "then", "else"}
+    | {"title", "description", "default", "examples", "example", "readOnly", "deprecated"}
+)
 
 _HOLD_A_SCHEMA = frozenset(
     {"additionalItems", "additionalProperties", "contains", "contentSchema", "propertyNames"}
@@ -59,6 +64,8 @@ def _subschemas(schema: Any) -> Iterator[Any]:
 class Draft:
     keywords: frozenset[str]
     """Those that assert something. All others are annotations."""
+    familiar: frozenset[str]
+    """Those, and the usual annotations. A schema that has only these has nothing amiss."""
     identifier: str
     specification: Specification[Any]
     ref_stands_alone: bool
@@ -81,7 +88,8 @@ def _draft(keywords: frozenset[str], stock: Specification[Any], *, mixed: bool =
         maybe_in_subresource=stock.maybe_in_subresource,
     )
     old = "dependentRequired" not in keywords
-    return Draft(keywords, identifier, specification, old, mixed or identifier == "id")
+    familiar = keywords | _USUAL_ANNOTATIONS
+    return Draft(keywords, familiar, identifier, specification, old, mixed or identifier == "id")
 
 
 UNDECLARED = _draft(

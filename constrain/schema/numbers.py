@@ -7,10 +7,10 @@ from decimal import Decimal
 from fractions import Fraction
 from typing import TypeVar
 
+from constrain.caching import cached
 from constrain.core._native import NumberRule
 from constrain.errors import UnsupportedSchema
 from constrain.limits import STEPS_PER_WORK
-from constrain.regex.caching import cached
 from constrain.schema.context import Context
 from constrain.schema.form import Number, NumberShape
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from constrain.errors import InvalidSchema, LimitExceeded, UnsupportedSchema
 from constrain.schema.context import Context
-from constrain.schema.drafts import LOCAL_KEYWORDS
+from constrain.schema.drafts import LOCAL_KEYWORDS, REFERENCES
 from constrain.schema.form import (
     ANYTHING,
     NOTHING,
@@ -21,11 +21,11 @@ from constrain.schema.form import (
     StringShape,
     pointer,
 )
+from constrain.schema.ignored import Ignored
 from constrain.schema.keywords import TYPES, Keywords
 from constrain.schema.loops import Loops
 from constrain.schema.references import Resources, Scope, Target
-from constrain.schema.typos import FAMILIAR_KEYWORDS, Typos
-from constrain.schema.unevaluated import REFERENCES, unevaluated
+from constrain.schema.unevaluated import unevaluated
 
 _NOT_OBJECTS = tuple(shape for shape in ANYTHING.shapes if shape.kind != "object")
 _ANCIENT = re.compile(r"https?://json-schema\.org/draft-0[0-3]/.*")
@@ -46,7 +46,7 @@ class Reader:
         self._unread: list[Deferred] = []
         self._source: Deferred | None = None
         self._loops = Loops()
-        self._typos = Typos(context)
+        self._ignored = Ignored(context)
 
     def root(self) -> Formula:
         """Reads all that validation could reach, so that any fault in it is found now."""
@@ -78,14 +78,16 @@ class Reader:
                 )
             scope = scope.enter(schema, resolved=resolved)
         present = scope.draft.keywords.intersection(schema)
-        if not FAMILIAR_KEYWORDS.issuperset(schema):
-            self._typos.check(schema, place)
+        if not scope.draft.familiar.issuperset(schema):
+            self._ignored.check_names(schema, scope.draft, place)
         # Most schemas are a bare type or a reference.
         if present == _TYPE and type(name := schema["type"]) is str and name in TYPES:
             if name not in self._types:
                 self._types[name] = self._formulas.local(TYPES[name], place)
             return self._types[name]
         if "$ref" in present and (scope.draft.ref_stands_alone or present == _REFERENCE):
+            if len(present) > 1:
+                self._ignored.check_beside_reference(schema, scope.draft, place)
             return self._reference(scope, "$ref", schema["$ref"], place)
         if depth > self._max_depth:
             raise LimitExceeded(

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from constrain.errors import InvalidSchema
 from constrain.regex.languages import Atom
+from constrain.schema.drafts import REFERENCES
 from constrain.schema.form import (
     ANYTHING,
     ArrayShape,
@@ -23,8 +24,6 @@ from constrain.schema.form import (
 )
 from constrain.schema.keywords import Keywords
 from constrain.schema.references import Scope
-
-REFERENCES = frozenset({"$ref", "$dynamicRef", "$recursiveRef"})
 
 
 class _Case(NamedTuple):

@@ -5,15 +5,14 @@ import secrets
 from collections.abc import Sequence
 from typing import Any
 
-from constrain.framing.calls import FORMATS
-from constrain.server.settings import CallFormat
+from constrain.framing.calls import FORMATS, FormatName
 
 _EXAMPLE = {"name": "the tool's name", "arguments": {"parameter": "value"}}
 
 
-def guess_call_format(tokenizer: Any, template: str) -> CallFormat:
+def guess_call_format(tokenizer: Any, template: str) -> FormatName:
     """By the marker in the template, or else among the tokens. Hermes needs no token of its own."""
-    names: tuple[CallFormat, ...] = ("hermes", "mistral", "llama3")
+    names: tuple[FormatName, ...] = ("hermes", "mistral", "llama3")
     for place in (template, tokenizer.get_vocab()):
         for name in names:
             if FORMATS[name].opener in place:
@@ -21,19 +20,19 @@ def guess_call_format(tokenizer: Any, template: str) -> CallFormat:
     return "hermes"
 
 
-def new_call_identifier(call_format: CallFormat) -> str:
+def new_call_identifier(call_format: FormatName) -> str:
     letters = secrets.token_hex(12)
     # Mistral's templates refuse any other length when the call comes back as history.
     return letters[:9] if call_format == "mistral" else f"call_{letters}"
 
 
-def describe_tools(tools: Sequence[dict[str, Any]], call_format: CallFormat) -> str:
+def describe_tools(tools: Sequence[dict[str, Any]], call_format: FormatName) -> str:
     definitions = "\n".join(_json(tool["function"]) for tool in tools)
     example = write_calls([_EXAMPLE], call_format)
     return f"You can call these tools:\n{definitions}\n\nTo call one, write:\n{example}"
 
 
-def write_calls(calls: Sequence[dict[str, Any]], call_format: CallFormat) -> str:
+def write_calls(calls: Sequence[dict[str, Any]], call_format: FormatName) -> str:
     """Each call has a `name` and `arguments`."""
     form = FORMATS[call_format]
     objects = [{"name": call["name"], form.arguments: call["arguments"]} for call in calls]

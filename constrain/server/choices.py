@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import Literal
 
-import constrain
 from constrain.errors import InvalidOutput
+from constrain.framing.calls import FormatName
+from constrain.framing.replies import Reply
 from constrain.server.calls import new_call_identifier
 from constrain.server.constraints import Constraint
-from constrain.server.settings import CallFormat
 from constrain.server.stepping import Step
 from constrain.server.text import Decoder, Parts
 
@@ -35,12 +35,12 @@ class Delta:
 
 class Choice:
     def __init__(
-        self, index: int, constraint: Constraint, limit: int, call_format: CallFormat
+        self, index: int, constraint: Constraint, limit: int, call_format: FormatName
     ) -> None:
         self.has_ended = False
         self._index = index
         self._grammar = constraint.grammar
-        self._layout = constraint.layout
+        self._splitter = constraint.splitter
         self._limit = limit
         self._call_format = call_format
         self._decoder = Decoder(constraint.grammar.vocabulary)
@@ -51,7 +51,7 @@ class Choice:
     def advance(self, step: Step) -> Delta:
         self._tokens.append(step.token)
         self._decoder.add(step.token)
-        parts = self._layout.split(self._decoder.text)
+        parts = self._splitter.split(self._decoder.text)
         is_eos = step.token in self._grammar.vocabulary.eos
         at_limit = len(self._tokens) == self._limit
         self._shaped = not parts.hit_stop and (
@@ -65,9 +65,9 @@ class Choice:
         """Validate the whole text, which may take a while. Raises `InvalidOutput`."""
         text = self._grammar.vocabulary.decode(self._tokens)
         value = self._grammar.validate(text)
-        parts = self._layout.split(text, is_whole=True)
+        parts = self._splitter.split(text, is_whole=True)
         calls: tuple[Call, ...] = ()
-        if isinstance(value, constrain.Reply):
+        if isinstance(value, Reply):
             parts = Parts(reasoning=parts.reasoning, content=(value.content or "").strip())
             calls = tuple(
                 Call(

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
-import constrain
+from constrain.compiler import compile, compile_choice, compile_regex, compile_tools
 from constrain.errors import ConstrainError
-from constrain.framing.calls import FORMATS
+from constrain.framing.calls import FORMATS, FormatName
 from constrain.grammar import Grammar
 from constrain.server.errors import ApiError
-from constrain.server.protocol import ChatRequest, StructuredOutputs, parse_json
-from constrain.server.settings import CallFormat, Settings
-from constrain.server.text import Layout
+from constrain.server.protocol import ChatRequest, StructuredOutputs
+from constrain.server.settings import Settings
+from constrain.server.text import Splitter
 from constrain.vocabulary import Vocabulary
 
 _ANY_TEXT = r"[\s\S]*"
@@ -21,7 +21,7 @@ _ANY_OBJECT = {"type": "object"}
 @dataclass(frozen=True, kw_only=True)
 class Constraint:
     grammar: Grammar
-    layout: Layout
+    splitter: Splitter
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class _Demand:
 
 
 def compile_constraint(
-    request: ChatRequest, vocabulary: Vocabulary, settings: Settings, call_format: CallFormat
+    request: ChatRequest, vocabulary: Vocabulary, settings: Settings, call_format: FormatName
 ) -> Constraint:
     demand = _only_demand(request)
     try:
@@ -44,7 +44,7 @@ def compile_constraint(
             param=fields[0] if len(fields) == 1 else None,
             code="invalid_constraint",
         ) from error
-    return Constraint(grammar=grammar, layout=_layout(request, demand, settings, call_format))
+    return Constraint(grammar=grammar, splitter=_splitter(request, demand, settings, call_format))
 
 
 def _demands(request: ChatRequest) -> Iterator[_Demand]:
@@ -87,7 +87,7 @@ def _compile(
     demand: _Demand | None,
     vocabulary: Vocabulary,
     settings: Settings,
-    call_format: CallFormat,
+    call_format: FormatName,
 ) -> Grammar:
     after = settings.reasoning_marker
     outputs = request.structured_outputs or StructuredOutputs.model_construct()
@@ -99,44 +99,33 @@ def _compile(
         "exact": settings.exact,
     }
     if tools := request.offered_tools:
-        return constrain.compile_tools(
+        return compile_tools(
             tools,
             vocabulary,
             format=call_format,
             tool_choice=request.tool_choice,
             parallel_tool_calls=request.parallel_tool_calls,
-            response_schema=demand and _schema(demand),
+            response_schema=demand and demand.value,
             **options,
         )
     if demand is None:
-        return constrain.compile_regex(_ANY_TEXT, vocabulary, after=after)
+        return compile_regex(_ANY_TEXT, vocabulary, after=after)
     if demand.kind == "regex":
-        return constrain.compile_regex(demand.value, vocabulary, after=after)
+        return compile_regex(demand.value, vocabulary, after=after)
     if demand.kind == "choice":
-        return constrain.compile_choice(demand.value, vocabulary, after=after)
-    return constrain.compile(_schema(demand), vocabulary, **options)
+        return compile_choice(demand.value, vocabulary, after=after)
+    return compile(demand.value, vocabulary, **options)
 
 
-def _schema(demand: _Demand) -> dict[str, Any] | bool:
-    """A string is JSON text, and is parsed here so that it can be taken for nothing else."""
-    try:
-        schema = parse_json(demand.value) if isinstance(demand.value, str) else demand.value
-    except ValueError as error:
-        raise constrain.InvalidSchema(f"the schema is not JSON: {error}") from error
-    if not isinstance(schema, dict | bool):
-        raise constrain.InvalidSchema("a schema is an object or a boolean")
-    return schema
-
-
-def _layout(
-    request: ChatRequest, demand: _Demand | None, settings: Settings, call_format: CallFormat
-) -> Layout:
+def _splitter(
+    request: ChatRequest, demand: _Demand | None, settings: Settings, call_format: FormatName
+) -> Splitter:
     marker = settings.reasoning_marker
     if not request.offered_tools:
         trims = marker is not None and (demand is None or demand.kind == "json")
-        return Layout(reasoning_marker=marker, trims=trims, stops=tuple(request.stop))
+        return Splitter(reasoning_marker=marker, trims=trims, stops=tuple(request.stop))
     opener = FORMATS[call_format].opener
-    return Layout(
+    return Splitter(
         reasoning_marker=marker,
         trims=True,
         opener=None if demand else opener,  # a document may quote it

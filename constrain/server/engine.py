@@ -12,7 +12,7 @@ from transformers.generation.continuous_batching.cb_logits_processors import (
 from transformers.generation.continuous_batching.requests import RequestState
 from transformers.generation.continuous_batching.scheduler import SCHEDULER_MAPPING, FIFOScheduler
 
-from constrain.integrations.transformers.settings import _context_size
+from constrain.integrations.transformers.models import context_size
 from constrain.server.errors import ApiError
 from constrain.server.settings import Settings
 from constrain.server.stepping import Generation, Stepper
@@ -65,7 +65,7 @@ class Engine:
                 f"transformers cannot run {type(model).__name__} with continuous batching: {error}"
             ) from error
         cached = self._manager.batch_processor.cache.max_single_request_tokens
-        positions = _context_size(model.config.get_text_config(decoder=True))
+        positions = context_size(model.config.get_text_config(decoder=True))
         self.context: int = min(cached, positions or cached)
         self._watcher = threading.Thread(target=self._watch, name="constrain-engine-watcher")
 

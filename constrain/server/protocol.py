@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, NoReturn
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
+from constrain.framing.messages import joined_parts
 from constrain.server.errors import ApiError
 
 # These say nothing about the reply.
@@ -50,7 +51,7 @@ class CalledFunction(_Echoed):
     @field_validator("arguments", mode="before")
     @classmethod
     def _parse(cls, arguments: Any) -> Any:
-        return parse_json(arguments or "{}") if isinstance(arguments, str) else arguments
+        return _parse_json(arguments or "{}") if isinstance(arguments, str) else arguments
 
 
 class PastCall(_Echoed):
@@ -72,7 +73,7 @@ class Message(_Echoed):
     @field_validator("content", mode="before")
     @classmethod
     def _join_parts(cls, content: Any) -> Any:
-        return "\n".join(map(_part_text, content)) if isinstance(content, list) else content
+        return joined_parts(content)
 
     @model_validator(mode="after")
     def _check_role(self) -> "Message":
@@ -81,13 +82,6 @@ class Message(_Echoed):
         if self.role != "assistant" and self.tool_calls:
             raise ValueError("only an assistant message has tool_calls")
         return self
-
-
-def _part_text(part: Any) -> str:
-    match part:
-        case {"type": "text", "text": str(text)} | {"type": "refusal", "refusal": str(text)}:
-            return text
-    raise ValueError("only text parts are supported")
 
 
 class Function(_Fields):
@@ -185,7 +179,7 @@ class ChatRequest(_Fields):
         return [tool.model_dump(exclude_unset=True) for tool in tools]
 
 
-def parse_json(text: str | bytes) -> Any:
+def _parse_json(text: str | bytes) -> Any:
     """Raises ValueError for anything but standard JSON."""
 
     def refuse(constant: str) -> NoReturn:
@@ -199,7 +193,7 @@ def parse_json(text: str | bytes) -> Any:
 
 def parse_request(body: bytes) -> ChatRequest:
     try:
-        fields = parse_json(body)
+        fields = _parse_json(body)
     except ValueError as error:
         raise ApiError(f"the body is not JSON: {error}") from error
     if not isinstance(fields, dict):

@@ -1,9 +1,9 @@
 """What the operator of a server chooses."""
 
 from dataclasses import dataclass, field
-from typing import Literal
 
-CallFormat = Literal["hermes", "llama3", "mistral"]
+from constrain.automaton.options import KeyOrder, Whitespace
+from constrain.framing.calls import FormatName
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -13,7 +13,7 @@ class Settings:
     model_name: str
     api_key: str | None = field(default=None, repr=False)
     chat_template: str | None = None
-    call_format: CallFormat | None = None
+    call_format: FormatName | None = None
     reasoning_marker: str | None = None
     default_max_tokens: int = 1024
     batch_size: int = 32
@@ -21,7 +21,7 @@ class Settings:
     cache_tokens: int = 16_384
     max_body_bytes: int = 2_000_000
     shutdown_seconds: float = 10
-    whitespace: Literal["flexible", "compact"] = "flexible"
-    key_order: Literal["schema", "any"] = "schema"
+    whitespace: Whitespace = "flexible"
+    key_order: KeyOrder = "schema"
     extra_keys: bool = False
     exact: bool = False

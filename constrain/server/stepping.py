@@ -11,6 +11,8 @@ from transformers.generation.continuous_batching.cb_logits_processors import (
 )
 from transformers.generation.continuous_batching.requests import FutureRequestState
 
+from constrain.integrations.transformers.pressure import limit_verdicts
+from constrain.integrations.transformers.scores import Mask
 from constrain.masking import allocate_mask, apply_mask
 from constrain.matcher import Matcher, fill_masks
 from constrain.server.errors import ApiError
@@ -92,25 +94,12 @@ class Stepper(ContinuousBatchingLogitsProcessor):
             scores[row, token] = 0
         return scores
 
-    def _step(self, generation: Generation, logits: torch.Tensor, mask: object) -> Step:
+    def _step(self, generation: Generation, logits: torch.Tensor, mask: Mask) -> Step:
         matcher = generation.matcher
         generation.sampler.adjust(logits)
-        unlimited_best = self._unlimited_best(matcher, logits)
+        shaped = any(limit_verdicts([matcher], logits[None], mask[None]).values())
         apply_mask(logits, mask)
         token = generation.sampler.pick(logits)
-        # The rule of `Result.closed_early`: no token to spare, or the best one was ruled out.
-        shaped = unlimited_best is not None and (
-            matcher._slack <= 0 or unlimited_best > float(logits.max())
-        )
         if not matcher.accept(token):
             raise RuntimeError(f"token {token} is masked; the logits may not be finite")
         return Step(token=token, shaped=shaped)
-
-    def _unlimited_best(self, matcher: Matcher, logits: torch.Tensor) -> float | None:
-        """The best logit that would be allowed without the token limit, if that is near."""
-        if not matcher._limit_binds:
-            return None
-        mask, unlimited = allocate_mask(1, self._vocabulary), logits.clone()
-        matcher._fill_unlimited(mask, 0)
-        apply_mask(unlimited, mask)
-        return float(unlimited.max())

@@ -37,8 +37,8 @@ class Parts:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Layout:
-    """Where a reply's reasoning, content and calls lie.
+class Splitter:
+    """Tells a reply's reasoning, content and calls apart while it is still being written.
 
     `opener` begins a call anywhere in free text, and `leading_openers` only before any content.
     `trims` drops the blanks before the content, which a pattern or a choice has to keep.

@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from constrain.errors import TokenLimitTooSmall
 from constrain.grammar import Grammar
 from constrain.masking import allocate_mask, apply_mask
 from constrain.matcher import Matcher, fill_masks
@@ -58,7 +57,7 @@ class RandomModel:
         self._device = device
         self._apply = apply
         self._vocabulary = next(iter(grammars.values())).vocabulary
-        self._needed = {name: _needed(grammar) for name, grammar in grammars.items()}
+        self._needed = {name: max(1, each._tokens_needed()) for name, each in grammars.items()}
         self._bias = _bias(self._vocabulary)
         # The best of logits plus Gumbel noise is a sample. A window at a random offset into one
         # table is much cheaper than fresh noise.
@@ -76,7 +75,7 @@ class RandomModel:
         running = list(range(len(requests)))
         while running:
             tokens = self._step(
-                [matchers[row] for row in running], [generators[r] for r in running]
+                [matchers[row] for row in running], [generators[row] for row in running]
             )
             still_running = []
             for row, token in zip(running, tokens, strict=True):
@@ -108,14 +107,6 @@ class RandomModel:
         fill_masks(matchers, mask)
         self._apply(logits, mask)
         return logits.argmax(dim=1).tolist()
-
-
-def _needed(grammar: Grammar) -> int:
-    try:
-        grammar.matcher(max_tokens=1)
-    except TokenLimitTooSmall as error:
-        return error.needed
-    return 1
 
 
 def _bias(vocabulary: Vocabulary) -> NDArray[np.float32]:

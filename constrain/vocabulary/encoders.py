@@ -7,7 +7,6 @@ and a cached vocabulary does not keep the tokenizer alive.
 import copy
 import json
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
 from typing import Any
 
 from constrain.vocabulary.decoders import Step, flatten
@@ -24,6 +23,8 @@ class ExactEncoder:
     def __init__(self, tokens: Sequence[bytes | None], preferred: Encode | None) -> None:
         self._tokens = tokens
         self._preferred = preferred
+        # Not a `cached_property`, whose lock in Python 3.11 a fork could leave held.
+        self._table: tuple[dict[bytes, int], int] | None = None
 
     def __call__(self, text: str) -> list[int]:
         data = text.encode()
@@ -35,24 +36,20 @@ class ExactEncoder:
                 return token_ids
         return self._longest_match(data)
 
-    @cached_property
-    def _by_bytes(self) -> dict[bytes, int]:
-        # Byte fallback tokens come early, so an ordinary token with the same bytes wins.
-        return {data: token for token, data in enumerate(self._tokens) if data}
-
-    @cached_property
-    def _longest(self) -> int:
-        return max(map(len, self._by_bytes), default=0)
-
     def _longest_match(self, data: bytes) -> list[int]:
+        if self._table is None:
+            # Byte fallback tokens come early, so an ordinary token with the same bytes wins.
+            by_bytes = {piece: token for token, piece in enumerate(self._tokens) if piece}
+            self._table = by_bytes, max(map(len, by_bytes), default=0)
+        by_bytes, longest = self._table
         token_ids = []
         start = 0
         while start < len(data):
-            ends = range(min(start + self._longest, len(data)), start, -1)
-            end = next((end for end in ends if data[start:end] in self._by_bytes), None)
+            ends = range(min(start + longest, len(data)), start, -1)
+            end = next((end for end in ends if data[start:end] in by_bytes), None)
             if end is None:
                 break
-            token_ids.append(self._by_bytes[data[start:end]])
+            token_ids.append(by_bytes[data[start:end]])
             start = end
         return token_ids
 

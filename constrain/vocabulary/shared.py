@@ -1,12 +1,13 @@
-"""One vocabulary per live tokenizer, so that repeated calls share its index and cached masks."""
+"""Vocabularies that are built once, so that repeated calls share their index and cached masks."""
 
-import os
 import threading
 import weakref
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
+from constrain.forking import after_fork
 from constrain.vocabulary.vocabulary import Vocabulary, eos_ids
 
 _VARIANTS_PER_TOKENIZER = 4
@@ -27,8 +28,13 @@ def _renew_locks() -> None:
         entry.lock = threading.Lock()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_renew_locks)
+after_fork(_renew_locks)
+
+
+@cache
+def byte_vocabulary() -> Vocabulary:
+    """Token n is byte n. It spells everything, so what fails with it fails with any tokenizer."""
+    return Vocabulary([*(bytes([byte]) for byte in range(256)), None], eos=256)
 
 
 def shared_vocabulary(

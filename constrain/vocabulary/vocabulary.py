@@ -153,10 +153,17 @@ class Vocabulary:
         )
 
 
+def token_list(tokens: int | Iterable[int] | None) -> list[int]:
+    """Token ids in any of the forms that a generation config allows."""
+    if tokens is None:
+        return []
+    given = tokens.tolist() if hasattr(tokens, "tolist") else tokens
+    return list(given) if isinstance(given, Iterable) else [given]
+
+
 def eos_ids(eos: int | Iterable[int]) -> tuple[int, ...]:
     """The distinct ids in an `eos=` option, which is one id or several."""
-    given = eos.tolist() if hasattr(eos, "tolist") else eos
-    ids = given if isinstance(given, Iterable) else [given]
+    ids = [None] if eos is None else token_list(eos)
     distinct = tuple(dict.fromkeys(_integer(token, "an id in eos") for token in ids))
     if not distinct:
         raise ValueError("eos must hold at least one token id")

@@ -1,17 +1,20 @@
 """Schemas that are meant to hurt, and a server's life with each.
 
-`python -m tests.fuzz.hostile [NAME...]` measures each at the default limits, in its own process.
+`python -m tests.fuzz.hostile [NAME...]` measures each at the default limits, in its own process,
+with the tokens of Llama 3.
 """
 
+import base64
 import json
 import os
 import sys
 import time
 import warnings
 from contextlib import suppress
+from importlib.resources import files
 
 import constrain
-from tests.walks import allowed, byte_vocabulary
+from tests.walks import EOS, SINGLE_BYTES, allowed, byte_vocabulary
 
 
 def nested(wrap, levels, innermost):
@@ -364,9 +367,9 @@ HOSTILE |= SURROGATES
 _FIRST_MASKS = 6
 
 
-def serve(schema, limits=None, stage=lambda name: None):
+def serve(schema, limits=None, stage=lambda name: None, vocabulary=None):
     """Does what a request would. Returns the error that refused the schema, if any."""
-    vocabulary = byte_vocabulary()
+    vocabulary = vocabulary or byte_vocabulary()
     try:
         with warnings.catch_warnings(action="ignore"):
             grammar = constrain.compile(schema, vocabulary, limits=limits)
@@ -374,10 +377,10 @@ def serve(schema, limits=None, stage=lambda name: None):
         return error
     finally:
         stage("compile")
-    _write(grammar.matcher(), _FIRST_MASKS)
+    _write(grammar, grammar.matcher(), _FIRST_MASKS)
     stage("masks")
     try:
-        written = _write(matcher := grammar.matcher(max_tokens=250), 250)
+        written = _write(grammar, matcher := grammar.matcher(max_tokens=250), 250)
     except (constrain.TokenLimitTooSmall, constrain.LimitExceeded):
         matcher = None
     stage("limit")
@@ -390,11 +393,11 @@ def serve(schema, limits=None, stage=lambda name: None):
     return None
 
 
-def _write(matcher, most):
+def _write(grammar, matcher, most):
     """Opens what can be opened for the first few tokens, and then closes it."""
-    vocabulary, tokens = byte_vocabulary(), []
+    vocabulary, tokens = grammar.vocabulary, []
     while len(tokens) < most and not matcher.is_complete:
-        options = allowed(matcher, vocabulary).tolist()
+        options = allowed(matcher, vocabulary)
         liked = b'{["a' if len(tokens) < _FIRST_MASKS else b'"]}:,0a'
         tokens.append(next((token for token in liked if token in options), options[-1]))
         assert matcher.accept(tokens[-1])
@@ -403,10 +406,18 @@ def _write(matcher, most):
 
 def serves_the_next_request():
     grammar = constrain.compile(text("^[a-c]{2}$"), byte_vocabulary())
-    return grammar.validate(_write(grammar.matcher(), 10)) == "aa"
+    return grammar.validate(_write(grammar, grammar.matcher(), 10)) == "aa"
 
 
-def _measure(name):
+def _real_vocabulary():
+    """Llama 3's tokens, with the single bytes first, where `_write` looks for them."""
+    lines = (files("llama_models") / "llama3" / "tokenizer.model").read_bytes().splitlines()
+    tokens = [base64.b64decode(line.split()[0]) for line in lines]
+    longer = [token for token in tokens if len(token) > 1]
+    return constrain.Vocabulary([*SINGLE_BYTES, None, *longer], eos=EOS)
+
+
+def _measure(name, vocabulary):
     import resource  # Windows lacks it, and the tests import this module there too.
 
     resource.setrlimit(resource.RLIMIT_CPU, (12, 12))
@@ -418,17 +429,18 @@ def _measure(name):
         marks.append(time.process_time())
         print(f" {title} {marks[-1] - marks[-2]:.1f} s,", end="", flush=True)
 
-    error = serve(schema, stage=stage)
+    error = serve(schema, stage=stage, vocabulary=vocabulary)
     assert serves_the_next_request()
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1000
     print(f" {peak} MB", ascii(error)[:90] if error else "", flush=True)
 
 
 if __name__ == "__main__":
+    vocabulary = _real_vocabulary()
     for name in sys.argv[1:] or HOSTILE:
         print(f"{name}:", end="", flush=True)
         if os.fork() == 0:
-            _measure(name)
+            _measure(name, vocabulary)
             os._exit(0)
         if status := os.wait()[1]:
             print(f" FAILED with status {status}", flush=True)

@@ -12,6 +12,7 @@ from transformers import LogitsProcessorList
 from constrain.errors import TokenLimitTooSmall
 from constrain.grammar import Grammar
 from constrain.integrations.transformers.contrastive import contrastive_search
+from constrain.integrations.transformers.models import logits_width, model_vocabulary
 from constrain.integrations.transformers.pressure import LimitPressure
 from constrain.integrations.transformers.processor import LogitsProcessor
 from constrain.integrations.transformers.prompts import (
@@ -31,11 +32,9 @@ from constrain.integrations.transformers.schemas import (
     COMPILE_OPTIONS,
     check_token_limits,
     compile_schemas,
-    logits_width,
-    model_vocabulary,
-    token_list,
 )
 from constrain.integrations.transformers.settings import Settings
+from constrain.vocabulary import token_list
 
 _DEFAULT_TOP_K = 50  # as in transformers
 

@@ -7,7 +7,32 @@ import numpy as np
 import torch
 
 from constrain.integrations.transformers.batch import Batch, Tokens
-from constrain.integrations.transformers.scores import Mask, mask_scores
+from constrain.integrations.transformers.scores import Mask
+from constrain.masking import apply_mask
+from constrain.matcher import Matcher
+
+
+def limit_verdicts(
+    matchers: Sequence[Matcher | None], scores: torch.Tensor, mask: Mask
+) -> dict[int, bool | torch.Tensor]:
+    """For each row near its limit, whether that leaves no token to spare or bans the best one.
+
+    The scores are not yet masked.
+    """
+    bound = {row: each for row, each in enumerate(matchers) if each and each._limit_binds}
+    if not bound:
+        return {}
+    unlimited = mask.copy()
+    for row, matcher in bound.items():
+        matcher._fill_unlimited(unlimited, row)
+
+    def best(allowed: Mask) -> torch.Tensor:
+        masked = scores.clone()
+        apply_mask(masked, allowed, rows=bound)
+        return masked.amax(dim=1)
+
+    overruled = best(unlimited) > best(mask)
+    return {row: matcher._slack <= 0 or overruled[row] for row, matcher in bound.items()}
 
 
 class LimitPressure:
@@ -21,25 +46,10 @@ class LimitPressure:
         self._verdicts: dict[int, dict[tuple[int, int], bool | torch.Tensor]] = defaultdict(dict)
 
     def observe(self, batch: Batch, tokens: Tokens, scores: torch.Tensor, mask: Mask) -> None:
-        bound = {
-            row: matcher
-            for row, matcher in enumerate(batch.matchers)
-            if matcher is not None and matcher._limit_binds
-        }
-        for row in batch.stopped_rows() if bound else ():
-            bound.pop(row, None)
-        if not bound:
-            return
-        unlimited = mask.copy()
-        for row, matcher in bound.items():
-            matcher._fill_unlimited(unlimited, row)
-        best, best_unlimited = (
-            mask_scores(scores, each, batch).amax(dim=1) for each in (mask, unlimited)
-        )
-        overruled = best_unlimited > best
-        for row, matcher in bound.items():
-            verdicts = self._verdicts[row // batch.rows_per_grammar]
-            verdicts[_key(tokens[row, batch.start :])] = matcher._slack <= 0 or overruled[row]
+        verdicts = limit_verdicts(batch.matchers, scores, mask)
+        for row in verdicts.keys() - batch.stopped_rows() if verdicts else ():
+            steps = self._verdicts[row // batch.rows_per_grammar]
+            steps[_key(tokens[row, batch.start :])] = verdicts[row]
 
     def shaped(self, prompt: int, token_ids: Sequence[int]) -> bool:
         """Whether the limit overruled the model on the way to `token_ids`."""

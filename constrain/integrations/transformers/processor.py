@@ -13,15 +13,15 @@ import transformers
 
 from constrain.grammar import Grammar
 from constrain.integrations.transformers.calls import InferredCalls, KnownCall
+from constrain.integrations.transformers.models import logits_width
 from constrain.integrations.transformers.pressure import LimitPressure
 from constrain.integrations.transformers.schemas import (
     COMPILE_OPTIONS,
     check_token_limits,
     compile_schemas,
-    logits_width,
-    token_list,
 )
 from constrain.integrations.transformers.scores import batch_mask, mask_scores, revive_empty_rows
+from constrain.vocabulary import token_list
 
 # Calls are kept apart by the width of their scores, because an assistant with its own tokenizer
 # shows the same processor other token ids.

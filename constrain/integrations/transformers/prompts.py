@@ -8,11 +8,21 @@ from typing import Any
 import torch
 from transformers import PreTrainedTokenizerBase
 
+from constrain.forking import after_fork
+
 Messages = Sequence[Mapping[str, Any]]
 Prompt = str | Messages
 
 # Tokenizers written in Python make no promise about threads, and MeCab's reuses one lattice.
-_PYTHON_TOKENIZER_LOCK = threading.Lock()
+_python_tokenizer_lock = threading.Lock()
+
+
+def _renew_lock() -> None:
+    global _python_tokenizer_lock
+    _python_tokenizer_lock = threading.Lock()
+
+
+after_fork(_renew_lock)
 
 
 def list_prompts(prompts: Prompt | Sequence[Prompt]) -> list[Prompt]:
@@ -65,7 +75,7 @@ def _encode(tokenizer: Any, prompt: Prompt) -> list[int]:
         text = prompt
         add_special_tokens = not (tokenizer.bos_token and text.startswith(tokenizer.bos_token))
     elif backend is None:
-        with _PYTHON_TOKENIZER_LOCK:
+        with _python_tokenizer_lock:
             return list(
                 tokenizer.apply_chat_template(
                     list(prompt), add_generation_prompt=True, return_dict=False
@@ -78,7 +88,7 @@ def _encode(tokenizer: Any, prompt: Prompt) -> list[int]:
         add_special_tokens = False
     text.encode()  # the tokenizers' own complaint about a lone surrogate does not name it
     if backend is None:
-        with _PYTHON_TOKENIZER_LOCK:
+        with _python_tokenizer_lock:
             return list(tokenizer.encode(text, add_special_tokens=add_special_tokens))
     # Calling the tokenizer would rewrite the padding and truncation of its backend, under any other
     # thread that uses it. So take whatever settings it has, and undo their effect.

@@ -1,37 +1,14 @@
 """Compile a caller's schemas for a tokenizer and a model."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from constrain.compiler import compile
 from constrain.errors import ConstrainError
 from constrain.grammar import Grammar
-from constrain.vocabulary import Vocabulary, shared_vocabulary
+from constrain.integrations.transformers.models import model_vocabulary
 
 COMPILE_OPTIONS = ("whitespace", "key_order", "extra_keys", "exact", "registry", "limits", "after")
-
-
-def logits_width(model: Any) -> int:
-    return int(model.config.get_text_config(decoder=True).vocab_size)
-
-
-def token_list(tokens: int | Iterable[int] | None) -> list[int]:
-    """Token ids in any of the forms that a generation config allows."""
-    if tokens is None:
-        return []
-    given = tokens.tolist() if hasattr(tokens, "tolist") else tokens
-    return list(given) if isinstance(given, Iterable) else [given]
-
-
-def model_vocabulary(tokenizer: Any, width: int | None, eos: Sequence[int]) -> Vocabulary:
-    """The vocabulary that ends on the tokenizer's EOS and on `eos`, as far as the logits go."""
-    if isinstance(tokenizer, Vocabulary):
-        return tokenizer
-    if tokenizer is None:
-        raise TypeError("a schema needs a tokenizer; only a compiled Grammar can do without")
-    ends = {*eos, *token_list(getattr(tokenizer, "eos_token_id", None))} if eos else set()
-    reachable = sorted(token for token in ends if width is None or token < width)
-    return shared_vocabulary(tokenizer, size=width, eos=reachable or None)
 
 
 def compile_schemas(
@@ -55,7 +32,7 @@ def compile_schemas(
                     schema, vocabulary, **{"extra_keys": False, **options}
                 )
             except ConstrainError as error:
-                note_prompt(error, index, len(schemas))
+                _note_prompt(error, index, len(schemas))
                 raise
     return [grammars[id(schema)] for schema in schemas]
 
@@ -67,10 +44,10 @@ def check_token_limits(grammars: Sequence[Grammar | None], limits: Sequence[int 
             if grammar is not None:
                 grammar.matcher(max_tokens=limit)
         except ConstrainError as error:
-            note_prompt(error, index, len(grammars))
+            _note_prompt(error, index, len(grammars))
             raise
 
 
-def note_prompt(error: Exception, index: int, count: int) -> None:
+def _note_prompt(error: Exception, index: int, count: int) -> None:
     if count > 1:
         error.add_note(f"This concerns the schema of prompt {index}.")

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from constrain.errors import LimitExceeded
+from constrain.integrations.transformers.models import context_size
 
 # transformers' own default, 20, is too few for most documents.
 DEFAULT_MAX_NEW_TOKENS = 1024
@@ -88,9 +89,9 @@ class Settings:
     def token_limits(self, prompt_lengths: Sequence[int]) -> list[int]:
         """How many tokens each prompt may generate."""
         config = self._model.config
-        context = _context_size(config.get_text_config(decoder=True))
+        context = context_size(config.get_text_config(decoder=True))
         if config.is_encoder_decoder:
-            _check_fit(prompt_lengths, _context_size(getattr(config, "encoder", config)), spare=0)
+            _check_fit(prompt_lengths, context_size(getattr(config, "encoder", config)), spare=0)
             starts = [self.decoder_prompt_length] * len(prompt_lengths)
         else:
             starts = list(prompt_lengths)
@@ -120,15 +121,6 @@ class Settings:
         start = self["decoder_start_token_id"]
         start = self["bos_token_id"] if start is None else start
         return int(given.shape[1]) + bool((given[:, 0].cpu() != torch.as_tensor(start)).all())
-
-
-def _context_size(config: Any) -> int | None:
-    """None for models without one, such as T5 and Mamba."""
-    for name in ("max_position_embeddings", "max_seq_len", "max_target_positions"):
-        size = getattr(config, name, None)
-        if isinstance(size, int) and size > 0:
-            return size
-    return None
 
 
 def _check_fit(lengths: Sequence[int], context: int | None, *, spare: int) -> None:

@@ -15,7 +15,7 @@ import pydantic
 from pydantic.json_schema import GenerateJsonSchema
 
 from constrain.errors import InvalidOutput, InvalidSchema, UnsupportedSchema
-from constrain.schema import type_patterns
+from constrain.schema.source import type_patterns
 
 Schema = dict[str, Any]
 

@@ -9,12 +9,17 @@ from typing import Any
 
 from constrain.errors import LimitExceeded
 from constrain.limits import Limits
+from constrain.schema.drafts import REFERENCES
 
 _WORK_PER_OBJECT = 10
 _WORK_PER_ARRAY = 2
 _CHARACTERS_PER_WORK = 64
-_REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
 _SURELY_SMALL = 20_000
+
+
+def check_size(size: int, limits: Limits) -> None:
+    if size > limits.schema_bytes:
+        raise LimitExceeded(f"the schema is over Limits.schema_bytes ({limits.schema_bytes:,})")
 
 
 def check_bulk(text: bytes, limits: Limits, parse: Callable[[], Any]) -> None:
@@ -39,7 +44,7 @@ def _work_on_uris(document: Any, most: int) -> int:
         if type(value) is dict:
             lengths = [len(uri) for key in ("$id", "id") if type(uri := value.get(key)) is str]
             base += sum(lengths)
-            if lengths or not value.keys().isdisjoint(_REFERENCES):
+            if lengths or not value.keys().isdisjoint(REFERENCES):
                 characters += base
             value = value.values()
         waiting += [(member, base) for member in value if member and type(member) in (dict, list)]

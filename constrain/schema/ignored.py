@@ -1,4 +1,4 @@
-"""Warnings for unknown keywords that were probably meant as known ones, and so assert nothing."""
+"""Warnings for what was probably meant to assert something, but by the standard does not."""
 
 import sys
 import warnings
@@ -14,15 +14,10 @@ from constrain.schema.drafts import (
     NUMBER_KEYWORDS,
     OBJECT_KEYWORDS,
     STRING_KEYWORDS,
+    Draft,
 )
 from constrain.schema.form import Place, pointer
 from constrain.schema.keywords import TYPES
-
-FAMILIAR_KEYWORDS = ASSERTING_KEYWORDS | {
-    *("$schema", "$id", "id", "$defs", "definitions", "$anchor", "$comment", "then", "else"),
-    *("title", "description", "default", "examples", "example", "readOnly", "deprecated"),
-}
-"""A schema that has only these needs no look."""
 
 _MOST_WARNINGS = 10
 _LONGEST_NAME = 30
@@ -52,27 +47,36 @@ _APPLIES_TO = (
 )
 
 
-class Typos:
+class Ignored:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._reported: set[tuple[int, str]] = set()
 
-    def check(self, schema: dict[str, Any], place: Place) -> None:
+    def check_names(self, schema: dict[str, Any], draft: Draft, place: Place) -> None:
+        """Looks for typos, and for the keywords of other drafts."""
         self._context.spend(4 * len(schema))
-        for name in schema:
-            if name not in FAMILIAR_KEYWORDS and len(name) <= _LONGEST_NAME:
-                keyword = _keyword_like(name)
-                if keyword and _would_fit(schema, schema[name], keyword):
-                    self._report(schema, name, keyword, place)
-        if place is None and not self._reported and FAMILIAR_KEYWORDS.isdisjoint(schema):
+        for name, value in schema.items():
+            if name in draft.familiar or len(name) > _LONGEST_NAME:
+                continue
+            if name in ASSERTING_KEYWORDS:
+                cause = f"is no keyword of {draft.specification.name} and is ignored"
+                self._report(schema, name, f"{cause}; change $schema to enforce it", place)
+            elif (keyword := _keyword_like(name)) and _would_fit(schema, value, keyword):
+                cause = f"is no keyword and is ignored; did you mean {keyword!r}?"
+                self._report(schema, name, cause, place)
+        if place is None and not self._reported and draft.familiar.isdisjoint(schema):
             _warn("the schema has no keyword of JSON Schema, so every document is valid")
 
-    def _report(self, schema: dict[str, Any], name: str, keyword: str, place: Place) -> None:
-        if (id(schema), name) in self._reported or len(self._reported) == _MOST_WARNINGS:
-            return
-        self._reported.add((id(schema), name))
-        where = pointer((place, name))
-        _warn(f"{name!r} is no keyword and is ignored; did you mean {keyword!r}? (at #{where})")
+    def check_beside_reference(self, schema: dict[str, Any], draft: Draft, place: Place) -> None:
+        """For a draft in which `$ref` stands alone. A `type` there only repeats the target's."""
+        for name in sorted(draft.keywords.intersection(schema) - {"$ref", "type"}):
+            cause = f"is ignored beside $ref in {draft.specification.name}; put both in an allOf"
+            self._report(schema, name, cause, place)
+
+    def _report(self, schema: dict[str, Any], name: str, cause: str, place: Place) -> None:
+        if (id(schema), name) not in self._reported and len(self._reported) < _MOST_WARNINGS:
+            self._reported.add((id(schema), name))
+            _warn(f"{name!r} {cause} (at #{pointer((place, name))})")
 
 
 def _plain(name: str) -> str:

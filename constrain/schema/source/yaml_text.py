@@ -25,6 +25,11 @@ class _Loader(yaml.SafeLoader):
                 seen.add(key.value)
         return node
 
+    def construct_scalar(self, node: Any) -> str:
+        # PyYAML leaves the two escapes of a surrogate pair apart.
+        halves = str(super().construct_scalar(node)).encode("utf-16-le", "surrogatepass")
+        return halves.decode("utf-16-le", "surrogatepass")
+
     def flatten_mapping(self, node: yaml.MappingNode) -> None:
         super().flatten_mapping(node)
         # Merges keep their repeated keys, which could double at each level.

@@ -1,0 +1,34 @@
+"""The options of `compile` that shape an automaton."""
+
+from typing import Literal, NamedTuple, get_args
+
+from constrain.limits import DEFAULT_LIMITS, Limits
+
+Whitespace = Literal["flexible", "compact"]
+KeyOrder = Literal["schema", "any"]
+
+_CHOICES = {"whitespace": get_args(Whitespace), "key_order": get_args(KeyOrder)}
+
+
+class Options(NamedTuple):
+    whitespace: Whitespace
+    key_order: KeyOrder
+    extra_keys: bool
+    exact: bool
+    limits: Limits
+
+
+def checked_options(
+    whitespace: Whitespace = "compact",
+    key_order: KeyOrder = "schema",
+    extra_keys: bool = True,
+    exact: bool = False,
+    limits: Limits | None = None,
+) -> Options:
+    """The defaults are those of bare text, which has neither gaps nor keys."""
+    for (name, choices), value in zip(_CHOICES.items(), (whitespace, key_order), strict=True):
+        if value not in choices:
+            raise ValueError(f"{name} must be {choices[0]!r} or {choices[1]!r}, not {value!r}")
+    if not isinstance(limits, Limits | None):
+        raise TypeError(f"limits must be a constrain.Limits, not {type(limits).__name__}")
+    return Options(whitespace, key_order, bool(extra_keys), bool(exact), limits or DEFAULT_LIMITS)

@@ -1,0 +1,84 @@
+"""Tells the kinds of schema apart, and takes each through JSON text to a document."""
+
+import json
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from constrain.errors import InvalidSchema, LimitExceeded
+from constrain.limits import DEFAULT_LIMITS, Limits
+from constrain.schema.source.bulk import check_bulk, check_size
+from constrain.schema.source.json_text import parse_json, write_json
+from constrain.schema.source.wrappers import unwrapped
+
+
+@dataclass(frozen=True)
+class Source:
+    """A schema that no caller can still edit.
+
+    `convert` loads a JSON text into the Python type that the schema came from, if any, or raises
+    `InvalidOutput`. Equal keys mean equal documents in the same key order, whatever their types.
+    """
+
+    document: dict[str, Any] | bool
+    convert: Callable[[str], Any] | None = None
+    key: bytes = b""
+
+
+def load_schema(schema: Any, limits: Limits = DEFAULT_LIMITS, *, unwrap: bool = True) -> Source:
+    """Read a dict, a bool, JSON text, a JSON or YAML file, or any type that Pydantic knows."""
+    convert = None
+    try:
+        if isinstance(schema, dict | bool | Mapping):
+            text = write_json(schema, limits)
+        elif isinstance(schema, str):
+            text = schema
+        elif isinstance(schema, bytes | bytearray):
+            text = _decode(schema, limits)
+        elif isinstance(schema, os.PathLike):
+            text = _read(Path(schema), limits)
+        elif schema is None or isinstance(schema, int | float | list | tuple | set):
+            raise _not_a_schema(schema)
+        else:
+            from constrain.schema.source.python_types import TypeLoader
+
+            convert = TypeLoader(schema)
+            text = write_json(convert.schema, limits)
+        key = text.encode("utf-8", "surrogatepass")
+        check_size(len(key), limits)
+        text = text.removeprefix("\ufeff")
+        check_bulk(key, limits, lambda: parse_json(text))
+        document = parse_json(text, may_repeat_keys=not (convert or isinstance(schema, Mapping)))
+        if not isinstance(document, dict | bool):
+            raise _not_a_schema(document)
+        return Source(unwrapped(document) if unwrap else document, convert, key)
+    except RecursionError:
+        raise LimitExceeded("the schema is nested too deeply to read, or contains itself") from None
+
+
+def _not_a_schema(value: Any) -> InvalidSchema:
+    found = "null or an empty file" if value is None else type(value).__name__
+    return InvalidSchema(f"a schema is an object or a boolean, not {found}")
+
+
+def _read(path: Path, limits: Limits) -> str:
+    try:
+        with path.open("rb") as file:
+            text = _decode(file.read(limits.schema_bytes + 1), limits)
+    except OSError as error:
+        raise InvalidSchema(f"cannot read {path}: {error.strerror}") from error
+    if path.suffix.lower() not in (".yaml", ".yml"):
+        return text
+    from constrain.schema.source.yaml_text import parse_yaml
+
+    return write_json(parse_yaml(text), limits)
+
+
+def _decode(data: bytes | bytearray, limits: Limits) -> str:
+    check_size(len(data), limits)
+    try:
+        return data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        raise InvalidSchema(f"the schema is not {error.encoding} at byte {error.start}") from None
