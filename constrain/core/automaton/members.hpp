@@ -16,6 +16,9 @@ class Progress {
 
   // The quotas that are still below their minimum, as bits.
   uint32_t unmet_quotas() const {
+    if (shape.counts_are_bits) {
+      return ~static_cast<uint32_t>(thread_.counts) & ((uint32_t{1} << shape.quotas.size()) - 1);
+    }
     uint32_t unmet = 0;
     for (size_t index = 0; index < shape.quotas.size(); ++index) {
       const Quota& quota = shape.quotas[index];

@@ -50,6 +50,22 @@ bool is_checkpoint(const State& state) {
   return state.phase == Phase::kAfter && !state.frame->captures_members;
 }
 
+// Whether the containers around a number can all close without its being compared with anything.
+bool closes_with_any_number(const Tables& tables, const State& state) {
+  bool novel = false;
+  for (const Frame* frame = state.frame.get(); frame->captures_members;
+       frame = frame->parent.get()) {
+    for (const Thread& thread : frame->threads) {
+      const Progress progress(tables, *frame, thread);
+      if (progress.shape.unique && !(progress.may_close() && (novel || frame->memory.empty()))) {
+        return false;
+      }
+    }
+    novel |= frame->novel;
+  }
+  return true;
+}
+
 int64_t patience_at(const State& state) {
   return kPatience + kPatiencePerItem * static_cast<int64_t>(tries_at(state));
 }
@@ -91,11 +107,12 @@ Key Planner::key_of(const State& state) const {
   Key key;
   key.add(state.phase, state.outline_state);
   if (state.phase == Phase::kKeyword) key.add(state.scanners[0].shape, state.length);
-  if (!verdicts_only_ || frame.captures_members || !frame.parent) {
+  if (frame.captures_members || !frame.parent) {
     key.add(reinterpret_cast<uintptr_t>(&frame));
     return key;
   }
-  key.add(reinterpret_cast<uintptr_t>(frame.parent.get()), frame.scarce.version(), frame.count);
+  const StringSet& keys = verdicts_only_ ? frame.scarce : frame.memory;
+  key.add(reinterpret_cast<uintptr_t>(frame.parent.get()), keys.version(), frame.count);
   for (const Thread& thread : frame.threads) {
     key.add_pair(thread.shape, thread.position);
     key.add_pair(thread.node, thread.missing << 1 | thread.helps);
@@ -215,7 +232,7 @@ Ending Planner::search_afresh(const State& start) {
     const auto shared = std::make_shared<const std::string>(text);
     for (Visited& one : visited) known_[one.key] = {std::move(one.frame), shared, one.written};
   }
-  return {Status::kFound, std::move(text)};
+  return {Status::kFound, std::move(text), retries == 0};
 }
 
 int64_t Planner::count(std::string_view scalar, std::string_view rest, bool gap, bool first) {
@@ -272,6 +289,26 @@ int64_t Planner::distance(const State& state, bool first) {
     if (best < kUnbounded && !to_the_end_) break;
   }
   return best;
+}
+
+int64_t Planner::distance_bound_in_number(const State& state) {
+  const Tables& tables = stepper_.tables;
+  if (!tables.spellable || !closes_with_any_number(tables, state)) return kUnbounded;
+  int64_t most = 0;
+  for (uint32_t scanner = 0; scanner < state.scanners.size(); ++scanner) {
+    const std::vector<Move> endings = moves_.scalar_endings(state, scanner, 1);
+    State closed = state;
+    std::string digits;
+    if (endings.empty() || !moves_.apply(closed, endings[0], digits)) return kUnbounded;
+    const Ending rest = search(closed);
+    // Going back may add an item, which another number might have repeated.
+    if (rest.status != Status::kFound || (state.frame->captures_members && !rest.direct)) {
+      return kUnbounded;
+    }
+    const NumberRule& rule = *tables.shapes[state.scanners[scanner].shape].number;
+    most = std::max(most, plus(rule.longest_ending(), count("", rest.text, true)));
+  }
+  return most;
 }
 
 std::vector<Token> Planner::tokens(const State& state, bool first) {

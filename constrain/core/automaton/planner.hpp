@@ -16,6 +16,7 @@ struct Ending {
   enum class Status : uint8_t { kFound, kNone, kTooLong, kAbandoned };
   Status status;
   std::string text;
+  bool direct = false;  // Whether every move was the first choice.
 };
 
 class Planner {
@@ -30,6 +31,8 @@ class Planner {
 
   // The number of tokens of the ending, or `kUnbounded` if none was found.
   int64_t distance(const State& state, bool first = false);
+  // No further digits of the open number make `distance` more than this. It may be `kUnbounded`.
+  int64_t distance_bound_in_number(const State& state);
   // The tokens of the ending that `distance` last found.
   std::vector<Token> tokens(const State& state, bool first = false);
 

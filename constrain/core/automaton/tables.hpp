@@ -56,6 +56,7 @@ struct Shape {
 
   int64_t minimum = 0, maximum = kUnbounded;
   std::vector<Quota> quotas;
+  bool counts_are_bits = true;  // Whether each quota only asks for one member, as most do.
 
   std::vector<Member> items;  // The last stands for all further items.
   bool unique = false;
@@ -77,6 +78,7 @@ struct Shape {
   bool is_container() const { return kind >= Kind::kArray; }
   // Whether every ending that suits the `other` counts of the quotas suits `counts` too.
   bool as_good(uint64_t counts, uint64_t other) const {
+    if (counts_are_bits) return (other & ~counts) == 0;
     return std::all_of(quotas.begin(), quotas.end(), [&](const Quota& quota) {
       const int64_t ours = quota.count(counts), theirs = quota.count(other);
       return ours == theirs ||

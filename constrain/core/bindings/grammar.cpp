@@ -44,6 +44,7 @@ void read_counts(Shape& shape, const nb::tuple& row) {
   for (const auto& [minimum, maximum] :
        nb::cast<std::vector<std::pair<int64_t, int64_t>>>(row[3])) {
     shape.quotas.push_back({minimum, maximum, static_cast<uint64_t>(stride)});
+    shape.counts_are_bits &= minimum == 1 && maximum == kUnbounded;
     stride = times(stride, shape.quotas.back().ceiling() + 1);
     if (stride == kUnbounded) throw LimitError("the counts of `contains` are too large to track");
   }

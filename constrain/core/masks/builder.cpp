@@ -81,6 +81,12 @@ bool MaskBuilder::fits(int64_t distance) {
   return false;
 }
 
+bool MaskBuilder::admits_any_digits(const State& state) {
+  if (!plans(state)) return true;
+  const int64_t most = planner().distance_bound_in_number(state);
+  return most <= budget_ && fits(most);
+}
+
 void MaskBuilder::visit(const Trie& trie, uint32_t node, const State& state) {
   const TrieNode& here = trie[node];
   if (here.own_end > here.begin && admits(state)) set(trie, here.begin, here.own_end);
@@ -94,7 +100,7 @@ void MaskBuilder::descend(const Trie& trie, uint32_t node, const State& state) {
   const bool compared = anonymous_ && state.keeps_text;
   if (state.phase == Phase::kString && many && !compared && has_rule(state)) {
     take_string(trie, node, state);
-  } else if (state.phase == Phase::kNumber && many && !plans(state)) {
+  } else if (state.phase == Phase::kNumber && many && admits_any_digits(state)) {
     take_number(trie, node, state);
   } else if (state.phase == Phase::kOutline && many) {
     take_outline(trie, node, state);

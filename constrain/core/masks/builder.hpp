@@ -38,6 +38,7 @@ class MaskBuilder {
   Planner& planner();
   bool fits(int64_t distance);
   bool admits(const State& state) { return !plans(state) || fits(planner().distance(state)); }
+  bool admits_any_digits(const State& state);
 
   void visit(const Trie& trie, uint32_t node, const State& state);
   void descend(const Trie& trie, uint32_t node, const State& state);
