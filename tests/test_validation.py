@@ -190,3 +190,43 @@ def test_agrees_with_the_labels_of_maskbench(shared_data):
     for case in cases:
         for test in case["tests"]:
             assert accepts(case["schema"], json.dumps(test["data"])) == test["valid"], case["id"]
+
+
+@pytest.mark.parametrize(
+    ("items", "value"),
+    [
+        ({"enum": list(range(100_000))}, 99_999),
+        ({"anyOf": [{"const": f"c{n}"} for n in range(2000)]}, "c1999"),
+        ({"oneOf": [{"$ref": f"#/$defs/{n}"} for n in range(500)]}, {"version": 1, "kind": 499}),
+    ],
+    ids=["enum", "constants", "discriminator"],
+)
+def test_long_lists_are_not_searched_for_each_value(items, value):
+    tagged = {
+        str(n): {"properties": {"version": {"const": 1}, "kind": {"const": n}}} for n in range(500)
+    }
+    assert accepts({"items": items, "$defs": tagged}, json.dumps([value] * 1000))
+
+
+@pytest.mark.parametrize(
+    ("draft", "branch", "valid", "invalid"),
+    [
+        ("draft2020-12", {"const": 1.0}, [2, 2.0], [1, True, 20]),
+        ("draft2020-12", {"enum": [True, [1]]}, [1, True, [1.0]], [False, [True]]),
+        ("draft2020-12", {"properties": {"a": {"const": 1}}}, ["b", {}, {"a": 1}], [1, {"a": 2}]),
+        ("draft2020-12", {"$ref": "#/definitions/text", "const": "a"}, ["a"], ["b"]),
+        ("draft7", {"$ref": "#/definitions/text", "const": "a"}, ["a", "b"], [None]),
+        ("draft4", {"const": "a"}, ["a", "b"], [1]),
+    ],
+)
+def test_the_index_of_a_union_keeps_its_meaning(draft, branch, valid, invalid):
+    branches = [{"enum": [n]} for n in range(20)] + [branch]
+    schema = under(draft, {"oneOf": branches, "definitions": {"text": {"type": "string"}}})
+    assert [each for each in valid + invalid if accepts(schema, json.dumps(each))] == valid
+
+
+def test_every_match_in_a_long_union_evaluates_its_keys():
+    branches = [{"properties": {"kind": {"const": n // 2}, f"k{n}": True}} for n in range(20)]
+    schema = {"anyOf": branches, "unevaluatedProperties": False}
+    assert accepts(schema, '{"kind": 1, "k2": 0, "k3": 0}')
+    assert not accepts(schema, '{"kind": 1, "k2": 0, "k4": 0}')

@@ -9,6 +9,7 @@ from typing import Any
 
 from constrain.schema.validation.dialects import DRAFT4, UNDECLARED, Dialect
 from constrain.schema.validation.formats import CHECKERS
+from constrain.schema.validation.indexes import Indexes
 from constrain.schema.validation.patterns import search
 from constrain.schema.validation.values import Document, comparable
 
@@ -17,10 +18,17 @@ Assertion = Callable[[Any, Any, Document], str | None]
 
 
 def complaint(
-    dialect: Dialect, schema: dict[str, Any], keyword: str, value: Any, document: Document
+    dialect: Dialect,
+    schema: dict[str, Any],
+    keyword: str,
+    value: Any,
+    document: Document,
+    indexes: Indexes,
 ) -> str | None:
     """Why the value fails this keyword of the schema, or None if it passes."""
     argument = schema[keyword]
+    if keyword == "enum":
+        return _enum(argument, value, indexes)
     if keyword in _ASSERTIONS:
         return _ASSERTIONS[keyword](argument, value, document)
     if dialect is UNDECLARED and keyword in _EXCLUSIVE:
@@ -43,14 +51,10 @@ def _const(expected: Any, value: Any, _: Document) -> str | None:
     return None if comparable(value) == comparable(expected) else f"{value!r} is not {expected!r}"
 
 
-def _enum(members: Any, value: Any, _: Document) -> str | None:
-    found = value in members if isinstance(value, str) else _is_among(value, members)
+def _enum(members: Any, value: Any, indexes: Indexes) -> str | None:
+    found = comparable(value) in indexes.members(members)
     more = " and more" if len(members) > 10 else ""
     return None if found else f"{value!r} is not one of {members[:10]!r}{more}"
-
-
-def _is_among(value: Any, members: Any) -> bool:
-    return comparable(value) in map(comparable, members)
 
 
 def _unique_items(unique: Any, value: Any, _: Document) -> str | None:
@@ -86,7 +90,6 @@ _EXCLUSIVE = {
 }
 _ASSERTIONS: dict[str, Assertion] = {
     "const": _const,
-    "enum": _enum,
     "format": _format,
     "multipleOf": _multiple_of,
     "pattern": _pattern,

@@ -5,7 +5,7 @@ unions, and reads `patternProperties` with Python's `re`. Here a step is a gener
 the steps that it depends on, is sent their outcomes, and returns its own.
 """
 
-from collections.abc import Callable, Generator, Hashable, Iterable
+from collections.abc import Callable, Generator, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,10 +15,13 @@ from referencing.jsonschema import lookup_recursive_ref
 from constrain.errors import InvalidSchema
 from constrain.schema.validation.assertions import complaint
 from constrain.schema.validation.dialects import DRAFT2019, Dialect, dialect_of
+from constrain.schema.validation.indexes import SHORT, BranchIndex, Constants, Indexes
 from constrain.schema.validation.patterns import search
-from constrain.schema.validation.values import Document
+from constrain.schema.validation.values import Document, comparable
 
 Key = str | int
+# How many references and `allOf`s may hide a constant from the index of a union.
+_INDEX_DEPTH = 3
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,7 @@ class Run:
     """What all the steps for one document share."""
 
     document: Document
+    indexes: Indexes
     references: dict[Hashable, Outcome | None] = field(default_factory=dict)
 
 
@@ -55,10 +59,18 @@ class Visit:
     def get(self, keyword: str, default: Any) -> Any:
         return self.schema.get(keyword, default) if keyword in self.dialect.keywords else default
 
-    def step(self, schema: Any, value: Any) -> Step:
+    def enter(self, schema: Any, value: Any) -> "Visit":
         dialect = dialect_of(schema, self.dialect)
         resolver = self.resolver.in_subresource(dialect.specification.create_resource(schema))
-        return _evaluate(Visit(self.run, dialect, resolver, schema, value))
+        return Visit(self.run, dialect, resolver, schema, value)
+
+    def jump(self, target: Any, resource: Any) -> "Visit":
+        # As in `jsonschema`, a resource that names no draft is read in that of the reference.
+        dialect = dialect_of(target.contents, dialect_of(resource, self.dialect))
+        return Visit(self.run, dialect, target.resolver, target.contents, self.value)
+
+    def step(self, schema: Any, value: Any) -> Step:
+        return _evaluate(self.enter(schema, value))
 
     def absorb(self, outcome: Outcome) -> Failure | None:
         if isinstance(outcome, Failure):
@@ -81,10 +93,8 @@ class Visit:
         return None
 
 
-def first_failure(
-    schema: Any, dialect: Dialect, resolver: Any, document: Document
-) -> Failure | None:
-    run = Run(document)
+def first_failure(schema: Any, dialect: Dialect, resolver: Any, run: Run) -> Failure | None:
+    document = run.document
     stack = [_evaluate(Visit(run, dialect, resolver, schema, document.value))]
     outcome: Any = None
     while stack:
@@ -110,7 +120,9 @@ def _evaluate(visit: Visit) -> Step:
         keywords.sort(key="type".__ne__)
     for keyword in keywords:
         if keyword not in _APPLICATORS and (
-            reason := complaint(dialect, schema, keyword, value, visit.run.document)
+            reason := complaint(
+                dialect, schema, keyword, value, visit.run.document, visit.run.indexes
+            )
         ):
             return Failure(reason)
     for keyword, (kind, apply) in _APPLICATORS.items():
@@ -129,33 +141,79 @@ def _recursive_reference(visit: Visit, _: str) -> Check:
     return _follow(visit, lookup_recursive_ref(visit.resolver))
 
 
+def _resource(resolver: Any) -> Any:
+    try:
+        return resolver.lookup("#").contents
+    except Unresolvable:
+        return None
+
+
 def _follow(visit: Visit, target: Any) -> Check:
     run = visit.run
-    try:
-        resource = target.resolver.lookup("#").contents
-    except Unresolvable:
-        resource = None
-    # As in `jsonschema`, a resource that names no draft is read in that of the reference.
-    dialect = dialect_of(target.contents, dialect_of(resource, visit.dialect))
+    resource = _resource(target.resolver)
+    inner = visit.jump(target, resource)
     # Dynamic references see only the order in which resources were first entered.
     scope = dict.fromkeys(reversed([uri for uri, _ in target.resolver.dynamic_scope()]))
-    key = (id(target.contents), id(resource), id(visit.value), dialect, *scope)
+    key = (id(target.contents), id(resource), id(visit.value), inner.dialect, *scope)
     if key not in run.references:
         run.references[key] = None
-        run.references[key] = yield _evaluate(
-            Visit(run, dialect, target.resolver, target.contents, visit.value)
-        )
+        run.references[key] = yield _evaluate(inner)
     outcome = run.references[key]
     if outcome is None:
         raise InvalidSchema("a reference leads back to itself without entering the value")
     return visit.absorb(outcome)
 
 
+def _conjuncts(visit: Visit, depth: int = _INDEX_DEPTH) -> Iterator[Visit]:
+    """Schemas that the value has to satisfy if it satisfies this one, whatever the way here."""
+    if not isinstance(visit.schema, dict) or depth < 0:
+        return
+    visit.run.document.check_time()
+    reference = visit.get("$ref", None)
+    # An anchor may be dynamic, but a pointer never is.
+    if reference is not None and "#/" in reference:
+        target = visit.resolver.lookup(reference)
+        yield from _conjuncts(visit.jump(target, _resource(target.resolver)), depth - 1)
+    if reference is None or not visit.dialect.ref_stands_alone:
+        yield visit
+        for part in visit.get("allOf", ()):
+            yield from _conjuncts(visit.enter(part, None), depth - 1)
+
+
+def _constants(branch: Visit) -> Constants:
+    found: Constants = {}
+
+    def note(key: str | None, visit: Visit) -> None:
+        if "const" in visit.schema and "const" in visit.dialect.keywords:
+            found[key] = frozenset([comparable(visit.schema["const"])])
+        elif "enum" in visit.schema:
+            found[key] = visit.run.indexes.members(visit.schema["enum"])
+
+    for whole in _conjuncts(branch):
+        note(None, whole)
+        for key, schema in whole.get("properties", {}).items():
+            for member in _conjuncts(whole.enter(schema, None)):
+                note(key, member)
+    return found
+
+
+def _candidates(visit: Visit, branches: Any) -> Any:
+    """The branches, less some that must fail. Those add nothing to what is evaluated."""
+    if len(branches) <= SHORT:
+        return branches
+    index = visit.run.indexes.of(
+        branches,
+        lambda: BranchIndex([_constants(visit.enter(branch, None)) for branch in branches]),
+        (visit.dialect, id(_resource(visit.resolver))),
+    )
+    return [branches[number] for number in index.candidates(visit.value)]
+
+
 def _count_matches(visit: Visit, branches: Any) -> Generator[Step, Outcome, tuple[int, Failure]]:
     """Also return the failure that got deepest into the value, as the likeliest cause."""
     matches = 0
     deepest = Failure("the value matches none of the alternatives")
-    for branch in branches:
+    for branch in _candidates(visit, branches):
         failure = yield from visit.in_place([branch])
         if failure is None:
             matches += 1

@@ -11,7 +11,8 @@ from referencing.exceptions import Unresolvable
 
 from constrain.errors import InvalidOutput, InvalidSchema, LimitExceeded
 from constrain.schema.validation.dialects import UNDECLARED, dialect_of
-from constrain.schema.validation.evaluation import first_failure
+from constrain.schema.validation.evaluation import Run, first_failure
+from constrain.schema.validation.indexes import Indexes
 from constrain.schema.validation.values import Document
 
 _LONGEST_REASON = 300
@@ -27,6 +28,7 @@ class Validator:
         self._registry = registry
         # Not a `cached_property`, whose lock in Python 3.11 is shared by all instances.
         self._resolver: Any = None
+        self._indexes = Indexes()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Validator, (self._document, self._registry)
@@ -37,7 +39,9 @@ class Validator:
         dialect = dialect_of(self._document, UNDECLARED)
         try:
             self._resolver = self._resolver or self._index()
-            failure = first_failure(self._document, dialect, self._resolver, document)
+            # A registry may retrieve new copies without end, whose indexes must not pile up.
+            run = Run(document, self._indexes if self._registry is None else Indexes())
+            failure = first_failure(self._document, dialect, self._resolver, run)
         except LimitExceeded as error:
             raise InvalidOutput(str(error)) from error
         except RecursionError:
