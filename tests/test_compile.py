@@ -259,3 +259,44 @@ def test_an_unknown_option_value_is_an_error(options):
 def test_a_broken_reference_is_found_after_a_part_that_nothing_satisfies():
     with pytest.raises(constrain.InvalidSchema, match="nothing is at"):
         compiled({"not": {"not": {}, "anyOf": [{"$ref": "#/nowhere"}]}})
+
+
+def tagged(tag, **keywords):
+    return {"properties": {"version": {"const": 1}, "kind": {"const": tag}}, **keywords}
+
+
+@pytest.mark.parametrize(
+    ("beside", "branch", "value"),
+    [
+        ({}, lambda n: {"const": f"c{n}", "title": f"C {n}"}, lambda n: f"c{n}"),
+        ({"type": ["integer", "null"]}, lambda n: {"const": n}, lambda n: n),
+        (
+            {"required": ["version", "kind"]},
+            lambda n: tagged(f"c{n}"),
+            lambda n: {"version": 1, "kind": f"c{n}"},
+        ),
+    ],
+)
+def test_a_labelled_enum_takes_linear_work(beside, branch, value):
+    schema = {**beside, "oneOf": [branch(n) for n in (*range(1000), 7)]}
+    grammar = compiled(schema, exact=True, limits=constrain.Limits(work=250_000))
+    assert accepted(grammar, *map(value, (0, 7, 999, 1000))) == [value(0), value(999)]
+
+
+@pytest.mark.parametrize(
+    ("branches", "valid", "invalid"),
+    [
+        ([{"const": 1.0}, {"const": True}], [True, 2], [1, 1.0]),
+        ([{"const": 2**70}, {"const": 2.0**70}], [1], [2**70, 2.0**70]),
+        ([{"type": "integer", "minimum": 18}], [17, 20], [18, 19]),
+        ([{"not": {"enum": [3, "a"]}}], [3, "b"], [4, "a"]),
+        ([{"anyOf": [{"const": 3}, {"const": "a"}]}], [4, "a"], [3]),
+        ([{"type": "object", "required": ["x"]}], [{"kind": 3}], [{"kind": 3, "x": 1}]),
+        ([tagged(3.0, type="object")], [{"kind": 4}, {}], [{"kind": 3}]),
+    ],
+)
+def test_a_large_one_of_excludes_what_two_branches_share(branches, valid, invalid):
+    constants = [{"const": n} for n in range(20)]
+    objects = [tagged(n, type="object", required=["kind"]) for n in range(20)]
+    grammar = compiled({"oneOf": constants + objects + branches})
+    assert accepted(grammar, *valid, *invalid) == valid

@@ -9,7 +9,7 @@ from itertools import chain, zip_longest
 
 from constrain.errors import SchemaError
 from constrain.schema.complement import complement
-from constrain.schema.context import Context
+from constrain.schema.context import FEW, Context
 from constrain.schema.disjointness import Disjointness
 from constrain.schema.form import (
     ANYTHING,
@@ -20,6 +20,8 @@ from constrain.schema.form import (
     Formula,
     Local,
     Not,
+    Number,
+    NumberShape,
     ObjectShape,
     OneOf,
     Shape,
@@ -28,8 +30,7 @@ from constrain.schema.form import (
     pointer,
 )
 from constrain.schema.intersection import Intersection, Path
-
-Shapes = tuple[Shape, ...]
+from constrain.schema.rivals import Rivals, Shapes
 
 # How many containers deep an intersection looks for a contradiction.
 _PROBE_DEPTH = 4
@@ -64,6 +65,8 @@ class Algebra:
                 shapes = self._narrow(ANYTHING.shapes, formula, ())
             except SchemaError as error:
                 raise type(error)(error.reason, error.pointer or pointer(formula.place)) from None
+            if len(shapes) > FEW:
+                shapes = _merge_numbers(shapes, self._context)
             self._expansions[formula] = _merge_words(shapes, self._context)
             self._expanding.remove(formula)
         return self._expansions[formula]
@@ -94,13 +97,26 @@ class Algebra:
 
         branches = [self._narrow(shapes, part, path) for part in formula.parts]
         if isinstance(formula, OneOf):
-            for index in range(len(branches)):
-                for other, part in enumerate(formula.parts):
-                    if not branches[index]:
+            branches = self._exclusive(branches, formula.parts)
+        return self._union(shapes, branches, formula)
+
+    def _exclusive(self, branches: list[Shapes], parts: Sequence[Formula]) -> list[Shapes]:
+        """The values of each part's branch that satisfy no other part."""
+        rivals = Rivals(self._context, parts, branches) if len(parts) > FEW else None
+        exclusive = []
+        for index, branch in enumerate(branches):
+            kept: Shapes = ()
+            for shapes, others in (
+                rivals.groups(branch) if rivals else [(branch, range(len(parts)))]
+            ):
+                for other in others:
+                    if not shapes:
                         break
                     if other != index:
-                        branches[index] = self._without(branches[index], part)
-        return self._union(shapes, branches, formula)
+                        shapes = self._without(shapes, parts[other])
+                kept += shapes
+            exclusive.append(kept)
+        return exclusive
 
     def _conjuncts(
         self, formula: Formula, path: Path, seen: set[Formula]
@@ -179,8 +195,11 @@ class Algebra:
         limit = max(self._context.limits.alternatives, len(before) + spare)
         if len(shapes) <= len(before) + spare or before is ANYTHING.shapes:
             return shapes
+        written = sum(1 for branch in branches if branch)
+        if limit < len(shapes) <= written:
+            return shapes
         if len(before) == 1:
-            limit += sum(1 for branch in branches if branch)
+            limit += written
         needed = self._prune(shapes)
         if len(needed) <= limit:
             return needed
@@ -239,6 +258,19 @@ def _constraints(shape: Shape) -> tuple[object, ...]:
 
 def _size(shape: Shape) -> int:
     return len(shape.required) + len(shape.demands) if isinstance(shape, ObjectShape) else 0
+
+
+def _merge_numbers(shapes: Shapes, context: Context) -> Shapes:
+    """Makes one shape of the finite sets of numbers whose other constraints are the same."""
+    merged: dict[NumberShape, set[Number]] = {}
+    others = []
+    for shape in shapes:
+        if isinstance(shape, NumberShape) and shape.values is not None:
+            context.spend(1 + len(shape.values) // 16)
+            merged.setdefault(shape._replace(values=None), set()).update(shape.values)
+        else:
+            others.append(shape)
+    return (*(one._replace(values=frozenset(values)) for one, values in merged.items()), *others)
 
 
 def _merge_words(shapes: Shapes, context: Context) -> Shapes:
