@@ -8,16 +8,18 @@ import ipaddress
 import json
 import pickle
 import re
-from collections import deque
+from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Hashable, Sequence
 from decimal import Decimal
 from pathlib import Path
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
 import pydantic
 import pytest
 from pydantic import AliasChoices, AliasPath, BaseModel, ConfigDict, Field
+from pydantic.json_schema import SkipJsonSchema
 from typing_extensions import TypedDict
 
 from constrain.errors import InvalidOutput, InvalidSchema, UnsupportedSchema
@@ -80,6 +82,21 @@ class Row(TypedDict):
 
 def constrained(kind, **constraints):
     return Annotated[kind, Field(**constraints)]
+
+
+def checked(kind, validator=pydantic.AfterValidator, **constraints):
+    """Behind a validator, Pydantic checks constraints in functions of its own."""
+    return Annotated[kind, validator(lambda value: value), Field(**constraints)]
+
+
+class Shared(BaseModel):
+    low: Level | float = Field(lt=2)
+    level: Level
+    hidden: SkipJsonSchema[int] = 0
+
+
+class Hidden(BaseModel):
+    hidden: SkipJsonSchema[int]
 
 
 # A type, a usual value that it must allow, and one that Pydantic cannot load.
@@ -152,6 +169,42 @@ CASES = [
     (Point, {"x": 1.5, "label": None}, {"label": "red"}),
     (Row, {"span": [1, "a"], "level": 1}, {"span": [1, "a"], "level": 2}),
     (int | None, None, "a"),
+    (constrained(int | float, gt=0), 0.5, -3),
+    (constrained(int | float | None, multiple_of=0.5, lt=9), 1.5, 1.25),
+    (constrained(list[int] | dict[str, int] | str, max_length=1), [1], [1, 2]),
+    (checked(int, pydantic.BeforeValidator, ge=1, le=5), 5, 99),
+    (checked(constrained(int, ge=3, multiple_of=2), ge=1, multiple_of=3), 6, 9),
+    (checked(Decimal, ge=0.1, max_digits=3, decimal_places=2), 0.11, 0.1),
+    (checked(dt.date, gt=dt.date(2020, 1, 1)), "2020-01-02", "2020-01-01"),
+    (checked(Literal[1, 5], gt=1), 5, 1),
+    (checked(Any, gt=1), 1.5, 1),
+    (checked(constrained(str, pattern="^a"), pattern="b$"), "ab", "a"),
+    (checked(constrained(str, min_length=3), min_length=1), "abc", "ab"),
+    (checked(Annotated[str, pydantic.StringConstraints(to_lower=True)], pattern="^[Ab]"), "b", "A"),
+    (checked(set[int], min_length=2), [1, 2], [1]),
+    (checked(tuple[int, int], min_length=1), [1, 2], [1]),
+    (checked(bytes, max_length=2), "ab", "éé"),
+    (constrained(Sequence[int], max_length=1), [1], [1, 2]),
+    (constrained(defaultdict[int, int], min_length=1), {"1": 1}, {}),
+    (constrained(pydantic.SecretStr, min_length=2), "ab", "a"),
+    (constrained(pydantic.Base64Bytes, min_length=2), "YWJjZA==", "YQ=="),
+    (constrained(pydantic.Base64Str, min_length=2), "YWJjZA==", "+Wj/+Wj/"),
+    (constrained(pydantic.SecretBytes, max_length=2), "ab", "éé"),
+    (
+        checked(dt.datetime, gt=dt.datetime(2020, 1, 1)),
+        "2021-01-01T00:00:00",
+        "2019-01-01T00:00:00",
+    ),
+    (constrained(pydantic.ByteSize, le=10), 10, "1 KiB"),
+    (dict[checked(int, gt=0), int], {"1": 1}, {"0": 1}),
+    (Shared, {"low": 1, "level": 20}, {"low": 20, "level": 20}),
+    (OrderedDict[int, int], {"1": 1}, {"x": 1}),
+    (Counter[int], {"1": 1}, {"x": 1}),
+    (set, [1, "a", None], [[]]),
+    (frozenset[tuple[Any, ...] | dict], [[1]], [[[]]]),
+    (Hashable, 1, []),
+    (constrained(str, pattern=re.compile("^[a-z]$", re.IGNORECASE)), "a", "1"),
+    (constrained(str, pattern=r"^[\[&-]\\<[-a]$"), "[\\<a", "a"),
 ]
 
 
@@ -183,6 +236,16 @@ def test_a_custom_validator_fails_with_its_message():
         (pydantic.Json[int], UnsupportedSchema),
         (dict[tuple[int, int], int], UnsupportedSchema),
         (dict[constrained(int, multiple_of=7), int], UnsupportedSchema),
+        (checked(str, gt=0), UnsupportedSchema),
+        (checked(float, multiple_of=0.1), UnsupportedSchema),
+        (set[list[int]], UnsupportedSchema),
+        (set[Cat], UnsupportedSchema),
+        (enum.Enum("Day", {"FIRST": dt.date(2020, 1, 1)}), UnsupportedSchema),
+        (enum.Enum("Price", {"LOW": Decimal("1.5")}), UnsupportedSchema),
+        (enum.Enum("Pair", {"ONE": 1, "TWO": (1, 2)}), UnsupportedSchema),
+        (Literal[b"x"], UnsupportedSchema),
+        (Hidden, UnsupportedSchema),
+        (SkipJsonSchema[int], InvalidSchema),
         (type("Plain", (), {}), InvalidSchema),
         (list["Missing"], InvalidSchema),  # noqa: F821
         (Cat(), InvalidSchema),
@@ -191,6 +254,20 @@ def test_a_custom_validator_fails_with_its_message():
 def test_types_that_cannot_be_generated(kind, error):
     with pytest.raises(error):
         load_schema(kind)
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        *("[[:alpha:]]", "[a-z&&[^b]]", "[+--x]", "[a~~b]", r"\<a\>", r"\b{start}a", "a{1, 2}"),
+        *(r"\Aa\z", r"[\pL]", r"\x{41}", "[--a]"),
+        *(re.compile("a b", re.VERBOSE), re.compile("[^a]", re.IGNORECASE)),
+    ],
+)
+@pytest.mark.parametrize("annotate", [constrained, checked])
+def test_a_pattern_that_pydantic_reads_otherwise_is_refused(annotate, pattern):
+    with pytest.raises(UnsupportedSchema):
+        load_schema(annotate(str, pattern=pattern))
 
 
 @pytest.mark.parametrize(("low", "high"), [(0, 0), (-1234, 87), (7, 1000), (-20, -10), (95, 105)])

@@ -1,27 +1,12 @@
-"""Python types as schemas, through Pydantic.
+"""Python types as schemas, and outputs as their instances, through Pydantic."""
 
-Pydantic's own schemas are looser than its validators: any string passes for a `Decimal`, and any
-key for a `dict[int, ...]`. The generator here tightens them, so that a valid output also loads.
-"""
-
-import datetime
-import zoneinfo
-from collections.abc import Mapping
-from decimal import Decimal
-from fractions import Fraction
 from typing import Any
 
 import pydantic
-from pydantic.json_schema import GenerateJsonSchema
+from pydantic_core import PydanticOmit
 
-from constrain.errors import InvalidOutput, InvalidSchema, UnsupportedSchema
-from constrain.schema.source import type_patterns
-
-Schema = dict[str, Any]
-
-# A decimal of up to this many digits survives the double that Pydantic reads it through.
-_EXACT_DIGITS = 15
-_BOUNDS = {"ge": "minimum", "gt": "exclusiveMinimum", "le": "maximum", "lt": "exclusiveMaximum"}
+from constrain.errors import InvalidOutput, InvalidSchema
+from constrain.schema.source.type_schemas import Schema, TightSchema
 
 
 class TypeLoader:
@@ -29,7 +14,7 @@ class TypeLoader:
 
     def __init__(self, annotation: Any) -> None:
         self._annotation = annotation
-        self._generator = _TightSchema()
+        self._generator = TightSchema()
         try:
             adapter = annotation
             if not isinstance(adapter, pydantic.TypeAdapter):
@@ -40,6 +25,8 @@ class TypeLoader:
         except (pydantic.PydanticUserError, pydantic.PydanticUndefinedAnnotation) as error:
             reason = error.message.splitlines()[0].split(". ")[0]
             raise InvalidSchema(f"{annotation!r} cannot be used as a schema: {reason}") from error
+        except PydanticOmit:
+            raise InvalidSchema(f"{annotation!r} skips its JSON schema") from None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return TypeLoader, (self._annotation,)
@@ -51,200 +38,3 @@ class TypeLoader:
             first = error.errors()[0]
             place = "".join(f"/{step}" for step in first["loc"])
             raise InvalidOutput(f"{first['msg']} (at #{place})") from error
-
-
-def _require(schema: Schema, *patterns: str) -> Schema:
-    if patterns:
-        schema["allOf"] = [*schema.get("allOf", ()), *({"pattern": each} for each in patterns)]
-    return schema
-
-
-def _date_limits(core: Mapping[str, Any], margin: int) -> list[str]:
-    """Patterns that keep a date within its bounds, and `margin` days inside those with a time."""
-    bounds = {name: core[name] for name in _BOUNDS if isinstance(core.get(name), datetime.date)}
-    if "now_op" in core:
-        # Tomorrow may arrive before the output is complete.
-        today = datetime.date.today()
-        future = {"gt": today + datetime.timedelta(days=1)}
-        bounds |= {"lt": today} if core["now_op"] == "past" else future
-    first, last = 1, datetime.date.max.toordinal()
-    for name, bound in bounds.items():
-        days = margin or name.endswith("t")
-        if name.startswith("g"):
-            first = max(first, bound.toordinal() + days)
-        else:
-            last = min(last, bound.toordinal() - days)
-    if not bounds or first > last:
-        return []
-    start, end = (datetime.date.fromordinal(day).isoformat() for day in (first, last))
-    return [type_patterns.sorting_from(start), type_patterns.sorting_until(end)]
-
-
-def _json_number(value: Any) -> float:
-    return int(value) if value == int(value) else float(value)
-
-
-def _bounded_number(core: Mapping[str, Any]) -> Schema:
-    keywords = _BOUNDS | {"multiple_of": "multipleOf"}
-    present = (name for name in keywords if core.get(name) is not None)
-    return {"type": "number"} | {keywords[name]: _json_number(core[name]) for name in present}
-
-
-class _TightSchema(GenerateJsonSchema):
-    needs_names = False
-    """Whether some field is listed under its name, because its alias is a path."""
-
-    def generate_inner(self, schema: Any) -> Schema:
-        result = super().generate_inner(schema)
-        name = result.get("format")
-        if isinstance(name, str) and schema["type"] != "str":
-            if name in type_patterns.FORMATS:
-                del result["format"]
-                is_text = (
-                    name.startswith("base64") and schema.get("schema", {}).get("type") == "str"
-                )
-                result |= (
-                    type_patterns.base64_text(name) if is_text else type_patterns.FORMATS[name]
-                )
-            elif name.startswith("uuid"):
-                result["format"] = "uuid"
-            elif name == "zoneinfo":
-                result["enum"] = sorted(zoneinfo.available_timezones())
-        alias = schema.get("validation_alias")
-        if isinstance(alias, list):
-            paths = alias if isinstance(alias[0], list) else [alias]
-            self.needs_names |= all(len(path) > 1 for path in paths) or paths is not alias
-        return result
-
-    def str_schema(self, schema: Any) -> Schema:
-        result = super().str_schema(schema)
-        if result.get("pattern") == pydantic.ByteSize.byte_string_pattern:
-            result["pattern"] = type_patterns.BYTE_SIZE
-        strips = schema.get("strip_whitespace", self._config.str_strip_whitespace)
-        if strips and (result.get("minLength") or "pattern" in result):
-            _require(result, type_patterns.STRIPPED)
-        return result
-
-    def bytes_schema(self, schema: Any) -> Schema:
-        encoding = self._config.val_json_bytes
-        result: Schema = {"type": "string"}
-        least, most = schema.get("min_length"), schema.get("max_length")
-        if encoding != "utf8":
-            return result | {"pattern": type_patterns.encoded(encoding, least or 0, most)}
-        self.update_with_validations(result, schema, self.ValidationsMapping.bytes)
-        return result if most is None else result | {"pattern": type_patterns.ASCII}
-
-    def float_schema(self, schema: Any) -> Schema:
-        result = super().float_schema(schema)
-        if step := schema.get("multiple_of"):
-            # Pydantic divides doubles and allows an error of 1e-9, which larger values can exceed.
-            denominator = Fraction(str(step)).denominator
-            limit = 2**53 // denominator if denominator.bit_count() == 1 else 4_000_000
-            lowest, highest = (schema.get(f"{side}e", schema.get(f"{side}t", 0)) for side in "gl")
-            if lowest < limit and highest > -limit:
-                result["allOf"] = [{"minimum": -limit, "maximum": limit}]
-        return result
-
-    def decimal_schema(self, schema: Any) -> Schema:
-        number = _bounded_number(schema)
-        digits, places = schema.get("max_digits"), schema.get("decimal_places")
-        if digits is None and places is None and len(number) == 1:
-            return {"anyOf": [number, {"type": "string", "pattern": type_patterns.DECIMAL}]}
-
-        def sized(whole: int, fraction: int) -> Schema:
-            step = _json_number(Decimal(10) ** -fraction)
-            return {
-                "exclusiveMinimum": -(10**whole),
-                "exclusiveMaximum": 10**whole,
-                "multipleOf": step,
-            }
-
-        limits: list[Schema] = []
-        if "multipleOf" in number:
-            fraction = -min(0, int(Decimal(str(schema["multiple_of"])).as_tuple().exponent))
-            limits.append(sized(max(0, _EXACT_DIGITS - fraction), fraction))
-        if places is not None and digits is not None:
-            limits.append(sized(max(0, digits - places), min(places, digits)))
-        elif places is not None:
-            limits.append({"multipleOf": sized(0, places)["multipleOf"]})
-        elif digits is not None:
-            fractions = range(min(digits, _EXACT_DIGITS + 1))
-            limits.append({"anyOf": [sized(digits - each, each) for each in fractions]})
-        if digits is not None and digits == places:
-            limits.append({"not": {"const": 0}})  # Pydantic counts a whole digit in zero.
-        return number | {"allOf": limits} if limits else number
-
-    def date_schema(self, schema: Any) -> Schema:
-        return _require({"type": "string", "format": "date"}, *_date_limits(schema, margin=0))
-
-    def time_schema(self, schema: Any) -> Schema:
-        return type_patterns.with_zone("time", schema.get("tz_constraint"))
-
-    def datetime_schema(self, schema: Any) -> Schema:
-        zone = schema.get("tz_constraint")
-        # Two offsets can differ by almost two days.
-        limits = _date_limits(schema, margin=1 if zone == "naive" else 3)
-        return _require(type_patterns.with_zone("date-time", zone), *limits)
-
-    def timedelta_schema(self, schema: Any) -> Schema:
-        return {"type": "string", "format": "duration", "pattern": type_patterns.SHORT_NUMBERS}
-
-    def uuid_schema(self, schema: Any) -> Schema:
-        result = super().uuid_schema(schema)
-        version = schema.get("version")
-        return result if version is None else _require(result, type_patterns.uuid(version))
-
-    def url_schema(self, schema: Any) -> Schema:
-        result: Schema = {
-            "type": "string",
-            "pattern": type_patterns.url(schema.get("allowed_schemes")),
-        }
-        if schema.get("max_length") is not None:
-            result["maxLength"] = schema["max_length"] - 1  # Pydantic may add a slash.
-        return result
-
-    def multi_host_url_schema(self, schema: Any) -> Schema:
-        return self.url_schema(schema)
-
-    def complex_schema(self, schema: Any) -> Schema:
-        return {"type": "string", "pattern": type_patterns.COMPLEX}
-
-    def fraction_schema(self, schema: Any) -> Schema:
-        number = _bounded_number(schema)
-        text = {"type": "string", **type_patterns.FORMATS["fraction"]}
-        # Pydantic compares the bounds with the exact value of a double, so only integers are safe.
-        return {"anyOf": [number, text]} if len(number) == 1 else number | {"type": "integer"}
-
-    def json_schema(self, schema: Any) -> Schema:
-        raise UnsupportedSchema("pydantic.Json, a document inside a string, cannot be enforced")
-
-    def tagged_union_schema(self, schema: Any) -> Schema:
-        result = super().tagged_union_schema(schema)
-        if "discriminator" in result:  # Pydantic needs the tag even where it has a default.
-            result["required"] = [result["discriminator"]["propertyName"]]
-        return result
-
-    def dict_schema(self, schema: Any) -> Schema:
-        result = super().dict_schema(schema)
-        if "keys_schema" in schema:
-            names = self._key_schema(self.generate_inner(schema["keys_schema"]))
-            if names not in ({}, {"type": "string"}):
-                result["propertyNames"] = names
-        return result
-
-    def _key_schema(self, key: Schema) -> Schema:
-        """The strings that Pydantic reads as keys with this schema."""
-        key = self.resolve_ref_schema(key)
-        kind = key.get("type")
-        if "anyOf" in key:
-            branches = [each for each in key["anyOf"] if each.get("type") != "null"]
-            return {"anyOf": [self._key_schema(each) for each in branches]}
-        if "enum" in key or "const" in key:
-            return {"enum": [str(member) for member in key.get("enum", [key.get("const")])]}
-        if kind == "boolean":
-            return {"enum": ["true", "false"]}
-        if kind in ("integer", "number"):
-            return {"type": "string", "pattern": type_patterns.numeric_key(key)}
-        if kind in ("array", "object"):
-            raise UnsupportedSchema(f"a key of a JSON object cannot be an {kind}")
-        return key

@@ -17,6 +17,10 @@ BYTE_SIZE = r"^[0-9]{1,6}(?:\.[0-9]{1,3})? ?(?:[KMGT]i?)?B$"
 DECIMAL = f"^-?{_DECIMAL}$"
 COMPLEX = f"^-?{_DECIMAL}(?:[+-]{_DECIMAL}j)?$"
 STRIPPED = rf"^[^{_SPACES}](?:[\s\S]*[^{_SPACES}])?$"
+UNCHANGED_BY = {
+    "to_lower": r"^\P{Changes_When_Lowercased}*$",
+    "to_upper": r"^\P{Changes_When_Uppercased}*$",
+}
 # Longer ones can overflow a timedelta.
 SHORT_NUMBERS = "^P(?:T?[0-9]{1,5}[A-Z])+$"
 
@@ -39,6 +43,36 @@ _IPV6_NETWORK = "|".join(
 )
 _IPV4_INTERFACE = f"{_IPV4}(?:/(?:3[0-2]|[12]?[0-9]))?"
 _IPV6_INTERFACE = f"{_IPV6}(?:/(?:12[0-8]|1[01][0-9]|[1-9]?[0-9]))?"
+
+_PARTS = re.compile(r"\[(?:\\.|[^\\\]])*\]|\\[pP]\w|\\x\{|\\b\{[a-z]|\\.|\{[\d,\s]*\}", re.DOTALL)
+_RUST_ONLY = re.compile(r"\\(?:[<>Az]|[pP]\w|[xb]\{.?)|\{.*\s.*\}", re.DOTALL)
+_RUST_SET_SYNTAX = re.compile(r"\[|&&|~~|--")
+_NEGATION = re.compile(r"\[\^|\(\?<?!")
+
+
+def portable(pattern: str | re.Pattern[str], *, rust: bool) -> str:
+    """The pattern's text, if all that matches it in ECMA-262 also does in Pydantic's engine."""
+    if isinstance(pattern, re.Pattern):  # Pydantic runs these with Python's `re`.
+        flags = re.RegexFlag(pattern.flags) & ~(re.UNICODE | re.ASCII)
+        # The other flags only add matches, unless something is negated.
+        if re.VERBOSE in flags or (flags and _NEGATION.search(pattern.pattern)):
+            raise UnsupportedSchema(f"the flags of {pattern!r} cannot be enforced")
+        return pattern.pattern
+    if rust and (syntax := _rust_syntax(pattern)):
+        raise UnsupportedSchema(
+            f"Pydantic's Rust regex and ECMA-262 read {syntax} differently, in {pattern!r}"
+        )
+    return pattern
+
+
+def _rust_syntax(pattern: str) -> str | None:
+    for part in _PARTS.findall(pattern):
+        if part.startswith("["):
+            if _RUST_SET_SYNTAX.search(re.sub(r"\\.", "_", part[1:])) or _rust_syntax(part[1:-1]):
+                return str(part)
+        elif _RUST_ONLY.fullmatch(part):
+            return str(part)
+    return None
 
 
 def _whole(*patterns: str) -> dict[str, Any]:
