@@ -4,8 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from referencing import Registry, Resource
-from referencing.jsonschema import DRAFT202012
+from referencing import Registry
 
 from constrain.automaton.build import build_json, build_text
 from constrain.automaton.cache import cache_of
@@ -20,7 +19,9 @@ from constrain.grammar import Grammar
 from constrain.limits import Limits
 from constrain.regex.languages import Atom, parsed
 from constrain.schema.form import StringShape
-from constrain.schema.source import Source, load_schema
+from constrain.schema.source.bulk import Budget, check_size
+from constrain.schema.source.loading import Source, load_within
+from constrain.schema.source.registries import load_registry
 from constrain.schema.validation import Validator, matches_whole
 from constrain.vocabulary import Vocabulary
 
@@ -55,8 +56,9 @@ def compile(
     _check_vocabulary(vocabulary)
     options = checked_options(whitespace, key_order, extra_keys, exact, limits)
     layout = Layout(after=after, spaced=whitespace == "flexible")
-    source = load_schema(schema, options.limits)
-    return _compile_json(layout, source, (), _registry(registry), vocabulary, options)
+    budget = Budget(options.limits)
+    source = load_within(schema, budget)
+    return _compile_json(layout, source, (), load_registry(registry, budget), vocabulary, options)
 
 
 def compile_tools(
@@ -87,11 +89,12 @@ def compile_tools(
     """
     _check_vocabulary(vocabulary)
     options = checked_options(whitespace, key_order, extra_keys, exact, limits)
-    chosen = chosen_tools(read_tools(tools, options.limits), tool_choice)
+    budget = Budget(options.limits)
+    chosen = chosen_tools(read_tools(tools, budget), tool_choice)
     may_answer = tool_choice in ("auto", "none")
     response = None
     if may_answer and response_schema is not None:
-        response = load_at(response_schema, RESPONSE, options.limits)
+        response = load_at(response_schema, RESPONSE, budget)
     layout = Layout(
         after=after,
         response=response is not None,
@@ -100,7 +103,8 @@ def compile_tools(
         names=tuple(tool.name for tool in chosen),
         parallel=bool(parallel_tool_calls) and isinstance(tool_choice, str),
     )
-    return _compile_json(layout, response, chosen, _registry(registry), vocabulary, options)
+    documents = load_registry(registry, budget)
+    return _compile_json(layout, response, chosen, documents, vocabulary, options)
 
 
 def compile_regex(
@@ -127,8 +131,9 @@ def compile_choice(
     if isinstance(strings, str) or not all(isinstance(one, str) for one in listed):
         raise InvalidSchema("a choice is a list of strings")
     choices = frozenset(listed)
+    size = sum(len(one.encode("utf-8", "surrogatepass")) for one in choices)
     shape, check = StringShape(values=choices), partial(_check_choice, choices)
-    return _compile_text(shape, sum(map(len, listed)), check, after, vocabulary, limits)
+    return _compile_text(shape, size, check, after, vocabulary, limits)
 
 
 def _check_vocabulary(vocabulary: object) -> None:
@@ -136,20 +141,6 @@ def _check_vocabulary(vocabulary: object) -> None:
         raise TypeError(
             f"expected a Vocabulary, not {type(vocabulary).__name__}; see Vocabulary.from_tokenizer"
         )
-
-
-def _registry(documents: Mapping[str, Any] | None) -> Registry[Any] | None:
-    if documents is None or isinstance(documents, Registry):
-        return documents
-    if not isinstance(documents, Mapping):
-        raise TypeError(
-            f"registry must be a referencing.Registry or a mapping, not {type(documents).__name__}"
-        )
-    resources = {
-        uri: Resource.from_contents(load_schema(document, unwrap=False).document, DRAFT202012)
-        for uri, document in documents.items()
-    }
-    return Registry().with_resources(resources.items())
 
 
 def _compile_json(
@@ -201,6 +192,7 @@ def _compile_text(
 ) -> Grammar:
     _check_vocabulary(vocabulary)
     options = checked_options(limits=limits)
+    check_size(size, options.limits)
     layout = Layout(after=after, spaced=False)
     build = partial(build_text, layout, shape, vocabulary, options)
     automaton, _ = cache_of(vocabulary).get((layout, shape, options), size, build)

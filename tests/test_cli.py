@@ -312,6 +312,77 @@ def test_a_failure_destroys_no_file(command, model, tmp_path):
         assert kept.read_text() == "{}"
 
 
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"$id": "a.json", "$ref": "../x.json"},
+        {"$id": "a.json", "items": {"$ref": "../a.json"}},
+        {"$id": "schemas/a.json", "$ref": "../x.json"},
+        {"$id": "https://example.com/a.json", "$ref": "../x.json"},
+        {"$ref": "sub/up.json"},
+        {"$ref": "sub/%2e%2e/%2e%2e/x.json"},
+    ],
+)
+def test_surplus_dots_lead_to_no_other_file(command, tmp_path, schema):
+    (tmp_path / "my dir/sub").mkdir(parents=True)
+    write(tmp_path / "x.json", '{"type": "integer"}')
+    write(tmp_path / "my dir/x.json", '{"type": "string"}')
+    write(tmp_path / "my dir/sub/up.json", '{"$ref": "../../x.json"}')
+    write(tmp_path / "my dir/a.json", json.dumps(schema))
+    assert "outside the schema's folder" in command("check", "my dir/a.json").errors
+
+
+@pytest.mark.parametrize("heading", [{}, {"$id": "a.json"}, {"$id": "https://example.com/s/a"}])
+@pytest.mark.parametrize("reference", ["sub/up.json", "sub/../x.json"])
+def test_dots_within_the_folder_are_followed(command, tmp_path, heading, reference):
+    (tmp_path / "sub").mkdir()
+    write(tmp_path / "x.json", '{"type": "string"}')
+    write(tmp_path / "sub/up.json", '{"$ref": "../x.json"}')
+    write(tmp_path / "a.json", json.dumps({**heading, "$ref": reference}))
+    statuses = [command("check", "a.json", "-", stdin=text).status for text in (b'""', b"1")]
+    assert statuses == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("sibling", "warning"),
+    [
+        ('{"name": "a", "schema": {"type": "null"}}', "use that schema itself (at #/items/$ref/"),
+        ('{"$defs": {"a": {"type": "null"}}}', "every value is valid (at #/items/$ref)"),
+    ],
+)
+def test_a_referenced_file_that_asserts_nothing_gets_a_warning(command, tmp_path, sibling, warning):
+    write(tmp_path / "s.json", '{"items": {"$ref": "part.json"}}')
+    write(tmp_path / "part.json", sibling)
+    (line,) = command("check", "s.json").errors.splitlines()
+    assert warning in line
+
+
+def test_a_bundled_schema_in_place_of_a_missing_file_gets_a_note(command):
+    note = "note: there is no file review.json; using the bundled schema review\n"
+    assert command("check", "review.json") == Finished(0, "review: compiles exactly\n", note)
+
+
+def test_each_fault_of_a_line_is_named_and_ends_nothing(command, model, tmp_path):
+    write(tmp_path / "id.json", '{"$id": "https://[your-domain]/s.json", "type": "null"}')
+    write(tmp_path / "tag.yaml", "const: !!bool maybe")
+    call = '{"role": "assistant", "content": null, "tool_calls": [{}]}'
+    errors = {
+        '[{"role": "user", "content": "Hi"}]': "expected a string or an object",
+        '{"prompt": "Hi", "schema": "id.json"}': "id.json: 'https://[your-domain]/s.json' is not",
+        '{"prompt": "Hi", "schema": "tag.yaml"}': "tag.yaml: the schema is not YAML",
+        '{"prompt": "Hi", "schema": {"const": 1, "const": true}}': "'const' is given twice",
+        '{"messages": [{"role": "user", "content": null}]}': "message 1 is null",
+        '{"messages": [' + call + "]}": "",
+        '\ufeff"Hi"': "",
+    }
+    write(tmp_path / "p.jsonl", "\n".join(errors))
+
+    finished = command("generate", "-m", model, "-s", '{"type": "null"}', "-i", "p.jsonl")
+
+    for record, error in zip(finished.records, errors.values(), strict=True):
+        assert error in record["error"] if error else "value" in record
+
+
 def test_odd_lines_of_input(command, model, tmp_path):
     arguments = "generate", "--model", model, "--schema", '{"type": "null"}', "--input", "p.jsonl"
     parts = {"messages": [{"role": "user", "content": [{"type": "text", "text": "Hi"}]}]}

@@ -38,6 +38,8 @@ YAML = "type: object\r\nproperties:\r\n  да:\r\n    enum: [yes, no, 15e-1, ~]\
         {"type": "function", "function": {"name": "a", "description": "b", "parameters": SCHEMA}},
         {"type": "function", "name": "a", "parameters": SCHEMA},
         {"name": "a", "input_schema": SCHEMA},
+        {"name": "a", "parameters_json_schema": SCHEMA},
+        {"type": "function", "function": {"name": "a", "parameters": SCHEMA, "required": []}},
         {"model": "a", "guided_json": SCHEMA},
         {"format": {"type": "json_schema", "schema": SCHEMA}},
         {"model": "a", "text": {"format": {"type": "json_schema", "name": "a", "schema": SCHEMA}}},
@@ -45,6 +47,7 @@ YAML = "type: object\r\nproperties:\r\n  да:\r\n    enum: [yes, no, 15e-1, ~]\
     ],
     ids=lambda _: "",
 )
+@pytest.mark.filterwarnings("ignore:'required' is ignored beside")
 def test_every_spelling_gives_the_same_document(schema):
     source = load_schema(schema)
     assert source.document == SCHEMA
@@ -122,6 +125,10 @@ def test_keys_tell_documents_apart():
         ({"type": "json_schema", "json_schema": {"name": "a"}}, "holds no schema"),
         ({"type": "json_object", "schema": 1}, "holds no schema"),
         ({"tools": [{"name": "a", "parameters": SCHEMA}]}, "list of tools"),
+        ({"type": "function", "name": "a", "paramaters": SCHEMA}, "this tool has 'paramaters'"),
+        ({"function": {"name": "a", "arguments": SCHEMA, "required": []}}, "has 'arguments'"),
+        ('{"const": 1, "const": true}', "'const' is given twice"),
+        ('{"enum": [[0]], "enum": [[false]]}', "'enum' is given twice"),
         (object(), "cannot be used as a schema"),
     ],
 )
@@ -154,7 +161,8 @@ def test_deep_cyclic_and_doubling_schemas_are_refused(tmp_path):
         doubling = {"allOf": [doubling, doubling]}
     aliases = [f"a{index + 1}: &a{index + 1} [*a{index}, *a{index}]" for index in range(60)]
     (tmp_path / "a.yaml").write_text("\n".join(["a0: &a0 []", *aliases]))
-    for schema in (deep, cyclic, doubling, '{"not":' * 100_000, tmp_path / "a.yaml"):
+    hidden = types.MappingProxyType(doubling), {"default": lambda: 1, object(): 1, "not": doubling}
+    for schema in (deep, cyclic, doubling, *hidden, '{"not":' * 100_000, tmp_path / "a.yaml"):
         with pytest.raises(LimitExceeded):
             load_schema(schema, Limits(schema_bytes=1_000_000))
 
@@ -217,15 +225,15 @@ def test_a_likely_typo_names_the_keyword_meant(typo, value, keyword):
         {"properties": {"requried": {}, "maxlength": {}, "item": {}}},
         {"const": {"requried": []}, "default": {"maxlength": 1}, "examples": [{"tpye": "null"}]},
         {
-            "title": "",
-            "nullable": True,
+            "type": "object",
+            "nullable": False,
             "discriminator": {},
             "x-required": [],
             "enumNames": [],
             "_format": "",
         },
         {
-            "title": "",
+            "type": "object",
             "markdownDescription": "",
             "propertyOrder": 1,
             "readonly": True,
@@ -284,3 +292,44 @@ def test_a_repeated_key_drops_nothing_in_silence(tmp_path):
     for schema in '{"required": ["a"], "required": ["b"]}', tmp_path / "a.yaml":
         with pytest.raises(InvalidSchema, match="'required' is given twice"):
             load_schema(schema)
+
+
+def test_a_draft_and_definitions_beside_a_wrapped_schema_belong_to_it():
+    reference, definitions = {"$ref": "#/$defs/a"}, {"$defs": {"a": SCHEMA}}
+    wrapper = {"name": "a", "schema": reference, **definitions}
+    for schema in wrapper, {"type": "json_schema", "json_schema": wrapper}:
+        assert load_schema(schema).document == reference | definitions
+    declared = {"$schema": DRAFT7, "name": "a", "schema": SCHEMA}
+    assert load_schema(declared).document == {"$schema": DRAFT7, **SCHEMA}
+
+
+@pytest.mark.parametrize(
+    ("schema", "warning"),
+    [
+        ({"type": "object", "name": "f", "parameters": SCHEMA}, "itself (at #/parameters)"),
+        ({"items": {"name": "a", "schema": SCHEMA}}, "itself (at #/items/schema)"),
+        ({"json_schema": {"name": "a", "schema": SCHEMA, "required": []}}, "move it into"),
+        ({"title": "Dune", "author": "Herbert"}, "every document is valid"),
+        ({"description": "", "content": {"text/json": {"schema": SCHEMA}}}, "every document"),
+        ({"$schema": DRAFT7, "definitions": {"a": SCHEMA}}, "every document is valid"),
+        ({"type": "string", "nullable": True}, 'write "type": ["string", "null"] (at #/nullable)'),
+        ({"anyOf": [{"type": "string", "enum": ["a"], "nullable": True}] * 2}, 'write "anyOf"'),
+    ],
+)
+def test_what_was_meant_to_assert_gets_one_warning(schema, warning):
+    (message,) = warnings_of(schema)
+    assert warning in message
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {},
+        True,
+        {"items": {"description": "Anything."}},
+        {"type": ["string", "null"], "nullable": True},
+        {"$ref": "#/parameters", "parameters": {"type": "null"}},
+    ],
+)
+def test_what_is_meant_to_be_open_gets_no_warning(schema):
+    assert warnings_of(schema) == []

@@ -10,8 +10,10 @@ from typing import Any
 from constrain.cli.files import read_text
 from constrain.cli.schemas import NamedSchema, find_schema, naming
 from constrain.cli.terminal import CommandError, describe
+from constrain.errors import InvalidSchema
 from constrain.framing.messages import joined_parts
 from constrain.schema.source import load_schema
+from constrain.schema.source.json_text import without_conflicts
 
 _KEYS = ("prompt", "messages", "schema", "id")
 
@@ -30,11 +32,13 @@ class Job:
 def read_jobs(path: Path, default: NamedSchema | None) -> list[Job]:
     find = cache(partial(find_schema, folder=path.parent))
     text = read_text(path)
-    if text.lstrip().startswith("["):
+    if text.lstrip().startswith("[") and text.rstrip().endswith("]"):
         raise CommandError(f"{path} is a JSON array; put each prompt on a line of its own instead")
     jobs = []
     # Not `splitlines`, which also splits at characters that JSON strings may hold, such as U+2028.
-    for number, line in enumerate(text.split("\n"), start=1):
+    # Files that were joined keep their byte-order marks.
+    lines = (line.lstrip("\ufeff") for line in text.split("\n"))
+    for number, line in enumerate(lines, start=1):
         if not line.strip():
             continue
         job = Job(line=number)
@@ -42,7 +46,7 @@ def read_jobs(path: Path, default: NamedSchema | None) -> list[Job]:
             fields = _fields(line)
             job = replace(job, identifier=fields.get("id"))
             job = replace(job, prompt=_prompt(fields), schema=_schema(fields, default, find))
-        except (CommandError, OSError, ValueError) as error:
+        except Exception as error:  # whatever the fault, it is this line's alone
             job = replace(job, error=describe(error))
         jobs.append(job)
     if not jobs:
@@ -52,13 +56,15 @@ def read_jobs(path: Path, default: NamedSchema | None) -> list[Job]:
 
 def _fields(line: str) -> dict[str, Any]:
     try:
-        value = json.loads(line)
+        value = json.loads(line, object_pairs_hook=without_conflicts)
         json.dumps(value, allow_nan=False)  # An id is written back, and has to stay JSON.
     except json.JSONDecodeError as error:
         raise CommandError(
             f"not JSON at column {error.colno} ({error.msg}); each line must be a whole JSON "
             'string in quotes, or an object such as {"prompt": "..."}'
         ) from error
+    except InvalidSchema as error:
+        raise CommandError(error.reason) from error
     except (RecursionError, ValueError) as error:
         raise CommandError(f"cannot be read: {error}") from error
     if not isinstance(value, str | dict):
@@ -74,7 +80,7 @@ def _prompt(fields: dict[str, Any]) -> str | list[dict[str, Any]]:
         case str(prompt), None:
             return prompt
         case None, [_, *_] as messages if all(map(_is_message, messages)):
-            return [message | {"content": joined_parts(message["content"])} for message in messages]
+            return [_with_text(message, number) for number, message in enumerate(messages, 1)]
     raise CommandError(
         'expected either "prompt", a string, or "messages", a list of objects with role and content'
     )
@@ -82,6 +88,17 @@ def _prompt(fields: dict[str, Any]) -> str | list[dict[str, Any]]:
 
 def _is_message(message: Any) -> bool:
     return isinstance(message, dict) and "role" in message and "content" in message
+
+
+def _with_text(message: dict[str, Any], number: int) -> dict[str, Any]:
+    content = joined_parts(message["content"])
+    if content is None and message.get("tool_calls"):
+        content = ""
+    if not isinstance(content, str):
+        raise CommandError(
+            f"the content of message {number} is {json.dumps(content):.60}, not text"
+        )
+    return message | {"content": content}
 
 
 def _schema(

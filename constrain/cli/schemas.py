@@ -1,5 +1,6 @@
 """Find the schemas that a command names, with the files that they refer to."""
 
+import os
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,13 +13,17 @@ from urllib.parse import unquote, urljoin, urlsplit
 
 from referencing import Registry, Resource
 from referencing.exceptions import NoSuchResource
-from referencing.jsonschema import DRAFT202012, specification_with
 
 from constrain.cli.terminal import CommandError, complain
 from constrain.compiler import compile
 from constrain.errors import ConstrainError, InvalidSchema
 from constrain.grammar import Grammar
-from constrain.schema.source import load_schema
+from constrain.limits import DEFAULT_LIMITS
+from constrain.schema.drafts import UNDECLARED, draft_of
+from constrain.schema.references import OUTSIDE_THE_FOLDER, check_uri
+from constrain.schema.source.bulk import Budget
+from constrain.schema.source.loading import load_schema, load_within
+from constrain.schema.source.registries import load_resource
 from constrain.vocabulary import Vocabulary
 
 
@@ -67,32 +72,36 @@ def find_schema(name: str, *, folder: Path = Path()) -> NamedSchema:
             return NamedSchema("the schema", load_schema(name).document)
     path = folder / name
     if path.exists() and not path.is_dir():
+        budget = Budget(DEFAULT_LIMITS)
         with naming(name):
-            document = load_schema(path).document
-        return NamedSchema(name, document, _files_beside(path, document))
-    if name.removesuffix(".json") in bundled_names():
-        return bundled_schema(name.removesuffix(".json"))
+            document = load_within(path, budget).document
+            return NamedSchema(name, document, _files_beside(path, document, budget))
+    if (bundled := name.removesuffix(".json")) in bundled_names():
+        if bundled != name:
+            complain(f"there is no file {path}; using the bundled schema {bundled}", level="note")
+        return bundled_schema(bundled)
     raise CommandError(
         f"{name} is neither a file nor a bundled schema ({', '.join(bundled_names())})"
     )
 
 
-def _files_beside(path: Path, document: Any) -> Registry[Any]:
+def _files_beside(path: Path, document: Any, budget: Budget) -> Registry[Any]:
     """Resolves references to the files in and below the schema's folder, and to nothing else."""
-    keywords = document if isinstance(document, dict) else {}
-    specification = specification_with(str(keywords.get("$schema")), default=DRAFT202012)
-    identifier = keywords.get("$id", keywords.get("id"))
-    base = urljoin(identifier, "_")[:-1] if isinstance(identifier, str) else ""
+    draft = draft_of(document, UNDECLARED)
+    identifier = draft.specification.id_of(document) or ""
+    check_uri(identifier, (None, draft.identifier))
+    base = urljoin(identifier, "_")[:-1]
 
     @cache
+    def load(relative: Path) -> Resource[Any]:
+        return load_resource(path.parent / relative, draft, budget)
+
     def retrieve(uri: str) -> Resource[Any]:
-        relative = Path(unquote(uri.removeprefix(base)))
-        is_elsewhere = not uri.startswith(base) or urlsplit(uri.removeprefix(base)).scheme
-        if is_elsewhere:
+        if urlsplit(uri)[:2] != urlsplit(base)[:2]:
             raise NoSuchResource(uri)
-        if relative.anchor or ".." in relative.parts:
-            raise InvalidSchema("a file outside the schema's folder is never fetched")
-        contents = load_schema(path.parent / relative, unwrap=False).document
-        return Resource.from_contents(contents, default_specification=specification)
+        relative = Path(os.path.normpath(unquote(uri.removeprefix(base))))
+        if not uri.startswith(base) or relative.anchor or ".." in relative.parts:
+            raise InvalidSchema(OUTSIDE_THE_FOLDER)
+        return load(relative)
 
     return Registry(retrieve=retrieve)  # type: ignore[call-arg]

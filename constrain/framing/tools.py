@@ -5,10 +5,15 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from constrain.errors import InvalidSchema, LimitExceeded, SchemaError
-from constrain.limits import Limits
 from constrain.schema.form import Place, pointer
-from constrain.schema.source import Source, load_schema
-from constrain.schema.source.wrappers import NO_PARAMETERS, PARAMETER_KEYS
+from constrain.schema.source.bulk import Budget
+from constrain.schema.source.loading import Source, load_within
+from constrain.schema.source.wrappers import (
+    NO_PARAMETERS,
+    PARAMETER_KEYS,
+    check_no_parameters,
+    warn_of_strays,
+)
 
 _MOST_TOOLS = 1024
 # Some formats write the name bare, between markers.
@@ -21,25 +26,21 @@ class Tool(NamedTuple):
     place: Place
 
 
-def read_tools(tools: Iterable[Mapping[str, Any]], limits: Limits) -> dict[str, Tool]:
+def read_tools(tools: Iterable[Mapping[str, Any]], budget: Budget) -> dict[str, Tool]:
     if isinstance(tools, str | bytes | Mapping) or not isinstance(tools, Iterable):
         raise InvalidSchema(f"tools is a list of definitions, not {type(tools).__name__}", "/tools")
     by_name: dict[str, Tool] = {}
-    size = 0
     for index, definition in enumerate(tools):
         place = None, "tools", index
-        tool = _read_tool(definition, place, limits)
+        tool = _read_tool(definition, place, budget)
         if by_name.setdefault(tool.name, tool) is not tool:
             raise InvalidSchema(f"two tools are named {tool.name!r}", pointer(place))
-        size += len(tool.name) + len(tool.parameters.key)
-        if size > limits.schema_bytes:
-            raise LimitExceeded(f"the tools are over Limits.schema_bytes ({limits.schema_bytes:,})")
         if len(by_name) > _MOST_TOOLS:
             raise LimitExceeded(f"there are more than {_MOST_TOOLS:,} tools")
     return by_name
 
 
-def _read_tool(definition: Any, place: Place, limits: Limits) -> Tool:
+def _read_tool(definition: Any, place: Place, budget: Budget) -> Tool:
     if isinstance(definition, Mapping):
         if (kind := definition.get("type", "function")) != "function":
             raise InvalidSchema(f"a tool's type is 'function', not {kind!r:.60}", pointer(place))
@@ -55,13 +56,17 @@ def _read_tool(definition: Any, place: Place, limits: Limits) -> Tool:
             pointer((place, "name")),
         )
     key = next((key for key in PARAMETER_KEYS if definition.get(key) is not None), None)
+    if key:
+        warn_of_strays(definition, key)
+    else:
+        check_no_parameters(definition, place)
     place = place, key or "parameters"
-    return Tool(name, load_at(definition[key] if key else NO_PARAMETERS, place, limits), place)
+    return Tool(name, load_at(definition[key] if key else NO_PARAMETERS, place, budget), place)
 
 
-def load_at(schema: Any, place: Place, limits: Limits) -> Source:
+def load_at(schema: Any, place: Place, budget: Budget) -> Source:
     try:
-        return load_schema(schema, limits)
+        return load_within(schema, budget)
     except SchemaError as error:
         raise type(error)(error.reason, pointer(place) + error.pointer) from None
 

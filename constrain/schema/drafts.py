@@ -95,7 +95,7 @@ def _draft(keywords: frozenset[str], stock: Specification[Any], *, mixed: bool =
 UNDECLARED = _draft(
     _DRAFT2020 | {"additionalItems", "dependencies"}, referencing.jsonschema.DRAFT202012, mixed=True
 )
-_DRAFTS = {
+DRAFTS = {
     "draft-04": _draft(_DRAFT4, referencing.jsonschema.DRAFT4),
     "draft-06": _draft(_DRAFT6, referencing.jsonschema.DRAFT6),
     "draft-07": _draft(_DRAFT7, referencing.jsonschema.DRAFT7),
@@ -104,7 +104,7 @@ _DRAFTS = {
 }
 _BY_URI = {
     f"{scheme}://json-schema.org/{name}/schema{fragment}": draft
-    for name, draft in _DRAFTS.items()
+    for name, draft in DRAFTS.items()
     for scheme in ("http", "https")
     for fragment in ("", "#")
 }

@@ -1,10 +1,7 @@
 """Warnings for what was probably meant to assert something, but by the standard does not."""
 
-import sys
-import warnings
 from collections.abc import Iterator
 from functools import cache, lru_cache
-from types import FrameType
 from typing import Any
 
 from constrain.schema.context import Context
@@ -18,6 +15,8 @@ from constrain.schema.drafts import (
 )
 from constrain.schema.form import Place, pointer
 from constrain.schema.keywords import TYPES
+from constrain.schema.source.wrappers import PAYLOADS, looks_like_schema
+from constrain.schema.warning import warn
 
 _MOST_WARNINGS = 10
 _LONGEST_NAME = 30
@@ -45,15 +44,18 @@ _APPLIES_TO = (
     (ARRAY_KEYWORDS, ("array",)),
     (OBJECT_KEYWORDS, ("object",)),
 )
+# A wrapper may have these by mistake. Any other keyword marks a schema.
+_DECISIVE = ASSERTING_KEYWORDS - {"type", "format", "required", "additionalProperties"}
 
 
 class Ignored:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._reported: set[tuple[int, str]] = set()
+        self._met_nullable = False
 
     def check_names(self, schema: dict[str, Any], draft: Draft, place: Place) -> None:
-        """Looks for typos, and for the keywords of other drafts."""
+        """Looks for typos, wrappers, and the keywords of other drafts and of OpenAPI."""
         self._context.spend(4 * len(schema))
         for name, value in schema.items():
             if name in draft.familiar or len(name) > _LONGEST_NAME:
@@ -61,11 +63,39 @@ class Ignored:
             if name in ASSERTING_KEYWORDS:
                 cause = f"is no keyword of {draft.specification.name} and is ignored"
                 self._report(schema, name, f"{cause}; change $schema to enforce it", place)
+            elif name == "nullable":
+                self._check_nullable(schema, place)
+            elif name in PAYLOADS and _DECISIVE.isdisjoint(schema) and looks_like_schema(value):
+                cause = "is no keyword, so the schema in it is ignored; use that schema itself"
+                self._report(schema, name, cause, place)
             elif (keyword := _keyword_like(name)) and _would_fit(schema, value, keyword):
                 cause = f"is no keyword and is ignored; did you mean {keyword!r}?"
                 self._report(schema, name, cause, place)
-        if place is None and not self._reported and draft.familiar.isdisjoint(schema):
-            _warn("the schema has no keyword of JSON Schema, so every document is valid")
+
+    def check_document(self, schema: Any, draft: Draft, place: Place) -> None:
+        """For a schema that stands alone. It comes last, as any other warning says more."""
+        if type(schema) is not dict or not schema or not draft.keywords.isdisjoint(schema):
+            return
+        if len(self._reported) < _MOST_WARNINGS and all(
+            reported != id(schema) for reported, _ in self._reported
+        ):
+            self._reported.add((id(schema), ""))
+            outcome = f"value is valid (at #{pointer(place)})" if place else "document is valid"
+            warn(f"the schema has no keyword that asserts anything, so every {outcome}")
+
+    def _check_nullable(self, schema: dict[str, Any], place: Place) -> None:
+        """Once, so that the many uses of it leave room for other warnings."""
+        kind = schema.get("type")
+        names = kind if type(kind) is list else [kind]
+        if schema["nullable"] is not True or self._met_nullable or "null" in names:
+            return
+        self._met_nullable = True
+        if type(kind) is str and kind in TYPES and schema.keys().isdisjoint(("enum", "const")):
+            instead = f'"type": ["{kind}", "null"]'
+        else:
+            instead = '"anyOf": [..., {"type": "null"}]'
+        cause = f"is OpenAPI's keyword and is ignored everywhere; to allow null, write {instead}"
+        self._report(schema, "nullable", cause, place)
 
     def check_beside_reference(self, schema: dict[str, Any], draft: Draft, place: Place) -> None:
         """For a draft in which `$ref` stands alone. A `type` there only repeats the target's."""
@@ -76,7 +106,7 @@ class Ignored:
     def _report(self, schema: dict[str, Any], name: str, cause: str, place: Place) -> None:
         if (id(schema), name) not in self._reported and len(self._reported) < _MOST_WARNINGS:
             self._reported.add((id(schema), name))
-            _warn(f"{name!r} {cause} (at #{pointer((place, name))})")
+            warn(f"{name!r} {cause} (at #{pointer((place, name))})")
 
 
 def _plain(name: str) -> str:
@@ -124,12 +154,3 @@ def _would_fit(schema: dict[str, Any], value: Any, keyword: str) -> bool:
     return type(declared) is not str or all(
         declared in types for keywords, types in _APPLIES_TO if keyword in keywords
     )
-
-
-def _warn(message: str) -> None:
-    frame: FrameType = sys._getframe()
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("constrain."):
-        frame = frame.f_back
-    # `warnings.warn` would remember each message for ever, and a server hears of endless ones.
-    module = frame.f_globals.get("__name__", "")
-    warnings.warn_explicit(message, UserWarning, frame.f_code.co_filename, frame.f_lineno, module)

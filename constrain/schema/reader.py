@@ -47,6 +47,7 @@ class Reader:
         self._source: Deferred | None = None
         self._loops = Loops()
         self._ignored = Ignored(context)
+        self._whole_documents = [(resources.document, resources.draft, resources.place)]
 
     def root(self) -> Formula:
         """Reads all that validation could reach, so that any fault in it is found now."""
@@ -60,6 +61,8 @@ class Reader:
             raise LimitExceeded("the schema nests deeper than Python's recursion limit") from None
         self._source = None
         self._loops.check()
+        for document in self._whole_documents:
+            self._ignored.check_document(*document)
         return root
 
     def read(
@@ -76,7 +79,7 @@ class Reader:
                 raise UnsupportedSchema(
                     "drafts before 4 are not supported", pointer((place, "$schema"))
                 )
-            scope = scope.enter(schema, resolved=resolved)
+            scope = scope.enter(schema, place, resolved=resolved)
         present = scope.draft.keywords.intersection(schema)
         if not scope.draft.familiar.issuperset(schema):
             self._ignored.check_names(schema, scope.draft, place)
@@ -107,6 +110,8 @@ class Reader:
         target = scope.resolve(keyword, reference, place)
         if target.scope is not self._resources.root:
             self._context.spend(30 + target.scope.hops)
+            if "#" not in reference[:-1] and reference != "#":
+                self._whole_documents.append((target.schema, target.scope.draft, target.place))
         formula = self._deferred(target)
         if self._source is not None and self._loops.note(self._source, place, formula):
             # Validation follows all of these for one value, and is slower at it.

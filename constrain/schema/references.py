@@ -1,16 +1,37 @@
 """Where references lead: within the document, to the meta-schemas or into the caller's registry."""
 
+import posixpath
 from typing import Any, NamedTuple
-from urllib.parse import unquote
+from urllib.parse import unquote, urlsplit
 
 from jsonschema_specifications import REGISTRY as META_SCHEMAS  # type: ignore[import-untyped]
 from referencing import Registry
 from referencing.exceptions import NoSuchAnchor, PointerToNowhere, Unresolvable
 from referencing.jsonschema import lookup_recursive_ref
 
-from constrain.errors import InvalidSchema, SchemaError, UnsupportedSchema
+from constrain.errors import InvalidSchema, LimitExceeded, SchemaError, UnsupportedSchema
 from constrain.schema.drafts import UNDECLARED, Draft, draft_of
 from constrain.schema.form import Place, pointer
+
+OUTSIDE_THE_FOLDER = "a file outside the schema's folder is never fetched"
+
+
+def check_uri(uri: str, place: Place) -> None:
+    # Only these can fail, and parsing every identifier would be slow.
+    if "[" in uri or "]" in uri or not uri.isascii():
+        try:
+            urlsplit(uri)
+        except ValueError:
+            raise InvalidSchema(f"{uri!r:.200} is not a valid URI", pointer(place)) from None
+
+
+def _climbs_out(base: str, reference: str) -> bool:
+    """Whether joining them would drop a `..`, and so name another document than was meant."""
+    if not base or urlsplit(reference).netloc:
+        return False
+    folder = posixpath.dirname(urlsplit(base).path).lstrip("/")
+    path = posixpath.normpath(posixpath.join(folder, urlsplit(reference).path))
+    return path.partition("/")[0] == ".."
 
 
 class Target(NamedTuple):
@@ -62,10 +83,15 @@ class Scope:
         self._resolver = resolver
         self._targets: dict[str, Target] = {}
 
-    def enter(self, schema: dict[str, Any], *, resolved: bool = False) -> "Scope":
+    def enter(
+        self, schema: dict[str, Any], place: Place = None, *, resolved: bool = False
+    ) -> "Scope":
         """The scope within a schema. If a reference `resolved` to it, its identifier is applied."""
         draft = draft_of(schema, self.draft)
-        identified = not resolved and draft.specification.id_of(schema) is not None
+        identifier = draft.specification.id_of(schema)
+        if identifier is not None:
+            check_uri(identifier, (place, draft.identifier))
+        identified = not resolved and identifier is not None
         if not identified and draft is self.draft:
             return self
         return Scope(self.resources, draft, self, schema if identified else None, hops=self.hops)
@@ -98,6 +124,8 @@ class Scope:
         except Unresolvable as error:
             # A registry's `retrieve` raises within two of the library's own errors.
             cause = error.__cause__ and error.__cause__.__cause__
+            if isinstance(cause, LimitExceeded):
+                raise LimitExceeded(f"with {reference!r}, {cause}") from None
             if isinstance(cause, SchemaError):
                 raise InvalidSchema(f"in {reference!r}: {cause.reason}", pointer(here)) from None
             raise UnsupportedSchema(
@@ -123,6 +151,9 @@ class Scope:
                     break
             else:
                 return Target(schema, self, here)
+        may_leave = resources.registry is not None and ".." in reference
+        if may_leave and _climbs_out(self.resolver._base_uri, reference):
+            raise InvalidSchema(f"in {reference!r}: {OUTSIDE_THE_FOLDER}", pointer(here))
         if keyword == "$recursiveRef":
             found = lookup_recursive_ref(self.resolver)
         else:

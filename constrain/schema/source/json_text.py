@@ -4,13 +4,13 @@ import json
 import math
 import pickle
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any, NoReturn
 
 from constrain.errors import InvalidSchema
-from constrain.limits import Limits
 from constrain.schema.form import Place, pointer
-from constrain.schema.source.bulk import check_size
+from constrain.schema.source.bulk import Budget, check_size
+
+_WORK_PER_CONVERSION = 4
 
 
 def _refuse_number(spelling: str) -> NoReturn:
@@ -28,17 +28,22 @@ def _as_dict(value: Any) -> dict[Any, Any]:
     raise TypeError(f"{type(value).__name__} is not a JSON type")
 
 
-def _without_conflicts(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def without_conflicts(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     members = dict(pairs)
     for key, value in pairs if len(members) < len(pairs) else ():
-        if members[key] != value:
+        if members[key] is not value and _differ(members[key], value):
             raise InvalidSchema(f"the key {key!r:.80} is given twice, with different values")
     return members
 
 
+def _differ(one: Any, other: Any) -> bool:
+    # To Python, 1 equals True.
+    return one != other or json.dumps(one, sort_keys=True) != json.dumps(other, sort_keys=True)
+
+
 _DECODER = json.JSONDecoder(parse_float=_parse_float, parse_constant=_refuse_number)
 _WARY_DECODER = json.JSONDecoder(
-    parse_float=_parse_float, parse_constant=_refuse_number, object_pairs_hook=_without_conflicts
+    parse_float=_parse_float, parse_constant=_refuse_number, object_pairs_hook=without_conflicts
 )
 _ENCODER = json.JSONEncoder(
     ensure_ascii=False,
@@ -83,23 +88,42 @@ _NOT_JSON = (
 class _Meter:
     """A file that only counts what is written to it."""
 
-    def __init__(self, limits: Limits) -> None:
-        self._limits = limits
+    def __init__(self, budget: Budget) -> None:
+        self._budget = budget
         self._size = 0
 
     def write(self, data: Any) -> None:
         self._size += len(data)
         # A pickle of plain values is at most three times as long as their JSON.
-        check_size(self._size // 3, self._limits)
+        check_size(self._size // 3, self._budget.limits)
+
+    def reduce(self, value: Any) -> Any:
+        """Stands in for any other value with what the encoder would see of it."""
+        if value is bool:
+            return NotImplemented
+        self._budget.spend(_WORK_PER_CONVERSION)
+        if isinstance(value, Mapping):
+            return bool, (dict(value),)
+        if isinstance(value, list | tuple):
+            return bool, (list(value),)
+        return bool, (str.__str__(value) if isinstance(value, str) else None,)
 
 
-def write_json(value: Any, limits: Limits) -> str:
+class _Pickler(pickle.Pickler):
+    reducer_override: Any
+
+
+def write_json(value: Any, budget: Budget) -> str:
     # Shared parts, such as YAML aliases, can double in size at each level. The JSON encoder cannot
     # be stopped, but a pickler without a memo walks the same tree at C speed and can.
-    pickler = pickle.Pickler(_Meter(limits), protocol=4)
+    meter = _Meter(budget)
+    pickler = _Pickler(meter, protocol=4)
     pickler.fast = True
-    with suppress(pickle.PicklingError, AttributeError, TypeError, ValueError):
+    pickler.reducer_override = meter.reduce
+    try:
         pickler.dump(value)
+    except ValueError as error:  # It found a cycle.
+        raise RecursionError from error
     try:
         return _ENCODER.encode(value)
     except (TypeError, ValueError) as error:

@@ -9,7 +9,7 @@ from typing import Any
 
 from constrain.errors import InvalidSchema, LimitExceeded
 from constrain.limits import DEFAULT_LIMITS, Limits
-from constrain.schema.source.bulk import check_bulk, check_size
+from constrain.schema.source.bulk import Budget, check_size
 from constrain.schema.source.json_text import parse_json, write_json
 from constrain.schema.source.wrappers import unwrapped
 
@@ -27,29 +27,32 @@ class Source:
     key: bytes = b""
 
 
-def load_schema(schema: Any, limits: Limits = DEFAULT_LIMITS, *, unwrap: bool = True) -> Source:
+def load_schema(schema: Any, limits: Limits = DEFAULT_LIMITS) -> Source:
     """Read a dict, a bool, JSON text, a JSON or YAML file, or any type that Pydantic knows."""
+    return load_within(schema, Budget(limits))
+
+
+def load_within(schema: Any, budget: Budget, *, unwrap: bool = True) -> Source:
     convert = None
     try:
         if isinstance(schema, dict | bool | Mapping):
-            text = write_json(schema, limits)
+            text = write_json(schema, budget)
         elif isinstance(schema, str):
             text = schema
         elif isinstance(schema, bytes | bytearray):
-            text = _decode(schema, limits)
+            text = _decode(schema, budget.limits)
         elif isinstance(schema, os.PathLike):
-            text = _read(Path(schema), limits)
+            text = _read(Path(schema), budget)
         elif schema is None or isinstance(schema, int | float | list | tuple | set):
             raise _not_a_schema(schema)
         else:
             from constrain.schema.source.python_types import TypeLoader
 
             convert = TypeLoader(schema)
-            text = write_json(convert.schema, limits)
+            text = write_json(convert.schema, budget)
         key = text.encode("utf-8", "surrogatepass")
-        check_size(len(key), limits)
         text = text.removeprefix("\ufeff")
-        check_bulk(key, limits, lambda: parse_json(text))
+        budget.admit(key, lambda: parse_json(text))
         document = parse_json(text, may_repeat_keys=not (convert or isinstance(schema, Mapping)))
         if not isinstance(document, dict | bool):
             raise _not_a_schema(document)
@@ -63,7 +66,8 @@ def _not_a_schema(value: Any) -> InvalidSchema:
     return InvalidSchema(f"a schema is an object or a boolean, not {found}")
 
 
-def _read(path: Path, limits: Limits) -> str:
+def _read(path: Path, budget: Budget) -> str:
+    limits = budget.limits
     try:
         with path.open("rb") as file:
             text = _decode(file.read(limits.schema_bytes + 1), limits)
@@ -73,7 +77,7 @@ def _read(path: Path, limits: Limits) -> str:
         return text
     from constrain.schema.source.yaml_text import parse_yaml
 
-    return write_json(parse_yaml(text), limits)
+    return write_json(parse_yaml(text, budget), budget)
 
 
 def _decode(data: bytes | bytearray, limits: Limits) -> str:

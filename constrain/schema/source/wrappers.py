@@ -4,34 +4,49 @@ A wrapper has a `type` that no schema may have, or no keyword that asserts anyth
 schema, it would allow every document.
 """
 
+from collections.abc import Mapping
+from difflib import get_close_matches
+from itertools import islice
 from typing import Any
 
 from constrain.errors import InvalidSchema
 from constrain.schema.drafts import ASSERTING_KEYWORDS
+from constrain.schema.form import Place, pointer
+from constrain.schema.warning import warn
 
-PARAMETER_KEYS = ("parameters", "input_schema", "inputSchema")
-"""Where the tool definitions of OpenAI, Anthropic and MCP keep their schema."""
+PARAMETER_KEYS = (
+    *("parameters", "input_schema", "inputSchema"),
+    *("parameters_json_schema", "parametersJsonSchema", "schema"),
+)
+"""Where the tool definitions of OpenAI, Anthropic, MCP and Gemini keep their schema."""
 NO_PARAMETERS = {"type": "object", "additionalProperties": False}
+PAYLOADS = ("response_format", "guided_json", "json_schema", "function", *PARAMETER_KEYS)
 
-_PAYLOADS = ("response_format", "guided_json", "json_schema", "function", "schema", *PARAMETER_KEYS)
+_WRAPPER_TYPES = ("json_schema", "json_object", "function")
 # These are everyday words, so they count only where they lead to a wrapper's `type`.
 _FORMAT_PATHS = (("format",), ("text", "format"), ("output_format",), ("output_config", "format"))
-_SCHEMA_KEYS = (ASSERTING_KEYWORDS - {"format"}) | {"$schema", "$id", "$defs", "definitions"}
+_SCHEMA_KEYS = ASSERTING_KEYWORDS - {"format"}
+_HEADINGS = ("$schema", "$id", "$defs", "definitions")
+_LIKE_PARAMETERS = (*PARAMETER_KEYS, "arguments", "args", "params", "inputs", "properties")
+_OF_RESULTS = ("output", "response", "result", "return")
+_MOST_KEYS_OF_A_TOOL = 50
 
 
 def unwrapped(document: dict[str, Any] | bool) -> dict[str, Any] | bool:
     around = ""
-    while isinstance(document, dict) and _may_be_wrapper(document):
+    while isinstance(document, dict) and _may_be_wrapper(document, around):
         kind = document.get("type")
-        if payload := next((key for key in _PAYLOADS if _holds_schema(document.get(key))), ""):
+        if payload := next((key for key in PAYLOADS if _holds_schema(document.get(key))), ""):
             if isinstance(document[payload], str):
                 raise InvalidSchema(f"{payload!r} holds JSON text, where an object belongs")
-            document, around = document[payload], payload
+            warn_of_strays(document, payload)
+            document, around = _with_headings(document[payload], document), payload
         elif inner := _output_format(document):
             document = inner
         elif kind == "json_object" and document.get("schema") is None:
             return {"type": "object"}
         elif "function" in (kind, around):
+            check_no_parameters(document, None)
             return dict(NO_PARAMETERS)
         elif kind or (around == "json_schema" and "name" in document):
             raise InvalidSchema(f"the {kind or around} wrapper holds no schema")
@@ -42,10 +57,49 @@ def unwrapped(document: dict[str, Any] | bool) -> dict[str, Any] | bool:
     return document
 
 
-def _may_be_wrapper(document: dict[str, Any]) -> bool:
-    return document.get("type") in ("json_schema", "json_object", "function") or (
-        _SCHEMA_KEYS.isdisjoint(document) and not isinstance(document.get("format"), str)
-    )
+def looks_like_schema(value: Any) -> bool:
+    return isinstance(value, Mapping) and any(keyword in value for keyword in _SCHEMA_KEYS)
+
+
+def check_no_parameters(tool: Mapping[str, Any], place: Place) -> None:
+    """Refuses a tool that seems to have its parameters under another name."""
+    for key, value in islice(tool.items(), _MOST_KEYS_OF_A_TOOL):
+        name = str(key)[:60].lower()
+        if not value or any(word in name for word in _OF_RESULTS):
+            continue
+        of_objects = isinstance(value, Mapping) and (
+            value.get("type") == "object" or "properties" in value or "$ref" in value
+        )
+        if of_objects or get_close_matches(name, _LIKE_PARAMETERS, cutoff=0.8):
+            raise InvalidSchema(
+                f"a tool's schema belongs under 'parameters', but this tool has {key!r:.60}",
+                pointer(place),
+            )
+
+
+def warn_of_strays(wrapper: Mapping[str, Any], payload: str) -> None:
+    for keyword in sorted(_SCHEMA_KEYS.intersection(wrapper) - {"type"}):
+        warn(f"{keyword!r} is ignored beside {payload!r}; move it into the schema")
+
+
+def _may_be_wrapper(document: dict[str, Any], around: str) -> bool:
+    if document.get("type") in _WRAPPER_TYPES:
+        return True
+    asserts = not _SCHEMA_KEYS.isdisjoint(document) or isinstance(document.get("format"), str)
+    if asserts and not around:
+        return False
+    named = isinstance(document.get("name"), str) and "properties" not in document
+    wraps = named and any(looks_like_schema(document.get(key)) for key in PAYLOADS)
+    if around in ("json_schema", "function"):
+        return not asserts or wraps or (named and around == "function")
+    # A heading is the mark of a schema too, so it takes all those of a wrapper to outweigh it.
+    return not asserts and (wraps or document.keys().isdisjoint(_HEADINGS))
+
+
+def _with_headings(inner: Any, wrapper: dict[str, Any]) -> Any:
+    """A draft or definitions beside a schema can only be meant for it."""
+    headings = {key: wrapper[key] for key in _HEADINGS if key in wrapper}
+    return headings | inner if isinstance(inner, dict) else inner
 
 
 def _holds_schema(value: Any) -> bool:
