@@ -18,6 +18,7 @@ class Limits:
     number_digits: int = 40
     indent: int = 64
     work: int = 2_000_000
+    mask_work: int = 400_000
 
     def __post_init__(self) -> None:
         for field in fields(self):

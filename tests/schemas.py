@@ -68,6 +68,11 @@ SCHEMAS = {
     "unique integers": unique({"type": "integer", "minimum": 0, "maximum": 2}),
     "unique numbers": unique({"type": "number", "minimum": 1, "maximum": 2}, minItems=2),
     "unique objects": unique(closed(a=BOOLEAN, b=BOOLEAN), minItems=3),
+    "unique points": unique(closed(a={"type": "number"}, b=INTEGER), minItems=4),
+    "unique pairs of few numbers": unique(
+        {"type": "array", "items": {"enum": [0, 1, 10]}, "minItems": 2, "maxItems": 2}, minItems=6
+    ),
+    "unique lists of unique numbers": unique(unique(INTEGER, minItems=2), minItems=3),
     "unique anything": unique(True, minItems=2),
     "unique tuples": unique(unique(BOOLEAN), minItems=5),
     "contains": {"type": "array", "contains": {"const": 1}, "minContains": 2, "maxContains": 3},

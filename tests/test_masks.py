@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import random
 import re
 from pathlib import Path
 
@@ -127,6 +128,31 @@ def test_eviction_changes_no_mask(cache_bytes):
         expected = check_walks(constrain.compile(schema, awkward_vocabulary()), range(3))
         assert check_walks(constrain.compile(schema, vocabulary), range(3)) == expected
         assert vocabulary._index.cached_bytes <= cache_bytes
+
+
+@each_schema
+@pytest.mark.parametrize("mask_work", [1, 20])
+def test_a_mask_that_runs_out_of_work_keeps_the_promise(schema, mask_work):
+    vocabulary = awkward_vocabulary()
+    limits = constrain.Limits(mask_work=mask_work)
+    grammar = constrain.compile(schema, vocabulary, limits=limits)
+    sample = random.Random(0).sample
+
+    def check(matcher, options, tokens):
+        for token in [*options[:4], *sample(range(vocabulary.size), 4), *b'",1]}']:
+            assert matcher.count_valid([token]) == (token in options)
+
+    assert check_walks(grammar, range(2), slack=(None, 0, 9), check=check)
+
+
+def test_only_a_mask_that_runs_out_of_work_leaves_tokens_out():
+    def options(**limits):
+        schema, limits = SCHEMAS["unique points"], constrain.Limits(**limits)
+        matcher = constrain.compile(schema, byte_vocabulary(), limits=limits).matcher()
+        assert all(map(matcher.accept, b'[{"a":0'))
+        return set(allowed(matcher, byte_vocabulary()))
+
+    assert options() == set(b"., \n") > options(mask_work=1) > set()
 
 
 def test_the_review_schema_needs_few_tokens():

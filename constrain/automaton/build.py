@@ -16,6 +16,7 @@ from constrain.errors import (
 from constrain.framing.documents import read_documents
 from constrain.framing.layout import Layout, frame
 from constrain.framing.tools import Tool
+from constrain.limits import STEPS_PER_WORK
 from constrain.schema.algebra import Algebra
 from constrain.schema.context import Context, Narrowing
 from constrain.schema.form import Formula, Place, Shape, StringShape
@@ -91,6 +92,7 @@ def _build(
             whitespace=options.whitespace == "flexible",
             max_depth=options.limits.output_depth,
             max_indent=options.limits.indent,
+            mask_steps=options.limits.mask_work * STEPS_PER_WORK,
         )
         starved = {
             one for one, row in lowering.doubtful.items() if not automaton.shape_has_value(row)

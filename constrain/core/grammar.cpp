@@ -41,13 +41,18 @@ std::shared_ptr<const Mask> Grammar::known_mask(const State& state, int64_t budg
   return masks_.find<Mask>(exact);
 }
 
-void Grammar::compute_mask(const State& state, int64_t budget, bool first, const Key& key,
-                           uint32_t* words) const {
+bool Grammar::compute_mask(const State& state, int64_t budget, bool first, const Key& key,
+                           uint32_t* words, bool whole) const {
   ++masks_computed_;
-  MaskBuilder builder(tables_, *lexicon_, budget, words);
+  MaskBuilder builder(tables_, *lexicon_, budget, whole ? kUnbounded : tables_.mask_steps, words);
   builder.build(state, first);
-  const std::shared_ptr<const Mask> mask = key.empty() ? nullptr : builder.reusable();
-  if (!mask) return;
+  if (builder.is_partial()) has_partial_masks_ = true;
+  if (const auto mask = key.empty() || whole ? nullptr : builder.reusable())
+    store(key, budget, mask);
+  return !builder.is_partial();
+}
+
+void Grammar::store(const Key& key, int64_t budget, const std::shared_ptr<const Mask>& mask) const {
   const size_t bytes = sizeof(Mask) + mask->patches.size() * sizeof(Mask::Patch);
   const std::shared_ptr<const Mask> other = budget == kUnbounded ? nullptr : masks_.find<Mask>(key);
   if (!other || other->greatest_budget < mask->greatest_budget)

@@ -24,14 +24,18 @@ class Grammar {
   // Fills the key, which is left empty where masks are not cached, and returns any mask it has.
   std::shared_ptr<const Mask> known_mask(const State& state, int64_t budget, bool first,
                                          Key& key) const;
-  void compute_mask(const State& state, int64_t budget, bool first, const Key& key,
-                    uint32_t* words) const;
+  // Returns whether the mask is whole. It always is with `whole`.
+  bool compute_mask(const State& state, int64_t budget, bool first, const Key& key, uint32_t* words,
+                    bool whole = false) const;
+  // Whether some mask has left tokens out for lack of steps.
+  bool has_partial_masks() const { return has_partial_masks_; }
   int64_t masks_computed() const { return masks_computed_; }
 
   // Computes the masks of all states, breadth first. Returns whether all are now in the cache.
   bool precompute() const;
 
  private:
+  void store(const Key& key, int64_t budget, const std::shared_ptr<const Mask>& mask) const;
   void describe(const State& state, int64_t budget, bool first, Key& key) const;
 
   std::shared_ptr<Lexicon> lexicon_;
@@ -40,6 +44,7 @@ class Grammar {
   State start_;
   mutable Cache masks_;
   mutable std::atomic<int64_t> masks_computed_{0};
+  mutable std::atomic<bool> has_partial_masks_{false};
 };
 
 }  // namespace constrain

@@ -78,8 +78,13 @@ bool Matcher::try_fill(uint32_t* words, Key& key, bool limited) const {
 }
 
 void Matcher::finish_fill(uint32_t* words, const Key& key, bool limited) const {
-  grammar_->compute_mask(step_.state, limited ? budget() : kUnbounded, position() == 0, key, words);
+  const int64_t left = limited ? budget() : kUnbounded;
+  const bool is_whole = grammar_->compute_mask(step_.state, left, position() == 0, key, words);
   allow_planned(words);
+  const auto is_zero = [](uint32_t word) { return word == 0; };
+  if (!is_whole && std::all_of(words, words + grammar_->index().mask_words(), is_zero)) {
+    grammar_->compute_mask(step_.state, left, position() == 0, key, words, true);
+  }
 }
 
 void Matcher::fill(uint32_t* words, bool limited) const {
@@ -98,6 +103,17 @@ bool Matcher::accept(int64_t number) {
   const TokenIndex& index = grammar_->index();
   if (number < 0 || number >= static_cast<int64_t>(index.size())) return false;
   const auto token = static_cast<Token>(number);
+  if (grammar_->has_partial_masks()) {
+    // Only the mask knows which tokens it had no steps left for.
+    Bits words(index.mask_words());
+    fill(words.data());
+    if (!has_bit(words.data(), token)) return false;
+  }
+  return advance(token);
+}
+
+bool Matcher::advance(Token token) {
+  const TokenIndex& index = grammar_->index();
   const auto text = grammar_->text(token, position() == 0);
   if (text ? is_terminated() || tokens_left() <= 0 : !index.is_eos(token) || !is_complete()) {
     return false;
@@ -142,7 +158,7 @@ void Matcher::rollback(int64_t count) {
   }
   step_ = checkpoint_->step;
   since_checkpoint_.clear();
-  for (const Token* token = tokens.begin(); position() < target; ++token) accept(*token);
+  for (const Token* token = tokens.begin(); position() < target; ++token) advance(*token);
 }
 
 std::string Matcher::forced_bytes() const {
@@ -174,7 +190,7 @@ bool Matcher::allows_longer_than(std::string_view text) const {
     if ((node = trie.child(node, byte)) == Trie::kNone) return false;
   }
   for (uint32_t place = trie[node].own_end; place < trie[node].end; ++place) {
-    if (Matcher(*this).accept(trie.token(place))) return true;
+    if (Matcher(*this).advance(trie.token(place))) return true;
   }
   return false;
 }

@@ -28,7 +28,7 @@ class Matcher {
   void fill(uint32_t* words, bool limited = true) const;
 
   // Whether `accept` may have to search, and so take long.
-  bool plans() const { return plans(step_.state, budget()); }
+  bool plans() const { return plans(step_.state, budget()) || grammar_->has_partial_masks(); }
   bool accept(int64_t token);
   void rollback(int64_t count);
   // The bytes that every ending begins with.
@@ -62,6 +62,8 @@ class Matcher {
     Step step;
   };
   void make_checkpoint();
+  // `accept`, but also for a token that a partial mask left out.
+  bool advance(Token token);
 
   // How many tokens may follow the next one, or `kUnbounded` while that cannot matter.
   int64_t budget() const;

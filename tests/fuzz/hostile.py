@@ -175,6 +175,12 @@ PRODUCTS = {
         "type": "object",
         "allOf": each(lambda n: {"not": {"additionalProperties": {"not": {"const": n}}}}, 29),
     },
+    "unique points": lambda: unique(full_record([{"type": "number"}] * 2), 20),
+    "overlapping key patterns and a minimum": lambda: {
+        "type": "object",
+        "patternProperties": {letter: {"minimum": ord(letter)} for letter in "abcdefgh"},
+        "minProperties": 5,
+    },
     "a product of contains": lambda: {
         "type": "array",
         "allOf": each(lambda n: {"contains": {"multipleOf": n + 2}, "maxContains": 2}, 25),

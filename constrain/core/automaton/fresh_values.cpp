@@ -2,23 +2,37 @@
 
 namespace constrain {
 
-std::optional<std::string> FreshValues::first(const State& state, const Scanner& scanner) {
+template <typename IsUsed>
+std::optional<std::string> FreshValues::next(const Scanner& scanner, Cursor Listing::* which,
+                                             const std::shared_ptr<const Frame>& parent,
+                                             IsUsed is_used) {
   Listing& listing = listings_[{scanner.shape, scanner.rule}];
-  if (listing.parent != state.frame->parent)
-    listing.parent = state.frame->parent, listing.cursor = 0;
-  for (; listing.cursor < listing.values.size() || extend(listing, scanner); ++listing.cursor) {
-    const std::string& value = listing.values[listing.cursor];
-    const bool used = state.in_key
-                          ? stepper_.excluded(state, scanner, value)
-                          : state.frame->memory.contains(scanner.rule ? captured_string(value)
-                                                                      : captured_number(value));
-    if (!used) return value;
+  Cursor& cursor = listing.*which;
+  if (cursor.parent != parent) cursor = {parent, 0};
+  for (; cursor.index < listing.values.size() || extend(listing, scanner); ++cursor.index) {
+    if (!is_used(listing.values[cursor.index])) return listing.values[cursor.index];
   }
   return std::nullopt;
 }
 
+std::optional<std::string> FreshValues::first(const State& state, const Scanner& scanner) {
+  return next(scanner, &Listing::unseen, state.frame->parent, [&](const std::string& value) {
+    if (state.in_key) return stepper_.excluded(state, scanner, value);
+    return state.frame->memory.contains(scanner.rule ? captured_string(value)
+                                                     : captured_number(value));
+  });
+}
+
+std::optional<std::string> FreshValues::first_novel(const State& state, const Scanner& scanner) {
+  const Frame* outermost = state.frame.get();
+  while (outermost->captured) outermost = outermost->parent.get();
+  return next(scanner, &Listing::novel, outermost->parent, [&](const std::string& value) {
+    return state.frame->mentioned.contains(scanner.rule ? value : captured_number(value));
+  });
+}
+
 void FreshValues::rewind() {
-  for (auto& entry : listings_) entry.second.cursor = 0;
+  for (auto& entry : listings_) entry.second.unseen.index = entry.second.novel.index = 0;
 }
 
 // The listing grows by fixed steps and is only appended to, so its order does not depend on who

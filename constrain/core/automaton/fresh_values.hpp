@@ -16,17 +16,25 @@ class FreshValues {
 
   // The characters of the first value that the state, at the start of a scalar, has not seen.
   std::optional<std::string> first(const State& state, const Scanner& scanner);
+  // The same for the first that no item of the unique arrays around it has mentioned.
+  std::optional<std::string> first_novel(const State& state, const Scanner& scanner);
   // Call this whenever a memory may have shrunk.
   void rewind();
 
  private:
+  // The values before `index` are used up in the container whose parent this is.
+  struct Cursor {
+    std::shared_ptr<const Frame> parent;
+    size_t index = 0;
+  };
   struct Listing {
     std::vector<std::string> values;
     size_t asked = 0;
-    // The values before `cursor` are used up in the container whose parent this is.
-    std::shared_ptr<const Frame> parent;
-    size_t cursor = 0;
+    Cursor unseen, novel;
   };
+  template <typename IsUsed>
+  std::optional<std::string> next(const Scanner& scanner, Cursor Listing::* which,
+                                  const std::shared_ptr<const Frame>& parent, IsUsed is_used);
   bool extend(Listing& listing, const Scanner& scanner) const;
 
   const Stepper& stepper_;

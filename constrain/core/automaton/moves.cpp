@@ -238,7 +238,27 @@ std::optional<int64_t> Moves::rank_member(const State& state, const Scanner& sca
   return 3 * kTier + bytes;
 }
 
+// One new scalar sets an item apart from all before it, which spares trying their values in turn.
+bool Moves::rank_novel(const State& state, int32_t index, size_t wanted, Ranked& ranked) const {
+  const Scanner& scanner = state.scanners[index];
+  const Frame& frame = *state.frame;
+  const bool is_listed = scanner.rule || state.phase == Phase::kNumber;
+  if (!frame.captured || !frame.rivalled || frame.novel || state.in_key || !is_listed ||
+      !state.text.empty() || state.decoder.pending()) {
+    return false;
+  }
+  if (wanted > 1) rewind();
+  std::optional<std::string> value = fresh_.first_novel(state, scanner);
+  if (!value) return false;
+  if (scanner.rule) value = spell_ending(stepper_, *scanner.rule, state.place(scanner), *value);
+  // The vocabulary may lack its characters, where it has those of an older value.
+  if (stepper_.speller.cost(*value) > static_cast<int64_t>(value->size())) return false;
+  ranked.push_back({-1, {Action::kEndScalar, std::move(*value), index}});
+  return true;
+}
+
 void Moves::rank_endings(const State& state, int32_t index, size_t wanted, Ranked& ranked) const {
+  if (rank_novel(state, index, wanted, ranked) && wanted == 1) return;
   const Scanner& scanner = state.scanners[index];
   const Shape& shape = tables_.shapes[scanner.shape];
   const Frame& frame = *state.frame;

@@ -44,6 +44,7 @@ class Moves {
   using Ranked = std::vector<std::pair<int64_t, Move>>;
 
   void rank_endings(const State& state, int32_t scanner, size_t wanted, Ranked& ranked) const;
+  bool rank_novel(const State& state, int32_t scanner, size_t wanted, Ranked& ranked) const;
   void rank_words(const State& state, int32_t scanner, size_t wanted, Ranked& ranked) const;
   std::optional<int64_t> rank_member(const State& state, const Scanner& scanner,
                                      const Member& member, bool required) const;

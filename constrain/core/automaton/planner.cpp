@@ -11,6 +11,35 @@ constexpr int64_t kPatience = 3000, kPatiencePerItem = 100;
 constexpr int64_t kMostRetries = 300'000;
 // A search remembers the ending after its first few values only; later ones are seldom met again.
 constexpr size_t kRemembered = 3;
+// After this many readings of a scalar, the shortest ending so far will do if it fits.
+constexpr uint32_t kReadingsCompared = 64;
+
+const Ending kNoEnding{Status::kNone, ""};
+
+// About the steps that one move from the state takes.
+int64_t weight_of(const State& state) {
+  int64_t weight = 8 + state.frame->threads.size();
+  for (const Scanner& scanner : state.scanners) {
+    weight += 1 + (state.in_key ? 0 : scanner.span.end - scanner.span.begin);
+  }
+  return weight;
+}
+
+// The numbers of a JSON text that begins outside any string, as they are captured.
+std::unordered_set<std::string> numbers_in(std::string_view text) {
+  std::unordered_set<std::string> numbers;
+  for (size_t at = 0; at < text.size();) {
+    std::string number;
+    while (at < text.size() && continues_number(number, text[at])) number += text[at++];
+    if (!number.empty()) {
+      numbers.insert(captured_number(number));
+    } else if (text[at++] == '"') {
+      while (at < text.size() && text[at] != '"') at += text[at] == '\\' ? 2 : 1;
+      ++at;
+    }
+  }
+  return numbers;
+}
 
 // How many values a choice may have to try before one is new.
 size_t tries_at(const State& state) {
@@ -50,22 +79,6 @@ bool is_checkpoint(const State& state) {
   return state.phase == Phase::kAfter && !state.frame->captures_members;
 }
 
-// Whether the containers around a number can all close without its being compared with anything.
-bool closes_with_any_number(const Tables& tables, const State& state) {
-  bool novel = false;
-  for (const Frame* frame = state.frame.get(); frame->captures_members;
-       frame = frame->parent.get()) {
-    for (const Thread& thread : frame->threads) {
-      const Progress progress(tables, *frame, thread);
-      if (progress.shape.unique && !(progress.may_close() && (novel || frame->memory.empty()))) {
-        return false;
-      }
-    }
-    novel |= frame->novel;
-  }
-  return true;
-}
-
 int64_t patience_at(const State& state) {
   return kPatience + kPatiencePerItem * static_cast<int64_t>(tries_at(state));
 }
@@ -88,6 +101,7 @@ Planner::Planner(const Stepper& stepper, int64_t budget, bool to_the_end)
       moves_(stepper),
       splitter_(stepper.index, stepper.tables.markers),
       to_the_end_(to_the_end || budget != kUnbounded || !stepper.tables.spellable),
+      budget_(budget),
       longest_(std::min(kLongestEnding, times(plus(budget, 1), stepper.index.reach().bytes))) {}
 
 Key Planner::key_of(const Frame& frame) {
@@ -111,7 +125,7 @@ Key Planner::key_of(const State& state) const {
     key.add(reinterpret_cast<uintptr_t>(&frame));
     return key;
   }
-  const StringSet& keys = verdicts_only_ ? frame.scarce : frame.memory;
+  const StringSet& keys = verdicts_only_ && !to_the_end_ ? frame.scarce : frame.memory;
   key.add(reinterpret_cast<uintptr_t>(frame.parent.get()), keys.version(), frame.count);
   for (const Thread& thread : frame.threads) {
     key.add_pair(thread.shape, thread.position);
@@ -122,7 +136,8 @@ Key Planner::key_of(const State& state) const {
   return key;
 }
 
-Ending Planner::search(const State& state) {
+const Ending& Planner::search(const State& state) {
+  steps_ += weight_of(state);
   const auto [entry, added] = searched_.try_emplace(key_of(state));
   if (added) entry->second = {state.frame, search_afresh(state)};
   return entry->second.second;
@@ -193,7 +208,7 @@ Ending Planner::search_afresh(const State& start) {
     }
 
     bool moved = false;
-    ++moves_made_;
+    ++moves_made_, steps_ += weight_of(state);
     retries += retries > 0;
     if (hopeless.empty() || !is_checkpoint(state) || !hopeless.count(key_of(frame))) {
       choices.push_back({state, text.size(), {}, 1});
@@ -213,7 +228,7 @@ Ending Planner::search_afresh(const State& start) {
         choice.moves = moves_.from(choice.state, tries);
         effort += static_cast<int64_t>(std::max(choice.moves.size(), tries / 2));
       }
-      moves_made_ += effort, retries += effort;
+      moves_made_ += effort, retries += effort, steps_ += 4 * effort + weight_of(choice.state);
       if (--patience < 0 || retries > kMostRetries) return {Status::kAbandoned, ""};
       if (choice.next >= choice.moves.size()) {
         if (is_checkpoint(choice.state)) hopeless[key_of(*choice.state.frame)] = choice.state.frame;
@@ -232,11 +247,12 @@ Ending Planner::search_afresh(const State& start) {
     const auto shared = std::make_shared<const std::string>(text);
     for (Visited& one : visited) known_[one.key] = {std::move(one.frame), shared, one.written};
   }
-  return {Status::kFound, std::move(text), retries == 0};
+  return {Status::kFound, std::move(text)};
 }
 
 int64_t Planner::count(std::string_view scalar, std::string_view rest, bool gap, bool first) {
   const std::string text = std::string(scalar).append(rest);
+  steps_ += 4 + static_cast<int64_t>(text.size()) / 32;
   std::vector<bool> gaps;
   const Tables& tables = stepper_.tables;
   if (!tables.spellable && tables.whitespace && !tables.outline) {
@@ -255,11 +271,38 @@ int64_t Planner::count(std::string_view scalar, std::string_view rest, bool gap,
   return splitter_.count(text, gaps, first);
 }
 
+const Planner::AfterNumber& Planner::after_new_number(const State& state, int32_t shape) {
+  AfterNumber& after = after_numbers_[{state.frame.get(), shape}];
+  if (!after.frame) {
+    State closed = state;
+    after.frame = state.frame;
+    after.ending = stepper_.end_anonymous_number(closed, shape) ? &search(closed) : &kNoEnding;
+    after.written = numbers_in(after.ending->text);
+  }
+  return after;
+}
+
+const Ending& Planner::search_after(const State& state, const Move& move, std::string& scalar) {
+  steps_ += weight_of(state);
+  if (state.phase == Phase::kNumber && state.frame->captures_members) {
+    const std::string number = captured_number(state.text + move.bytes);
+    if (!state.frame->mentioned.contains(number)) {
+      const AfterNumber& after = after_new_number(state, state.scanners[move.choice].shape);
+      if (!after.written.count(number)) {
+        scalar += move.bytes;
+        return *after.ending;
+      }
+    }
+  }
+  State closed = state;
+  return moves_.apply(closed, move, scalar) ? search(closed) : kNoEnding;
+}
+
 int64_t Planner::distance(const State& state, bool first) {
   if (!state.in_scalar()) {
-    Ending ending = search(state);
+    const Ending& ending = search(state);
     if (ending.status != Status::kFound) return kUnbounded;
-    best_scalar_.clear(), best_rest_ = std::move(ending.text);
+    best_scalar_.clear(), best_rest_ = ending.text;
     return count("", best_rest_, state.gap == Gap::kEmpty && state.phase != Phase::kKeyword, first);
   }
 
@@ -269,15 +312,13 @@ int64_t Planner::distance(const State& state, bool first) {
     moves_.rewind();
     std::vector<Move> endings = moves_.scalar_endings(state, scanner, 1);
     for (size_t index = 0; index < endings.size(); ++index) {
-      State closed = state;
       std::string scalar;
-      Ending rest{Status::kNone, ""};
-      if (moves_.apply(closed, endings[index], scalar)) rest = search(closed);
+      const Ending& rest = search_after(state, endings[index], scalar);
       if (rest.status == Status::kTooLong) break;
       const int64_t tokens =
           rest.status == Status::kFound ? count(scalar, rest.text, true, first) : kUnbounded;
       if (tokens < best) {
-        best = tokens, best_scalar_ = std::move(scalar), best_rest_ = std::move(rest.text);
+        best = tokens, best_scalar_ = std::move(scalar), best_rest_ = rest.text;
       }
       // Masks judge many tokens of an open string at once, by one ending. So another is tried
       // only if this one was at fault: it repeated a string, or it is a word or a number.
@@ -286,25 +327,22 @@ int64_t Planner::distance(const State& state, bool first) {
       if (tokens < kUnbounded || !at_fault) break;
       if (index == 0) endings = moves_.scalar_endings(state, scanner, tries_at(state));
     }
-    if (best < kUnbounded && !to_the_end_) break;
+    const bool compares = to_the_end_ && !verdicts_only_ && scanner < kReadingsCompared;
+    if (best < kUnbounded && best <= budget_ && !compares) break;
   }
   return best;
 }
 
 int64_t Planner::distance_bound_in_number(const State& state) {
   const Tables& tables = stepper_.tables;
-  if (!tables.spellable || !closes_with_any_number(tables, state)) return kUnbounded;
+  if (!tables.spellable || state.frame->captures_members) return kUnbounded;
   int64_t most = 0;
   for (uint32_t scanner = 0; scanner < state.scanners.size(); ++scanner) {
     const std::vector<Move> endings = moves_.scalar_endings(state, scanner, 1);
-    State closed = state;
+    if (endings.empty()) return kUnbounded;
     std::string digits;
-    if (endings.empty() || !moves_.apply(closed, endings[0], digits)) return kUnbounded;
-    const Ending rest = search(closed);
-    // Going back may add an item, which another number might have repeated.
-    if (rest.status != Status::kFound || (state.frame->captures_members && !rest.direct)) {
-      return kUnbounded;
-    }
+    const Ending& rest = search_after(state, endings[0], digits);
+    if (rest.status != Status::kFound) return kUnbounded;
     const NumberRule& rule = *tables.shapes[state.scanners[scanner].shape].number;
     most = std::max(most, plus(rule.longest_ending(), count("", rest.text, true)));
   }

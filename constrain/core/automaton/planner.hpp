@@ -6,6 +6,7 @@
 #pragma once
 
 #include <unordered_map>
+#include <unordered_set>
 
 #include "automaton/moves.hpp"
 #include "tokens/splitter.hpp"
@@ -16,7 +17,6 @@ struct Ending {
   enum class Status : uint8_t { kFound, kNone, kTooLong, kAbandoned };
   Status status;
   std::string text;
-  bool direct = false;  // Whether every move was the first choice.
 };
 
 class Planner {
@@ -25,9 +25,9 @@ class Planner {
   // unguarded state, unless `to_the_end` is set.
   Planner(const Stepper& stepper, int64_t budget, bool to_the_end = false);
 
-  // For a caller that wants no tokens. Where only liveness is asked, like states then share a
-  // search.
-  void give_verdicts_only() { verdicts_only_ = !to_the_end_; }
+  // For a caller that wants no tokens. Any ending within the budget will then do, and where only
+  // liveness is asked, like states share a search.
+  void give_verdicts_only() { verdicts_only_ = true; }
 
   // The number of tokens of the ending, or `kUnbounded` if none was found.
   int64_t distance(const State& state, bool first = false);
@@ -37,12 +37,14 @@ class Planner {
   std::vector<Token> tokens(const State& state, bool first = false);
 
   // The ending of a state in which no string or number is open.
-  Ending search(const State& state);
+  const Ending& search(const State& state);
   // The tokens of `scalar`, which closes a string or number, and then `rest`.
   int64_t count(std::string_view scalar, std::string_view rest, bool gap, bool first = false);
   // Whether some search was cut off because its ending could not fit the budget.
   bool cut_short() const { return cut_short_; }
   int64_t moves_made() const { return moves_made_; }
+  // All its work so far, in the steps of `Effort`.
+  int64_t steps() const { return steps_; }
 
  private:
   struct Known {
@@ -50,21 +52,31 @@ class Planner {
     std::shared_ptr<const std::string> text;
     size_t offset;
   };
+  // The ending after any number that is new, and that it does not write itself.
+  struct AfterNumber {
+    std::shared_ptr<const Frame> frame;
+    const Ending* ending;
+    std::unordered_set<std::string> written;
+  };
   static Key key_of(const Frame& frame);
   Key key_of(const State& state) const;
   Ending search_afresh(const State& state);
+  // Appends the move's bytes to `scalar`, and returns the ending after it.
+  const Ending& search_after(const State& state, const Move& move, std::string& scalar);
+  const AfterNumber& after_new_number(const State& state, int32_t shape);
 
   const Stepper& stepper_;
   Moves moves_;
   Splitter splitter_;
   bool to_the_end_;
-  int64_t longest_;
-  int64_t moves_made_ = 0;
+  int64_t budget_, longest_;
+  int64_t moves_made_ = 0, steps_ = 0;
   bool cut_short_ = false, verdicts_only_ = false;
   std::string best_scalar_, best_rest_;
   // The states of one mask soon meet, so each remembers the ending after a value.
   std::unordered_map<Key, Known, Key::Hash> known_;
   std::unordered_map<Key, std::pair<std::shared_ptr<const Frame>, Ending>, Key::Hash> searched_;
+  std::map<std::pair<const Frame*, int32_t>, AfterNumber> after_numbers_;
 };
 
 }  // namespace constrain

@@ -35,7 +35,7 @@ struct Frame {
   bool wants_novelty = false;  // A new string is all that it takes to lift the guard.
   bool owes = false;      // This container or one around it needs members that may not be found.
   bool rivalled = false;  // When it began, it was within an item that might equal an earlier one.
-  bool novel = false;     // It holds a string that no earlier item does, so it equals none.
+  bool novel = false;     // It holds a scalar that no earlier item does, so it equals none.
   bool may_grow = false;  // Whatever becomes of its current member, a later one can make it new.
 
   bool may_repeat() const { return rivalled && !novel && !may_grow; }
@@ -49,7 +49,7 @@ struct Frame {
   // Values within a unique array are captured: reduced to a string that is equal for equal values.
   bool captured = false, captures_members = false;
   StringSet members;    // If captured, each member with its key or index.
-  StringSet mentioned;  // Every string captured since the outermost unique array began.
+  StringSet mentioned;  // Every string and number captured since the outermost unique array began.
   std::string key;
 };
 
@@ -106,10 +106,11 @@ inline std::string captured_string(const std::string& characters) { return '"' +
 // Numbers that differ only beyond a double's precision are duplicates to most parsers.
 inline std::string captured_number(const std::string& text) {
   const double value = parse_number(text);
-  return '#' + std::string(reinterpret_cast<const char*>(&value), sizeof value);
+  // No UTF-8 text has this byte, so `mentioned` can hold these beside strings.
+  return '\xfe' + std::string(reinterpret_cast<const char*>(&value), sizeof value);
 }
 
-// Stands for a string that equals no other. No UTF-8 text has this byte.
+// Stands for a string or a number that equals no other. No UTF-8 text has this byte either.
 constexpr std::string_view kAnonymous = "\xff";
 
 }  // namespace constrain

@@ -184,6 +184,12 @@ bool Stepper::end_number(State& state) const {
                    state.frame->captures_members ? captured_number(state.text) : std::string());
 }
 
+bool Stepper::end_anonymous_number(State& state, int32_t shape) const {
+  Shapes shapes;
+  shapes.push_back(shape);
+  return end_value(state, shapes, std::string(kAnonymous) + '#');
+}
+
 bool Stepper::begin_item(State& state) const {
   const Frame& before = *state.frame;
   auto frame = std::make_shared<Frame>(before);
@@ -239,7 +245,9 @@ bool Stepper::end_value(State& state, const Shapes& shapes, std::string captured
     });
     if (before.captures_members) {
       if (inner) frame->mentioned = inner->mentioned, frame->novel |= inner->novel;
-      if (state.phase == Phase::kString) frame->novel |= frame->mentioned.add(state.text);
+      if (state.in_scalar()) {
+        frame->novel |= frame->mentioned.add(state.phase == Phase::kString ? state.text : captured);
+      }
       if (before.captured) {
         const std::string place = before.is_object ? before.key : std::to_string(before.count);
         frame->members.add(std::to_string(place.size()) + ':' + place + captured);
@@ -278,6 +286,7 @@ bool Stepper::enter(State& state, std::shared_ptr<Frame> frame, Phase phase) con
       return true;
     });
   }
+  threads.shrink();  // A search keeps a frame for each of what may be thousands of readings.
   guard(*frame);
   state.frame = std::move(frame);
   state.phase = phase;
@@ -302,6 +311,7 @@ void Stepper::guard(Frame& frame) const {
 std::shared_ptr<const Frame> Stepper::only(const Frame& frame, size_t thread) const {
   auto narrowed = std::make_shared<Frame>(frame);
   narrowed->threads.keep_only(thread);
+  narrowed->threads.shrink();
   narrowed->captures_members = frame.captured || tables.shapes[frame.threads[thread].shape].unique;
   guard(*narrowed);
   return narrowed;

@@ -28,6 +28,8 @@ class Stepper {
     return std::all_of(bytes.begin(), bytes.end(), [&](char byte) { return step(state, byte); });
   }
   bool end_number(State& state) const;
+  // Ends the open number as one of the shape that equals no other.
+  bool end_anonymous_number(State& state, int32_t shape) const;
   bool end_string(State& state) const;
   // The part of `end_string` that follows once the scanners are known to accept the text.
   bool close_string(State& state) const;

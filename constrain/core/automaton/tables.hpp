@@ -116,6 +116,8 @@ struct Tables {
   bool whitespace = true;
   int32_t max_depth = 0;
   int32_t max_indent = 0;
+  int64_t mask_steps =
+      kUnbounded;  // After this much work, a mask takes no further tokens on trial.
 
   int32_t max_height = 0;
   int64_t max_slack = 0, max_slack_per_key = 0;

@@ -117,7 +117,8 @@ void make_outline(SharedOutline* self, const nb::list& rows) {
 void make_grammar(SharedGrammar* self, const SharedLexicon& lexicon, const nb::list& shapes,
                   const nb::list& nodes, std::vector<int32_t> documents,
                   const SharedOutline* outline, std::vector<Token> markers, bool quoted,
-                  bool ordered, bool whitespace, int32_t max_depth, int32_t max_indent) {
+                  bool ordered, bool whitespace, int32_t max_depth, int32_t max_indent,
+                  int64_t mask_steps) {
   Tables tables;
   tables.shapes.resize(shapes.size());
   for (size_t number = 0; number < shapes.size(); ++number) {
@@ -132,7 +133,7 @@ void make_grammar(SharedGrammar* self, const SharedLexicon& lexicon, const nb::l
   tables.documents = std::move(documents), tables.markers = std::move(markers);
   if (outline) tables.outline = outline->value;
   tables.quoted = quoted, tables.ordered = ordered, tables.whitespace = whitespace;
-  tables.max_depth = max_depth, tables.max_indent = max_indent;
+  tables.max_depth = max_depth, tables.max_indent = max_indent, tables.mask_steps = mask_steps;
   const nb::gil_scoped_release released;
   new (self) SharedGrammar{std::make_shared<const Grammar>(std::move(tables), lexicon.value)};
 }
@@ -175,7 +176,7 @@ void bind_grammar(nb::module_& module) {
   nb::class_<SharedGrammar>(module, "Automaton")
       .def("__init__", &make_grammar, "index"_a, "shapes"_a, "nodes"_a, nb::kw_only(),
            "documents"_a, "outline"_a.none(), "markers"_a, "quoted"_a, "ordered"_a, "whitespace"_a,
-           "max_depth"_a, "max_indent"_a)
+           "max_depth"_a, "max_indent"_a, "mask_steps"_a)
       .def("has_value",
            [](const SharedGrammar& self, size_t node) {
              return self.value->tables().nodes.at(node).height != kNeverFits;

@@ -24,10 +24,12 @@ void Mask::write(uint32_t* words, size_t count) const {
   for (const Patch patch : patches) words[patch.word] = patch.value;
 }
 
-MaskBuilder::MaskBuilder(const Tables& tables, Lexicon& lexicon, int64_t budget, uint32_t* words)
+MaskBuilder::MaskBuilder(const Tables& tables, Lexicon& lexicon, int64_t budget, int64_t most_steps,
+                         uint32_t* words)
     : lexicon_(lexicon),
       stepper_(tables, lexicon.index),
       budget_(budget),
+      steps_left_(most_steps),
       always_plans_(budget != kUnbounded || !tables.spellable),
       words_(words) {
   stepper_.log = &log_;
@@ -49,7 +51,7 @@ void MaskBuilder::build(const State& state, bool first) {
 }
 
 std::shared_ptr<Mask> MaskBuilder::reusable() const {
-  if (!reusable_) return nullptr;
+  if (!reusable_ || is_partial_) return nullptr;
   auto mask = std::make_shared<Mask>(mask_);
   if (planner_ && planner_->cut_short()) mask->least_budget = mask->greatest_budget = budget_;
   SmallVector<Mask::Patch, 1024> patches;
@@ -83,6 +85,7 @@ bool MaskBuilder::fits(int64_t distance) {
 
 bool MaskBuilder::admits_any_digits(const State& state) {
   if (!plans(state)) return true;
+  if (!may_step(state)) return false;
   const int64_t most = planner().distance_bound_in_number(state);
   return most <= budget_ && fits(most);
 }
@@ -112,7 +115,7 @@ void MaskBuilder::descend(const Trie& trie, uint32_t node, const State& state) {
 void MaskBuilder::step_children(const Trie& trie, uint32_t node, const State& state,
                                 const ByteSet& candidates) {
   for (uint32_t child = trie[node].first_child; child < trie[node].children_end; ++child) {
-    if (!candidates.has(trie.byte(child))) continue;
+    if (!candidates.has(trie.byte(child)) || !may_step(state)) continue;
     State next = state;
     if (stepper_.step(next, trie.byte(child))) visit(trie, child, next);
   }
@@ -154,10 +157,11 @@ void MaskBuilder::take_number(const Trie& trie, uint32_t node, const State& stat
   for (const Scanner& scanner : state.scanners) {
     const NumberRule& rule = *stepper_.tables.shapes[scanner.shape].number;
     const std::shared_ptr<const Run> run = lexicon_.number_run(trie, node, rule, state.text);
+    if (!may_work(run->steps)) return;
     add(run->inside);
     for (const uint32_t end : run->ends) {
+      if (!may_step(state)) return;
       State ended = state;
-
       const size_t depth = trie[node].depth;
       if (end != node)
         ended.text += trie.text(trie[end].begin).substr(depth, trie[end].depth - depth);
@@ -187,16 +191,17 @@ void MaskBuilder::take_string(const Trie& trie, uint32_t node, const State& stat
 
   for (const Scanner& scanner : readings.scanners) {
     const bool repeats_first = alike && &scanner != &first;
-    if (repeats_first && !planned) break;
+    if ((repeats_first && !planned) || !may_step(state)) break;
     const std::shared_ptr<const Run> run =
         lexicon_.text_run(trie, node, *scanner.rule, state.place(scanner), stepper_.tables.quoted);
+    steps_left_ -= repeats_first ? 0 : run->steps;
     const auto alone = [&] {
       State reading = readings;
       reading.scanners.keep_only(&scanner - &first);
       return reading;
     };
     if (planned) {
-      take_planned(trie, node, alone(), *run);
+      take_planned(trie, node, alone(), *run, repeats_first);
     } else {
       add(run->inside);
     }
@@ -233,12 +238,12 @@ void MaskBuilder::take_tails(const Trie& tails, State state, bool planned) {
   if (remembered && log_.size() > logged && !planned) reusable_ = false;
 }
 
-void MaskBuilder::take_planned(const Trie& trie, uint32_t node, const State& state,
-                               const Run& run) {
+void MaskBuilder::take_planned(const Trie& trie, uint32_t node, const State& state, const Run& run,
+                               bool repeated) {
   State closed = state;
   if (!close_anonymous(closed)) return;
   const Scanner& scanner = state.scanners[0];
-  const Ending rest = planner().search(closed);
+  const Ending& rest = planner().search(closed);
   if (rest.status != Ending::Status::kFound) return;
   const TextRule& rule = *scanner.rule;
   // If even the longest ending fits at a token a byte, there is no need to tell them apart.
@@ -247,7 +252,8 @@ void MaskBuilder::take_planned(const Trie& trie, uint32_t node, const State& sta
     if (most <= budget_ && fits(most)) return add(run.inside);
   }
   const auto groups = lexicon_.ending_groups(trie, node, rule, state.place(scanner), stepper_);
-  for (const auto& [ending, tokens] : *groups) {
+  steps_left_ -= repeated ? 0 : groups->steps;
+  for (const auto& [ending, tokens] : groups->by_ending) {
     const std::string scalar = stepper_.tables.quoted ? ending + '"' : ending;
     if (fits(planner().count(scalar, rest.text, true))) add(tokens);
   }
@@ -291,6 +297,10 @@ void MaskBuilder::correct(const Trie& trie, uint32_t node, const State& state,
     if (!doubtful.has(byte) && !corrections.every_quote) continue;
     const TrieNode& below = trie[child];
     if (!below.quote_below && (corrections.quotes_only || !doubtful.has(byte))) continue;
+    if (!may_step(state)) {
+      clear(trie, below.begin, below.end);
+      continue;
+    }
 
     State next = state;
     const bool alive = stepper_.step(next, byte);

@@ -25,19 +25,34 @@ struct Mask {
 
 class MaskBuilder {
  public:
-  // `budget` is how many tokens may follow the next one.
-  MaskBuilder(const Tables& tables, Lexicon& lexicon, int64_t budget, uint32_t* words);
+  // `budget` is how many tokens may follow the next one. After `most_steps` of work, the tokens
+  // that would take more are left out. Work that was cached counts too, so the mask is the same.
+  MaskBuilder(const Tables& tables, Lexicon& lexicon, int64_t budget, int64_t most_steps,
+              uint32_t* words);
 
   // Writes the mask to the words.
   void build(const State& state, bool first);
   // Returns the mask that was built, or null if it depends on more than `describe_state` tells.
   std::shared_ptr<Mask> reusable() const;
+  // Whether tokens were left out for lack of steps.
+  bool is_partial() const { return is_partial_; }
 
  private:
   bool plans(const State& state) const { return always_plans_ || state.guarded(); }
   Planner& planner();
   bool fits(int64_t distance);
-  bool admits(const State& state) { return !plans(state) || fits(planner().distance(state)); }
+  // Counts some work, and says whether there is time for it.
+  bool may_work(int64_t steps) {
+    steps_left_ -= steps;
+    is_partial_ |= (planner_ ? planner_->steps() : 0) > steps_left_;
+    return !is_partial_;
+  }
+  bool may_step(const State& state) {
+    return may_work(state.scanners.size() + (state.in_scalar() ? 0 : state.frame->threads.size()));
+  }
+  bool admits(const State& state) {
+    return !plans(state) || (may_step(state) && fits(planner().distance(state)));
+  }
   bool admits_any_digits(const State& state);
 
   void visit(const Trie& trie, uint32_t node, const State& state);
@@ -49,7 +64,8 @@ class MaskBuilder {
   void take_number(const Trie& trie, uint32_t node, const State& state);
   void take_string(const Trie& trie, uint32_t node, const State& state);
   // These take a state that has only the scanners in question.
-  void take_planned(const Trie& trie, uint32_t node, const State& state, const Run& run);
+  void take_planned(const Trie& trie, uint32_t node, const State& state, const Run& run,
+                    bool repeated);
   void take_tails(const Trie& tails, State state, bool planned);
   bool close_anonymous(State& state) const;
 
@@ -72,11 +88,11 @@ class MaskBuilder {
 
   Lexicon& lexicon_;
   Stepper stepper_;
-  int64_t budget_;
+  int64_t budget_, steps_left_;
   bool always_plans_;
   std::optional<Planner> planner_;
   std::vector<std::string> log_;
-  bool anonymous_ = false, reusable_ = true, started_ = false;
+  bool anonymous_ = false, reusable_ = true, started_ = false, is_partial_ = false;
   uint32_t* words_;
   SmallVector<uint64_t, 128> touched_;  // A bit for each word that may differ from the base.
   Mask mask_;

@@ -102,9 +102,11 @@ std::shared_ptr<const Run> Lexicon::text_run(const Trie& trie, uint32_t node, co
     int64_t last_swept_length;
     std::vector<Token> tokens = {};
     std::vector<uint32_t> quotes = {};
+    int64_t nodes = 0;
 
     void closed(uint32_t child) { quotes.push_back(child); }
     bool inside(uint32_t child, const TextPlace& next, bool swept) {
+      ++nodes;
       const int64_t length = next.length + next.decoder.pending();
       if (!swept || length > last_swept_length) append_own(trie, child, tokens);
       return !swept || !(columns.below(child) & sweep->others).empty() ||
@@ -119,6 +121,7 @@ std::shared_ptr<const Run> Lexicon::text_run(const Trie& trie, uint32_t node, co
     columns_.keep_at_most(dense, sweep->length);
   }
   auto run = std::make_shared<Run>();
+  run->steps = visitor.nodes / 2 + static_cast<int64_t>(dense.size());
   run->inside = pack(std::move(visitor.tokens), std::move(dense));
   if (!visitor.quotes.empty()) run->tails = tails_of(trie, visitor.quotes);
   runs_.store(key, run, sizeof(Run) + 4 * run->inside.sparse.capacity());
@@ -136,6 +139,7 @@ std::shared_ptr<const Run> Lexicon::number_run(const Trie& trie, uint32_t node,
   std::vector<Token> inside;
   std::string growing = text;
   walk_number(trie, node, rule, growing, inside, run->ends);
+  run->steps = 4 * static_cast<int64_t>(inside.size());
   run->inside = pack(std::move(inside));
   runs_.store(key, run, sizeof(Run) + 4 * (run->inside.sparse.capacity() + run->ends.capacity()));
   return run;
@@ -179,9 +183,11 @@ std::shared_ptr<const EndingGroups> Lexicon::ending_groups(const Trie& trie, uin
     const Stepper& stepper;
     std::map<std::string, std::vector<Token>> by_ending = {};
     std::unordered_map<uint64_t, std::vector<Token>*> by_place = {};
+    int64_t nodes = 0;
 
     void closed(uint32_t) {}
     bool inside(uint32_t child, const TextPlace& next, bool) {
+      ++nodes;
       if (!trie.ends_token(child)) return true;
       std::vector<Token>* pending = nullptr;
       std::vector<Token>*& group =
@@ -200,10 +206,11 @@ std::shared_ptr<const EndingGroups> Lexicon::ending_groups(const Trie& trie, uin
   walk_text(trie, node, rule, place, stepper.tables.quoted, nullptr, visitor);
 
   auto groups = std::make_shared<EndingGroups>();
+  groups->steps = visitor.nodes;
   size_t bytes = 0;
   for (auto& [ending, tokens] : visitor.by_ending) {
-    groups->emplace_back(ending, pack(std::move(tokens)));
-    bytes += sizeof groups->back() + ending.size() + 4 * groups->back().second.sparse.capacity();
+    const auto& group = groups->by_ending.emplace_back(ending, pack(std::move(tokens)));
+    bytes += sizeof group + ending.size() + 4 * group.second.sparse.capacity();
   }
   groups_.store(key, groups, bytes);
   return groups;

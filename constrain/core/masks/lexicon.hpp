@@ -15,10 +15,14 @@ struct Run {
   std::shared_ptr<const Trie> tails;
   // In a number, the nodes at which it may end before a separator.
   std::vector<uint32_t> ends;
+  int64_t steps = 0;  // What finding it took.
 };
 
 // The tokens inside a string, grouped by the bytes with which the planner would then end it.
-using EndingGroups = std::vector<std::pair<std::string, TokenSet>>;
+struct EndingGroups {
+  std::vector<std::pair<std::string, TokenSet>> by_ending;
+  int64_t steps = 0;
+};
 
 // What becomes of the tokens below one trie node, read from one state of an outline.
 struct OutlineRun {

@@ -60,6 +60,15 @@ class SmallVector {
     data_[0] = data_[index];
     size_ = 1;
   }
+  // Frees the room that was left unused, if that is most of it.
+  void shrink() {
+    if (data_ == inline_ || size_ > capacity_ / 4) return;
+    Value* const larger = data_;
+    capacity_ = std::max(size_, kInline);
+    data_ = size_ > kInline ? new Value[size_] : inline_;
+    std::copy_n(larger, size_, data_);
+    delete[] larger;
+  }
   // Keeps the values for which `update`, which may change them, returns true.
   template <typename Update>
   void retain(Update update) {

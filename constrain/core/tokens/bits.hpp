@@ -22,6 +22,9 @@ inline uint32_t lowest_bit(uint64_t word) {
 #endif
 }
 
+inline bool has_bit(const uint32_t* words, Token token) {
+  return words[token / 32] >> token % 32 & 1;
+}
 inline void set_bit(uint32_t* words, Token token) {
   words[token / 32] |= uint32_t{1} << token % 32;
 }
