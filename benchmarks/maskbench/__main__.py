@@ -27,6 +27,9 @@ def main(
     every: Annotated[int, typer.Option(min=1, help="Take every Nth schema.")] = 1,
     only: Annotated[str, typer.Option(help="Take the schemas whose id contains this.")] = "",
     key_order: Annotated[KeyOrder, typer.Option(help="For constrain.")] = KeyOrder.SCHEMA,
+    spare_tokens: Annotated[
+        int | None, typer.Option(min=0, help="Limit constrain to each document's length plus this.")
+    ] = None,
     timeout: Annotated[float, typer.Option(min=0.001, help="Seconds for one schema.")] = 10,
     json_path: Annotated[
         Path | None, typer.Option("--json", help="Write the figures and each case's outcome.")
@@ -48,10 +51,11 @@ def main(
     status = Console(stderr=True)
     tokenizer = llama3_tokenizer()
     cases = [tokenize(record, tokenizer) for record in track(records, "tokenize", console=status)]
+    options = {"key_order": key_order.value, "spare_tokens": spare_tokens}
     runs = {}
     for name in names:
         try:
-            with Worker(name, tokenizer, key_order=key_order.value, timeout=timeout) as worker:
+            with Worker(name, tokenizer, timeout=timeout, **options) as worker:
                 progress = track(cases, name, console=status, refresh_per_second=1)
                 results = [worker.run(case) for case in progress]
             runs[name] = report.Run(worker.vocabulary_seconds, worker.peak_bytes, results)

@@ -33,8 +33,8 @@ class Engine(ABC):
         """Take a new schema, or raise `Refused`."""
 
     @abstractmethod
-    def start(self) -> tuple[Fill, Accept]:
-        """The bound methods of a matcher at the start of a document."""
+    def start(self, length: int) -> tuple[Fill, Accept]:
+        """The bound methods of a matcher at the start of a document of `length` tokens."""
 
     @abstractmethod
     def release(self) -> None:
@@ -52,12 +52,15 @@ class Engine(ABC):
 
 
 class Constrain(Engine):
-    def __init__(self, tokenizer: Any, *, key_order: Any = "schema") -> None:
+    def __init__(
+        self, tokenizer: Any, *, key_order: Any = "schema", spare_tokens: int | None = None
+    ) -> None:
         import constrain
 
         super().__init__(tokenizer)
         self._library = constrain
         self._key_order = key_order
+        self._spare_tokens = spare_tokens
         self._vocabulary = self._build_vocabulary(
             lambda: constrain.Vocabulary.from_tokenizer(tokenizer)
         )
@@ -72,8 +75,12 @@ class Constrain(Engine):
         except self._library.ConstrainError as error:
             raise Refused(f"{type(error).__name__}: {error}") from error
 
-    def start(self) -> tuple[Fill, Accept]:
-        matcher = self._grammar.matcher()
+    def start(self, length: int) -> tuple[Fill, Accept]:
+        spare = self._spare_tokens
+        try:
+            matcher = self._grammar.matcher(max_tokens=None if spare is None else length + spare)
+        except self._library.TokenLimitTooSmall as error:  # an invalid document may be too short
+            return self.start(error.needed)
         return matcher.fill_mask, matcher.accept
 
     def release(self) -> None:
@@ -101,7 +108,7 @@ class LLGuidance(Engine):
         if self._matcher.is_error():
             raise Refused(self.error())
 
-    def start(self) -> tuple[Fill, Accept]:
+    def start(self, length: int) -> tuple[Fill, Accept]:
         # Unlike a new matcher, a reset one keeps the lexer states that it has built.
         if not self._matcher.reset():
             self._matcher = self._matcher_type(self._vocabulary, self._grammar, log_level=0)
@@ -139,7 +146,7 @@ class XGrammar(Engine):
         except (RuntimeError, ValueError) as error:
             raise Refused(str(error)) from error
 
-    def start(self) -> tuple[Fill, Accept]:
+    def start(self, length: int) -> tuple[Fill, Accept]:
         matcher = self._matcher_type(self._grammar)
         return matcher.fill_next_token_bitmask, matcher.accept_token
 
@@ -147,9 +154,10 @@ class XGrammar(Engine):
         self._grammar = None
 
 
-def create(name: str, tokenizer: Any, *, key_order: str = "schema") -> Engine:
+def create(name: str, tokenizer: Any, **options: Any) -> Engine:
+    """The options are constrain's."""
     if name == "constrain":
-        return Constrain(tokenizer, key_order=key_order)
+        return Constrain(tokenizer, **options)
     if name == "llguidance":
         return LLGuidance(tokenizer)
     return XGrammar(tokenizer, dynamic=name == "xgrammar-dynamic")

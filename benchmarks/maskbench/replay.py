@@ -63,7 +63,7 @@ def _first_mask(engine: Engine, schema: Any) -> int:
     engine.release()
     start = perf_counter_ns()
     engine.compile(schema)
-    fill, _ = engine.start()
+    fill, _ = engine.start(0)
     fill(*engine.fill_arguments)
     elapsed = perf_counter_ns() - start
     if engine.error():
@@ -73,7 +73,7 @@ def _first_mask(engine: Engine, schema: Any) -> int:
 
 def _walk(engine: Engine, token_ids: list[int]) -> tuple[Sequence[int], bool, bool]:
     """The time of each step, whether every token passed, and whether mask and accept agreed."""
-    fill, accept = engine.start()
+    fill, accept = engine.start(len(token_ids))
     target, place = engine.fill_arguments
     words = engine.mask[0].data
     clock = perf_counter_ns

@@ -25,8 +25,8 @@ class EngineUnavailable(Exception):
 class Worker:
     """Replays cases one at a time, and starts a new process after one is lost."""
 
-    def __init__(self, name: str, tokenizer: Any, *, key_order: str, timeout: float) -> None:
-        self._arguments = (name, tokenizer, key_order)
+    def __init__(self, name: str, tokenizer: Any, *, timeout: float, **options: Any) -> None:
+        self._arguments = (name, tokenizer, options)
         self._timeout = timeout
         self.peak_bytes = 0
         self.vocabulary_seconds = self._start()
@@ -75,11 +75,11 @@ class Worker:
         self._process.join()
 
 
-def _serve(connection: Connection, name: str, tokenizer: Any, key_order: str) -> None:
+def _serve(connection: Connection, name: str, tokenizer: Any, options: dict[str, Any]) -> None:
     # The engines warn of the keywords that they skip.
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
     try:
-        engine = engines.create(name, tokenizer, key_order=key_order)
+        engine = engines.create(name, tokenizer, **options)
         replay(engine, Case("first call", {"type": "null"}, []), tokenizer)  # finishes lazy imports
     except Exception as error:
         connection.send(repr(error))
