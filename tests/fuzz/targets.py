@@ -2,6 +2,7 @@
 
 import json
 from contextlib import suppress
+from dataclasses import replace
 
 import constrain
 from constrain.schema.validation import Validator
@@ -34,9 +35,9 @@ def is_valid(validate, text):
     return True
 
 
-def compiled(compile, *arguments, **options):
+def compiled(compile, *arguments, limits=LIMITS, **options):
     with suppress(constrain.ConstrainError):
-        return compile(*arguments, limits=LIMITS, **options)
+        return compile(*arguments, limits=limits, **options)
 
 
 def walks_end_valid(grammar, seed):
@@ -117,6 +118,8 @@ def matcher(draw):
         grammar = compiled(constrain.compile_regex, source, vocabulary)
     else:
         source = draw.schema()
+        if draw.one_in(6):
+            options["limits"] = replace(LIMITS, mask_work=draw.choice([2, 10, 50]))
         draw.note(source, options, slack, moves)
         grammar = compiled(constrain.compile, source, vocabulary, **options)
     try:
