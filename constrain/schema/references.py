@@ -47,12 +47,13 @@ class Resources:
         self.document = document
         self.place = place
         self.registry = registry
+        """It holds the meta-schemas too."""
         self.draft = draft_of(document, UNDECLARED)
         self.root = Scope(self, self.draft)
 
     def resolver(self) -> Any:
         """Indexes them. The root scope keeps the result."""
-        known = META_SCHEMAS if self.registry is None else META_SCHEMAS.combine(self.registry)
+        known = META_SCHEMAS if self.registry is None else self.registry
         root = self.draft.specification.create_resource(self.document)
         uri = root.id() or ""
         known = known.with_resource(uri, root)

@@ -11,7 +11,7 @@ from constrain.errors import LimitExceeded
 from constrain.limits import Limits
 from constrain.schema.drafts import REFERENCES
 
-_WORK_PER_DOCUMENT = 20
+_WORK_PER_DOCUMENT = 40
 _WORK_PER_OBJECT = 10
 _WORK_PER_ARRAY = 2
 _CHARACTERS_PER_WORK = 64

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
+from jsonschema_specifications import REGISTRY as META_SCHEMAS  # type: ignore[import-untyped]
 from referencing import Registry, Resource, Specification, jsonschema
 
 from constrain.errors import InvalidSchema, SchemaError
@@ -21,7 +22,8 @@ def load_registry(documents: Mapping[str, Any] | None, budget: Budget) -> Regist
         raise TypeError(
             f"registry must be a referencing.Registry or a mapping, not {type(documents).__name__}"
         )
-    registry = documents if isinstance(documents, Registry) else _from_mapping(documents, budget)
+    given = documents if isinstance(documents, Registry) else _from_mapping(documents, budget)
+    registry: Registry[Any] = META_SCHEMAS.combine(given)
     # Index once, not for each tool. A fault is reported by the reference that meets it.
     with suppress(AttributeError, TypeError, ValueError):
         return registry.crawl()

@@ -13,7 +13,8 @@ import yaml
 from constrain.errors import InvalidSchema
 from constrain.schema.source.bulk import Budget
 
-_WORK_PER_NODE = 10
+_WORK_PER_CHARACTER = 2
+_WORK_PER_NODE = 14
 _CORE_TAG = "tag:yaml.org,2002:"
 _SCALARS: list[tuple[str, re.Pattern[str], Callable[[str], Any]]] = [
     ("null", re.compile("~|null|Null|NULL|"), lambda _: None),
@@ -35,7 +36,7 @@ _FOREIGN_COMMENT = re.compile(r"(?:^|\s)(?://|/\*)(?:\s|$)")
 
 
 def parse_yaml(text: str, budget: Budget) -> Any:
-    budget.spend(len(text))
+    budget.spend(_WORK_PER_CHARACTER * len(text))
     try:
         parser = yaml.BaseLoader(text)
     except yaml.reader.ReaderError as error:
