@@ -153,6 +153,6 @@ class MaskSlots:
 
     def __init__(self, known: Any) -> None: ...
     def place(self, mask: Any, rows: Sequence[int]) -> tuple[list[int], list[int]]:
-        """A slot for each of the rows, and the slots that were rewritten to make room."""
+        """A slot for each of the rows, and the least recently used ones that were rewritten."""
 
     def clear(self) -> None: ...

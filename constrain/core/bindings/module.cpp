@@ -1,5 +1,4 @@
 #include "bindings/bindings.hpp"
-#include "logits.hpp"
 #include "masks/cache.hpp"
 #include "support/basics.hpp"
 
@@ -31,4 +30,5 @@ NB_MODULE(_native, module) {
   bind_grammar(module);
   bind_matcher(module);
   bind_logits(module);
+  bind_mask_slots(module);
 }

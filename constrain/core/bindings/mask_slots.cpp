@@ -1,8 +1,5 @@
-#include "mask_slots.hpp"
-
+// The host's side of a table of masks on a device: which mask lies in which slot.
 #include <nanobind/ndarray.h>
-#include <nanobind/stl/pair.h>
-#include <nanobind/stl/vector.h>
 
 #include <cstdint>
 #include <cstring>
@@ -12,10 +9,10 @@
 #include <utility>
 #include <vector>
 
+#include "bindings/bindings.hpp"
+
 namespace constrain {
 namespace {
-
-namespace nb = nanobind;
 
 using Known = nb::ndarray<int32_t, nb::ndim<2>, nb::c_contig, nb::device::cpu>;
 using Mask = nb::ndarray<const int32_t, nb::ndim<2>, nb::c_contig, nb::device::cpu>;

@@ -1,15 +1,11 @@
-#include "logits.hpp"
-
-#include <nanobind/nanobind.h>
+// Bitmasks onto logits in host memory, with any strides.
 #include <nanobind/ndarray.h>
-#include <nanobind/stl/optional.h>
-#include <nanobind/stl/vector.h>
 
 #include <algorithm>
 #include <optional>
 #include <vector>
 
-#include "mask_slots.hpp"
+#include "bindings/bindings.hpp"
 
 #if defined(__x86_64__) && defined(__GNUC__) && !defined(_MSC_VER)
 #define CONSTRAIN_AVX2 __attribute__((target("avx2")))
@@ -18,8 +14,6 @@
 
 namespace constrain {
 namespace {
-
-namespace nb = nanobind;
 
 constexpr uint32_t kAllAllowed = ~uint32_t{0};
 
@@ -175,7 +169,6 @@ void bind_logits(nb::module_& module) {
   module.def("mask_logits", &mask_logits, nb::arg("logits").noconvert(),
              nb::arg("mask").noconvert(), nb::arg("rows").none() = nb::none(),
              nb::arg("simd") = true);
-  bind_mask_slots(module);
 }
 
 }  // namespace constrain
