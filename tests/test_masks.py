@@ -155,6 +155,19 @@ def test_only_a_mask_that_runs_out_of_work_leaves_tokens_out():
     assert options() == set(b"., \n") > options(mask_work=1) > set()
 
 
+@pytest.mark.parametrize("starts", [[b'{"', b'{"x'], [b'{"x', b'{"']])
+@pytest.mark.parametrize(
+    "keywords", [{}, {"patternProperties": {"z": STRING}, "uniqueItems": True}]
+)
+def test_a_token_with_two_keys_is_judged_anew_for_each_open_key(starts, keywords):
+    vocabulary = constrain.Vocabulary([*SINGLE_BYTES, None, b'b":2,"b"'], eos=[EOS])
+    grammar = constrain.compile(keywords, vocabulary)
+    for start in starts:
+        matcher = grammar.matcher()
+        assert all(map(matcher.accept, start))
+        assert (EOS + 1 in allowed(matcher, vocabulary)) == start.endswith(b"x")
+
+
 def test_the_review_schema_needs_few_tokens():
     assert needed(constrain.compile(REVIEW, vocabularies.vocabulary("llama3"))) <= 12
 

@@ -230,3 +230,9 @@ def test_every_match_in_a_long_union_evaluates_its_keys():
     schema = {"anyOf": branches, "unevaluatedProperties": False}
     assert accepts(schema, '{"kind": 1, "k2": 0, "k3": 0}')
     assert not accepts(schema, '{"kind": 1, "k2": 0, "k4": 0}')
+
+
+@pytest.mark.parametrize("unread", [5, {"a": {"$ref": "#/nowhere"}}, {"a": {"enum": 1}}])
+def test_a_long_union_passes_over_a_fault_that_no_value_reaches(unread):
+    branches = [{"type": "string", "properties": unread}, *({"const": each} for each in range(9))]
+    assert Validator({"anyOf": branches}).validate('"a"') == "a"

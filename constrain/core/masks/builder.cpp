@@ -230,12 +230,17 @@ bool MaskBuilder::close_anonymous(State& state) const {
 void MaskBuilder::take_tails(const Trie& tails, State state, bool planned) {
   const bool remembered = state.keeps_text;
   if (!close_anonymous(state)) return;
-  const size_t logged = log_.size();
   const bool was_anonymous = std::exchange(anonymous_, anonymous_ || remembered);
-  visit(tails, Trie::kRoot, state);
+  visit_after_string(tails, Trie::kRoot, state, remembered && !planned);
   anonymous_ = was_anonymous;
-  // Had this string been one of those, the answer might have been different.
-  if (remembered && log_.size() > logged && !planned) reusable_ = false;
+}
+
+void MaskBuilder::visit_after_string(const Trie& trie, uint32_t node, const State& state,
+                                     bool hidden) {
+  const size_t logged = log_.size();
+  visit(trie, node, state);
+  // The answer depends on whether the string equals those that were compared since.
+  if (hidden && log_.size() > logged) reusable_ = false;
 }
 
 void MaskBuilder::take_planned(const Trie& trie, uint32_t node, const State& state, const Run& run,
@@ -308,7 +313,7 @@ void MaskBuilder::correct(const Trie& trie, uint32_t node, const State& state,
     if (closes || (!alive && corrections.may_overreach)) clear(trie, below.begin, below.end);
     if (!alive) continue;
     if (closes) {
-      visit(trie, child, next);
+      visit_after_string(trie, child, next, state.keeps_text && !plans(state));
       continue;
     }
     if (below.own_end > below.begin) {

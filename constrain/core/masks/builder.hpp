@@ -67,6 +67,8 @@ class MaskBuilder {
   void take_planned(const Trie& trie, uint32_t node, const State& state, const Run& run,
                     bool repeated);
   void take_tails(const Trie& tails, State state, bool planned);
+  // `hidden` is for a remembered string whose text may not be in the key of the cached mask.
+  void visit_after_string(const Trie& trie, uint32_t node, const State& state, bool hidden);
   bool close_anonymous(State& state) const;
 
   // What the corrections below one string's trie node have to look at.

@@ -6,6 +6,7 @@ the steps that it depends on, is sent their outcomes, and returns its own.
 """
 
 from collections.abc import Callable, Generator, Hashable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -189,11 +190,13 @@ def _constants(branch: Visit) -> Constants:
         elif "enum" in visit.schema:
             found[key] = visit.run.indexes.members(visit.schema["enum"])
 
-    for whole in _conjuncts(branch):
-        note(None, whole)
-        for key, schema in whole.get("properties", {}).items():
-            for member in _conjuncts(whole.enter(schema, None)):
-                note(key, member)
+    # This looks where no value may ever lead, such as into the `properties` of a string.
+    with suppress(AttributeError, TypeError, ValueError, Unresolvable):
+        for whole in _conjuncts(branch):
+            note(None, whole)
+            for key, schema in whole.get("properties", {}).items():
+                for member in _conjuncts(whole.enter(schema, None)):
+                    note(key, member)
     return found
 
 
