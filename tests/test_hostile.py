@@ -145,3 +145,13 @@ def test_the_fuzz_targets_pass_on_random_bytes(target):
     with warnings.catch_warnings(action="ignore"):
         for seed in range(200):
             TARGETS[target](Draw(random.Random(seed).randbytes(10 + seed)))
+
+
+@pytest.mark.parametrize("name", ["node", "https://example.com/node", ""])
+@pytest.mark.parametrize("holder", [{}, {"$id": "inner"}])
+def test_a_subschema_that_repeats_the_identifier_does_not_replace_the_document(name, holder):
+    impostor = {"$id": name, "$defs": {"a": {"type": "string"}}}
+    definitions = {"a": {**holder, "type": "null"}, "b": impostor}
+    grammar = compiled({"$id": name, "$ref": "#/$defs/a", "$defs": definitions})
+    assert accepts_value(grammar, None) and not accepts_value(grammar, "")
+    assert grammar.validate("null") is None

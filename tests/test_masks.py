@@ -17,6 +17,7 @@ from tests.walks import (
     SINGLE_BYTES,
     accepts,
     allowed,
+    allowed_by_accept,
     awkward_vocabulary,
     byte_vocabulary,
     check_walks,
@@ -166,6 +167,19 @@ def test_a_token_with_two_keys_is_judged_anew_for_each_open_key(starts, keywords
         matcher = grammar.matcher()
         assert all(map(matcher.accept, start))
         assert (EOS + 1 in allowed(matcher, vocabulary)) == start.endswith(b"x")
+
+
+@pytest.mark.parametrize("fill", [constrain.fill_masks, lambda all, mask: all[0].fill_mask(mask)])
+def test_a_partial_mask_binds_its_own_matcher_alone(fill):
+    limits = constrain.Limits(mask_work=1)
+    grammar = constrain.compile(SCHEMAS["unique points"], byte_vocabulary(), limits=limits)
+    matcher = grammar.matcher()
+    assert all(map(matcher.accept, b'[{"a":0'))
+    other, mask = matcher.fork(), constrain.allocate_mask(1, byte_vocabulary())
+    fill([matcher], mask)
+    taken = allowed_by_accept(matcher, byte_vocabulary())
+    assert taken == [token for token in range(EOS) if mask[0, token // 32] >> token % 32 & 1]
+    assert set(taken) < set(allowed_by_accept(other, byte_vocabulary())) == set(b"., \n")
 
 
 def test_the_review_schema_needs_few_tokens():

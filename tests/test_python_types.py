@@ -129,6 +129,7 @@ CASES = [
     ),
     (pydantic.AnyUrl, "https://a.example/b?c#d", "http://[v1.x]"),
     (pydantic.HttpUrl, "http://10.0.0.1:8080", "ftp://example.com"),
+    (Annotated[pydantic.HttpUrl, pydantic.Field(min_length=12)], "http://a.com", "http://a.b"),
     (pydantic.FileUrl, "file://host/a", "file://host:80/a"),
     (pydantic.PostgresDsn, "postgresql+asyncpg://db:5432/app", "mysql://db"),
     (ipaddress.IPv6Address, "::1", "1"),

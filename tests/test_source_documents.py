@@ -97,4 +97,5 @@ def test_misplaced_parameters_are_not_taken_for_none(tool):
 
 def test_a_tool_may_have_no_parameters():
     tool = {"description": "a", "strict": True, "parameters": None, "outputSchema": PARAMETERS}
+    assert arguments_of(tool | {"priorities": [1], "metadata": PARAMETERS}, "{}") == {}
     assert arguments_of(tool | {"cache_control": {"type": "ephemeral"}}, "{}") == {}

@@ -23,6 +23,7 @@ def load(tmp_path):
         ("a: [01, 1e3, -.5, '1', !!str 1, !!float 1]", {"a": ["01", 1e3, -0.5, "1", "1", 1.0]}),
         ('{"a":1, b: , c: http://d/e}', {"a": 1, "b": None, "c": "http://d/e"}),
         ("<<: [{a: 1, b: 1}, {a: 2, c: 2}]\nb: 3\n'<<': 4", {"a": 1, "b": 3, "c": 2, "<<": 4}),
+        ("{enum: [/, //], title: a // b}", {"enum": ["/", "//"], "title": "a // b"}),
         ("---\n# A heading.\n---\ntype: string\n---\n", {"type": "string"}),
     ],
 )

@@ -46,7 +46,6 @@ bool Grammar::compute_mask(const State& state, int64_t budget, bool first, const
   ++masks_computed_;
   MaskBuilder builder(tables_, *lexicon_, budget, whole ? kUnbounded : tables_.mask_steps, words);
   builder.build(state, first);
-  if (builder.is_partial()) has_partial_masks_ = true;
   if (const auto mask = key.empty() || whole ? nullptr : builder.reusable())
     store(key, budget, mask);
   return !builder.is_partial();

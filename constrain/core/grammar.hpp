@@ -27,8 +27,6 @@ class Grammar {
   // Returns whether the mask is whole. It always is with `whole`.
   bool compute_mask(const State& state, int64_t budget, bool first, const Key& key, uint32_t* words,
                     bool whole = false) const;
-  // Whether some mask has left tokens out for lack of steps.
-  bool has_partial_masks() const { return has_partial_masks_; }
   int64_t masks_computed() const { return masks_computed_; }
 
   // Computes the masks of all states, breadth first. Returns whether all are now in the cache.
@@ -44,7 +42,6 @@ class Grammar {
   State start_;
   mutable Cache masks_;
   mutable std::atomic<int64_t> masks_computed_{0};
-  mutable std::atomic<bool> has_partial_masks_{false};
 };
 
 }  // namespace constrain

@@ -62,6 +62,10 @@ void Matcher::allow_planned(uint32_t* words) const {
 
 bool Matcher::try_fill(uint32_t* words, Key& key, bool limited) const {
   const TokenIndex& index = grammar_->index();
+  if (partial_mask_ && limited) {
+    std::copy(partial_mask_->begin(), partial_mask_->end(), words);
+    return true;
+  }
   const int64_t left = limited ? budget() : kUnbounded;
   if (is_terminated() || left < 0) {
     Mask().write(words, index.mask_words());
@@ -77,17 +81,19 @@ bool Matcher::try_fill(uint32_t* words, Key& key, bool limited) const {
   return true;
 }
 
-void Matcher::finish_fill(uint32_t* words, const Key& key, bool limited) const {
+void Matcher::finish_fill(uint32_t* words, const Key& key, bool limited) {
   const int64_t left = limited ? budget() : kUnbounded;
   const bool is_whole = grammar_->compute_mask(step_.state, left, position() == 0, key, words);
   allow_planned(words);
-  const auto is_zero = [](uint32_t word) { return word == 0; };
-  if (!is_whole && std::all_of(words, words + grammar_->index().mask_words(), is_zero)) {
+  if (is_whole) return;
+  uint32_t* const end = words + grammar_->index().mask_words();
+  if (std::all_of(words, end, [](uint32_t word) { return word == 0; })) {
     grammar_->compute_mask(step_.state, left, position() == 0, key, words, true);
   }
+  if (limited) partial_mask_ = std::make_shared<const Bits>(words, end);
 }
 
-void Matcher::fill(uint32_t* words, bool limited) const {
+void Matcher::fill(uint32_t* words, bool limited) {
   Key key;
   if (!try_fill(words, key, limited)) finish_fill(words, key, limited);
 }
@@ -103,17 +109,7 @@ bool Matcher::accept(int64_t number) {
   const TokenIndex& index = grammar_->index();
   if (number < 0 || number >= static_cast<int64_t>(index.size())) return false;
   const auto token = static_cast<Token>(number);
-  if (grammar_->has_partial_masks()) {
-    // Only the mask knows which tokens it had no steps left for.
-    Bits words(index.mask_words());
-    fill(words.data());
-    if (!has_bit(words.data(), token)) return false;
-  }
-  return advance(token);
-}
-
-bool Matcher::advance(Token token) {
-  const TokenIndex& index = grammar_->index();
+  if (partial_mask_ && !has_bit(partial_mask_->data(), token)) return false;
   const auto text = grammar_->text(token, position() == 0);
   if (text ? is_terminated() || tokens_left() <= 0 : !index.is_eos(token) || !is_complete()) {
     return false;
@@ -137,6 +133,7 @@ bool Matcher::advance(Token token) {
     }
     step_.state = std::move(next);
   }
+  partial_mask_ = nullptr;
   step_.terminated = !text;
   ++step_.position;
   since_checkpoint_.push_back(token);
@@ -150,6 +147,8 @@ void Matcher::rollback(int64_t count) {
     throw std::invalid_argument("cannot roll back " + std::to_string(count) + " tokens after " +
                                 std::to_string(position()));
   }
+  if (count == 0) return;
+  partial_mask_ = nullptr;
   const int64_t target = position() - count;
   Tokens tokens = since_checkpoint_;
   while (checkpoint_->step.position > target) {
@@ -158,7 +157,7 @@ void Matcher::rollback(int64_t count) {
   }
   step_ = checkpoint_->step;
   since_checkpoint_.clear();
-  for (const Token* token = tokens.begin(); position() < target; ++token) advance(*token);
+  for (const Token* token = tokens.begin(); position() < target; ++token) accept(*token);
 }
 
 std::string Matcher::forced_bytes() const {
@@ -190,7 +189,7 @@ bool Matcher::allows_longer_than(std::string_view text) const {
     if ((node = trie.child(node, byte)) == Trie::kNone) return false;
   }
   for (uint32_t place = trie[node].own_end; place < trie[node].end; ++place) {
-    if (Matcher(*this).advance(trie.token(place))) return true;
+    if (Matcher(*this).accept(trie.token(place))) return true;
   }
   return false;
 }

@@ -24,11 +24,15 @@ class Matcher {
   // Filling is split so that callers can release a lock around the slow half only. If `try_fill`
   // returns false, call `finish_fill` with the same key.
   bool try_fill(uint32_t* words, Key& key, bool limited = true) const;
-  void finish_fill(uint32_t* words, const Key& key, bool limited = true) const;
-  void fill(uint32_t* words, bool limited = true) const;
+  void finish_fill(uint32_t* words, const Key& key, bool limited = true);
+  void fill(uint32_t* words, bool limited = true);
+  // Takes over the partial mask, if any, that a copy in the same state has built.
+  void learn_from(const Matcher& copy) {
+    if (copy.partial_mask_ && copy.position() == position()) partial_mask_ = copy.partial_mask_;
+  }
 
   // Whether `accept` may have to search, and so take long.
-  bool plans() const { return plans(step_.state, budget()) || grammar_->has_partial_masks(); }
+  bool plans() const { return plans(step_.state, budget()); }
   bool accept(int64_t token);
   void rollback(int64_t count);
   // The bytes that every ending begins with.
@@ -62,8 +66,6 @@ class Matcher {
     Step step;
   };
   void make_checkpoint();
-  // `accept`, but also for a token that a partial mask left out.
-  bool advance(Token token);
 
   // How many tokens may follow the next one, or `kUnbounded` while that cannot matter.
   int64_t budget() const;
@@ -78,6 +80,8 @@ class Matcher {
   Step step_;
   std::shared_ptr<const Checkpoint> checkpoint_;
   Tokens since_checkpoint_;
+  // This state's mask, if it left tokens out for lack of steps. `accept` then refuses them too.
+  std::shared_ptr<const Bits> partial_mask_;
 };
 
 }  // namespace constrain

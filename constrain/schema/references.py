@@ -58,7 +58,8 @@ class Resources:
         uri = root.id() or ""
         known = known.with_resource(uri, root)
         try:
-            return known.crawl().resolver(uri)
+            # A subschema that repeats the document's identifier does not take its place.
+            return known.crawl().combine(Registry({uri: root})).resolver(uri)  # type: ignore[call-arg]
         except (AttributeError, TypeError, ValueError):
             return known.resolver(uri)
 

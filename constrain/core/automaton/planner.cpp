@@ -19,6 +19,10 @@ const Ending kNoEnding{Status::kNone, ""};
 // About the steps that one move from the state takes.
 int64_t weight_of(const State& state) {
   int64_t weight = 8 + state.frame->threads.size();
+  // A value that is remembered copies a path of each set.
+  for (size_t left = state.frame->memory.size() + state.frame->mentioned.size(); left; left /= 2) {
+    weight += 6;
+  }
   for (const Scanner& scanner : state.scanners) {
     weight += 1 + (state.in_key ? 0 : scanner.span.end - scanner.span.begin);
   }
@@ -286,7 +290,7 @@ const Ending& Planner::search_after(const State& state, const Move& move, std::s
   steps_ += weight_of(state);
   if (state.phase == Phase::kNumber && state.frame->captures_members) {
     const std::string number = captured_number(state.text + move.bytes);
-    if (!state.frame->mentioned.contains(number)) {
+    if (!state.frame->mentioned.contains(number) && !state.frame->memory.contains(number)) {
       const AfterNumber& after = after_new_number(state, state.scanners[move.choice].shape);
       if (!after.written.count(number)) {
         scalar += move.bytes;

@@ -48,8 +48,9 @@ struct Frame {
 
   // Values within a unique array are captured: reduced to a string that is equal for equal values.
   bool captured = false, captures_members = false;
-  StringSet members;    // If captured, each member with its key or index.
-  StringSet mentioned;  // Every string and number captured since the outermost unique array began.
+  StringSet members;  // If captured, each member with its key or index.
+  // Every string since the outermost unique array began, and every number within its containers.
+  StringSet mentioned;
   std::string key;
 };
 

@@ -245,10 +245,9 @@ bool Stepper::end_value(State& state, const Shapes& shapes, std::string captured
     });
     if (before.captures_members) {
       if (inner) frame->mentioned = inner->mentioned, frame->novel |= inner->novel;
-      if (state.in_scalar()) {
-        frame->novel |= frame->mentioned.add(state.phase == Phase::kString ? state.text : captured);
-      }
+      if (state.phase == Phase::kString) frame->novel |= frame->mentioned.add(state.text);
       if (before.captured) {
+        if (state.phase == Phase::kNumber) frame->novel |= frame->mentioned.add(captured);
         const std::string place = before.is_object ? before.key : std::to_string(before.count);
         frame->members.add(std::to_string(place.size()) + ':' + place + captured);
       }

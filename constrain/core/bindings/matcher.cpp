@@ -82,14 +82,17 @@ class MaskRows {
 
 // A matcher belongs to one thread at a time. Slow work runs on a copy, which is cheap, so that even
 // a matcher that is misused is only ever changed under the GIL.
-void fill_mask(const Matcher& self, nb::handle mask, int64_t row, bool limited) {
+void fill_mask(Matcher& self, nb::handle mask, int64_t row, bool limited) {
   const MaskRows rows(mask);
   uint32_t* words = rows.row(row, self.grammar().index().mask_words());
   Key key;
   if (self.try_fill(words, key, limited)) return;
-  const Matcher copy = self;
-  const nb::gil_scoped_release released;
-  copy.finish_fill(words, key, limited);
+  Matcher copy = self;
+  {
+    const nb::gil_scoped_release released;
+    copy.finish_fill(words, key, limited);
+  }
+  self.learn_from(copy);
 }
 
 bool accept(Matcher& self, nb::handle token) {
@@ -126,31 +129,41 @@ bool limit_binds(Matcher copy) {
 }
 
 void fill_masks(const nb::iterable& matchers, nb::handle mask) {
+  struct Row {
+    nb::object original;
+    std::optional<Matcher> copy;
+    uint32_t* words;
+  };
   const MaskRows rows(mask);
-  std::vector<std::pair<std::optional<Matcher>, uint32_t*>> work;
+  std::vector<Row> work;
+  size_t tokens = 0;
   for (const nb::handle one : matchers) {
     std::optional<Matcher> copy;
     if (!one.is_none()) {
       if (!nb::isinstance<Matcher>(one)) throw nb::type_error("expected a Matcher or None");
       copy = nb::cast<const Matcher&>(one);
+      tokens = std::max(tokens, copy->grammar().index().size());
     }
-    const size_t words = copy ? copy->grammar().index().mask_words() : rows.width();
-    work.emplace_back(std::move(copy), rows.row(static_cast<int64_t>(work.size()), words));
-  }
-  const nb::gil_scoped_release released;
-  size_t tokens = 0;
-  for (const auto& [matcher, words] : work) {
-    if (!matcher) continue;
-    matcher->fill(words);
-    tokens = std::max(tokens, matcher->grammar().index().size());
+    const size_t width = copy ? copy->grammar().index().mask_words() : rows.width();
+    uint32_t* const words = rows.row(static_cast<int64_t>(work.size()), width);
+    work.push_back({nb::borrow(one), std::move(copy), words});
   }
   // Without a matcher to tell the vocabulary's size, padding cannot be told from tokens.
   if (tokens == 0) tokens = 32 * rows.width();
-  for (const auto& [matcher, words] : work) {
-    if (matcher) continue;
-    std::fill(words, words + tokens / 32, UINT32_MAX);
-    std::fill(words + tokens / 32, words + rows.width(), 0);
-    if (tokens % 32 != 0) words[tokens / 32] = (uint32_t{1} << tokens % 32) - 1;
+  {
+    const nb::gil_scoped_release released;
+    for (Row& row : work) {
+      if (row.copy) {
+        row.copy->fill(row.words);
+        continue;
+      }
+      std::fill(row.words, row.words + tokens / 32, UINT32_MAX);
+      std::fill(row.words + tokens / 32, row.words + rows.width(), 0);
+      if (tokens % 32 != 0) row.words[tokens / 32] = (uint32_t{1} << tokens % 32) - 1;
+    }
+  }
+  for (const Row& row : work) {
+    if (row.copy) nb::cast<Matcher&>(row.original).learn_from(*row.copy);
   }
 }
 
@@ -167,9 +180,7 @@ void bind_matcher(nb::module_& module) {
       .def(nb::init<const Matcher&>())
       .def(
           "fill_mask",
-          [](const Matcher& self, nb::handle mask, int64_t row) {
-            fill_mask(self, mask, row, true);
-          },
+          [](Matcher& self, nb::handle mask, int64_t row) { fill_mask(self, mask, row, true); },
           "mask"_a, "row"_a = 0)
       .def("accept", &accept, "token"_a)
       .def("count_valid", &count_valid, "draft"_a)
@@ -177,8 +188,8 @@ void bind_matcher(nb::module_& module) {
       .def("reset", [](Matcher& self) { self.rollback(self.position()); })
       .def_prop_ro("is_complete", &Matcher::is_complete)
       .def_prop_ro("is_terminated", &Matcher::is_terminated)
-      .def("_fill_unlimited", [](const Matcher& self, nb::handle mask,
-                                 int64_t row) { fill_mask(self, mask, row, false); })
+      .def("_fill_unlimited",
+           [](Matcher& self, nb::handle mask, int64_t row) { fill_mask(self, mask, row, false); })
       .def("_forced_bytes",
            [](const Matcher& self) {
              const std::string forced = self.forced_bytes();

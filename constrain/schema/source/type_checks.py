@@ -30,15 +30,17 @@ _LENGTHS = {
 _TEXT_RULES = ("pattern", "strip_whitespace", "to_lower", "to_upper", "ascii_only")
 _NUMBERS = ("int", "float", "decimal", "fraction")
 _MUTABLE = ("list", "deque", "set", "dict", "ordered-dict", "counter")
+_URLS = ("url", "multi-host-url")
 # The types that take each constraint.
 _TYPES = {
     **dict.fromkeys(BOUNDS, (*_NUMBERS, "date", "datetime", "time", "timedelta")),
-    **dict.fromkeys(_LENGTHS, (*_MUTABLE, "str", "bytes", "tuple", "frozenset", "frozendict")),
+    **dict.fromkeys(
+        _LENGTHS, (*_MUTABLE, "str", "bytes", "tuple", "frozenset", "frozendict", *_URLS)
+    ),
     **dict.fromkeys(_TEXT_RULES, ("str",)),
     **dict.fromkeys(("max_digits", "decimal_places"), ("decimal",)),
     "multiple_of": _NUMBERS,
 }
-_TYPES["max_length"] += ("url", "multi-host-url")
 _FUNCTIONS = ("function-before", "function-after", "function-wrap", "function-plain")
 _SCALARS = [{"type": name} for name in ("str", "int", "float", "bool", "none")]
 _VALUES = [*_SCALARS, {"type": "list"}, {"type": "dict"}]

@@ -212,6 +212,8 @@ class TightSchema(GenerateJsonSchema):
             "type": "string",
             "pattern": type_patterns.url(schema.get("allowed_schemes")),
         }
+        if schema.get("min_length") is not None:
+            result["minLength"] = schema["min_length"]
         if schema.get("max_length") is not None:
             result["maxLength"] = schema["max_length"] - 1  # Pydantic may add a slash.
         return result

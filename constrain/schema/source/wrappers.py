@@ -27,8 +27,8 @@ _WRAPPER_TYPES = ("json_schema", "json_object", "function")
 _FORMAT_PATHS = (("format",), ("text", "format"), ("output_format",), ("output_config", "format"))
 _SCHEMA_KEYS = ASSERTING_KEYWORDS - {"format"}
 _HEADINGS = ("$schema", "$id", "$defs", "definitions")
-_LIKE_PARAMETERS = (*PARAMETER_KEYS, "arguments", "args", "params", "inputs", "properties")
-_OF_RESULTS = ("output", "response", "result", "return")
+_LIKE_PARAMETERS = (*PARAMETER_KEYS, "arguments", "args", "params", "inputs")
+_OF_OTHER_THINGS = ("output", "response", "result", "return", "meta")
 _MOST_KEYS_OF_A_TOOL = 50
 
 
@@ -65,12 +65,16 @@ def check_no_parameters(tool: Mapping[str, Any], place: Place) -> None:
     """Refuses a tool that seems to have its parameters under another name."""
     for key, value in islice(tool.items(), _MOST_KEYS_OF_A_TOOL):
         name = str(key)[:60].lower()
-        if not value or any(word in name for word in _OF_RESULTS):
+        if not value or any(word in name for word in _OF_OTHER_THINGS):
             continue
         of_objects = isinstance(value, Mapping) and (
             value.get("type") == "object" or "properties" in value or "$ref" in value
         )
-        if of_objects or get_close_matches(name, _LIKE_PARAMETERS, cutoff=0.8):
+        if (
+            of_objects
+            or name == "properties"
+            or get_close_matches(name, _LIKE_PARAMETERS, cutoff=0.8)
+        ):
             raise InvalidSchema(
                 f"a tool's schema belongs under 'parameters', but this tool has {key!r:.60}",
                 pointer(place),

@@ -85,7 +85,14 @@ class _Builder:
                 _refuse(f"no finished anchor is named {event.anchor!r:.80}", event.start_mark)
             return self._anchors[event.anchor]
         if isinstance(event, yaml.ScalarEvent):
-            if flow_depth and not event.style and _FOREIGN_COMMENT.search(event.value):
+            mark: Any = event.start_mark
+            ends_line = self._parser.peek_event().start_mark.line > mark.line
+            if (
+                flow_depth
+                and ends_line
+                and not event.style
+                and _FOREIGN_COMMENT.search(event.value)
+            ):
                 _refuse("a comment begins with #; quote this if it is text", event.start_mark)
             value = _scalar(event)
         else:

@@ -63,7 +63,8 @@ class Validator:
         registry = registry.with_resource(uri, root)
         # Index once, not at every reference. If that fails, plain pointers still resolve.
         with suppress(*_MALFORMED):
-            registry = registry.crawl()
+            # The document keeps its identifier, even if a subschema repeats it.
+            registry = registry.crawl().combine(Registry({uri: root}))  # type: ignore[call-arg]
         return registry.resolver(uri)
 
 
