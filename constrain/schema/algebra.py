@@ -174,7 +174,7 @@ class Algebra:
     ) -> Shapes:
         """With `absorb`, a shape that lies within one of the others needs none of the rest."""
         product: list[Shape] = []
-        self._context.spend(len(shapes) * len(others) // 32)
+        self._context.spend(len(shapes) * len(others) // 12)
         for shape in shapes:
             start = len(product)
             for other in others:
