@@ -181,7 +181,8 @@ class _GrammarObject(_Masks, interface.BaseGrammarObject):
             token for token in parameters.stop_token_ids or () if 0 <= token < vocabulary.size
         )
         for token in self._stop_ids:
-            if text := vocabulary.decode([token]):
+            # A special token cuts nothing, even one that `decode` spells.
+            if vocabulary._spelling.tokens[token] and (text := vocabulary.decode([token])):
                 raise ValueError(
                     f"stop token {token} is the text {text!r}, so it may cut the reply"
                 )

@@ -86,8 +86,11 @@ class RandomModel:
                     still_running.append(row)
             running = still_running
         return [
-            Reply(text=self._vocabulary.decode(output), hit_limit=len(output) == limit)
-            for output, limit in zip(outputs, limits, strict=True)
+            Reply(
+                text=self._grammars[request.schema_name].vocabulary.decode(output),
+                hit_limit=len(output) == limit,
+            )
+            for request, output, limit in zip(requests, outputs, limits, strict=True)
         ]
 
     def _limit(self, request: Request, generator: np.random.Generator) -> int:
