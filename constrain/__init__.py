@@ -19,6 +19,7 @@ from constrain.grammar import Grammar
 from constrain.limits import Limits
 from constrain.masking import allocate_mask, apply_mask
 from constrain.matcher import Matcher, fill_masks
+from constrain.stored_version1 import provide_old_names as _provide_old_names
 from constrain.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
@@ -50,6 +51,8 @@ __all__ = [
     "fill_masks",
     "generate",
 ]
+
+_provide_old_names()
 
 
 def __getattr__(name: str) -> Any:

@@ -1,6 +1,7 @@
 """The entry points that make a `Grammar`."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import asdict
 from functools import partial
 from typing import Any
 
@@ -14,18 +15,22 @@ from constrain.framing.calls import FormatName, call_format
 from constrain.framing.documents import RESPONSE
 from constrain.framing.layout import Layout
 from constrain.framing.replies import read_reply, split_reasoning
-from constrain.framing.tools import Tool, chosen_tools, load_at, read_tools
+from constrain.framing.tools import Tool, chosen_tools, definition_at, load_at, read_tools
 from constrain.grammar import Grammar
 from constrain.limits import Limits
 from constrain.regex.languages import Atom, parsed
 from constrain.schema.form import StringShape
 from constrain.schema.source.bulk import Budget, check_size
 from constrain.schema.source.loading import Source, load_within
-from constrain.schema.source.registries import load_registry
+from constrain.schema.source.registries import load_registry, registry_recipe
 from constrain.schema.validation import Validator, matches_whole
+from constrain.stored import Recipe, makes
 from constrain.vocabulary import Vocabulary
 
+makes("Limits")(Limits)
 
+
+@makes("compile")
 def compile(
     schema: Any,
     vocabulary: Vocabulary,
@@ -58,9 +63,16 @@ def compile(
     layout = Layout(after=after, spaced=whitespace == "flexible")
     budget = Budget(options.limits)
     source = load_within(schema, budget)
-    return _compile_json(layout, source, (), load_registry(registry, budget), vocabulary, options)
+    documents = load_registry(registry, budget)
+
+    def recipe() -> Recipe:
+        shared = _stored_options(vocabulary, options, documents, after)
+        return Recipe("compile", schema=source.argument(), **shared)
+
+    return _json_grammar(layout, source, (), documents, vocabulary, options, recipe)
 
 
+@makes("compile_tools")
 def compile_tools(
     tools: Iterable[Mapping[str, Any]],
     vocabulary: Vocabulary,
@@ -90,7 +102,8 @@ def compile_tools(
     _check_vocabulary(vocabulary)
     options = checked_options(whitespace, key_order, extra_keys, exact, limits)
     budget = Budget(options.limits)
-    chosen = chosen_tools(read_tools(tools, budget), tool_choice)
+    by_name = read_tools(tools, budget)
+    chosen = chosen_tools(by_name, tool_choice)
     may_answer = tool_choice in ("auto", "none")
     response = None
     if may_answer and response_schema is not None:
@@ -104,9 +117,26 @@ def compile_tools(
         parallel=bool(parallel_tool_calls) and isinstance(tool_choice, str),
     )
     documents = load_registry(registry, budget)
-    return _compile_json(layout, response, chosen, documents, vocabulary, options)
+    choice = tool_choice if isinstance(tool_choice, str) else {"name": chosen[0].name}
+
+    def recipe() -> Recipe:
+        return Recipe(
+            "compile_tools",
+            tools=[
+                definition_at(tool.place, tool.name, tool.parameters.argument())
+                for tool in by_name.values()
+            ],
+            format=format,
+            tool_choice=choice,
+            parallel_tool_calls=layout.parallel,
+            response_schema=response.argument() if response else None,
+            **_stored_options(vocabulary, options, documents, after),
+        )
+
+    return _json_grammar(layout, response, chosen, documents, vocabulary, options, recipe)
 
 
+@makes("compile_regex")
 def compile_regex(
     pattern: str, vocabulary: Vocabulary, *, limits: Limits | None = None, after: str | None = None
 ) -> Grammar:
@@ -115,10 +145,16 @@ def compile_regex(
         raise InvalidSchema(f"a pattern is a string, not {type(pattern).__name__}")
     parsed(pattern)
     shape = StringShape(language=((Atom("whole", pattern), True),))
-    check = partial(_check_match, pattern)
-    return _compile_text(shape, len(pattern), check, after, vocabulary, limits)
+
+    def check(text: str) -> None:
+        if not matches_whole(pattern, text):
+            raise InvalidOutput(f"{text!r:.200} does not match {pattern!r:.200}")
+
+    recipe = partial(Recipe, "compile_regex", pattern=pattern)
+    return _text_grammar(shape, len(pattern), check, after, vocabulary, limits, recipe)
 
 
+@makes("compile_choice")
 def compile_choice(
     strings: Iterable[str],
     vocabulary: Vocabulary,
@@ -132,8 +168,13 @@ def compile_choice(
         raise InvalidSchema("a choice is a list of strings")
     choices = frozenset(listed)
     size = sum(len(one.encode("utf-8", "surrogatepass")) for one in choices)
-    shape, check = StringShape(values=choices), partial(_check_choice, choices)
-    return _compile_text(shape, size, check, after, vocabulary, limits)
+
+    def check(text: str) -> None:
+        if text not in choices:
+            raise InvalidOutput(f"{text!r:.200} is not one of the choices")
+
+    shape, recipe = StringShape(values=choices), partial(Recipe, "compile_choice", strings=listed)
+    return _text_grammar(shape, size, check, after, vocabulary, limits, recipe)
 
 
 def _check_vocabulary(vocabulary: object) -> None:
@@ -143,23 +184,40 @@ def _check_vocabulary(vocabulary: object) -> None:
         )
 
 
-def _compile_json(
+def _stored_options(
+    vocabulary: Vocabulary, options: Options, registry: Registry[Any] | None, after: str | None
+) -> dict[str, Any]:
+    return {
+        "vocabulary": vocabulary,
+        "whitespace": options.whitespace,
+        "key_order": options.key_order,
+        "extra_keys": options.extra_keys,
+        "exact": options.exact,
+        "registry": registry_recipe(registry),
+        "limits": _stored_limits(options.limits),
+        "after": after,
+    }
+
+
+def _stored_limits(limits: Limits) -> Recipe:
+    return Recipe("Limits", **asdict(limits))
+
+
+def _json_grammar(
     layout: Layout,
     response: Source | None,
     tools: Sequence[Tool],
     registry: Registry[Any] | None,
     vocabulary: Vocabulary,
     options: Options,
+    recipe: Callable[[], Recipe],
 ) -> Grammar:
-    arguments = layout, response, tools, registry, vocabulary, options
-    build = partial(build_json, *arguments)
+    build = partial(build_json, layout, response, tools, registry, vocabulary, options)
     cache = cache_of(vocabulary)
     keys = response.key if response else b"", *(tool.parameters.key for tool in tools)
     key = layout, options, keys, *(tool.place for tool in tools)
     # A registry may retrieve anything at any time, so what was built with one is not kept.
-    automaton, narrowings = (
-        build() if registry is not None else cache.get(key, sum(map(len, keys)), build)
-    )
+    built = build() if registry is not None else cache.get(key, sum(map(len, keys)), build)
 
     of_response = _validator(response, registry) if response else None
     of_tools = {tool.name: _validator(tool.parameters, registry) for tool in tools}
@@ -169,7 +227,7 @@ def _compile_json(
             return read_reply(text, layout, layout.format, of_tools, of_response)
         return of_response and of_response(split_reasoning(text, layout.after)[1])
 
-    return Grammar(automaton, vocabulary, narrowings, validate, partial(_compile_json, *arguments))
+    return Grammar(built, vocabulary, validate, recipe)
 
 
 def _validator(source: Source, registry: Registry[Any] | None) -> Callable[[str], Any]:
@@ -182,34 +240,27 @@ def _validator(source: Source, registry: Registry[Any] | None) -> Callable[[str]
     return validate
 
 
-def _compile_text(
+def _text_grammar(
     shape: StringShape,
     size: int,
     check: Callable[[str], None],
     after: str | None,
     vocabulary: Vocabulary,
     limits: Limits | None,
+    recipe: Callable[..., Recipe],
 ) -> Grammar:
     _check_vocabulary(vocabulary)
     options = checked_options(limits=limits)
     check_size(size, options.limits)
     layout = Layout(after=after, spaced=False)
     build = partial(build_text, layout, shape, vocabulary, options)
-    automaton, _ = cache_of(vocabulary).get((layout, shape, options), size, build)
+    built = cache_of(vocabulary).get((layout, shape, options), size, build)
 
     def validate(text: str) -> str:
         check(text := split_reasoning(text, after)[1])
         return text
 
-    recompile = partial(_compile_text, shape, size, check, after, vocabulary, limits)
-    return Grammar(automaton, vocabulary, (), validate, recompile)
+    def whole_recipe() -> Recipe:
+        return recipe(vocabulary=vocabulary, limits=_stored_limits(options.limits), after=after)
 
-
-def _check_match(pattern: str, text: str) -> None:
-    if not matches_whole(pattern, text):
-        raise InvalidOutput(f"{text!r:.200} does not match {pattern!r:.200}")
-
-
-def _check_choice(choices: frozenset[str], text: str) -> None:
-    if text not in choices:
-        raise InvalidOutput(f"{text!r:.200} is not one of the choices")
+    return Grammar(built, vocabulary, validate, whole_recipe)

@@ -4,11 +4,13 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+from constrain.automaton.build import Built
 from constrain.automaton.refusals import why_no_plan
-from constrain.core._native import UNBOUNDED, Automaton
+from constrain.core._native import UNBOUNDED
 from constrain.errors import TokenLimitTooSmall
 from constrain.matcher import Matcher
 from constrain.schema.context import Narrowing
+from constrain.stored import Recipe
 from constrain.vocabulary import Vocabulary
 
 
@@ -17,20 +19,20 @@ class Grammar:
 
     def __init__(
         self,
-        automaton: Automaton,
+        built: Built,
         vocabulary: Vocabulary,
-        narrowings: tuple[Narrowing, ...],
         validate: Callable[[str], Any],
-        recompile: Callable[[], "Grammar"],
+        recipe: Callable[[], Recipe],
     ) -> None:
-        self._automaton = automaton
-        self._vocabulary = vocabulary
-        self._narrowings = narrowings
+        self._automaton = built.automaton
+        self._vocabulary = vocabulary._with_markers(built.markers) if built.markers else vocabulary
+        self._narrowings = built.narrowings
         self._validate = validate
-        self._recompile = recompile
+        self._recipe = recipe
 
     @property
     def vocabulary(self) -> Vocabulary:
+        """The one that it was compiled for, or a copy whose `decode` also spells its markers."""
         return self._vocabulary
 
     @property
@@ -78,4 +80,4 @@ class Grammar:
         return 0
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return self._recompile, ()
+        return self._recipe().__reduce__()

@@ -10,6 +10,7 @@ import pydantic
 import pytest
 
 import constrain
+from constrain.framing.calls import FORMATS
 from tests import vocabularies
 from tests.schemas import SCHEMAS, STRING, closed
 from tests.walks import (
@@ -313,3 +314,26 @@ def test_faulty_tools(tools, options, error, pointer):
 def test_faulty_markers(after):
     with pytest.raises((TypeError, ValueError)):
         constrain.compile(True, byte_vocabulary(), after=after)
+
+
+@pytest.mark.parametrize(
+    ("name", "spelled"),
+    [
+        *((name, True) for name in ("</think>", "[/THINK]", "</seed:think>", "<|END_THINKING|>")),
+        *((name, True) for form in FORMATS.values() for name in form.markers if name),
+        ("[ARGS]", True),
+        *((name, False) for name in ("</s>", "<s>", "<pad>", "[/INST]", "<|im_start|>", "<|x|>")),
+    ],
+)
+def test_compiling_leaves_the_vocabulary_as_it_was(name, spelled):
+    vocabulary = vocabulary_with(name)
+    tokens = [ord("a"), vocabulary.size - 1, ord("1")]
+    before = vocabulary.decode(tokens)
+    assert before == (f"a{name}1" if spelled else "a1")
+    for _ in ("built", "from the cache"):
+        grammar = constrain.compile({"const": 1}, vocabulary, after=name)
+        assert vocabulary.decode(tokens) == before
+        assert (grammar.vocabulary is vocabulary) == spelled
+        assert grammar.vocabulary._index is vocabulary._index
+        assert grammar.matcher().count_valid(tokens) == 3
+        assert grammar.validate(grammar.vocabulary.decode(tokens)) == 1

@@ -6,9 +6,9 @@ from pathlib import Path
 PACKAGE = Path(__file__).parents[1] / "constrain"
 # Each may import from those before it.
 LAYERS = [
-    *("errors", "limits", "caching", "forking", "core", "masking", "vocabulary", "regex", "schema"),
-    *("framing", "automaton", "matcher", "grammar", "compiler", "integrations", "server", "stress"),
-    *("cli", "__init__"),
+    *("errors", "limits", "caching", "forking", "stored", "core", "masking", "vocabulary", "regex"),
+    *("schema", "framing", "automaton", "matcher", "grammar", "compiler", "stored_version1"),
+    *("integrations", "server", "stress", "cli", "__init__"),
 ]
 
 

@@ -1,7 +1,7 @@
 """From a schema, a pattern or a list of strings to an automaton for one vocabulary."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from referencing import Registry
 
@@ -29,7 +29,11 @@ from constrain.vocabulary import Vocabulary
 _DYNAMIC_MARKS = (b'Anchor"', b"json-schema.org/draft/20", b"\\u")
 
 
-Built = tuple[Automaton, tuple[Narrowing, ...]]
+class Built(NamedTuple):
+    automaton: Automaton
+    narrowings: tuple[Narrowing, ...]
+    markers: tuple[str, ...]
+    """The names of the special tokens that it allows."""
 
 
 def build_json(
@@ -115,5 +119,4 @@ def _build(
         raise UnsupportedSchema(f"not exact: {narrowings[0].reason}", narrowings[0].pointer)
     if automaton.needs_plan and Matcher(automaton, UNBOUNDED)._planned_tokens is None:
         raise why_no_plan(automaton, vocabulary._index)
-    vocabulary._spell_markers(markers)
-    return automaton, narrowings
+    return Built(automaton, narrowings, tuple(markers))

@@ -26,6 +26,13 @@ class Tool(NamedTuple):
     place: Place
 
 
+def definition_at(place: Any, name: str, parameters: Any) -> dict[str, Any]:
+    """A tool's definition, in the form that has its schema at that place."""
+    parent, key = place
+    definition = {"name": name, key: parameters}
+    return {"function": definition} if parent[-1] == "function" else definition
+
+
 def read_tools(tools: Iterable[Mapping[str, Any]], budget: Budget) -> dict[str, Tool]:
     if isinstance(tools, str | bytes | Mapping) or not isinstance(tools, Iterable):
         raise InvalidSchema(f"tools is a list of definitions, not {type(tools).__name__}", "/tools")

@@ -9,11 +9,13 @@ import json
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from constrain.stored import Recipe, makes
 from constrain.vocabulary.decoders import Step, flatten
 
 Encode = Callable[[str], list[int]]
 
 
+@makes("exact encoder")
 class ExactEncoder:
     """Cuts as `preferred` does where that spells the text exactly, and else by longest match.
 
@@ -35,6 +37,9 @@ class ExactEncoder:
             if len(spelled) == len(token_ids) and b"".join(spelled) == data:
                 return token_ids
         return self._longest_match(data)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Recipe("exact encoder", tokens=self._tokens, preferred=self._preferred).__reduce__()
 
     def _longest_match(self, data: bytes) -> list[int]:
         if self._table is None:
@@ -83,6 +88,17 @@ class BackendEncoder:
             return []
         return [self._original_ids.get(token, token) for token in token_ids]
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        recipe = Recipe("tokenizers encoder", tokenizer=self._backend, ids=self._original_ids)
+        return recipe.__reduce__()
+
+
+@makes("tokenizers encoder")
+def _restored_backend(tokenizer: Any, ids: dict[Any, int]) -> BackendEncoder:
+    encoder = object.__new__(BackendEncoder)
+    encoder._backend, encoder._original_ids = tokenizer, ids
+    return encoder
+
 
 def _without_prefix(splitter: Step | None) -> list[Step]:
     changes: dict[str, Step] = {
@@ -96,6 +112,7 @@ def _without_prefix(splitter: Step | None) -> list[Step]:
     ]
 
 
+@makes("sentencepiece encoder")
 class SentencePieceEncoder:
     """A SentencePiece model, without the space that it puts before a text."""
 
@@ -109,6 +126,9 @@ class SentencePieceEncoder:
     def __call__(self, text: str) -> list[int]:
         return list(self._processor.encode(self._LEAD + text)[self._lead_length :])
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Recipe("sentencepiece encoder", processor=self._processor).__reduce__()
+
 
 def tiktoken_encoder(encoding: Any) -> Encode:
     # `copy.copy` would build the native tables again.
@@ -118,6 +138,7 @@ def tiktoken_encoder(encoding: Any) -> Encode:
     return encode
 
 
+@makes("tekken encoder")
 class TekkenEncoder:
     """Mistral's Tekken tokenizer, without BOS and EOS."""
 
@@ -126,3 +147,6 @@ class TekkenEncoder:
 
     def __call__(self, text: str) -> list[int]:
         return list(self._tokenizer.encode(text, bos=False, eos=False))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Recipe("tekken encoder", tokenizer=self._tokenizer).__reduce__()

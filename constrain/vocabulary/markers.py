@@ -1,4 +1,4 @@
-"""Conventional names of tokens that are not text, for tokenizers that do not flag them."""
+"""Conventional names of tokens that are not text: ends, placeholders and markers."""
 
 import re
 from collections.abc import Mapping
@@ -25,6 +25,17 @@ _PLACEHOLDER = re.compile(
     """,
     re.VERBOSE,
 )
+
+_CALL_MARKERS = ("<tool_call>", "</tool_call>", "<|python_tag|>", "[TOOL_CALLS]", "[ARGS]")
+# Not every closing tag: `</s>` ends a text, and `[/INST]` a turn.
+_END_OF_REASONING = re.compile(
+    r"[<\[◁]\|?(/|end_(of_)?)(\w+:)?(think|thinking|thought|reasoning)\|?[>\]▷]", re.IGNORECASE
+)
+
+
+def is_conventional_marker(name: str) -> bool:
+    """Whether a special token is named like the end of reasoning, or like a part of a tool call."""
+    return name in _CALL_MARKERS or _END_OF_REASONING.fullmatch(name) is not None
 
 
 def is_placeholder(piece: str) -> bool:

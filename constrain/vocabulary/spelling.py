@@ -15,7 +15,7 @@ class Spelling:
     tokens: list[bytes | None]
     first_tokens: list[bytes | None]
     markers: dict[int, bytes] = field(default_factory=dict)
-    """The names of the special tokens that some grammar allows."""
+    """The names of the special tokens that stand in the text as markers."""
 
     def ban(self, token_ids: Iterable[int]) -> None:
         for token in token_ids:

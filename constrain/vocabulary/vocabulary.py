@@ -3,11 +3,14 @@
 import operator
 import pickle
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 from constrain.core._native import TokenIndex
 from constrain.errors import UnsupportedTokenizer
+from constrain.stored import Recipe, load, makes
 from constrain.vocabulary.encoders import ExactEncoder
+from constrain.vocabulary.markers import is_conventional_marker
 from constrain.vocabulary.readers import read
 from constrain.vocabulary.spelling import Spelling
 
@@ -67,7 +70,14 @@ class Vocabulary:
             progressing, progressing[:] if first_tokens is None else first[:size] + padding
         )
         self._spelling.ban([*self._eos, *self._special.values()])
-        self._build_index()
+        self._spelling.markers.update(
+            (token, name.encode())
+            for name, token in self._usable_special.items()
+            if is_conventional_marker(name)
+        )
+        self._index = TokenIndex(
+            self._spelling.tokens, self._distinct_first_tokens(), list(self._eos), self._cache_bytes
+        )
 
     @classmethod
     def from_tokenizer(
@@ -116,8 +126,9 @@ class Vocabulary:
     def decode(self, token_ids: Iterable[int]) -> str:
         """The text that the masks saw, for tokens generated from the start of a document.
 
-        A special token gives its name if a grammar uses it in a marker, and otherwise nothing. A
-        character that is cut off becomes U+FFFD.
+        A special token gives its name if that is a conventional marker of reasoning or of a tool
+        call, such as `</think>`, and otherwise nothing. `Grammar.vocabulary` also spells any other
+        marker of its grammar. A character that is cut off becomes U+FFFD.
         """
         ids = token_ids.tolist() if hasattr(token_ids, "tolist") else list(token_ids)
         size = self.size
@@ -132,25 +143,63 @@ class Vocabulary:
     def __repr__(self) -> str:
         return f"<Vocabulary of {self.size} tokens, eos={list(self._eos)}>"
 
-    def __getstate__(self) -> dict[str, Any]:
-        try:
-            encode = pickle.dumps(self._encode)
-        except (pickle.PicklingError, AttributeError, TypeError):
-            encode = pickle.dumps(None)
-        return {**vars(self), "_index": None, "_encode": encode}
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Recipe(
+            "Vocabulary",
+            tokens=self._spelling.tokens,
+            eos=self._eos,
+            first_tokens=self._distinct_first_tokens(),
+            special=self._special,
+            encode=self._encode if _can_be_pickled(self._encode) else None,
+            cache_bytes=self._cache_bytes,
+            markers=[name.decode() for name in self._spelling.markers.values()],
+            subclass=None if type(self) is Vocabulary else type(self),
+            attributes={name: value for name, value in vars(self).items() if name not in _OWN},
+        ).__reduce__()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _encode=pickle.loads(state["_encode"]))
-        self._build_index()
+        """Only a pickle of version 1 holds a state."""
+        vars(self).update(vars(load(1, "Vocabulary", {"state": state})))
 
-    def _spell_markers(self, markers: Mapping[str, int]) -> None:
-        self._spelling.markers.update({token: name.encode() for name, token in markers.items()})
+    def _with_markers(self, names: Iterable[str]) -> Self:
+        """This vocabulary if it spells those special tokens, or else a copy that does."""
+        known = self._spelling.markers
+        markers = known | {self._special[name]: name.encode() for name in names}
+        if markers == known:
+            return self
+        # The copy shares the native index, and with it the cached masks.
+        copy = object.__new__(type(self))
+        vars(copy).update(vars(self), _spelling=replace(self._spelling, markers=markers))
+        return copy
 
-    def _build_index(self) -> None:
-        tokens, first = self._spelling.tokens, self._spelling.first_tokens
-        self._index = TokenIndex(
-            tokens, None if first == tokens else first, list(self._eos), self._cache_bytes
-        )
+    def _distinct_first_tokens(self) -> list[bytes | None] | None:
+        first = self._spelling.first_tokens
+        return None if first == self._spelling.tokens else first
+
+
+# Any other attribute was set by a caller or a subclass, and is stored as it is.
+_OWN = ("_eos", "_special", "_usable_special", "_cache_bytes", "_encode", "_spelling", "_index")
+
+
+@makes("Vocabulary")
+def _restored(
+    markers: Iterable[str],
+    subclass: type[Vocabulary] | None,
+    attributes: Mapping[str, Any],
+    **arguments: Any,
+) -> Vocabulary:
+    vocabulary = object.__new__(subclass or Vocabulary)
+    Vocabulary.__init__(vocabulary, **arguments)
+    vars(vocabulary).update(attributes)
+    return vocabulary._with_markers(markers)
+
+
+def _can_be_pickled(value: Any) -> bool:
+    try:
+        pickle.dumps(value)
+    except (pickle.PicklingError, AttributeError, TypeError):
+        return False
+    return True
 
 
 def token_list(tokens: int | Iterable[int] | None) -> list[int]:

@@ -25,6 +25,13 @@ class Source:
     document: dict[str, Any] | bool
     convert: Callable[[str], Any] | None = None
     key: bytes = b""
+    python_type: Any = None
+
+    def argument(self) -> Any:
+        """What to pass as a schema to get this source again."""
+        if self.convert:
+            return self.python_type
+        return parse_json(self.key.decode("utf-8", "surrogatepass").removeprefix("\ufeff"))
 
 
 def load_schema(schema: Any, limits: Limits = DEFAULT_LIMITS) -> Source:
@@ -56,7 +63,8 @@ def load_within(schema: Any, budget: Budget, *, unwrap: bool = True) -> Source:
         document = parse_json(text, may_repeat_keys=not (convert or isinstance(schema, Mapping)))
         if not isinstance(document, dict | bool):
             raise _not_a_schema(document)
-        return Source(unwrapped(document) if unwrap else document, convert, key)
+        document = unwrapped(document) if unwrap else document
+        return Source(document, convert, key, schema if convert else None)
     except RecursionError:
         raise LimitExceeded("the schema is nested too deeply to read, or contains itself") from None
 

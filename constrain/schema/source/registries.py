@@ -1,6 +1,5 @@
-"""The documents that references may lead to, as a `referencing.Registry` that can be pickled."""
+"""The documents that references may lead to, as a `referencing.Registry`."""
 
-import copyreg
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
@@ -13,6 +12,7 @@ from constrain.schema.drafts import DRAFTS, UNDECLARED, Draft, draft_of
 from constrain.schema.references import check_uri
 from constrain.schema.source.bulk import Budget
 from constrain.schema.source.loading import load_within
+from constrain.stored import Recipe, makes
 
 
 def load_registry(documents: Mapping[str, Any] | None, budget: Budget) -> Registry[Any] | None:
@@ -52,22 +52,38 @@ def load_resource(schema: Any, inherited: Draft, budget: Budget) -> Resource[Any
     return draft_of(document, inherited).specification.create_resource(document)
 
 
-_SPECIFICATIONS = [
-    *(draft.specification for draft in (UNDECLARED, *DRAFTS.values())),
-    *(jsonschema.DRAFT3, jsonschema.DRAFT4, jsonschema.DRAFT6, jsonschema.DRAFT7),
-    *(jsonschema.DRAFT201909, jsonschema.DRAFT202012, Specification.OPAQUE),
-]
+# A specification is made of lambdas, so pickles name it by a key of this table.
+SPECIFICATIONS: dict[str, Specification[Any]] = {
+    "undeclared": UNDECLARED.specification,
+    **{name: draft.specification for name, draft in DRAFTS.items()},
+    **{
+        name: getattr(jsonschema, name)
+        for name in ("DRAFT3", "DRAFT4", "DRAFT6", "DRAFT7", "DRAFT201909", "DRAFT202012")
+    },
+    "OPAQUE": Specification.OPAQUE,
+}
 
 
-def _specification(index: int) -> Specification[Any]:
-    return _SPECIFICATIONS[index]
+def registry_recipe(registry: Registry[Any] | None) -> Recipe | None:
+    """`referencing` has no public way to read a `retrieve` function or a specification back."""
+    if registry is None:
+        return None
+    names = {id(specification): name for name, specification in SPECIFICATIONS.items()}
+    resources = {
+        uri: (resource.contents, names.get(id(resource._specification), resource._specification))
+        for uri, resource in registry.items()
+        if uri not in META_SCHEMAS or resource.contents != META_SCHEMAS.contents(uri)
+    }
+    retrieves = registry._retrieve is not META_SCHEMAS._retrieve
+    return Recipe(
+        "Registry", resources=resources, retrieve=registry._retrieve if retrieves else None
+    )
 
 
-def _reduce(specification: Specification[Any]) -> Any:
-    if specification in _SPECIFICATIONS:
-        return _specification, (_SPECIFICATIONS.index(specification),)
-    return specification.__reduce_ex__(2)
-
-
-# Each resource holds a specification, which is made of lambdas.
-copyreg.pickle(Specification, _reduce)
+@makes("Registry")
+def _restored(resources: Mapping[str, tuple[Any, Any]], retrieve: Any) -> Registry[Any]:
+    registry: Registry[Any] = Registry(retrieve=retrieve) if retrieve else Registry()  # type: ignore[call-arg]
+    return registry.with_resources(
+        (uri, (SPECIFICATIONS[kind] if isinstance(kind, str) else kind).create_resource(contents))
+        for uri, (contents, kind) in resources.items()
+    )
