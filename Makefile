@@ -66,6 +66,8 @@ sanitize-%: build $(VENV)/with-test
 
 benchmark: build $(VENV)/with-benchmark
 	$(BIN)/python -m benchmarks.maskbench $(MASKBENCH) --engines constrain,llguidance
+	$(BIN)/python -m benchmarks.maskbench $(MASKBENCH) --engines constrain,llguidance,glrmask --every 60
+	$(BIN)/python -m benchmarks.hard_schemas
 	$(BIN)/python -m benchmarks.cpu_masking
 	$(BIN)/python -m benchmarks.generate_step
 	$(BIN)/python -m benchmarks.scaling

@@ -1,7 +1,12 @@
-"""The logits processor's share of a decoding step in `model.generate`."""
+"""The logits processor's share of a decoding step."""
 
+import json
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
 from time import perf_counter
 from typing import Annotated, Any
+from unittest.mock import patch
 
 import torch
 import transformers
@@ -23,48 +28,92 @@ _SCHEMA = {
 }
 _PROMPT = "A city and its sights, as JSON:\n"
 
+_GRAMMARS = Path(__file__).parent.parent / "grammars"
+_RECIPE = {
+    "type": "object",
+    "properties": {
+        "dish": {"type": "string"},
+        "servings": {"type": "integer", "minimum": 1, "maximum": 12},
+        "steps": {"type": "array", "items": {"type": "string"}, "minItems": 3},
+    },
+    "required": ["dish", "servings", "steps"],
+}
+# Each prompt has a schema, or the name of one in `grammars/`.
+_MIXED_BATCH: dict[str, Any] = {
+    "Describe Lisbon and its sights.": _SCHEMA,
+    "How do I make pancakes for four?": _RECIPE,
+    "Schedule a 45-minute budget meeting for 3 May 2027 at 10:30.": "event",
+    "List the places in this text: 東京から京都へ行きました。": "extraction",
+    "Write a catalogue entry for an imported glass vase at 49.90.": "product",
+    'Is "The battery lasts for days" a positive review? Say why.': "review",
+    "What is the weather in Oslo?": "tool_call",
+    "Outline a short talk about bees.": "tree",
+}
+_MIXED_LIMIT = 100
 
-class _Timed(transformers.LogitsProcessor):
-    def __init__(self, processor: Any) -> None:
-        self._processor = processor
-        self.calls: list[tuple[float, float]] = []
 
-    def __call__(self, input_ids: Any, scores: Any) -> Any:
-        start = perf_counter()
-        scores = self._processor(input_ids, scores)
-        self.calls.append((start, perf_counter()))
-        return scores
-
-
-def _measure(model: Any, tokenizer: Any, batch: int, tokens: int) -> tuple[float, float]:
-    """The mean seconds of a step, and of the processor in it. Reading the prompt is left out."""
+def _one_schema(model: Any, tokenizer: Any, batch: int, tokens: int) -> None:
     processor = constrain.LogitsProcessor(_SCHEMA, tokenizer, max_new_tokens=tokens, model=model)
-    timed = _Timed(processor)
-    torch.manual_seed(0)
     model.generate(
         **tokenizer([_PROMPT] * batch, return_tensors="pt").to(model.device),
-        logits_processor=[timed],
+        logits_processor=[processor],
         max_new_tokens=tokens,
         do_sample=True,
     )
-    (_, begin), *steps = timed.calls
-    spent = sum(end - start for start, end in steps)
-    return (steps[-1][1] - begin) / len(steps), spent / len(steps)
+
+
+def _mixed_schemas(model: Any, tokenizer: Any) -> None:
+    prompts = [[{"role": "user", "content": prompt}] for prompt in _MIXED_BATCH]
+    schemas = [
+        json.loads((_GRAMMARS / f"{schema}.json").read_bytes())
+        if isinstance(schema, str)
+        else schema
+        for schema in _MIXED_BATCH.values()
+    ]
+    constrain.generate(
+        model, tokenizer, prompts, schemas, max_new_tokens=_MIXED_LIMIT, do_sample=True
+    )
+
+
+def _measure(run: Callable[[], None]) -> tuple[float, float]:
+    """The mean seconds of a step, and of the processor in it. Reading the prompt is left out."""
+    calls: list[tuple[float, float]] = []
+    untimed = constrain.LogitsProcessor.__call__
+
+    def timed(processor: Any, input_ids: Any, scores: Any) -> Any:
+        start = perf_counter()
+        scores = untimed(processor, input_ids, scores)
+        calls.append((start, perf_counter()))
+        return scores
+
+    torch.manual_seed(0)
+    # `constrain.generate` makes a processor of its own, so the clock goes on the class.
+    with patch.object(constrain.LogitsProcessor, "__call__", timed):
+        run()
+    steps = len(calls) - 1
+    return (calls[-1][1] - calls[0][0]) / steps, sum(end - start for start, end in calls) / steps
 
 
 def main(
     model: Annotated[str, typer.Option()] = "HuggingFaceTB/SmolLM2-135M-Instruct",
-    tokens: Annotated[int, typer.Option(min=48, help="The token limit of a row.")] = 64,
+    tokens: Annotated[
+        int, typer.Option(min=48, help="The limit where all rows share a schema.")
+    ] = 64,
 ) -> None:
-    """Sample one batch of 1 and one of 32 on one CPU thread, in float32."""
+    """Sample batches of 1 and 32, and one of eight schemas, on one CPU thread, in float32."""
     torch.set_num_threads(1)
     tokenizer = transformers.AutoTokenizer.from_pretrained(model)
     network = transformers.AutoModelForCausalLM.from_pretrained(model, dtype=torch.float32)
+    runs = {
+        "batch of 1": partial(_one_schema, network, tokenizer, 1, tokens),
+        "batch of 32": partial(_one_schema, network, tokenizer, 32, tokens),
+        f"eight schemas, {_MIXED_LIMIT} tokens": partial(_mixed_schemas, network, tokenizer),
+    }
     lines = []
-    for batch in (1, 32):
-        step, processor = _measure(network, tokenizer, batch, tokens)
+    for name, run in runs.items():
+        step, processor = _measure(run)
         times = (figure(step * 1e6), figure(processor * 1e6))
-        lines.append([f"batch of {batch}", *times, f"{processor / step:.2%}"])
+        lines.append([name, *times, f"{processor / step:.2%}"])
     Console(width=100).print(table("Microseconds", ["", "step", "processor", "share"], lines))
 
 

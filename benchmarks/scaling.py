@@ -1,7 +1,5 @@
 """What ten times the size does to compile time, memory and time per token."""
 
-import ctypes
-import gc
 import json
 import multiprocessing
 import os
@@ -16,6 +14,7 @@ from rich.console import Console
 from rich.progress import track
 
 import constrain
+from benchmarks.heap import heap_bytes
 from benchmarks.llama3 import llama3_tokenizer
 from benchmarks.tables import figure, table
 
@@ -65,11 +64,13 @@ _DIMENSIONS: dict[str, tuple[Callable[[int], Example], int]] = {
 }
 
 
-def _time(vocabulary: constrain.Vocabulary, schema: Any, token_ids: list[int]) -> list[float]:
-    """Microseconds to compile, and for one token."""
+def _time(
+    vocabulary: constrain.Vocabulary, schema: Any, token_ids: list[int], limit: int
+) -> list[float]:
+    """Microseconds to compile and make a matcher, and for one token."""
     mask = constrain.allocate_mask(1, vocabulary)
     start = perf_counter()
-    matcher = constrain.compile(schema, vocabulary).matcher()
+    matcher = constrain.compile(schema, vocabulary).matcher(max_tokens=limit)
     compiled = perf_counter()
     for token in token_ids:
         matcher.fill_mask(mask, 0)
@@ -78,37 +79,28 @@ def _time(vocabulary: constrain.Vocabulary, schema: Any, token_ids: list[int]) -
     return [(compiled - start) * 1e6, (perf_counter() - compiled) * 1e6 / len(token_ids)]
 
 
-class _HeapStatistics(ctypes.Structure):
-    """glibc's `struct mallinfo2`."""
-
-    _fields_ = [("counters", ctypes.c_size_t * 10)]
-
-
-def _heap_bytes() -> int:
-    gc.collect()
-    mallinfo2 = ctypes.CDLL(None).mallinfo2
-    mallinfo2.restype = _HeapStatistics
-    counters = mallinfo2().counters
-    mapped, in_use = counters[4], counters[7]
-    return int(mapped + in_use)
-
-
-def _kilobytes(vocabulary: constrain.Vocabulary, schema: Any, token_ids: list[int]) -> float | None:
-    """What the grammar, the matcher and their masks hold after one document. Needs glibc."""
-    if not hasattr(ctypes.CDLL(None), "mallinfo2"):
-        return None
+def _kilobytes(
+    vocabulary: constrain.Vocabulary, schema: Any, token_ids: list[int], limit: int
+) -> float | None:
+    """What the grammar, the matcher and their masks hold after one document."""
     constrain.compile({"type": "null"}, vocabulary)  # finishes lazy imports
     mask = constrain.allocate_mask(1, vocabulary)
-    before = _heap_bytes()
+    before = heap_bytes()
     grammar = constrain.compile(schema, vocabulary)
-    matcher = grammar.matcher()
+    matcher = grammar.matcher(max_tokens=limit)
     for token in token_ids:
         matcher.fill_mask(mask, 0)
         matcher.accept(token)
-    return (_heap_bytes() - before) / 1000
+    after = heap_bytes()
+    return None if before is None or after is None else (after - before) / 1000
 
 
-def main(repeats: Annotated[int, typer.Option(min=1)] = 3) -> None:
+def main(
+    repeats: Annotated[int, typer.Option(min=1)] = 3,
+    spare_tokens: Annotated[
+        int, typer.Option(min=0, help="The token limit is each document's length plus this.")
+    ] = 200,
+) -> None:
     """Print the best of a few runs, each with a Llama 3 vocabulary that has cached nothing."""
     tokenizer = llama3_tokenizer()
     vocabulary = constrain.Vocabulary.from_tokenizer(tokenizer)
@@ -122,8 +114,9 @@ def main(repeats: Annotated[int, typer.Option(min=1)] = 3) -> None:
             for size in (base, 10 * base):
                 schema, document = build(size)
                 token_ids = tokenizer.encode(json.dumps(document), add_special_tokens=False)
-                runs = [_time(pickle.loads(pickled), schema, token_ids) for _ in range(repeats)]
-                memory = pool.submit(_kilobytes, vocabulary, schema, token_ids).result()
+                request = schema, token_ids, len(token_ids) + spare_tokens
+                runs = [_time(pickle.loads(pickled), *request) for _ in range(repeats)]
+                memory = pool.submit(_kilobytes, vocabulary, *request).result()
                 figures.append([*map(min, zip(*runs, strict=True)), memory])
             cells = [_growth(small, large) for small, large in zip(*figures, strict=True)]
             lines.append([f"{name}, {base} to {10 * base}", *cells])

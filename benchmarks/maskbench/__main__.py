@@ -28,8 +28,12 @@ def main(
     only: Annotated[str, typer.Option(help="Take the schemas whose id contains this.")] = "",
     key_order: Annotated[KeyOrder, typer.Option(help="For constrain.")] = KeyOrder.SCHEMA,
     spare_tokens: Annotated[
-        int | None, typer.Option(min=0, help="Limit constrain to each document's length plus this.")
-    ] = None,
+        str,
+        typer.Option(
+            help="Limit constrain to each document's length plus this. "
+            "Numbers or 'none', separated by commas, give one run each."
+        ),
+    ] = "4000,200,30,none",
     timeout: Annotated[float, typer.Option(min=0.001, help="Seconds for one schema.")] = 10,
     json_path: Annotated[
         Path | None, typer.Option("--json", help="Write the figures and each case's outcome.")
@@ -40,6 +44,7 @@ def main(
     names = list(dict.fromkeys(engines.split(",")))
     if not set(names) <= set(NAMES):
         raise typer.BadParameter(f"choose from {', '.join(NAMES)}", param_hint="--engines")
+    limits = _read_limits(spare_tokens)
     for output in (json_path, plot):
         if output and not output.parent.is_dir():
             raise typer.BadParameter(f"there is no folder for {output}")
@@ -51,26 +56,40 @@ def main(
     status = Console(stderr=True)
     tokenizer = llama3_tokenizer()
     cases = [tokenize(record, tokenizer) for record in track(records, "tokenize", console=status)]
-    options = {"key_order": key_order.value, "spare_tokens": spare_tokens}
+    plans = [
+        (name, spare) for name in names for spare in (limits if name == "constrain" else [None])
+    ]
     runs = {}
-    for name in names:
+    for name, spare in plans:
+        label = name if spare is None else f"{name} +{spare}"
+        options = {"key_order": key_order.value, "spare_tokens": spare}
         try:
             with Worker(name, tokenizer, timeout=timeout, **options) as worker:
-                progress = track(cases, name, console=status, refresh_per_second=1)
+                progress = track(cases, label, console=status, refresh_per_second=1)
                 results = [worker.run(case) for case in progress]
-            runs[name] = report.Run(worker.vocabulary_seconds, worker.peak_bytes, results)
+            runs[label] = report.Run(name, worker.vocabulary_seconds, worker.peak_bytes, results)
         except EngineUnavailable as error:
             status.print(str(error), markup=False)
 
     if runs:
         _write(runs, json_path, plot)
-    if len(runs) < len(names):
+    if len(runs) < len(plans):
         raise typer.Exit(1)
+
+
+def _read_limits(text: str) -> list[int | None]:
+    parts = [part.strip() for part in text.split(",")]
+    for part in parts:
+        if part != "none" and not part.isdecimal():
+            raise typer.BadParameter(
+                f"{part!r} is neither a whole number nor 'none'", param_hint="--spare-tokens"
+            )
+    return list(dict.fromkeys(None if part == "none" else int(part) for part in parts))
 
 
 def _write(runs: dict[str, report.Run], json_path: Path | None, plot: Path | None) -> None:
     summary = report.summarize(runs)
-    Console(width=100).print(*report.tables(summary))
+    Console(width=140).print(*report.tables(summary))
     if json_path:
         cases = {name: [*map(report.describe, run.results)] for name, run in runs.items()}
         json_path.write_text(json.dumps({**summary, "cases": cases}, indent=1))

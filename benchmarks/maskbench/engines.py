@@ -1,6 +1,7 @@
 """The engines behind one interface, each called in the cheapest way that it offers."""
 
 import json
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from time import perf_counter
@@ -8,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
-NAMES = ("constrain", "llguidance", "xgrammar", "xgrammar-dynamic")
+from benchmarks.maskbench.corpus import Document
 
-Fill = Callable[[Any, int], object]
-Accept = Callable[[int], bool]
+NAMES = ("constrain", "llguidance", "glrmask", "xgrammar", "xgrammar-dynamic")
+
+Step = tuple[Callable[..., object], Callable[[int], bool]]  # fill a mask, and accept a token
 
 
 class Refused(Exception):
@@ -21,7 +23,7 @@ class Refused(Exception):
 class Engine(ABC):
     """Holds one grammar at a time. `fill(*fill_arguments)` writes the next mask to `mask`."""
 
-    fill_arguments: tuple[Any, int]
+    fill_arguments: tuple[Any, ...]
     vocabulary_seconds: float
     survives_bad_token = True  # whether `accept` may be asked about a token that is masked
 
@@ -33,8 +35,12 @@ class Engine(ABC):
         """Take a new schema, or raise `Refused`."""
 
     @abstractmethod
-    def start(self, length: int) -> tuple[Fill, Accept]:
-        """The bound methods of a matcher at the start of a document of `length` tokens."""
+    def start(self, document: Document) -> Step:
+        """The bound methods of a matcher at the start of the document, or raise `Refused`."""
+
+    def last_step(self, step: Step) -> Step:
+        """What takes the place of those methods for EOS."""
+        return step
 
     @abstractmethod
     def release(self) -> None:
@@ -75,12 +81,16 @@ class Constrain(Engine):
         except self._library.ConstrainError as error:
             raise Refused(f"{type(error).__name__}: {error}") from error
 
-    def start(self, length: int) -> tuple[Fill, Accept]:
+    def start(self, document: Document) -> Step:
         spare = self._spare_tokens
+        limit = None if spare is None else len(document.token_ids) + spare
         try:
-            matcher = self._grammar.matcher(max_tokens=None if spare is None else length + spare)
-        except self._library.TokenLimitTooSmall as error:  # an invalid document may be too short
-            return self.start(error.needed)
+            matcher = self._grammar.matcher(max_tokens=limit)
+        except self._library.TokenLimitTooSmall as error:
+            if document.valid:
+                raise Refused(f"{type(error).__name__}: {error}") from error
+            # An invalid document may be shorter than every valid one.
+            matcher = self._grammar.matcher(max_tokens=error.needed + spare)
         return matcher.fill_mask, matcher.accept
 
     def release(self) -> None:
@@ -108,7 +118,7 @@ class LLGuidance(Engine):
         if self._matcher.is_error():
             raise Refused(self.error())
 
-    def start(self, length: int) -> tuple[Fill, Accept]:
+    def start(self, document: Document) -> Step:
         # Unlike a new matcher, a reset one keeps the lexer states that it has built.
         if not self._matcher.reset():
             self._matcher = self._matcher_type(self._vocabulary, self._grammar, log_level=0)
@@ -146,12 +156,66 @@ class XGrammar(Engine):
         except (RuntimeError, ValueError) as error:
             raise Refused(str(error)) from error
 
-    def start(self, length: int) -> tuple[Fill, Accept]:
+    def start(self, document: Document) -> Step:
         matcher = self._matcher_type(self._grammar)
         return matcher.fill_next_token_bitmask, matcher.accept_token
 
     def release(self) -> None:
         self._grammar = None
+
+
+class GLRMask(Engine):
+    """Its grammar holds no EOS, which would slow the other masks. The last step sets that bit."""
+
+    survives_bad_token = False
+
+    def __init__(self, tokenizer: Any) -> None:
+        os.environ["RAYON_NUM_THREADS"] = os.environ["GLRMASK_COMPILE_THREADS"] = "1"
+        import glrmask
+        from transformers.convert_slow_tokenizer import bytes_to_unicode
+
+        super().__init__(tokenizer)
+        self._grammar_type = glrmask.Grammar
+        self._eos = tokenizer.eos_token_id
+        byte_of = {character: byte for byte, character in bytes_to_unicode().items()}
+
+        def build() -> Any:
+            pieces = tokenizer.backend_tokenizer.get_vocab(with_added_tokens=False)
+            vocabulary = glrmask.Vocab.from_id_to_bytes(
+                {token: bytes(map(byte_of.__getitem__, piece)) for piece, token in pieces.items()}
+            )
+            # The vocabulary's tables are built by the first grammar that needs them.
+            glrmask.Grammar.from_json_schema({"type": "string"}).compile(vocabulary)
+            return vocabulary
+
+        self._vocabulary = self._build_vocabulary(build)
+        self._constraint: Any = None
+        self._state: Any = None
+        self.fill_arguments = (self.mask[0],)
+
+    def compile(self, schema: Any) -> None:
+        try:
+            grammar = self._grammar_type.from_json_schema(json.dumps(schema))
+            self._constraint = grammar.compile(self._vocabulary)
+        except ValueError as error:
+            raise Refused(str(error)) from error
+
+    def start(self, document: Document) -> Step:
+        self._state = self._constraint.start()
+        return self._state.fill_mask, self._state.commit_token
+
+    def last_step(self, step: Step) -> Step:
+        state, words = self._state, self.mask[0].view(np.uint32).data
+        word, bit = divmod(self._eos, 32)
+
+        def fill(row: Any) -> None:
+            state.fill_mask(row)
+            words[word] |= state.is_accepting() << bit
+
+        return fill, lambda _: True
+
+    def release(self) -> None:
+        self._constraint = self._state = None
 
 
 def create(name: str, tokenizer: Any, **options: Any) -> Engine:
@@ -160,4 +224,6 @@ def create(name: str, tokenizer: Any, **options: Any) -> Engine:
         return Constrain(tokenizer, **options)
     if name == "llguidance":
         return LLGuidance(tokenizer)
+    if name == "glrmask":
+        return GLRMask(tokenizer)
     return XGrammar(tokenizer, dynamic=name == "xgrammar-dynamic")

@@ -7,7 +7,7 @@ from enum import StrEnum
 from time import perf_counter_ns
 from typing import Any
 
-from benchmarks.maskbench.corpus import Case
+from benchmarks.maskbench.corpus import Case, Document
 from benchmarks.maskbench.engines import Engine, Refused
 
 
@@ -37,15 +37,16 @@ class Result:
 
 
 def replay(engine: Engine, case: Case, tokenizer: Any) -> Result:
-    result = Result(case.id)
     try:
-        result.first_mask_ns = _first_mask(engine, case.schema)
+        return _replay(engine, case, tokenizer)
     except Refused as refusal:
-        result.record(Outcome.REFUSED, str(refusal).strip()[:300])
-        return result
+        return Result(case.id, Outcome.REFUSED, [str(refusal).strip()[:300]])
 
+
+def _replay(engine: Engine, case: Case, tokenizer: Any) -> Result:
+    result = Result(case.id, first_mask_ns=_first_mask(engine, case))
     for number, document in enumerate(case.documents):
-        times, accepted, consistent = _walk(engine, document.token_ids)
+        times, accepted, consistent = _walk(engine, document)
         result.token_ns.append(times)
         if accepted and not document.valid:
             result.record(Outcome.WRONGLY_ACCEPTED, f"document {number} is invalid")
@@ -59,11 +60,12 @@ def replay(engine: Engine, case: Case, tokenizer: Any) -> Result:
     return result
 
 
-def _first_mask(engine: Engine, schema: Any) -> int:
+def _first_mask(engine: Engine, case: Case) -> int:
+    document = case.documents[0] if case.documents else Document(valid=False, token_ids=[])
     engine.release()
     start = perf_counter_ns()
-    engine.compile(schema)
-    fill, _ = engine.start(0)
+    engine.compile(case.schema)
+    fill, _ = engine.start(document)
     fill(*engine.fill_arguments)
     elapsed = perf_counter_ns() - start
     if engine.error():
@@ -71,16 +73,17 @@ def _first_mask(engine: Engine, schema: Any) -> int:
     return elapsed
 
 
-def _walk(engine: Engine, token_ids: list[int]) -> tuple[Sequence[int], bool, bool]:
+def _walk(engine: Engine, document: Document) -> tuple[Sequence[int], bool, bool]:
     """The time of each step, whether every token passed, and whether mask and accept agreed."""
-    fill, accept = engine.start(len(token_ids))
-    target, place = engine.fill_arguments
+    step = engine.start(document)
+    steps = [step] * (len(document.token_ids) - 1) + [engine.last_step(step)]
+    arguments = engine.fill_arguments
     words = engine.mask[0].data
     clock = perf_counter_ns
     times = array("q")
-    for token in token_ids:
+    for token, (fill, accept) in zip(document.token_ids, steps, strict=True):
         start = clock()
-        fill(target, place)
+        fill(*arguments)
         filled = clock()
         if not words[token >> 5] >> (token & 31) & 1:
             times.append(filled - start)

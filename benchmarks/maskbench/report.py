@@ -21,8 +21,9 @@ _ALL_DOCUMENTS = "token, all documents"
 
 @dataclass(frozen=True)
 class Run:
-    """One engine's pass over the corpus."""
+    """One engine's pass over the corpus. constrain makes one for each token limit."""
 
+    engine: str
     vocabulary_seconds: float
     peak_bytes: int
     results: list[Result]
@@ -39,8 +40,9 @@ def summarize(runs: Mapping[str, Run]) -> dict[str, Any]:
         }
         for name, run in runs.items()
     }
-    peers = [name for name in runs if name != "constrain"] if "constrain" in runs else []
-    comparisons = {name: _compare(runs["constrain"], runs[name]) for name in peers}
+    ours = {name: run for name, run in runs.items() if run.engine == "constrain"}
+    peers = [name for name in runs if name not in ours] if ours else []
+    comparisons = {name: _compare(ours, runs[name]) for name in peers}
     return {"engines": engines, "comparisons": comparisons}
 
 
@@ -63,7 +65,15 @@ def describe(result: Result) -> dict[str, Any]:
 
 
 def tables(summary: Mapping[str, Any]) -> Iterator[Table]:
+    """The comparisons, or each engine's own times where there is none, and then the outcomes."""
     engines = summary["engines"].values()
+    for peer, comparison in summary["comparisons"].items():
+        yield _comparison_table(peer, comparison)
+    if not summary["comparisons"]:
+        keys = dict.fromkeys(key for each in engines for key in each["times"])
+        rows = [[key, *(figure(each["times"].get(key)) for each in engines)] for key in keys]
+        yield table("Microseconds, where each engine compiles", ["", *summary["engines"]], rows)
+
     rows = [[key, *(f"{each['outcomes'][key]:,}" for each in engines)] for key in Outcome]
     shares = (each["outcomes"]["passed"] / sum(each["outcomes"].values()) for each in engines)
     rows.insert(1, ["passed, share", *(f"{share:.1%}" for share in shares)])
@@ -71,15 +81,18 @@ def tables(summary: Mapping[str, Any]) -> Iterator[Table]:
     rows.append(["peak memory, MB", *(figure(each["peak_bytes"] / 1e6) for each in engines)])
     yield table("Schemas", ["", *summary["engines"]], rows)
 
-    keys = dict.fromkeys(key for each in engines for key in each["times"])
-    rows = [[key, *(figure(each["times"].get(key)) for each in engines)] for key in keys]
-    yield table("Microseconds, where each engine compiles", ["", *summary["engines"]], rows)
 
-    for peer, comparison in summary["comparisons"].items():
-        columns = [comparison[name] for name in ("constrain", "peer", "ratio")]
-        rows = [[key, *(figure(column[key]) for column in columns)] for key in comparison["ratio"]]
-        title = f"Microseconds, on the {comparison['schemas']:,} schemas that both compile"
-        yield table(title, ["", "constrain", peer, "times faster"], rows)
+def _comparison_table(peer: str, comparison: Mapping[str, Any]) -> Table:
+    ours = comparison["constrain"]
+    rows = []
+    for key, time in comparison["peer"].items():
+        cells = [
+            f"{figure(times[key])} ({figure(comparison['ratio'][name][key])}×)"
+            for name, times in ours.items()
+        ]
+        rows.append([key, *cells, figure(time)])
+    title = f"Microseconds (times faster than {peer}), on {comparison['schemas']:,} schemas"
+    return table(title, ["", *ours, peer], rows)
 
 
 def plot(runs: Mapping[str, Run], path: Path) -> None:
@@ -122,14 +135,18 @@ def _common(runs: Iterable[Run]) -> list[list[Result]]:
     return [[row[index] for row in rows] for index in range(len(columns))]
 
 
-def _compare(ours: Run, peer: Run) -> dict[str, Any]:
-    common = _common([ours, peer])
-    our_times, peer_times = map(_statistics, common)
+def _compare(ours: Mapping[str, Run], peer: Run) -> dict[str, Any]:
+    common = _common([peer, *ours.values()])
+    peer_times, *our_times = map(_statistics, common)
+    by_name = dict(zip(ours, our_times, strict=True))
     return {
         "schemas": len(common[0]),
-        "constrain": our_times,
+        "constrain": by_name,
         "peer": peer_times,
-        "ratio": {key: peer_times[key] / time for key, time in our_times.items()},
+        "ratio": {
+            name: {key: peer_times[key] / time for key, time in times.items()}
+            for name, times in by_name.items()
+        },
     }
 
 
@@ -140,9 +157,9 @@ def _microseconds(groups: Iterable[Sequence[int]]) -> NDArray[np.float64]:
 def _samples(results: Sequence[Result]) -> dict[str, NDArray[np.float64]]:
     first_masks = [each.first_mask_ns for each in results if each.first_mask_ns is not None]
     return {
-        _FIRST_MASK: _microseconds([first_masks]),
-        _FIRST_DOCUMENT: _microseconds(times for each in results for times in each.token_ns[:1]),
         _ALL_DOCUMENTS: _microseconds(times for each in results for times in each.token_ns),
+        _FIRST_DOCUMENT: _microseconds(times for each in results for times in each.token_ns[:1]),
+        _FIRST_MASK: _microseconds([first_masks]),
     }
 
 
