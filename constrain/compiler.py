@@ -1,13 +1,13 @@
 """The entry points that make a `Grammar`."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import asdict
-from functools import partial
-from typing import Any
+from functools import partial, wraps
+from typing import Any, ParamSpec
 
 from referencing import Registry
 
-from constrain.automaton.build import build_json, build_text
+from constrain.automaton.build import Built, build_json, build_text
 from constrain.automaton.cache import cache_of
 from constrain.automaton.options import KeyOrder, Options, Whitespace, checked_options
 from constrain.errors import InvalidOutput, InvalidSchema
@@ -20,17 +20,35 @@ from constrain.grammar import Grammar
 from constrain.limits import Limits
 from constrain.regex.languages import Atom, parsed
 from constrain.schema.form import StringShape
+from constrain.schema.rewriting import Rewritten, rewrite
 from constrain.schema.source.bulk import Budget, check_size
 from constrain.schema.source.loading import Source, load_within
 from constrain.schema.source.registries import load_registry, registry_recipe
 from constrain.schema.validation import Validator, matches_whole
+from constrain.schema.warning import Collected, warn
 from constrain.stored import Recipe, makes
 from constrain.vocabulary import Vocabulary
+
+Parameters = ParamSpec("Parameters")
 
 makes("Limits")(Limits)
 
 
+def _keeps_warnings(function: Callable[Parameters, Grammar]) -> Callable[Parameters, Grammar]:
+    """Gives the grammar all warnings of the call, from reading its arguments on."""
+
+    @wraps(function)
+    def keeping(*arguments: Parameters.args, **options: Parameters.kwargs) -> Grammar:
+        with Collected() as messages:
+            grammar = function(*arguments, **options)
+        grammar._warnings = tuple(messages)
+        return grammar
+
+    return keeping
+
+
 @makes("compile")
+@_keeps_warnings
 def compile(
     schema: Any,
     vocabulary: Vocabulary,
@@ -73,6 +91,7 @@ def compile(
 
 
 @makes("compile_tools")
+@_keeps_warnings
 def compile_tools(
     tools: Iterable[Mapping[str, Any]],
     vocabulary: Vocabulary,
@@ -137,6 +156,7 @@ def compile_tools(
 
 
 @makes("compile_regex")
+@_keeps_warnings
 def compile_regex(
     pattern: str, vocabulary: Vocabulary, *, limits: Limits | None = None, after: str | None = None
 ) -> Grammar:
@@ -155,6 +175,7 @@ def compile_regex(
 
 
 @makes("compile_choice")
+@_keeps_warnings
 def compile_choice(
     strings: Iterable[str],
     vocabulary: Vocabulary,
@@ -203,6 +224,19 @@ def _stored_limits(limits: Limits) -> Recipe:
     return Recipe("Limits", **asdict(limits))
 
 
+def _cached(vocabulary: Vocabulary, key: Hashable, size: int, build: Callable[[], Built]) -> Built:
+    """A build from the cache gives its warnings again."""
+
+    def with_warnings() -> Built:
+        with Collected() as messages:
+            return build()._replace(warnings=tuple(messages))
+
+    built = cache_of(vocabulary).get(key, size, with_warnings)
+    for message in built.warnings:
+        warn(message)
+    return built
+
+
 def _json_grammar(
     layout: Layout,
     response: Source | None,
@@ -212,12 +246,29 @@ def _json_grammar(
     options: Options,
     recipe: Callable[[], Recipe],
 ) -> Grammar:
-    build = partial(build_json, layout, response, tools, registry, vocabulary, options)
-    cache = cache_of(vocabulary)
-    keys = response.key if response else b"", *(tool.parameters.key for tool in tools)
-    key = layout, options, keys, *(tool.place for tool in tools)
+    placed = [(tool.parameters, tool.place) for tool in tools]
+    if response:
+        placed.append((response, RESPONSE if layout.format else None))
+    rewritten: Rewritten | None = None
+
+    def build() -> Built:
+        nonlocal rewritten
+        rewritten = rewrite(placed, registry, options.limits)
+        of_tools = dict(zip(layout.names, rewritten.resources, strict=False))
+        of_response = rewritten.resources[-1] if response else None
+        return build_json(layout, of_response, of_tools, vocabulary, options)
+
+    key = layout, options, *((one.key, place, one.convert is None) for one, place in placed)
     # A registry may retrieve anything at any time, so what was built with one is not kept.
-    built = build() if registry is not None else cache.get(key, sum(map(len, keys)), build)
+    if registry is not None:
+        built = build()
+    else:
+        built = _cached(vocabulary, key, sum(len(source.key) for source, _ in placed), build)
+    if rewritten:
+        registry = rewritten.registry
+    elif built.warnings:
+        # The automaton came from the cache, but validation reads this call's own documents.
+        rewrite(placed, registry, options.limits)
 
     of_response = _validator(response, registry) if response else None
     of_tools = {tool.name: _validator(tool.parameters, registry) for tool in tools}
@@ -254,7 +305,7 @@ def _text_grammar(
     check_size(size, options.limits)
     layout = Layout(after=after, spaced=False)
     build = partial(build_text, layout, shape, vocabulary, options)
-    built = cache_of(vocabulary).get((layout, shape, options), size, build)
+    built = _cached(vocabulary, (layout, shape, options), size, build)
 
     def validate(text: str) -> str:
         check(text := split_reasoning(text, after)[1])

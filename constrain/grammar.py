@@ -27,6 +27,7 @@ class Grammar:
         self._automaton = built.automaton
         self._vocabulary = vocabulary._with_markers(built.markers) if built.markers else vocabulary
         self._narrowings = built.narrowings
+        self._warnings = built.warnings
         self._validate = validate
         self._recipe = recipe
 
@@ -39,6 +40,11 @@ class Grammar:
     def narrowings(self) -> tuple[Narrowing, ...]:
         """The places where only some of the valid values can be generated."""
         return self._narrowings
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """What was rewritten, ignored or can never be written, each with its place."""
+        return self._warnings
 
     def matcher(self, *, max_tokens: int | None = None) -> Matcher:
         """A matcher at the start. Its document is complete within `max_tokens`, EOS not counted.

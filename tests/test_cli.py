@@ -126,6 +126,21 @@ def test_a_typo_is_one_warning_with_its_file_and_place(command, tmp_path):
     )
 
 
+@pytest.mark.parametrize(
+    ("schema", "warning"),
+    [
+        ('{"type": "OBJECT"}', "the type 'OBJECT' is read as 'object' (at #/type)"),
+        ('{"properties": {"a": {"type": "integer", "enum": ["1"]}}}', "'a' is never written"),
+        ('{"name": "f", "schema": {"type": "null"}, "type": "function", "not": {}}', "move it"),
+    ],
+)
+def test_check_gives_its_warnings_every_time(command, schema, warning):
+    for _ in range(2):
+        finished = command("check", schema)
+        assert (finished.status, finished.output) == (0, "the schema: compiles with 1 warning\n")
+        assert warning in finished.errors
+
+
 def test_references_reach_files_beside_the_schema_and_no_further(command, tmp_path):
     (tmp_path / "schemas" / "parts").mkdir(parents=True)
     write(tmp_path / "outside.json", '{"type": "null"}')

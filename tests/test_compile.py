@@ -65,6 +65,42 @@ def test_without_extra_keys(schema, takes_other_keys):
     assert takes_other_keys or accepts_value(grammar, {"a": 1})
 
 
+FREE_FORM = {"type": "object", "properties": {}}
+HEADERS = {"Accept": "text/html"}
+
+
+@pytest.mark.parametrize(
+    ("schema", "valid", "invalid"),
+    [
+        ({"properties": {"headers": FREE_FORM}}, {"headers": HEADERS}, HEADERS),
+        ({"type": "array", "items": FREE_FORM}, [HEADERS], [1]),
+        (closed(a={"$ref": "#/$defs/A"}) | {"$defs": {"A": FREE_FORM}}, {"a": HEADERS}, {}),
+        (closed(a={"anyOf": [FREE_FORM, {"type": "null"}]}), {"a": HEADERS}, {}),
+        (closed(a=FREE_FORM | {"required": ["b"]}), {"a": {"b": 1} | HEADERS}, {"a": HEADERS}),
+        (closed(a={"allOf": [FREE_FORM, {"properties": {"b": True}}]}), {"a": {}}, {"a": HEADERS}),
+        (closed(a=FREE_FORM | {"additionalProperties": False}), {"a": {}}, {"a": HEADERS}),
+        ({"anyOf": [FREE_FORM, {"type": "array", "items": FREE_FORM}]}, [HEADERS], HEADERS),
+        (FREE_FORM, {}, HEADERS),
+    ],
+)
+def test_empty_properties_stay_open_within_a_document(schema, valid, invalid):
+    assert accepted(compiled(schema, extra_keys=False), valid, invalid) == [valid]
+
+
+def test_a_tool_without_parameters_takes_no_keys_beside_one_with_a_free_form_map():
+    schemas = {"clock": FREE_FORM, "fetch": closed(headers=FREE_FORM)}
+    tools = [{"name": name, "parameters": schema} for name, schema in schemas.items()]
+    grammar = constrain.compile_tools(tools, byte_vocabulary())
+
+    def takes(name, arguments):
+        call = json.dumps({"name": name, "arguments": arguments})
+        return accepts(grammar, f"<tool_call>\n{call}\n</tool_call>")
+
+    assert takes("fetch", {"headers": HEADERS})
+    assert takes("clock", {})
+    assert not takes("clock", HEADERS)
+
+
 def test_extra_keys_stay_where_unique_items_need_them():
     item = {"type": "object", "properties": {"a": BOOLEAN}, "required": ["a"]}
     assert check_walks(compiled(unique(item, minItems=3), extra_keys=False), range(2), slack=(0, 9))

@@ -129,6 +129,16 @@ def wait_for_admitted(client, count):
     wait_until(lambda: metric(client, "constrain_admitted_choices") == count)
 
 
+def test_a_client_gets_the_warnings_every_time(client):
+    fields = {"guided_json": {"type": "BOOLEAN"}, "n": 2}
+    expected = ["the type 'BOOLEAN' is read as 'boolean' (at #/type)"]
+    assert ask(client, **fields).warnings == ask(client, **fields).warnings == expected
+    first, *later = ask(client, stream=True, **fields)
+    assert first.warnings == expected
+    assert not any(hasattr(chunk, "warnings") for chunk in later)
+    assert not hasattr(ask(client, guided_json={"type": "boolean"}), "warnings")
+
+
 def token(text, family="metaspace-bpe"):
     return str(tokenizer(family).convert_tokens_to_ids(text))
 

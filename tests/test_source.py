@@ -312,8 +312,8 @@ def test_a_draft_and_definitions_beside_a_wrapped_schema_belong_to_it():
         ({"title": "Dune", "author": "Herbert"}, "every document is valid"),
         ({"description": "", "content": {"text/json": {"schema": SCHEMA}}}, "every document"),
         ({"$schema": DRAFT7, "definitions": {"a": SCHEMA}}, "every document is valid"),
-        ({"type": "string", "nullable": True}, 'write "type": ["string", "null"] (at #/nullable)'),
-        ({"anyOf": [{"type": "string", "enum": ["a"], "nullable": True}] * 2}, 'write "anyOf"'),
+        ({"$schema": DRAFT7, "type": "string", "nullable": True}, '"null"] (at #/nullable)'),
+        ({"$schema": DRAFT7, "anyOf": [{"enum": ["a"], "nullable": True}] * 2}, 'write "anyOf"'),
     ],
 )
 def test_what_was_meant_to_assert_gets_one_warning(schema, warning):

@@ -47,6 +47,14 @@ def test_the_random_model_passes_and_writes_awkward_text():
     assert {outcome.reply.hit_limit for outcome in finished.concurrent} == {True, False}
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_replies_are_judged_by_the_schema_as_it_is_compiled():
+    schema = {"type": "OBJECT", "properties": {"a": {"type": "int", "required": True}}}
+    target = RandomModel({"gemini": constrain.compile(schema, awkward_vocabulary())})
+    finished = run(target, requests(4, {"gemini": schema}), concurrency=2, batch_size=2)
+    assert verdicts(finished.concurrent) == {Verdict.VALID: 4}
+
+
 def test_a_local_model_passes_and_follows_each_request_s_seed():
     family = "metaspace-bpe"
     target = LocalModel(tiny_model(family), tokenizer(family), compiled(vocabulary(family)))

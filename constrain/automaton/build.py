@@ -1,13 +1,11 @@
 """From a schema, a pattern or a list of strings to an automaton for one vocabulary."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
-
-from referencing import Registry
 
 from constrain.automaton.lowering import Lowering
 from constrain.automaton.options import Options
-from constrain.automaton.refusals import why_no_plan, why_no_value
+from constrain.automaton.refusals import warn_of_dead_members, why_no_plan, why_no_value
 from constrain.core._native import UNBOUNDED, Automaton, Matcher
 from constrain.errors import (
     LimitExceeded,
@@ -15,18 +13,13 @@ from constrain.errors import (
 )
 from constrain.framing.documents import read_documents
 from constrain.framing.layout import Layout, frame
-from constrain.framing.tools import Tool
 from constrain.limits import STEPS_PER_WORK
 from constrain.schema.algebra import Algebra
 from constrain.schema.context import Context, Narrowing
-from constrain.schema.form import Formula, Place, Shape, StringShape
+from constrain.schema.form import Formula, Shape, StringShape
 from constrain.schema.reader import Reader
 from constrain.schema.references import Resources
-from constrain.schema.source import Source
 from constrain.vocabulary import Vocabulary
-
-# A schema that has none of these, and no registry, has no dynamic reference.
-_DYNAMIC_MARKS = (b'Anchor"', b"json-schema.org/draft/20", b"\\u")
 
 
 class Built(NamedTuple):
@@ -34,21 +27,20 @@ class Built(NamedTuple):
     narrowings: tuple[Narrowing, ...]
     markers: tuple[str, ...]
     """The names of the special tokens that it allows."""
+    warnings: tuple[str, ...] = ()
 
 
 def build_json(
     layout: Layout,
-    response: Source | None,
-    tools: Sequence[Tool],
-    registry: Registry[Any] | None,
+    response: Resources | None,
+    tools: Mapping[str, Resources],
     vocabulary: Vocabulary,
     options: Options,
 ) -> Built:
     context = Context(options.limits)
 
-    def read(source: Source, place: Place) -> Formula:
-        dynamic = registry is not None or any(mark in source.key for mark in _DYNAMIC_MARKS)
-        return Reader(Resources(source.document, registry, place), context, dynamic=dynamic).root()
+    def read(resources: Resources) -> Formula:
+        return Reader(resources, context).root()
 
     try:
         documents, parts = read_documents(layout, response, tools, context.formulas, read)
@@ -80,24 +72,39 @@ def _build(
     outline, markers = frame(layout, vocabulary._usable_special)
     algebra = Algebra(context)
     roots = [*documents, *parts]
-    kept_open: set[Shape] = set()
-    while True:
-        lowering = Lowering(algebra, context, close=not options.extra_keys, kept_open=kept_open)
-        nodes = lowering.lower(roots)
-        automaton = Automaton(
+
+    def assemble(lowering: Lowering, nodes: list[int], **framing: Any) -> Automaton:
+        return Automaton(
             vocabulary._index,
             lowering.shapes,
             lowering.nodes,
             documents=nodes,
-            outline=outline,
-            markers=list(markers.values()),
             quoted=quoted,
             ordered=options.key_order == "schema",
             whitespace=options.whitespace == "flexible",
             max_depth=options.limits.output_depth,
             max_indent=options.limits.indent,
             mask_steps=options.limits.mask_work * STEPS_PER_WORK,
+            **framing,
         )
+
+    def is_empty(formula: Formula) -> bool:
+        """For explanations, which ask about formulas that no document reaches too."""
+        node = lowering.known_node(formula)
+        if node is not None and (automaton.has_value(node) or not automaton.too_deep):
+            return not automaton.has_value(node)
+        alone = Lowering(algebra, context, close=False)
+        [node] = alone.lower([formula])
+        trial = assemble(alone, [node], outline=None, markers=[])
+        if not trial.has_value(node) and (trial.too_deep or trial.abandoned):
+            raise LimitExceeded("a limit hides whether there is a value")
+        return not trial.has_value(node)
+
+    kept_open: set[Shape] = set()
+    while True:
+        lowering = Lowering(algebra, context, close=not options.extra_keys, kept_open=kept_open)
+        nodes = lowering.lower(roots)
+        automaton = assemble(lowering, nodes, outline=outline, markers=list(markers.values()))
         starved = {
             one for one, row in lowering.doubtful.items() if not automaton.shape_has_value(row)
         }
@@ -114,9 +121,10 @@ def _build(
         context.narrow(None, "values were left out where a search for one took too long")
     narrowings = tuple(context.narrowings)
     if empty:
-        raise why_no_value(automaton, empty[-1], lowering, algebra, context)
+        raise why_no_value(automaton, empty[-1], context, is_empty)
     if narrowings and options.exact:
         raise UnsupportedSchema(f"not exact: {narrowings[0].reason}", narrowings[0].pointer)
     if automaton.needs_plan and Matcher(automaton, UNBOUNDED)._planned_tokens is None:
         raise why_no_plan(automaton, vocabulary._index)
+    warn_of_dead_members(automaton, lowering, algebra, context, is_empty)
     return Built(automaton, narrowings, tuple(markers))

@@ -1,6 +1,6 @@
 """Numbers the formulas and shapes that a document can reach, and writes a table row for each."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Sequence
 from enum import IntEnum
 from typing import Any
 
@@ -50,7 +50,11 @@ _MOST_OPTIONS = 64
 
 
 class Lowering:
-    """With `close`, objects get no keys that the schema does not mention, unless `kept_open`."""
+    """With `close`, objects get no keys that the schema does not mention, unless `kept_open`.
+
+    Empty `properties` close only a root, where they mean "no parameters". Within a document they
+    are how generators write a free-form map.
+    """
 
     def __init__(
         self, algebra: Algebra, context: Context, *, close: bool, kept_open: Collection[Shape] = ()
@@ -61,7 +65,7 @@ class Lowering:
         self._close = close
         self._kept_open = kept_open
         self._node_numbers: dict[Formula, int] = {}
-        self._shape_numbers: dict[Shape, int] = {}
+        self._shape_numbers: dict[tuple[Shape, bool], int] = {}
         self._place: Place = None
         self._any_string = context.languages.text_rule((), 0, UNBOUNDED)
         self.formulas: list[Formula] = []
@@ -69,19 +73,25 @@ class Lowering:
         self.shapes: list[Row] = []
         self.doubtful: dict[Shape, int] = {}
         """Closed objects that may need the keys that they were denied, and their numbers."""
+        self.members: dict[int, dict[str, Formula]] = {}
+        """The declared keys of each object shape, by its number."""
 
-    def lower(self, roots: Iterable[Formula]) -> list[int]:
+    def lower(self, roots: Sequence[Formula]) -> list[int]:
         """Writes the rows of all that the roots can reach, and returns their nodes."""
-        numbers = list(map(self.node, roots))
+        # A root has a node of its own, since an equal schema within a document may stay open.
+        self.formulas += dict.fromkeys(roots)
+        self._node_numbers.update((root, number) for number, root in enumerate(self.formulas))
+        numbers, root_count = list(map(self.node, roots)), len(self.formulas)
         # The list grows as rows name further formulas.
-        for formula in self.formulas:
-            self._place = formula.place
+        for number, formula in enumerate(self.formulas):
+            self._place = resolved(formula).place
             try:
-                self.nodes.append(list(map(self._shape, self._algebra.expand(formula))))
+                shapes = self._algebra.expand(formula)
+                self.nodes.append([self._shape(shape, number < root_count) for shape in shapes])
             except SchemaError as error:
-                raise type(error)(error.reason, error.pointer or pointer(formula.place)) from None
+                raise type(error)(error.reason, error.pointer or pointer(self._place)) from None
             except LimitExceeded as error:
-                raise LimitExceeded(f"{error} (at #{pointer(formula.place)})") from None
+                raise LimitExceeded(f"{error} (at #{pointer(self._place)})") from None
         return numbers
 
     def node(self, formula: Formula) -> int:
@@ -97,16 +107,19 @@ class Lowering:
     def known_node(self, formula: Formula) -> int | None:
         return self._node_numbers.get(formula)
 
-    def _shape(self, shape: Shape) -> int:
-        number = self._shape_numbers.setdefault(shape, len(self.shapes))
+    def _shape(self, shape: Shape, is_root: bool) -> int:
+        closed = False
+        if self._close and isinstance(shape, ObjectShape) and not shape.mentions_others:
+            closed = bool(shape.listed) and (is_root or bool(shape.key_order()))
+        number = self._shape_numbers.setdefault((shape, closed), len(self.shapes))
         if number == len(self.shapes):
-            self.shapes.append(self._row(shape))
+            self.shapes.append(self._row(shape, closed))
         return number
 
-    def _row(self, shape: Shape) -> Row:
+    def _row(self, shape: Shape, closed: bool) -> Row:
         self._context.spend(4)
         if isinstance(shape, ObjectShape):
-            return self._object(shape)
+            return self._object(shape, closed)
         if isinstance(shape, StringShape):
             if shape.values is None:
                 return Kind.TEXT, self._text(shape)
@@ -193,12 +206,11 @@ class Lowering:
     def _has_containers(self, formula: Formula) -> bool:
         return any(shape.kind in ("array", "object") for shape in self._algebra.expand(formula))
 
-    def _object(self, shape: ObjectShape) -> Row:
-        closed = self._close and bool(shape.listed) and not shape.mentions_others
+    def _object(self, shape: ObjectShape, closed: bool) -> Row:
         if closed and (shape.demands or shape.minimum > len(shape.required)):
             self.doubtful[shape] = len(self.shapes)
             closed = shape not in self._kept_open
-        values = self._keys.declared(shape, closed=closed)
+        values = self.members[len(self.shapes)] = self._keys.declared(shape, closed=closed)
         names = "".join(values)
         self._context.spend(2 * len(values) + len(names) // 64)
         if not writable(names):

@@ -1,4 +1,6 @@
-"""Explains why an automaton has no document to write."""
+"""Explains why an automaton has no document to write, or leaves a declared key out."""
+
+from collections.abc import Callable
 
 from constrain.automaton.lowering import BOUNDED_SEARCH, Lowering
 from constrain.core._native import Automaton, TokenIndex
@@ -9,13 +11,19 @@ from constrain.errors import (
     UnsupportedSchema,
     UnsupportedTokenizer,
 )
-from constrain.schema.algebra import Algebra, resolved
+from constrain.schema.algebra import Algebra
+from constrain.schema.conflicts import Conflicts
 from constrain.schema.context import Context
-from constrain.schema.form import ANYTHING, Formula, ObjectShape, pointer
+from constrain.schema.form import Formula, ObjectShape, pointer
+
+IsEmpty = Callable[[Formula], bool]
+
+# An explanation has work of its own, so that it can neither fail a compilation nor hold it up.
+_WORK_TO_EXPLAIN = 50_000
 
 
 def why_no_value(
-    automaton: Automaton, root: Formula, lowering: Lowering, algebra: Algebra, context: Context
+    automaton: Automaton, root: Formula, context: Context, is_empty: IsEmpty
 ) -> ConstrainError:
     """The error for a document that has no value."""
     if automaton.too_deep:
@@ -30,24 +38,35 @@ def why_no_value(
             reason = f"no valid document is left after narrowing: {narrowing.reason}"
             return UnsupportedSchema(reason, narrowing.pointer)
 
-    # Follow required keys down to the innermost value that cannot be written.
-    path = [root, resolved(root)]
-    key = ""
-    while len(shapes := algebra.expand(path[-1])) == 1 and isinstance(shapes[0], ObjectShape):
-        values = dict(shapes[0].properties)
-        blocked = (
-            (name, lowering.formulas[node])
-            for name in shapes[0].required
-            if (node := lowering.known_node(values.get(name, ANYTHING))) is not None
-            and not automaton.has_value(node)
-        )
-        name, formula = next(blocked, ("", None))
-        if formula is None or formula in path:
-            break
-        key = f" for the required key {name!r}"
-        path.append(formula)
-    place = next((formula.place for formula in reversed(path) if formula.place), None)
-    return UnsatisfiableSchema(f"no value is valid{key}", pointer(place))
+    # The arguments of a tool are its schema, and the demand for an object.
+    written = context.documents.get(root) or context.documents.get(next(iter(root.parts), root))
+    if written is None:
+        return UnsatisfiableSchema("no value is valid", pointer(root.place))
+    context.work_left = _WORK_TO_EXPLAIN
+    place, key, cause, _ = Conflicts(context, is_empty).find([written])
+    subject = "" if key is None else f" for the required key {key!r:.80}"
+    because = f", because {cause}" if cause else ""
+    return UnsatisfiableSchema(f"no value is valid{subject}{because}", pointer(place))
+
+
+def warn_of_dead_members(
+    automaton: Automaton, lowering: Lowering, algebra: Algebra, context: Context, is_empty: IsEmpty
+) -> None:
+    has_values = list(map(automaton.has_value, range(len(lowering.nodes))))
+    if all(has_values):
+        return
+    empty = {one for one, has in zip(lowering.formulas, has_values, strict=True) if not has}
+    members = lowering.members
+    alternatives = (
+        [
+            (shape, members[row])
+            for shape, row in zip(algebra.expand(formula), rows, strict=True)
+            if isinstance(shape, ObjectShape) and automaton.shape_has_value(row)
+        ]
+        for formula, rows in zip(lowering.formulas, lowering.nodes, strict=True)
+    )
+    context.work_left = _WORK_TO_EXPLAIN
+    Conflicts(context, is_empty).warn_of_members(empty, alternatives)
 
 
 def why_no_plan(automaton: Automaton, index: TokenIndex) -> ConstrainError:

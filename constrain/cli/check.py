@@ -10,9 +10,10 @@ from constrain.cli.departure import Departure, find_departure
 from constrain.cli.files import read_text
 from constrain.cli.options import Exact, ExtraKeys, KeyOrder, Whitespace
 from constrain.cli.schemas import NamedSchema, find_schema
-from constrain.cli.terminal import CommandError, one_line
+from constrain.cli.terminal import CommandError, complain, one_line
 from constrain.errors import InvalidOutput
 from constrain.grammar import Grammar
+from constrain.schema.warning import Collected
 from constrain.vocabulary import byte_vocabulary
 
 _EXCERPT_RADIUS = 35
@@ -32,7 +33,10 @@ def check(
 
     The exit status is 1 if the document is invalid.
     """
-    named = find_schema(schema)
+    with Collected(pass_on=False) as of_wrappers:
+        named = find_schema(schema)
+    for message in of_wrappers:
+        complain(f"{named.name}: {message}", level="warning")
     grammar = named.compile(
         byte_vocabulary(),
         whitespace=whitespace,
@@ -40,10 +44,12 @@ def check(
         extra_keys=extra_keys,
         exact=exact,
     )
+    count = len(of_wrappers) + len(grammar.warnings)
+    warned = f" with {count} warning{'s' * (count > 1)}" if count else ""
     if grammar.narrowings:
-        _say(f"{named.name}: compiles, narrowed: some valid documents are never generated")
+        _say(f"{named.name}: compiles{warned}, narrowed: some valid documents are never generated")
     else:
-        _say(f"{named.name}: compiles exactly")
+        _say(f"{named.name}: compiles{warned or ' exactly'}")
     for narrowing in grammar.narrowings:
         _say(f"at #{narrowing.pointer}: {narrowing.reason}", indent=True)
     if document is not None:

@@ -14,6 +14,7 @@ from constrain.cli.schemas import NamedSchema, bundled_names, bundled_schema, fi
 from constrain.cli.stress_report import print_report
 from constrain.cli.terminal import CommandError, progress_bar
 from constrain.grammar import Grammar
+from constrain.schema.rewriting import standard_copy
 from constrain.schema.validation import explain_invalid_schema
 from constrain.stress import Target, make_requests, run
 from constrain.stress.summary import summarize
@@ -183,7 +184,7 @@ def _server(url: str, schemas: dict[str, NamedSchema], field: str, **options: An
     from constrain.stress.server import SchemaField, Server
 
     for name, named in schemas.items():
-        if error := explain_invalid_schema(named.document):
+        if error := explain_invalid_schema(standard_copy(named.document, named.registry)[0]):
             raise CommandError(f"{name}: {error}")
     return Server(url, field=SchemaField(field), **options)
 

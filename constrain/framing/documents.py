@@ -1,11 +1,10 @@
 """The formulas of the documents in an output."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 
 from constrain.core._native import UNBOUNDED
 from constrain.framing.calls import CallFormat
 from constrain.framing.layout import Layout
-from constrain.framing.tools import Tool
 from constrain.schema.form import (
     NOTHING,
     ArrayShape,
@@ -16,34 +15,36 @@ from constrain.schema.form import (
     Place,
     StringShape,
 )
-from constrain.schema.source import Source, load_schema
+from constrain.schema.references import Resources
+from constrain.schema.source import load_schema
 
 RESPONSE: Place = None, "response_schema"
-Read = Callable[[Source, Place], Formula]
+Read = Callable[[Resources], Formula]
 
 
 def read_documents(
-    layout: Layout, response: Source | None, tools: Sequence[Tool], formulas: Formulas, read: Read
+    layout: Layout,
+    response: Resources | None,
+    tools: Mapping[str, Resources],
+    formulas: Formulas,
+    read: Read,
 ) -> tuple[list[Formula], list[Formula]]:
     """The documents in the layout's order, and the parts of them that must each have a value."""
     form = layout.format
-    responses = [read(response, RESPONSE if form else None)] if response else []
+    responses = [read(response)] if response else []
     if form is None or not tools:
         # Free text alone has no document, but an automaton needs one.
         return responses or [formulas.local((StringShape(),), None)], []
 
     any_object = formulas.local((ObjectShape(),), None)
-    arguments = [
-        formulas.all_of([read(tool.parameters, tool.place), any_object], tool.place)
-        for tool in tools
-    ]
+    arguments = [formulas.all_of([read(tool), any_object], tool.place) for tool in tools.values()]
     parts = responses + arguments
     if form.infix:
         return parts, []
 
     calls = (
-        _call(form, tool.name, value, formulas, read)
-        for tool, value in zip(tools, arguments, strict=True)
+        _call(form, name, value, formulas, read)
+        for name, value in zip(tools, arguments, strict=True)
     )
     call = formulas.any_of(calls, None)
     if form.listed:
@@ -57,11 +58,14 @@ def read_documents(
 def _call(
     form: CallFormat, name: str, arguments: Formula, formulas: Formulas, read: Read
 ) -> Formula:
+    def fixed(schema: str) -> Formula:
+        return read(Resources(load_schema(schema).document, None, None, dynamic=False))
+
     members = {
-        **{key: read(load_schema(schema), None) for key, schema in form.before},
+        **{key: fixed(schema) for key, schema in form.before},
         "name": formulas.local((StringShape(values=frozenset([name])),), None),
         form.arguments: arguments,
-        **{key: read(load_schema(schema), None) for key, schema in form.after},
+        **{key: fixed(schema) for key, schema in form.after},
     }
     shape = ObjectShape(
         properties=tuple(members.items()),

@@ -14,6 +14,7 @@ from constrain.schema.source.wrappers import (
     check_no_parameters,
     warn_of_strays,
 )
+from constrain.schema.warning import warn
 
 _MOST_TOOLS = 1024
 # Some formats write the name bare, between markers.
@@ -68,7 +69,11 @@ def _read_tool(definition: Any, place: Place, budget: Budget) -> Tool:
     else:
         check_no_parameters(definition, place)
     place = place, key or "parameters"
-    return Tool(name, load_at(definition[key] if key else NO_PARAMETERS, place, budget), place)
+    schema = definition[key] if key else NO_PARAMETERS
+    if type(schema) is list and not schema:  # how PHP writes an empty object
+        warn(f"[] is read as no parameters (at #{pointer(place)})")
+        schema = NO_PARAMETERS
+    return Tool(name, load_at(schema, place, budget), place)
 
 
 def load_at(schema: Any, place: Place, budget: Budget) -> Source:

@@ -1,12 +1,18 @@
 """What the stages of one compilation share."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from constrain.core._native import NumberRule
 from constrain.errors import LimitExceeded
 from constrain.limits import Limits
 from constrain.regex.languages import Languages
-from constrain.schema.form import Formulas, NumberShape, Place, Shape, bulk, pointer
+from constrain.schema.form import Formula, Formulas, NumberShape, Place, Shape, bulk, pointer
+from constrain.schema.warning import warn
+
+if TYPE_CHECKING:
+    from constrain.schema.conflicts import Written
+    from constrain.schema.keywords import Keywords
 
 _EARLY_WORK = 2000
 FEW = 16
@@ -32,11 +38,20 @@ class Context:
         self.work_left = limits.work
         self.languages = Languages(limits.pattern_states, self.spend)
         self.number_rules: dict[NumberShape, NumberRule] = {}
+        self._warned: set[str] = set()
+        # The way back from formulas to what was written, for explaining why one has no value.
+        self.documents: dict[Formula, Written] = {}
+        self.containers: list[Keywords] = []
 
     def narrow(self, place: Place, reason: str) -> None:
         where = pointer(place)
         self.spend(4 + where.count("/") + len(where) // 64)
         self.narrowings[Narrowing(where, reason)] = None
+
+    def warn_once(self, message: str, place: Place) -> None:
+        if message not in self._warned:
+            self._warned.add(message)
+            warn(f"{message} (at #{pointer(place)})")
 
     def weigh(self, *shapes: Shape) -> int:
         """Their bulk. Reading a large shape is work too, so early on none is large."""

@@ -39,24 +39,24 @@ _USUAL_ANNOTATIONS = frozenset(
     | {"title", "description", "default", "examples", "example", "readOnly", "deprecated"}
 )
 
-_HOLD_A_SCHEMA = frozenset(
+HOLD_A_SCHEMA = frozenset(
     {"additionalItems", "additionalProperties", "contains", "contentSchema", "propertyNames"}
     | {"if", "then", "else", "not", "items", "unevaluatedItems", "unevaluatedProperties"}
 )
-_HOLD_A_LIST = frozenset({"allOf", "anyOf", "oneOf", "items", "prefixItems"})
-_HOLD_A_MAP = frozenset(
+HOLD_A_LIST = frozenset({"allOf", "anyOf", "oneOf", "items", "prefixItems"})
+HOLD_A_MAP = frozenset(
     {"$defs", "definitions", "dependencies", "dependentSchemas", "patternProperties", "properties"}
 )
 
 
 def _subschemas(schema: Any) -> Iterator[Any]:
     for keyword, value in schema.items() if isinstance(schema, dict) else ():
-        if isinstance(value, list) and keyword in _HOLD_A_LIST:
+        if isinstance(value, list) and keyword in HOLD_A_LIST:
             found = value
-        elif isinstance(value, dict) and keyword in _HOLD_A_MAP:
+        elif isinstance(value, dict) and keyword in HOLD_A_MAP:
             found = list(value.values())
         else:
-            found = [value] if keyword in _HOLD_A_SCHEMA else []
+            found = [value] if keyword in HOLD_A_SCHEMA else []
         yield from (one for one in found if isinstance(one, dict))
 
 

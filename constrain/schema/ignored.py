@@ -44,6 +44,7 @@ _APPLIES_TO = (
     (ARRAY_KEYWORDS, ("array",)),
     (OBJECT_KEYWORDS, ("object",)),
 )
+_OF_DRAFT3 = {"extends": "allOf", "disallow": "not"}
 # A wrapper may have these by mistake. Any other keyword marks a schema.
 _DECISIVE = ASSERTING_KEYWORDS - {"type", "format", "required", "additionalProperties"}
 
@@ -65,6 +66,9 @@ class Ignored:
                 self._report(schema, name, f"{cause}; change $schema to enforce it", place)
             elif name == "nullable":
                 self._check_nullable(schema, place)
+            elif name in _OF_DRAFT3 and value:
+                cause = f"is a keyword of draft 3 and is ignored; write {_OF_DRAFT3[name]!r}"
+                self._report(schema, name, cause, place)
             elif name in PAYLOADS and _DECISIVE.isdisjoint(schema) and looks_like_schema(value):
                 cause = "is no keyword, so the schema in it is ignored; use that schema itself"
                 self._report(schema, name, cause, place)
@@ -94,7 +98,7 @@ class Ignored:
             instead = f'"type": ["{kind}", "null"]'
         else:
             instead = '"anyOf": [..., {"type": "null"}]'
-        cause = f"is OpenAPI's keyword and is ignored everywhere; to allow null, write {instead}"
+        cause = f"is ignored under $schema and in Python types; to allow null, write {instead}"
         self._report(schema, "nullable", cause, place)
 
     def check_beside_reference(self, schema: dict[str, Any], draft: Draft, place: Place) -> None:

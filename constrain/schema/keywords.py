@@ -1,5 +1,6 @@
 """The keywords of one schema that constrain one type of value, read into shapes."""
 
+import re
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -36,13 +37,26 @@ TYPES: dict[str, tuple[Shape, ...]] = {
     "integer": (NumberShape(integer=True),),
 }
 
+# No string matches `/^` or `$/`, so the slashes are those of a JavaScript literal.
+_LITERAL = re.compile(r"/(\^.*|.*(?<!\\)\$)/[a-z]*", re.DOTALL)
+
 Read = Callable[[Any, Scope, Place, int], Formula]
 
 
 class Keywords:
     """One schema object. `present` holds the keywords that it has and that its draft knows."""
 
-    __slots__ = ("context", "depth", "place", "present", "read", "schema", "scope")
+    __slots__ = (
+        "context",
+        "declared",
+        "depth",
+        "items",
+        "place",
+        "present",
+        "read",
+        "schema",
+        "scope",
+    )
 
     def __init__(
         self,
@@ -61,6 +75,9 @@ class Keywords:
         self.depth = depth
         self.context = context
         self.read = read
+        self.declared: tuple[tuple[str, Formula], ...] | None = None
+        self.items: Formula | None = None
+        """These two are the members, once the schema has been read as an object or an array."""
 
     def fail(self, keyword: str, expected: str) -> NoReturn:
         found = repr(self.schema[keyword])
@@ -123,6 +140,10 @@ class Keywords:
             self.context.languages.check_pattern(source)
         except SchemaError as error:
             raise type(error)(error.reason, pointer((self.place, *keys))) from None
+        if source.startswith("/") and _LITERAL.fullmatch(source):
+            self.context.warn_once(
+                "a pattern is written without slashes around it", (self.place, *keys)
+            )
         return Atom("pattern", source)
 
     def shapes(self) -> tuple[Shape, ...]:
@@ -146,7 +167,8 @@ class Keywords:
         if type(names) is str and names in TYPES:
             return TYPES[names]
         if type(names) is not list or not all(type(one) is str and one in TYPES for one in names):
-            self.fail("type", f"one or a list of {', '.join(TYPES)}")
+            quotes = " (as a string)" if names is None else ""
+            self.fail("type", f"one or a list of {', '.join(TYPES)}{quotes}")
         distinct = (
             one for one in dict.fromkeys(names) if one != "integer" or "number" not in names
         )
@@ -214,10 +236,13 @@ class Keywords:
         unique = self.schema.get("uniqueItems", False)
         if type(unique) is not bool:
             self.fail("uniqueItems", "a boolean")
+        prefix = tuple(self.subschema_list(first)) if first else ()
+        self.items = self.subschema(rest) if rest else ANYTHING
+        self.context.containers.append(self)
         return ArrayShape(
             "array",
-            tuple(self.subschema_list(first)) if first else (),
-            self.subschema(rest) if rest else ANYTHING,
+            prefix,
+            self.items,
             self.count("minItems", 0),
             self.count("maxItems", UNBOUNDED),
             unique,
@@ -228,6 +253,8 @@ class Keywords:
         schema, present = self.schema, self.present
         declares = "properties" in present
         properties = tuple(self.subschema_map("properties")) if declares else ()
+        self.declared = properties
+        self.context.containers.append(self)
         rules = []
         unmatched = []
         if "patternProperties" in present:

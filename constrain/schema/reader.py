@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from constrain.errors import InvalidSchema, LimitExceeded, UnsupportedSchema
+from constrain.schema.conflicts import Written
 from constrain.schema.context import Context
 from constrain.schema.drafts import LOCAL_KEYWORDS, REFERENCES
 from constrain.schema.form import (
@@ -34,12 +35,11 @@ _REFERENCE = frozenset({"$ref"})
 
 
 class Reader:
-    def __init__(self, resources: Resources, context: Context, *, dynamic: bool) -> None:
-        """`dynamic` says whether a dynamic reference may occur."""
+    def __init__(self, resources: Resources, context: Context) -> None:
         self._resources = resources
         self._context = context
         self._formulas = context.formulas
-        self._dynamic = dynamic
+        self._dynamic = resources.dynamic
         self._max_depth = context.limits.schema_depth
         self._types: dict[str, Formula] = {}
         self._targets: dict[object, Deferred] = {}
@@ -63,6 +63,9 @@ class Reader:
         self._loops.check()
         for document in self._whole_documents:
             self._ignored.check_document(*document)
+        self._context.documents[root] = Written(
+            resources.document, resources.root, resources.place, self.read, root
+        )
         return root
 
     def read(

@@ -43,7 +43,11 @@ class Target(NamedTuple):
 class Resources:
     """The document and the registry. Indexing them is slow, and most schemas never need it."""
 
-    def __init__(self, document: Any, registry: Registry[Any] | None, place: Place) -> None:
+    def __init__(
+        self, document: Any, registry: Registry[Any] | None, place: Place, *, dynamic: bool
+    ) -> None:
+        self.dynamic = dynamic
+        """Whether a dynamic reference may occur."""
         self.document = document
         self.place = place
         self.registry = registry
@@ -107,6 +111,10 @@ class Scope:
                 self._resolver = self._resolver.in_subresource(resource)
         return self._resolver
 
+    @property
+    def base_uri(self) -> str:
+        return str(self.resolver._base_uri)
+
     def dynamic_path(self) -> tuple[str, ...]:
         """The resources that were entered on the way here, which dynamic references depend on."""
         if self is self.resources.root:
@@ -154,7 +162,7 @@ class Scope:
             else:
                 return Target(schema, self, here)
         may_leave = resources.registry is not None and ".." in reference
-        if may_leave and _climbs_out(self.resolver._base_uri, reference):
+        if may_leave and _climbs_out(self.base_uri, reference):
             raise InvalidSchema(f"in {reference!r}: {OUTSIDE_THE_FOLDER}", pointer(here))
         if keyword == "$recursiveRef":
             found = lookup_recursive_ref(self.resolver)

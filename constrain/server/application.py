@@ -116,7 +116,8 @@ class _ChatCompletions:
         service.metrics.requests.labels(status).inc()
 
     async def _reply(self, job: Job, scope: Scope, receive: Receive, send: Send) -> int:
-        responder = Responder(job.request, self._service.settings.model_name, len(job.prompt))
+        name, warnings = self._service.settings.model_name, job.constraint.grammar.warnings
+        responder = Responder(job.request, name, len(job.prompt), warnings)
         with self._service.generate(job) as deltas:
             if not job.request.stream:
                 body = await responder.completion(deltas)

@@ -8,6 +8,7 @@ from constrain.compiler import compile, compile_choice, compile_regex, compile_t
 from constrain.errors import ConstrainError
 from constrain.framing.calls import FORMATS, FormatName
 from constrain.grammar import Grammar
+from constrain.schema.warning import Collected
 from constrain.server.errors import ApiError
 from constrain.server.protocol import ChatRequest, StructuredOutputs
 from constrain.server.settings import Settings
@@ -36,7 +37,9 @@ def compile_constraint(
 ) -> Constraint:
     demand = _only_demand(request)
     try:
-        grammar = _compile(request, demand, vocabulary, settings, call_format)
+        # The warnings are for the client, who gets them from the grammar, and not for the log.
+        with Collected(pass_on=False):
+            grammar = _compile(request, demand, vocabulary, settings, call_format)
     except ConstrainError as error:
         fields = ["tools"] * bool(request.offered_tools) + ([demand.field] if demand else [])
         raise ApiError(

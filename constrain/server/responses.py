@@ -3,7 +3,7 @@
 import json
 import time
 import uuid
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from typing import Any
 
 from constrain.server.choices import Call, Delta
@@ -20,8 +20,11 @@ def event(body: Any) -> bytes:
 
 
 class Responder:
-    def __init__(self, request: ChatRequest, model_name: str, prompt_tokens: int) -> None:
+    def __init__(
+        self, request: ChatRequest, model_name: str, prompt_tokens: int, warnings: Sequence[str]
+    ) -> None:
         self._request = request
+        self._warnings = {"warnings": list(warnings)} if warnings else {}
         self._prompt_tokens = prompt_tokens
         self._completion_tokens = 0
         self._header = {
@@ -36,9 +39,8 @@ class Responder:
             by_choice[delta.index].append(delta)
             self._completion_tokens += delta.token_count
         choices = [_choice(own[-1], message=_message(own)) for own in by_choice]
-        return encode(
-            self._header | {"object": "chat.completion", "choices": choices, "usage": self._usage()}
-        )
+        body = {"object": "chat.completion", "choices": choices, "usage": self._usage()}
+        return encode(self._header | body | self._warnings)
 
     async def chunks(self, deltas: AsyncIterator[Delta]) -> AsyncIterator[bytes]:
         for index in range(self._request.n):
@@ -63,7 +65,9 @@ class Responder:
         chunk = self._header | {"object": "chat.completion.chunk", "choices": choices}
         if self._request.stream_options.include_usage:
             chunk["usage"] = usage
-        return event(chunk)
+        # Only the first chunk has them.
+        warnings, self._warnings = self._warnings, {}
+        return event(chunk | warnings)
 
     def _usage(self) -> dict[str, int]:
         return {

@@ -8,6 +8,7 @@ from typing import Any
 
 from referencing import Registry
 
+from constrain.schema.rewriting import standard_copy
 from constrain.schema.validation import Validator
 from constrain.stress.requests import Reply, Request, Target
 from constrain.stress.verdicts import Verdict, judge
@@ -57,7 +58,8 @@ def run(
     """
     schemas = {request.schema_name: request.schema for request in requests}
     validators = {
-        name: Validator(schema, (registries or {}).get(name)) for name, schema in schemas.items()
+        name: Validator(*standard_copy(schema, (registries or {}).get(name)))
+        for name, schema in schemas.items()
     }
 
     def ask(batch: Sequence[Request]) -> list[Outcome]:

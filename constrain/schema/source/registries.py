@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from copy import deepcopy
+from functools import cache
 from typing import Any
 
 from jsonschema_specifications import REGISTRY as META_SCHEMAS  # type: ignore[import-untyped]
@@ -23,6 +25,10 @@ def load_registry(documents: Mapping[str, Any] | None, budget: Budget) -> Regist
             f"registry must be a referencing.Registry or a mapping, not {type(documents).__name__}"
         )
     given = documents if isinstance(documents, Registry) else _from_mapping(documents, budget)
+    return _indexed(given)
+
+
+def _indexed(given: Registry[Any]) -> Registry[Any]:
     registry: Registry[Any] = META_SCHEMAS.combine(given)
     # Index once, not for each tool. A fault is reported by the reference that meets it.
     with suppress(AttributeError, TypeError, ValueError):
@@ -52,6 +58,29 @@ def load_resource(schema: Any, inherited: Draft, budget: Budget) -> Resource[Any
     return draft_of(document, inherited).specification.create_resource(document)
 
 
+def editable_copy(registry: Registry[Any]) -> Registry[Any]:
+    """Its documents can be edited, and those that it retrieves are kept, so edits to them last."""
+    # A resource may lie within another, and with one memo its copy does too.
+    memo: dict[int, Any] = {}
+
+    def copied(resource: Resource[Any]) -> Resource[Any]:
+        return resource._specification.create_resource(deepcopy(resource.contents, memo))
+
+    retrieve = cache(lambda uri: copied(registry._retrieve(uri)))
+    copy: Registry[Any] = Registry(retrieve=retrieve)  # type: ignore[call-arg]
+    return _indexed(
+        copy.with_resources((uri, copied(one)) for uri, one in _own_resources(registry))
+    )
+
+
+def _own_resources(registry: Registry[Any]) -> list[tuple[str, Resource[Any]]]:
+    return [
+        (uri, resource)
+        for uri, resource in registry.items()
+        if uri not in META_SCHEMAS or resource.contents != META_SCHEMAS.contents(uri)
+    ]
+
+
 # A specification is made of lambdas, so pickles name it by a key of this table.
 SPECIFICATIONS: dict[str, Specification[Any]] = {
     "undeclared": UNDECLARED.specification,
@@ -71,8 +100,7 @@ def registry_recipe(registry: Registry[Any] | None) -> Recipe | None:
     names = {id(specification): name for name, specification in SPECIFICATIONS.items()}
     resources = {
         uri: (resource.contents, names.get(id(resource._specification), resource._specification))
-        for uri, resource in registry.items()
-        if uri not in META_SCHEMAS or resource.contents != META_SCHEMAS.contents(uri)
+        for uri, resource in _own_resources(registry)
     }
     retrieves = registry._retrieve is not META_SCHEMAS._retrieve
     return Recipe(
