@@ -88,16 +88,13 @@ def test_syntax(pattern, matching, others):
     [
         (r"(a)\1", constrain.UnsupportedSchema, "back-reference"),
         (r"(?<x>a)\k<x>", constrain.UnsupportedSchema, "back-reference"),
-        (r"\Aa", constrain.UnsupportedSchema, "differently"),
-        ("a{,3}", constrain.UnsupportedSchema, "differently"),
-        ("(?i:a)", constrain.UnsupportedSchema, "flags"),
         ("(?<n>a)(?<n>b)", constrain.UnsupportedSchema, "two groups"),
         ("(a", constrain.InvalidSchema, "never closed"),
         ("[a", constrain.InvalidSchema, "never closed"),
         ("a)", constrain.InvalidSchema, "closes nothing"),
         ("a**", constrain.InvalidSchema, "nothing to repeat"),
         ("[b-a]", constrain.InvalidSchema, "out of order"),
-        ("(?P<x>a)", constrain.InvalidSchema, "lacks"),
+        ("(?%a)", constrain.InvalidSchema, "unknown kind of group"),
     ],
 )
 def test_refusals_name_the_cause_and_the_place(pattern, error, cause):

@@ -23,7 +23,7 @@ ATOMS = [
     "😀",
     r"\ud83d\ude00",
 ]
-EXTRA_ATOMS = {"u": [r"\p{L}", r"\u{1F600}"], "": [r"\-", "{", "}", "]", r"\p{L}"]}
+EXTRA_ATOMS = {"u": [r"\p{L}", r"\u{1F600}"], "": [r"\-", "{", "}", r"[\w-b]", r"\040"]}
 QUANTIFIERS = ["", "", "", "*", "+", "?", "*?", "{2}", "{0,2}", "{1,3}", "{2,}", "{0}"]
 
 
@@ -48,10 +48,10 @@ def test_agrees_with_regress(flags):
     generator = random.Random(flags)
     for _ in range(1500):
         pattern = generator.choice(["{}", "^(?:{})$"]).format(draw_pattern(generator, flags, 1))
-        reference, tree = regress.Regex(pattern, flags), parse(pattern, flags)
+        reference, tree = regress.Regex(pattern, flags), parse(pattern)
         for length in range(7):
             text = "".join(generator.choices("aaabb -{😀", k=length))
-            found = patterns.search_without_backtracking(tree, flags, text)
+            found = patterns.search_without_backtracking(tree, text)
             assert found == (reference.find(text) is not None), (pattern, text)
 
 

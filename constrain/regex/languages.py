@@ -5,7 +5,7 @@ schemas have is worked out once.
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Literal, NamedTuple, TypeVar
 
 from constrain.caching import cached
@@ -13,16 +13,19 @@ from constrain.core._native import UNBOUNDED, Dfa, TextRule
 from constrain.limits import STEPS_PER_WORK
 from constrain.regex.characters import CharacterClass
 from constrain.regex.formats import FORMATS
-from constrain.regex.syntax import Pattern, parse
+from constrain.regex.syntax import parse
 from constrain.regex.translation import automaton
+from constrain.regex.tree import Pattern
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _EVERY_STRING = Dfa.of_strings([], 1).complement()
 
 # In the units of `Limits.work`. An escape may stand for hundreds of ranges, and those of a property
-# are found by trying every character.
+# are found by trying every character. Other cases are found by trying every cased letter.
 _WORK_PER_ESCAPE = 500
 _WORK_PER_PROPERTY = 30_000
+_WORK_PER_FOLDED_CLASS = 300
+_MOST_WORK_PER_FOLDED_SET = 6000
 
 Built = TypeVar("Built", Dfa, TextRule)
 
@@ -80,6 +83,15 @@ def _longest(atom: Atom) -> int:
     return (atom.kind == "format" and FORMATS[str(atom.source)].max_length) or UNBOUNDED
 
 
+def _class_work(written: CharacterClass, properties: int) -> int:
+    work = _WORK_PER_ESCAPE * len(written.escapes)
+    if "i" in written.flags:
+        size = sum(last - first for first, last in written.ranges) + 10 * len(written.ranges)
+        work += _WORK_PER_FOLDED_CLASS + min(2 * size, _MOST_WORK_PER_FOLDED_SET)
+        work += _MOST_WORK_PER_FOLDED_SET * properties
+    return work
+
+
 class Languages:
     """The automata of one compilation.
 
@@ -89,7 +101,7 @@ class Languages:
     def __init__(self, max_states: int, spend: Callable[[int], None]) -> None:
         self._max_states = max_states
         self._spend = spend
-        self._paid: set[Dfa | TextRule | CharacterClass | str] = set()
+        self._paid: set[Hashable] = set()
         self._patterns: set[str] = set()
         self._atoms: dict[tuple[Atom, bool], Dfa] = {}
 
@@ -100,13 +112,13 @@ class Languages:
         self._spend(20 + len(source))
         pattern = parsed(source)
         self._patterns.add(source)
-        self._spend(pattern.extra_work)
-        for written in pattern.escaped_classes - self._paid:
-            properties = {name[1:] for name in written.escapes if len(name) > 1} - self._paid
-            self._spend(
-                _WORK_PER_ESCAPE * len(written.escapes) + _WORK_PER_PROPERTY * len(properties)
-            )
-            self._paid.update((written, *properties))
+        for written in pattern.costly_classes:
+            names = {name[1:] for name in written.escapes if name[0] in "pP"}
+            properties = {(name, reading) for name in names for reading in pattern.readings}
+            if (written, pattern.readings) not in self._paid:
+                self._spend(_class_work(written, len(names)))
+            self._spend(_WORK_PER_PROPERTY * len(properties - self._paid))
+            self._paid.update(((written, pattern.readings), *properties))
 
     def automaton(self, language: Language, *, outer: bool) -> Dfa:
         """The strings that are surely in the language, or with `outer` all those that may be."""

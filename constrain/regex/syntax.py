@@ -1,149 +1,104 @@
-"""A parser for ECMA-262 patterns, with the lenient forms that engines take outside unicode mode."""
+"""The pattern parser.
+
+A pattern is first read as ECMA-262, with the lenient forms that engines take outside unicode mode.
+At the first thing that ECMA-262 lacks, it is read again from the start as Python, Rust and PCRE
+read it. So no pattern is half one and half the other. An opening `(?#python)` or `(?#rust)` names
+the one dialect that counts. docs/patterns.md lists the syntax.
+"""
 
 import re
-import warnings
-from contextlib import nullcontext
-from typing import NamedTuple, NoReturn
+from contextlib import suppress
+from typing import Literal
 
-import regress
-
-from constrain.errors import InvalidSchema, LimitExceeded, UnsupportedSchema
-from constrain.regex.characters import CharacterClass, union
-
-
-class Sequence(NamedTuple):
-    parts: tuple["Tree", ...]
-
-
-class Choice(NamedTuple):
-    branches: tuple["Tree", ...]
-
-
-class Repeat(NamedTuple):
-    part: "Tree"
-    minimum: int
-    maximum: int | None
-
-
-class Anchor(NamedTuple):
-    symbol: str
-    """One of `^`, `$`, `b` and `B`."""
-
-
-class LookAround(NamedTuple):
-    part: "Tree"
-    behind: bool
-    negated: bool
-
-
-Tree = CharacterClass | Sequence | Choice | Repeat | Anchor | LookAround
-
-
-class Pattern(NamedTuple):
-    tree: Tree
-    ecma_only: bool
-    """Whether it has syntax that Python's `re` lacks."""
-    escaped_classes: frozenset[CharacterClass]
-    extra_work: int
-    """What `re` and `regress` took to read it, if they had to, in the units of `Limits.work`."""
-
+from constrain.errors import InvalidSchema, LimitExceeded
+from constrain.regex.characters import CharacterClass, Reading
+from constrain.regex.scanner import Dialect, NotEcma, Scanner
+from constrain.regex.tree import Anchor, Choice, LookAround, Pattern, Place, Repeat, Sequence, Tree
 
 _MAX_LENGTH = 500_000
-_MAX_EXTRA_WORK = 1_000_000
 _MAX_NESTING = 100
 _MAX_COUNT_DIGITS = 18
-_COUNTS = re.compile(r"\{([0-9]+)(?:(,)([0-9]*))?\}")
-_PYTHON_COUNTS = re.compile(r"\{,[0-9]*\}")
-_GROUP = re.compile(r"\((?:\?(?:(:)|(<?)([=!])|<([^\W\d][\w$]*|\$[\w$]*)>|(.?)))?", re.DOTALL)
-_ESCAPE = re.compile(
-    r"\\(?:x(?P<byte>[0-9a-fA-F]{2})"
-    r"|u(?P<high>[dD][89abAB][0-9a-fA-F]{2})\\u(?P<low>[dD][c-fC-F][0-9a-fA-F]{2})"
-    r"|u(?P<unit>[0-9a-fA-F]{4})|u\{(?P<point>[0-9a-fA-F]+)\}|c(?P<control>[A-Za-z])"
-    r"|(?P<property>[pP]\{[^}]*\})|(?P<octal>0[0-7]{0,2})|(?P<other>.))",
-    re.DOTALL,
+_NAMED_DIALECTS: dict[str, Dialect] = {"(?#python)": "python", "(?#rust)": "rust"}
+_COUNTS = re.compile(r"\{(?=[\s,]*+[0-9]|,\})\s*+([0-9]*+)\s*+(?:(,)\s*+([0-9]*+)\s*+)?\}")
+_QUANTIFIERS = {"*": (0, None), "+": (1, None), "?": (0, 1)}
+_GROUP = re.compile(
+    r"\((?:\?(?::|(?P<behind><?)(?P<sign>[=!])"
+    r"|<(?P<name>[^\W\d][\w$]*|\$[\w$]*)>|(?:P<|')(?P<foreign_name>[^\W\d]\w*)[>']"
+    r"|(?=[A-Za-z]|-[A-Za-z])(?P<on>[A-Za-z]*)(?:-(?P<off>[A-Za-z]*))?(?P<scope>[:)]))|(?![?*]))"
 )
+_UNSUPPORTED_GROUPS = {
+    re.compile(r"\(\?>"): "an atomic group",
+    re.compile(r"\(\?\("): "a conditional group",
+    re.compile(r"\(\?\|"): "a branch reset group",
+    re.compile(r"\(\?(?:R\)|[-+]?[0-9]|&|P>)"): "a recursion",
+    re.compile(r"\(\*[A-Za-z:]"): "a control verb",
+}
+_COMMENT = re.compile(r"\(\?#([^)]*)\)")
+_FREE_SPACE = re.compile(r"\s|#(.*)")
+_BOUNDARY_KIND = re.compile(r"\\b\{[a-z-]+\}")
 _JOINED_SURROGATE = re.compile(
     r"(?<!\\)(?:\\\\)*\\[\ud800-\udfff]|[\ud800-\udbff](?:[\udc00-\udfff]|\\u[dD][c-fC-F])"
     r"|\\u[dD][89abAB]..[\udc00-\udfff]"
 )
-_CONTROLS = {"t": 9, "n": 10, "v": 11, "f": 12, "r": 13, "b": 8}
-_QUANTIFIERS = {"*": (0, None), "+": (1, None), "?": (0, 1)}
+_ESCAPED_ANCHORS: dict[str, Place] = {"A": "start", "z": "end", "Z": "Z"}
 _DOT = CharacterClass(escapes=(".",))
+_RETURN, _NEWLINE = CharacterClass(((13, 13),)), CharacterClass(((10, 10),))
+# `\R` never splits a carriage return from the newline after it.
+_LINE_BREAK = Choice(
+    (
+        Sequence((_RETURN, _NEWLINE)),
+        Sequence((_RETURN, LookAround(_NEWLINE, behind=False, negated=True))),
+        CharacterClass(_RETURN.ranges, ("V",), negated=True),
+    )
+)
+
+
+def in_dialect(source: str, dialect: Literal["python", "rust"], flags: str = "") -> str:
+    """A pattern that means just what `source` does to one dialect, under its inline `flags`."""
+    return f"(?#{dialect}){f'(?{flags})' if flags else ''}{source}"
 
 
 def parse(source: str, *, ecma_only: bool = False) -> Pattern:
-    """Read a pattern. Unless it is `ecma_only`, Python's `re` may not read it as something else."""
+    """Read a pattern. With `ecma_only`, it does not matter what Python's `re` would match."""
     if len(source) > _MAX_LENGTH:
         raise LimitExceeded(f"a pattern is longer than {_MAX_LENGTH:,} characters")
-    parser = _Parser(source)
-    if not source.isascii() and _JOINED_SURROGATE.search(source):
-        parser.refuse("a lone surrogate that engines may read together with its neighbour")
-    tree = parser.choice(0)
-    if parser.position < len(source):
-        parser.fail("has a ')' that closes nothing")
-    extra_work = 2 * len(source) + parser.foreign_work if parser.foreign else 0
-    if extra_work > _MAX_EXTRA_WORK:
-        raise LimitExceeded("a pattern has too many wide classes or properties")
-    if parser.needs_unicode_mode:
-        _check_unicode_mode(source)
-    if parser.foreign and not ecma_only and _python_reads(source):
-        raise UnsupportedSchema(
-            f"ECMA-262 and Python read {parser.foreign} differently in {_named(source)}"
-        )
-    ecma_only |= bool(parser.foreign)
-    return Pattern(tree, ecma_only, frozenset(parser.escaped_classes), extra_work)
+    dialect = _NAMED_DIALECTS.get(source[: source.find(")") + 1], "any")
+    with suppress(NotEcma, InvalidSchema):
+        return _Parser(source, "ecma").pattern(ecma_only)
+    return _Parser(source, dialect).pattern(ecma_only)
 
 
-def _named(source: str) -> str:
-    return f"the pattern {source[:200]!r}{'...' if len(source) > 200 else ''}"
-
-
-def _check_unicode_mode(source: str) -> None:
-    try:
-        # Syntax is all that matters here, and `regress` recurses once for each branch.
-        regress.Regex(re.sub(r"(\\.)|\|", lambda match: match[1] or "~", source), "u")
-    except (regress.RegressError, UnicodeError) as error:
-        raise UnsupportedSchema(
-            f"{_named(source)} needs unicode mode, but is not valid in it: {error}"
-        ) from None
-
-
-def _python_reads(source: str) -> bool:
-    # Catching warnings affects every thread, so it is done only where `re` may give one.
-    may_warn = any(mark in source for mark in ("[[", "--", "&&", "~~", "||"))
-    with warnings.catch_warnings(action="ignore") if may_warn else nullcontext():
-        try:
-            re.compile(source)
-        except (re.error, OverflowError):
-            return False
-    return True
-
-
-def _single(code: int) -> CharacterClass:
-    return CharacterClass(((code, code),))
-
-
-class _Parser:
-    def __init__(self, source: str) -> None:
-        self.source = source
-        self.position = 0
-        self.foreign = ""
-        self.needs_unicode_mode = False
+class _Parser(Scanner):
+    def __init__(self, source: str, dialect: Dialect) -> None:
+        super().__init__(source, dialect)
         self.behind = False
         self.names: set[str] = set()
-        self.escaped_classes: set[CharacterClass] = set()
-        self.foreign_work = 0
 
-    def fail(self, fault: str) -> NoReturn:
-        raise InvalidSchema(f"{_named(self.source)} {fault}, at offset {self.position}")
+    def pattern(self, ecma_only: bool) -> Pattern:
+        if not self.source.isascii() and (joined := _JOINED_SURROGATE.search(self.source)):
+            self.position = joined.start()
+            self.refuse("a lone surrogate that engines may read together with its neighbour")
+        tree = self.choice(0)
+        if self.position < len(self.source):
+            self.fail("has a ')' that closes nothing")
+        self.check_empty_classes()
+        return Pattern(tree, self.readings(ecma_only), frozenset(self.costly_classes))
 
-    def refuse(self, feature: str) -> NoReturn:
-        raise UnsupportedSchema(f"{_named(self.source)} has {feature}")
+    def check_empty_classes(self) -> None:
+        """ECMA-262's `[]` matches nothing, which the author of `[^][]` cannot have wanted."""
+        never = [start for start in self.empty_classes if self.source.startswith("[]", start)]
+        if never and self.source.count("]", self.empty_classes[0]) > 1:
+            self.position = never[0]
+            self.refuse("'[]', which is empty in ECMA-262 and part of a longer class elsewhere")
 
-    def take(self, text: str) -> bool:
-        found = self.source.startswith(text, self.position)
-        self.position += len(text) * found
-        return found
+    def readings(self, ecma_only: bool) -> tuple[Reading, ...]:
+        if self.dialect == "any":
+            return "python", "rust", "pcre"
+        if self.dialect != "ecma":
+            return (self.dialect,)
+        if self.needs_unicode_mode and self.breaks_unicode_mode and not ecma_only:
+            return "ecma", "rust"  # Such as `\p{L}\-`, which only other dialects take as it stands.
+        return ("ecma",) if ecma_only or self.python_lacks else ("ecma", "python")
 
     def choice(self, depth: int) -> Tree:
         if depth > _MAX_NESTING:
@@ -154,153 +109,164 @@ class _Parser:
         return Choice(tuple(branches)) if len(branches) > 1 else branches[0]
 
     def sequence(self, depth: int) -> Tree:
-        parts = []
+        parts: list[Tree] = []
+        repeatable = False
         source, end = self.source, len(self.source)
         while self.position < end and (symbol := source[self.position]) not in "|)":
-            part = self.atom(symbol, depth)
-            if self.position < end and source[self.position] in "*+?{":
-                part = self.quantified(part)
-            parts.append(part)
+            if self.dialect != "ecma" and self.skip_comment():
+                continue
+            if symbol in "*+?{" and (counts := self.counts()):
+                if not repeatable:
+                    self.fail("has nothing to repeat")
+                parts.append(self.repeated(parts.pop(), *counts))
+                repeatable = False
+            elif symbol == "\\" and (quoted := self.quoted()) is not None:
+                parts += map(self.single, quoted)
+                repeatable |= bool(quoted)
+            else:
+                part = self.group(depth) if symbol == "(" else self.atom(symbol)
+                repeatable = part is not None
+                if part is not None:
+                    parts.append(part)
         return Sequence(tuple(parts))
 
-    def quantified(self, part: Tree) -> Tree:
-        counts: tuple[int, int | None] | None = _QUANTIFIERS.get(self.source[self.position])
-        if counts:
+    def skip_comment(self) -> bool:
+        match = _COMMENT.match(self.source, self.position)
+        if not match and "x" in self.flags:
+            match = _FREE_SPACE.match(self.source, self.position)
+            if match and match[1] is None and match[0] not in " \t\n\r\v\f":
+                self.refuse_ambiguous(f"an unescaped {match[0]!r} under the flag x")
+        if not match:
+            return False
+        if (match[1] or "").endswith("\\") and match.end() < len(self.source):
+            self.refuse_ambiguous("a comment that ends in a backslash")
+        self.position = match.end()
+        return True
+
+    def counts(self) -> tuple[int, int | None] | None:
+        """Takes a quantifier, unless this is a brace that starts none."""
+        if counts := _QUANTIFIERS.get(self.source[self.position]):
             self.position += 1
-        elif match := _COUNTS.match(self.source, self.position):
-            least, comma, most = match.groups()
-            if max(len(least), len(most or "")) > _MAX_COUNT_DIGITS:
-                raise LimitExceeded(f"a pattern has a count of over {_MAX_COUNT_DIGITS} digits")
-            counts = int(least), int(most) if most else None if comma else int(least)
-            if most and int(most) < int(least):
-                self.fail("has counts out of order")
-            self.position = match.end()
-        else:
-            return part
+            return counts
+        if not (match := _COUNTS.match(self.source, self.position)):
+            return None
+        least, comma, most = match.groups("")
+        if match[0] != f"{{{least}{comma}{most}}}" and self.dialect != "rust":
+            self.refuse_ambiguous("a space in a count")
+        if not least:
+            self.leave_ecma()
+        if max(len(least), len(most)) > _MAX_COUNT_DIGITS:
+            raise LimitExceeded(f"a pattern has a count of over {_MAX_COUNT_DIGITS} digits")
+        minimum = int(least or 0)
+        if most and int(most) < minimum:
+            self.fail("has counts out of order")
+        self.position = match.end()
+        return minimum, int(most) if most else None if comma else minimum
+
+    def repeated(self, part: Tree, minimum: int, maximum: int | None) -> Repeat:
         if isinstance(part, Anchor) or (isinstance(part, LookAround) and part.behind):
             self.fail("repeats an assertion")
-        self.take("?")  # A lazy repeat matches the same texts.
-        return Repeat(part, *counts)
+        self.breaks_unicode_mode |= isinstance(part, LookAround)
+        # A lazy repeat matches the same texts, but a possessive one may match fewer.
+        if not self.take("?") and self.source.startswith("+", self.position):
+            self.refuse("a possessive quantifier")
+        return Repeat(part, minimum, maximum)
 
-    def atom(self, symbol: str, depth: int) -> Tree:
-        if symbol not in "^$.([\\*+?{":
-            self.position += 1
-            return _single(ord(symbol))
-        if symbol == "(":
-            return self.group(depth)
+    def atom(self, symbol: str) -> Tree:
         if symbol == "[":
-            return self.noted(self.character_class())
+            return self.character_class()
         if symbol == "\\":
-            following = self.source[self.position + 1 : self.position + 2]
-            if following in ("b", "B"):
-                self.position += 2
-                return self.anchor(following)
-            if following and following in "123456789k":
-                self.refuse("a back-reference, which no finite automaton can enforce")
-            return self.noted(self.escape())
-        if symbol in "*+?" or _COUNTS.match(self.source, self.position):
-            self.fail("has nothing to repeat")
-        if symbol == "{" and (counts := _PYTHON_COUNTS.match(self.source, self.position)):
-            self.foreign = counts[0]
+            return self.escaped_atom()
+        if symbol in "]{}":
+            self.breaks_unicode_mode = True
+            if symbol == "]" and self.open_elsewhere:
+                self.refuse_ambiguous("a ']' that may close a class within a class")
+            if symbol == "{" and self.dialect == "rust":
+                self.fail("has a '{' that starts no count")
         self.position += 1
-        return (
-            _DOT if symbol == "." else _single(ord("{")) if symbol == "{" else self.anchor(symbol)
+        if symbol == ".":
+            return CharacterClass(negated=True) if "s" in self.flags else _DOT
+        if symbol == "^":
+            return self.anchor("line start" if "m" in self.flags else "start")
+        if symbol == "$":
+            return self.anchor("line end" if "m" in self.flags else "$")
+        return self.single(ord(symbol))
+
+    def escaped_atom(self) -> Tree:
+        letter = self.source[self.position + 1 : self.position + 2]
+        if letter == "b" and (kind := _BOUNDARY_KIND.match(self.source, self.position)):
+            self.refuse_ambiguous(kind[0][:100])
+        if letter in ("b", "B"):
+            self.position += 2
+            return self.anchor("b" if letter == "b" else "B", self.class_flags)
+        is_name = self.source.startswith("N{", self.position + 1) and not _COUNTS.match(
+            self.source, self.position + 2
         )
+        if letter not in ("A", "z", "Z", "R", "N") or is_name:
+            return self.single(self.escape())
+        self.leave_ecma()
+        self.position += 2
+        if letter == "R":
+            self.look_ahead()
+            return _LINE_BREAK
+        return _DOT if letter == "N" else self.anchor(_ESCAPED_ANCHORS[letter])
 
-    def noted(self, written: CharacterClass) -> CharacterClass:
-        if written.escapes:
-            self.escaped_classes.add(written)
-        return written
+    def anchor(self, place: Place, flags: str = "") -> Anchor:
+        if place not in ("start", "line start"):
+            self.look_ahead()
+        return Anchor(place, flags)
 
-    def anchor(self, symbol: str) -> Anchor:
-        if self.behind and symbol != "^":
+    def look_ahead(self) -> None:
+        if self.behind:
             self.refuse("an assertion that looks ahead inside a look-behind")
-        return Anchor(symbol)
 
-    def group(self, depth: int) -> Tree:
+    def group(self, depth: int) -> Tree | None:
+        """None for a group such as `(?i)`, which sets flags for the rest of the one around it."""
         match = _GROUP.match(self.source, self.position)
-        assert match
-        _, behind, sign, name, unknown = match.groups()
-        if unknown is not None:
-            if re.match(r"\(\?[ims]*-?[ims]+:", self.source[self.position :]):
-                self.refuse("a group with flags")
-            self.fail("has a kind of group that ECMA-262 lacks")
-        if name in self.names:
-            self.refuse(f"two groups named {name!r}")
-        if name:
+        if not match or match[0] == "(?R)":
+            if self.source.startswith("(?P=", self.position):
+                self.refuse_back_reference()
+            for opening, feature in _UNSUPPORTED_GROUPS.items():
+                if opening.match(self.source, self.position):
+                    self.refuse(feature)
+            self.fail("has an unknown kind of group")
+        outer_flags, outer_behind = self.flags, self.behind
+        if match["scope"]:
+            self.change_flags(match["on"], match["off"] or "", scoped=match["scope"] == ":")
+        if name := match["name"] or match["foreign_name"]:
+            if match["foreign_name"]:
+                self.leave_ecma()
+            if name in self.names:
+                self.refuse(f"two groups named {name!r}")
             self.names.add(name)
-            self.foreign = match[0]
-        if sign and self.behind and not behind:
-            self.refuse("an assertion that looks ahead inside a look-behind")
+            self.python_lacks = True
+        if match["sign"] and not match["behind"]:
+            self.look_ahead()
         self.position = match.end()
-        outside, self.behind = self.behind, self.behind or bool(behind)
+        if match["scope"] == ")":
+            return None
+        self.behind |= bool(match["behind"])
         part = self.choice(depth + 1)
-        self.behind = outside
+        self.behind = outer_behind
+        if self.flags is not outer_flags:
+            self.set_flags(outer_flags)
         if not self.take(")"):
             self.fail("has a '(' that is never closed")
-        return LookAround(part, bool(behind), sign == "!") if sign else Sequence((part,))
+        if match["sign"]:
+            return LookAround(part, bool(match["behind"]), match["sign"] == "!")
+        return Sequence((part,))
 
-    def character_class(self) -> CharacterClass:
-        start = self.position
-        self.position += 1
-        negated = self.take("^")
-        parts = []
-        while not self.take("]"):
-            parts.append(low := self.class_member())
-            if self.source.startswith("-]", self.position) or not self.take("-"):
-                continue
-            high = self.class_member()
-            if low.escapes or high.escapes:
-                parts += [_single(ord("-")), high]
-            elif low.ranges > high.ranges:
-                self.fail("has a range out of order")
-            else:
-                first, last = low.ranges[0][0], high.ranges[0][0]
-                # `re` visits each character of a range, as far as the 65,536th.
-                self.foreign_work += min(last - first, 0xFFFF) // 20
-                parts.append(CharacterClass(((first, last),)))
-        if not parts:
-            self.foreign = self.source[start : self.position]
-        ranges = union(pair for part in parts for pair in part.ranges)
-        # It also lays out a table of all those characters for a class that goes beyond Latin-1.
-        self.foreign_work += 50 if ranges and ranges[-1][1] > 0xFF else 0
-        escapes = dict.fromkeys(name for part in parts for name in part.escapes)
-        return CharacterClass(ranges, tuple(escapes), negated)
-
-    def class_member(self) -> CharacterClass:
-        if self.position == len(self.source):
-            self.fail("has a '[' that is never closed")
-        if self.source[self.position] == "\\":
-            return self.escape()
-        self.position += 1
-        return _single(ord(self.source[self.position - 1]))
-
-    def escape(self) -> CharacterClass:
-        match = _ESCAPE.match(self.source, self.position)
-        if not match:
-            self.fail("ends in a backslash")
-        self.position = match.end()
-        kind, text = match.lastgroup, match[match.lastindex or 0]
-        if kind in ("byte", "unit", "octal"):
-            return _single(int(text, 8 if kind == "octal" else 16))
-        if kind == "other":
-            if text in "dDwWsS":
-                return CharacterClass(escapes=(text,))
-            if text in "123456789c":
-                self.refuse(f"the legacy escape {match[0]}")
-            if text.isascii() and text.isalpha() and text not in _CONTROLS:
-                self.foreign = match[0]
-            return _single(_CONTROLS.get(text, ord(text)))
-        if kind == "control":
-            self.foreign = match[0]
-            return _single(ord(text) % 32)
-        # Python reads a pair as two lone surrogates, which no valid text has.
-        self.foreign = match[0]
-        self.needs_unicode_mode = True
-        # `regress` copies a property's ranges each time that it is named.
-        self.foreign_work += 100 if kind == "property" else 0
-        if kind == "low":
-            return _single(
-                0x10000 + (int(match["high"], 16) - 0xD800 << 10) + int(text, 16) - 0xDC00
-            )
-        return CharacterClass(escapes=(text,)) if kind == "property" else _single(int(text, 16))
+    def change_flags(self, on: str, off: str, *, scoped: bool) -> None:
+        if not scoped or not set(on + off) <= set("ims"):
+            self.leave_ecma()
+        # `U` only makes repeats lazy.
+        if unknown := (set(on) - set("aimsuxU")) | (set(off) - set("imsuxU")):
+            self.refuse(f"the unsupported flag {min(unknown)!r}")
+        if on.count("x") > 1:
+            self.refuse_ambiguous("the flag 'xx'")
+        # Rust's `-u` is Python's `a`.
+        added = set(on + "a" * ("u" in off))
+        if added & set(off) or {"a", "u"} <= added:
+            self.fail("has flags that contradict each other")
+        removed = set(off + "au" * bool(added & {"a", "u"}))
+        self.set_flags(self.flags - removed | added)

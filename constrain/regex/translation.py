@@ -1,14 +1,14 @@
 """From a pattern's tree to the nodes that the core turns into an automaton.
 
-ECMA-262 and Python's `re` disagree on some characters and on `$`. So each pattern has two automata:
-the inner has the texts that surely match, and the outer those that may. A negation swaps the two.
+A pattern's readings disagree on some characters and on `$`. So each pattern has two automata: the
+inner has the texts that surely match, and the outer those that may. A negation swaps the two.
 """
 
 from enum import IntEnum
 
 from constrain.core._native import Dfa
-from constrain.regex.characters import CharacterClass, Ranges, members
-from constrain.regex.syntax import Anchor, Choice, LookAround, Pattern, Repeat, Sequence, Tree
+from constrain.regex.characters import CharacterClass, Ranges, Reading, members
+from constrain.regex.tree import Anchor, Choice, LookAround, Pattern, Repeat, Sequence, Tree
 
 
 class _Kind(IntEnum):
@@ -25,23 +25,24 @@ class _Kind(IntEnum):
 
 _ANY_CHARACTER = CharacterClass(negated=True)
 _ANYTHING = Repeat(_ANY_CHARACTER, 0, None)
-_WORD = CharacterClass(escapes=("w",))
 _END = LookAround(_ANY_CHARACTER, behind=False, negated=True)
-# Python's `$` also matches before a final newline.
-_PYTHON_END = LookAround(
+_END_OR_FINAL_NEWLINE = LookAround(
     Sequence((Repeat(CharacterClass(((10, 10),)), 0, 1), _END)), behind=False, negated=False
 )
+# The readings in which each anchor also matches before a final newline.
+_LENIENT_ENDS = {"end": set(), "$": {"python", "pcre"}, "Z": {"pcre"}}
+_NOT_LINE_END = CharacterClass(escapes=(".",))
+_NOT_EMPTY = LookAround(Sequence((Anchor("start"), _END)), behind=False, negated=True)
 
 
-def _between(word_before: bool, word_after: bool) -> Sequence:
-    before = LookAround(_WORD, behind=True, negated=not word_before)
-    return Sequence((before, LookAround(_WORD, behind=False, negated=not word_after)))
+def _word_edges(flags: str, *, boundary: bool) -> Choice:
+    word = CharacterClass(escapes=("w",), flags=flags)
 
+    def between(before: bool, after: bool) -> Sequence:
+        behind = LookAround(word, behind=True, negated=not before)
+        return Sequence((behind, LookAround(word, behind=False, negated=not after)))
 
-_BOUNDARY = Choice((_between(True, False), _between(False, True)))
-_NO_BOUNDARY = Choice((_between(True, True), _between(False, False)))
-# Python's `\B` never matches in an empty text.
-_NOT_EMPTY = LookAround(Sequence((Anchor("^"), _END)), behind=False, negated=True)
+    return Choice((between(True, not boundary), between(False, boundary)))
 
 
 def automaton(pattern: Pattern, *, whole: bool, outer: bool, max_states: int) -> Dfa:
@@ -50,18 +51,18 @@ def automaton(pattern: Pattern, *, whole: bool, outer: bool, max_states: int) ->
     if not whole:
         starts = isinstance(tree, Sequence) and tree.parts and _is_start(tree.parts[0])
         tree = Sequence((tree, _ANYTHING) if starts else (_ANYTHING, tree, _ANYTHING))
-    translator = _Translator(pattern.ecma_only)
+    translator = _Translator(pattern.readings)
     translator.add(tree, outer)
     return Dfa.of_pattern(translator.nodes, translator.sets, max_states)
 
 
 def _is_start(tree: Tree) -> bool:
-    return isinstance(tree, Anchor) and tree.symbol == "^"
+    return isinstance(tree, Anchor) and tree.place == "start"
 
 
 class _Translator:
-    def __init__(self, ecma_only: bool) -> None:
-        self.ecma_only = ecma_only
+    def __init__(self, readings: tuple[Reading, ...]) -> None:
+        self.readings = readings
         self.nodes: list[tuple[int, list[int], int, int]] = []
         self.sets: list[Ranges] = []
         self.known: dict[tuple[object, bool], int] = {}
@@ -89,14 +90,21 @@ class _Translator:
 
     def leaf(self, tree: CharacterClass | Anchor, outer: bool) -> int:
         if isinstance(tree, CharacterClass):
-            alike = self.ecma_only or not tree.escapes
-            self.sets.append(members(tree, "ecma" if alike else "either" if outer else "both"))
+            self.sets.append(members(tree, self.readings, outer))
             return self.node(_Kind.CHARACTER, [], len(self.sets) - 1)
-        if tree.symbol == "^":
+        if tree.place == "start":
             return self.node(_Kind.START, [])
-        if tree.symbol == "$":
-            return self.add(_PYTHON_END if outer and not self.ecma_only else _END, outer)
-        if tree.symbol == "b":
-            return self.add(_BOUNDARY, outer)
-        alike = outer or self.ecma_only
-        return self.add(_NO_BOUNDARY if alike else Sequence((_NOT_EMPTY, _NO_BOUNDARY)), outer)
+        return self.add(self.spelled_out(tree, outer), outer)
+
+    def spelled_out(self, anchor: Anchor, outer: bool) -> Tree:
+        """The anchor as look-arounds."""
+        if anchor.place in _LENIENT_ENDS:
+            lenient = outer and not _LENIENT_ENDS[anchor.place].isdisjoint(self.readings)
+            return _END_OR_FINAL_NEWLINE if lenient else _END
+        if anchor.place in ("line start", "line end"):
+            return LookAround(_NOT_LINE_END, behind=anchor.place == "line start", negated=True)
+        edges = _word_edges(anchor.flags, boundary=anchor.place == "b")
+        # Before Python 3.14, `\B` never matches in an empty text.
+        if anchor.place == "B" and not outer and "python" in self.readings:
+            return Sequence((_NOT_EMPTY, edges))
+        return edges

@@ -1,7 +1,8 @@
-"""ECMA-262 searches that always end.
+"""Searches for patterns that always end.
 
-`regress` backtracks and holds the GIL, so it runs here only where its worst case is short. Other
-searches go to a matcher that never backtracks, or failing that to a process that can be stopped.
+`regress` backtracks and holds the GIL, so it runs here only on plain ECMA-262 whose worst case is
+short. Other searches go to a matcher that never backtracks. Back-references, which that one lacks,
+go to a process that can be stopped.
 """
 
 import json
@@ -9,13 +10,15 @@ import math
 import re
 import subprocess
 import sys
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import regress
 
 from constrain.errors import InvalidSchema, LimitExceeded
-from constrain.schema.validation.pattern_tree import Choice, parse, path_bits
+from constrain.schema.validation.pattern_tokens import Unreadable
+from constrain.schema.validation.pattern_tree import Anchor, Choice, Tree, parse, path_bits
 from constrain.schema.validation.position_sets import Search
 
 _SAFE_STEP_BITS = 24
@@ -27,6 +30,7 @@ _WORKER = (
     "import json, sys; sys.path, pattern, flags, text = json.load(sys.stdin); import regress;"
     "print(int(regress.Regex(pattern, flags).find(text) is not None))"
 )
+_BACK_REFERENCE = re.compile(r"\\(?:[1-9]|k<)")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _SURROGATE_ESCAPE = re.compile(r"\\u(?:\{0*)?[dD][89a-fA-F]")
 
@@ -36,25 +40,18 @@ class _Pattern:
     source: str
     flags: str
     regex: regress.Regex | None
-    tree: Choice | None
+    tree: Tree | None
 
 
 def search(pattern: str, text: str) -> bool:
     """Whether the pattern matches anywhere in the text."""
-    compiled = _compile(pattern)
-    if compiled.tree is None:
-        return _search_in_worker(compiled, text)
-    starts_and_path_length = (len(text) + 1) * (len(text) + len(pattern) + 1)
-    step_bits = path_bits(compiled.tree, len(text)) + math.log2(starts_and_path_length)
-    if compiled.regex is not None and step_bits <= _SAFE_STEP_BITS:
-        return compiled.regex.find(text) is not None
-    return search_without_backtracking(compiled.tree, compiled.flags, text)
+    return _search(_compile(pattern, whole=False), text)
 
 
 def matches_whole(pattern: str, text: str) -> bool:
     """Whether the pattern matches the text from its first character to its last."""
-    _compile(pattern)  # Or the added group would balance a stray parenthesis.
-    return not _SURROGATE.search(text) and search(f"^(?:{pattern})$", text)
+    compiled = _compile(pattern, whole=True)
+    return not _SURROGATE.search(text) and _search(compiled, text)
 
 
 def is_pattern(text: str) -> bool:
@@ -66,11 +63,18 @@ def is_pattern(text: str) -> bool:
     return True
 
 
-def search_without_backtracking(tree: Choice, flags: str, text: str) -> bool:
-    def accepts(source: str, character: str) -> bool:
-        return _one_character(source, flags).find(character) is not None
+def search_without_backtracking(tree: Tree, text: str) -> bool:
+    return all(Search(text, dialect).finds(tree.root) for dialect in tree.dialects)
 
-    return Search(text, accepts).finds(tree)
+
+def _search(pattern: _Pattern, text: str) -> bool:
+    if pattern.tree is None:
+        return _search_in_worker(pattern, text)
+    starts_and_path_length = (len(text) + 1) * (len(text) + len(pattern.source) + 1)
+    step_bits = path_bits(pattern.tree.root, len(text)) + math.log2(starts_and_path_length)
+    if pattern.regex is not None and step_bits <= _SAFE_STEP_BITS:
+        return pattern.regex.find(text) is not None
+    return search_without_backtracking(pattern.tree, text)
 
 
 def _build(source: str, flags: str) -> regress.Regex | None:
@@ -81,27 +85,31 @@ def _build(source: str, flags: str) -> regress.Regex | None:
     return None
 
 
-@lru_cache(maxsize=4096)
-def _one_character(source: str, flags: str) -> regress.Regex:
-    return regress.Regex(source, flags)
+def _compile(pattern: str, *, whole: bool) -> _Pattern:
+    return (_compile_short if len(pattern) <= _SHORT else _compile_long)(pattern, whole)
 
 
-def _compile(pattern: str) -> _Pattern:
-    return (_compile_short if len(pattern) <= _SHORT else _compile_long)(pattern)
-
-
-def _read(pattern: str) -> _Pattern:
-    source = _SURROGATE.sub(lambda match: f"\\u{ord(match[0]):X}", pattern)
-    for flags in ("u", ""):
-        try:
-            regex = _build(source, flags)
-        except regress.RegressError as error:
-            reason = str(error)
-        else:
-            # `regress` finds no match for "a\uDC00?" in "a", but reads each character rightly.
-            trusted = None if _SURROGATE_ESCAPE.search(source) else regex
-            return _Pattern(source, flags, trusted, parse(source, flags))
-    raise InvalidSchema(f"{pattern!r} is not an ECMA-262 pattern: {reason}")
+def _read(pattern: str, whole: bool) -> _Pattern:
+    bare = _SURROGATE.sub(lambda match: f"\\u{ord(match[0]):X}", pattern)
+    source = f"^(?:{bare})$" if whole else bare
+    try:
+        tree = parse(bare)
+    except Unreadable as fault:
+        for flags in ("u", "") if _BACK_REFERENCE.search(bare) else ("u",):
+            with suppress(regress.RegressError):
+                _build(bare, flags)
+                return _Pattern(source, flags, None, None)
+        raise InvalidSchema(
+            f"{pattern!r} is not an ECMA-262 pattern, nor one of Python, Rust or PCRE: {fault}"
+        ) from None
+    if whole:
+        tree = replace(tree, root=Choice([[Anchor(r"\A"), tree.root, Anchor(r"\z")]]))
+    regex = None
+    # `regress` finds no match for "a\uDC00?" in "a", and finds "(?i:[\W])" in "s".
+    if tree.dialects == ("ecma",) and not tree.has_flags and not _SURROGATE_ESCAPE.search(source):
+        with suppress(regress.RegressError):
+            regex = _build(source, "u")
+    return _Pattern(source, "u", regex, tree)
 
 
 # A pattern's tree is a hundred times its size, so only a few long ones are kept.

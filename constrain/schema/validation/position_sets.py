@@ -7,27 +7,29 @@ place, and look-ahead is the same search run backwards.
 """
 
 import math
-from collections.abc import Callable
 
 from constrain.errors import LimitExceeded
-from constrain.schema.validation.pattern_tree import Anchor, Character, Choice, Look, Node, Repeat
+from constrain.schema.validation.pattern_characters import Character, accepts
+from constrain.schema.validation.pattern_tree import Anchor, Choice, Look, Node, Repeat
 
 _STEPS = 3_000_000
 _STEPS_PER_CHARACTER = 100
+_DOT = Character(sets=(".",))
+_BEFORE_FINAL_NEWLINE = {("python", "$"), ("pcre", "$"), ("pcre", r"\Z")}
 
 # The rounds of the counted loops around a node. With the node, it fixes what must follow.
 Rounds = tuple[int, ...]
 
 
 class Search:
-    """One search of one text. `accepts(source, character)` reads a one-character pattern."""
+    """One search of one text, as one dialect reads the pattern."""
 
-    def __init__(self, text: str, accepts: Callable[[str, str], bool]) -> None:
+    def __init__(self, text: str, dialect: str) -> None:
         self._text = text
         self._alphabet = set(text)
-        self._accepts = accepts
+        self._dialect = dialect
         self._everywhere = (2 << len(text)) - 1
-        self._characters: dict[str, int] = {}
+        self._characters: dict[Character, int] = {}
         self._looks: dict[Look, int] = {}
         self._entered: dict[tuple[Repeat, Rounds], int] = {}
         self._steps_left = _STEPS + _STEPS_PER_CHARACTER * len(text)
@@ -40,11 +42,11 @@ class Search:
         if self._steps_left < 0:
             raise LimitExceeded("a pattern takes too many steps to check")
         match node:
-            case Character(source):
-                before = self._before(source)
+            case Character():
+                before = self._before(node)
                 return (places & before) << 1 if forward else (places >> 1) & before
-            case Anchor(source):
-                return places & self._anchor(source)
+            case Anchor(source, flags):
+                return places & self._anchor(source, flags)
             case Look():
                 return places & self._look(node)
             case Repeat():
@@ -78,7 +80,7 @@ class Search:
             return ends
         if forward and isinstance(node.body, Character):
             # The carry of an addition runs along a stretch of matching characters.
-            before = self._before(node.body.source)
+            before = self._before(node.body)
             starts = (places & before) << 1 if joined else places
             return (((starts & before) + before) ^ before) | starts
         entered = self._entered.get((node, rounds), 0)
@@ -89,18 +91,26 @@ class Search:
         self._entered[node, rounds] = entered
         return ends
 
-    def _before(self, source: str) -> int:
-        if source not in self._characters:
-            bits = {ord(each): "01"[self._accepts(source, each)] for each in self._alphabet}
-            self._characters[source] = int(self._text.translate(bits)[::-1] or "0", 2)
-        return self._characters[source]
+    def _before(self, node: Character) -> int:
+        if (places := self._characters.get(node)) is None:
+            bits = {ord(each): "01"[accepts(node, self._dialect, each)] for each in self._alphabet}
+            places = self._characters[node] = int(self._text.translate(bits)[::-1] or "0", 2)
+        return places
 
-    def _anchor(self, source: str) -> int:
-        if source in ("^", "$"):
-            return 1 if source == "^" else 1 << len(self._text)
-        word = self._before(r"\w")
-        boundaries = word ^ (word << 1)
-        return boundaries if source == r"\b" else self._everywhere ^ boundaries
+    def _anchor(self, source: str, flags: frozenset[str]) -> int:
+        if source in (r"\b", r"\B"):
+            word = self._before(Character(sets=(r"\w",), flags=flags))
+            boundaries = word ^ (word << 1)
+            return boundaries if source == r"\b" else self._everywhere ^ boundaries
+        if source in ("^", "$") and "m" in flags:
+            within_line = self._before(_DOT)
+            return self._everywhere ^ (within_line << 1 if source == "^" else within_line)
+        if source in ("^", r"\A"):
+            return 1
+        end = 1 << len(self._text)
+        if (self._dialect, source) in _BEFORE_FINAL_NEWLINE and self._text.endswith("\n"):
+            return end | end >> 1
+        return end
 
     def _look(self, node: Look) -> int:
         if node not in self._looks:
