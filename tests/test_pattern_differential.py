@@ -1,9 +1,11 @@
 """Drawn patterns in many syntaxes, against Python's `re` and the Rust engine inside Pydantic."""
 
+import os
 import random
 import re
 import warnings
 from collections import Counter
+from contextlib import suppress
 
 import pytest
 from pydantic_core import SchemaError, SchemaValidator
@@ -13,19 +15,8 @@ from constrain.regex.syntax import in_dialect, parse
 from constrain.regex.translation import automaton
 from constrain.schema.validation.patterns import search
 
-SHARED_ATOMS = [
-    *"aabkKsi1 -é#.",
-    r"\.",
-    r"\-",
-    r"\ ",
-    r"\#",
-    r"\n",
-    r"\a",
-    r"\v",
-    r"\x41",
-    "]",
-    "}",
-]
+SEEDS = range(40 if os.environ.get("CONSTRAIN_LONG") == "1" else 2)
+SHARED_ATOMS = [*"aabkKsi1 -é#.]}", r"\.", r"\-", r"\ ", r"\#", r"\n", r"\a", r"\v", r"\x41"]
 SHARED_ATOMS += [r"\d", r"\D", r"\w", r"\W", r"\s", r"\S", r"\u00C9", r"\U0001F600", "ſ", "ß", "σ"]
 OTHER_ATOMS = [r"\pL", r"\PL", r"\p{Lu}", r"\P{Ll}", r"\p{Greek}", r"\P{Han}", r"\x{e9}", r"\u{6B}"]
 OTHER_ATOMS += [r"\h", r"\H", r"\R", r"\N", r"\Qa.\E", r"\141", r"\N{DIGIT ONE}", r"\<", r"\y", "{"]
@@ -89,10 +80,8 @@ def engines_of(pattern):
         )
     except re.error:
         pass
-    try:
+    with suppress(SchemaError):
         engines["rust"] = SchemaValidator({"type": "str", "pattern": pattern}).isinstance_python
-    except SchemaError:
-        pass
     return engines
 
 
@@ -116,7 +105,7 @@ def is_undisputed(pattern, text):
     return set(text).isdisjoint(DISPUTED) and not ends_unclearly
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", SEEDS)
 def test_agrees_with_both_engines_where_they_agree(seed):
     generator, seen = random.Random(seed), Counter()
     for _ in range(300):
@@ -138,7 +127,7 @@ def test_agrees_with_both_engines_where_they_agree(seed):
     assert min(seen[True], seen[False]) > 500
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", SEEDS[::2])
 @pytest.mark.parametrize("dialect", ["python", "rust"])
 def test_a_named_dialect_agrees_with_its_engine(dialect, seed):
     generator, compared = random.Random(f"{dialect}{seed}"), 0

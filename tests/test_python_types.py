@@ -4,9 +4,11 @@ import dataclasses
 import datetime as dt
 import enum
 import fractions
+import functools
 import ipaddress
 import json
 import pickle
+import random
 import re
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Hashable, Sequence
@@ -20,11 +22,13 @@ import pydantic
 import pytest
 from pydantic import AliasChoices, AliasPath, BaseModel, ConfigDict, Field
 from pydantic.json_schema import SkipJsonSchema
-from typing_extensions import TypedDict
+from typing_extensions import TypedDict, Unpack
 
+import constrain
 from constrain.errors import InvalidOutput, InvalidSchema, UnsupportedSchema
 from constrain.schema.source import load_schema, type_patterns
 from constrain.schema.validation import Validator
+from tests.walks import accepts, accepts_value, byte_vocabulary
 
 
 class Colour(enum.Enum):
@@ -120,7 +124,19 @@ CASES = [
     (pydantic.NaiveDatetime, "2024-01-01T10:00:00", "2024-01-01T10:00:00Z"),
     (pydantic.AwareDatetime, "2024-01-01T10:00:00Z", "2024-01-01T10:00:00"),
     (dt.time, "10:00:00Z", "24:00:00Z"),
+    (dt.datetime, "2024-01-01T10:30:00", "2024-01-01T10:60:00"),
+    (constrained(dt.datetime, strict=True), "2024-01-01 10:30", "2024-01-01"),
+    (pydantic.PastDatetime, "2020-01-01T10:30:00", "9000-01-01T10:30:00"),
+    (dt.time, "10:30:00", "10:30:60"),
+    (dt.time, "10:30", "10"),
+    (dict[dt.time, int], {"10:30:00.5": 1}, {"noon": 1}),
     (dt.timedelta, "P1DT12H", "P99999999999Y"),
+    (dt.timedelta, "PT1H30S", "PT"),
+    (constrained(dt.timedelta, gt=dt.timedelta(0)), "P1MT90M", "-PT1S"),
+    (constrained(dt.timedelta, le=dt.timedelta(hours=2)), "PT90M", "PT2H0.5S"),
+    (checked(dt.time, ge=dt.time(9), lt=dt.time(17, 30)), "17:29:59.9", "17:30"),
+    (dt.timedelta, "-P1Y35DT0.25S", "PT1.5H30M"),
+    (dt.timedelta, "P999999Y999999M999999W99999999DT99999H9999999M999999999.9S", "PT9999999999S"),
     (UUID, "123e4567-e89b-12d3-a456-426614174000", "123"),
     (
         pydantic.UUID4,
@@ -162,6 +178,8 @@ CASES = [
     (dict[Colour, int], {"red": 1}, {"green": 1}),
     (dict[Level, int], {"20": 1}, {"2": 1}),
     (dict[Literal["a", "b"], int], {"a": 1}, {"c": 1}),
+    (dict[Literal["a", None], int], {"a": 1}, {"None": 1}),
+    (dict[Annotated[Literal[1, 2], pydantic.BeforeValidator(int)], int], {"1": 0}, {"3": 0}),
     (dict[dt.date, int], {"2024-01-01": 1}, {"a": 1}),
     (dict[constrained(str, pattern="^x"), int], {"xa": 1}, {"a": 1}),
     (constrained(Cat | Dog, discriminator="kind"), {"kind": "cat", "lives": 1}, {"lives": 1}),
@@ -204,7 +222,9 @@ CASES = [
     (set, [1, "a", None], [[]]),
     (frozenset[tuple[Any, ...] | dict], [[1]], [[[]]]),
     (Hashable, 1, []),
-    (constrained(str, pattern=re.compile("^[a-z]$", re.IGNORECASE)), "a", "1"),
+    (constrained(str, pattern=re.compile("^[a-z]$", re.IGNORECASE)), "A", "1"),
+    (constrained(str, pattern=r"^\w+$"), "Müller", "a b"),
+    (pydantic.TypeAdapter(str, config=ConfigDict(str_max_length=2)), "ab", "abc"),
     (constrained(str, pattern=r"^[\[&-]\\<[-a]$"), "[\\<a", "a"),
 ]
 
@@ -237,6 +257,12 @@ def test_a_custom_validator_fails_with_its_message():
         (pydantic.Json[int], UnsupportedSchema),
         (dict[tuple[int, int], int], UnsupportedSchema),
         (dict[constrained(int, multiple_of=7), int], UnsupportedSchema),
+        (dict[Literal[1, 2], int], UnsupportedSchema),
+        (dict[Literal["a", 1] | None, int], UnsupportedSchema),
+        (dict[checked(enum.Enum("Plain", {"ONE": 1})), int], UnsupportedSchema),
+        (Counter[enum.Enum("Half", {"HALF": 0.5})], UnsupportedSchema),
+        (list[constrained], UnsupportedSchema),
+        (constrained(str, pattern="(?=a)"), InvalidSchema),
         (checked(str, gt=0), UnsupportedSchema),
         (checked(float, multiple_of=0.1), UnsupportedSchema),
         (set[list[int]], UnsupportedSchema),
@@ -257,18 +283,113 @@ def test_types_that_cannot_be_generated(kind, error):
         load_schema(kind)
 
 
+PYTHON_RE = ConfigDict(regex_engine="python-re")
+TEXTS = ["a", "A", "ab", "a b", "a\nb", "Müller", "e\u0301", "٣", "²", "ſ", "\r", "\x1c", "", "]"]
+
+
 @pytest.mark.parametrize(
-    "pattern",
+    ("pattern", "config"),
     [
-        *("[[:alpha:]]", "[a-z&&[^b]]", "[+--x]", "[a~~b]", r"\<a\>", r"\b{start}a", "a{1, 2}"),
-        *(r"\Aa\z", r"[\pL]", r"\x{41}", "[--a]"),
-        *(re.compile("a b", re.VERBOSE), re.compile("[^a]", re.IGNORECASE)),
+        *((each, None) for each in (r"^\w+$", r"^\W$", r"^\d$", r"^\S$", "^.$", r"e\b")),
+        *((each, None) for each in ("^[[:alpha:]]+$", r"\A\pL\z", "(?i)^s$", r"^\x{41}{1, 2}$")),
+        *((each, PYTHON_RE) for each in (r"^\w+$", r"^(?!a)\S{,1}\Z", "^[^]a]$")),
+        (re.compile("^[^a]$", re.IGNORECASE), None),
+        (re.compile(r"^\w+$", re.ASCII), None),
+        (re.compile("^a . b  # two letters", re.VERBOSE | re.DOTALL), None),
+        (re.compile("^b$", re.MULTILINE), None),
     ],
 )
-@pytest.mark.parametrize("annotate", [constrained, checked])
-def test_a_pattern_that_pydantic_reads_otherwise_is_refused(annotate, pattern):
-    with pytest.raises(UnsupportedSchema):
-        load_schema(annotate(str, pattern=pattern))
+def test_a_pattern_means_what_it_does_to_pydantic(pattern, config):
+    for kind in constrained(str, pattern=pattern), checked(str, pattern=pattern):
+        adapter = pydantic.TypeAdapter(kind, config=config)
+        grammar = constrain.compile(adapter, byte_vocabulary())
+        loadable = list(filter(adapter.validator.isinstance_python, TEXTS))
+        assert [text for text in TEXTS if accepts_value(grammar, text)] == loadable
+        assert [grammar.validate(json.dumps(text)) for text in loadable] == loadable
+
+
+@pytest.mark.parametrize("pattern", ["[a-z&&[^b]]", "[+--x]", "[a~~b]", r"\<a", r"\b{start}a"])
+def test_syntax_that_only_rust_has_is_refused(pattern):
+    with pytest.raises(UnsupportedSchema, match="read differently"):
+        constrain.compile(constrained(str, pattern=pattern), byte_vocabulary())
+
+
+def forecast(day: dt.date, where: "Point", hours: int = Field(3, alias="h", gt=0), **rest: bool):
+    raise AssertionError("called")
+
+
+def total(first: int, /, second: float = 2, *others: Colour):
+    raise AssertionError("called")
+
+
+@pytest.mark.parametrize(
+    "wrap", [lambda same: same, functools.partial, pydantic.TypeAdapter, pydantic.validate_call]
+)
+def test_a_function_stands_for_its_arguments(wrap):
+    grammar = constrain.compile(wrap(forecast), byte_vocabulary())
+    arguments = grammar.validate('{"day": "2024-02-29", "where": {"x": 1}, "rain": true}')
+    assert arguments == {"day": dt.date(2024, 2, 29), "where": Point(1), "hours": 3, "rain": True}
+    assert not accepts(grammar, '{"day": "2024-02-29", "where": {"x": 1}, "h": 0}')
+    grammar = constrain.compile(wrap(total), byte_vocabulary())
+    assert grammar.validate("[1]") == (1, 2)
+    assert grammar.validate('[1, 0.5, "red"]') == (1, 0.5, Colour.RED)
+
+
+def test_methods_and_unusual_arguments():
+    class Tools:
+        def paint(self, colour: "Colour" = Field(validation_alias=AliasPath("c", 0))): ...
+        def unknown(self, colour: "Missing"): ...  # noqa: F821
+        def unpacked(self, **row: Unpack[Row]): ...
+
+    assert load_schema(Tools().paint).convert('{"colour": "red"}') == {"colour": Colour.RED}
+    with pytest.raises(InvalidSchema, match="Missing"):
+        load_schema(Tools().unknown)
+    with pytest.raises(UnsupportedSchema, match="Unpack"):
+        load_schema(Tools().unpacked)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_pydantic_1_is_refused_by_name():
+    version_1 = pytest.importorskip("pydantic.v1")
+    old = version_1.create_model("Old", name=(str, ...))
+    record = version_1.dataclasses.dataclass(type("Record", (), {"__annotations__": {"a": int}}))
+    holder = pydantic.create_model("Holder", old=(old | None, None))
+    for kind in old, record, list[old], holder, version_1.constr(max_length=1):
+        with pytest.raises(InvalidSchema, match="pydantic.v1"):
+            load_schema(kind)
+
+
+def draw_time(generator):
+    parts = (
+        generator.choice(each) for each in ([0, 9, 10, 23], [0, 30, 59], [0, 1, 59], [0, 0, 5])
+    )
+    zone = generator.choice([None, None, dt.UTC, dt.timezone(dt.timedelta(hours=2))])
+    return dt.time(*parts, tzinfo=zone)
+
+
+def draw_duration(generator):
+    seconds = generator.choice([0, 0, 1, 59, 3600, 3661, 86_399, 86_400, 40 * 86_400])
+    return dt.timedelta(
+        seconds=generator.choice([1, 1, -1]) * seconds + generator.choice([0, 0, 0.5])
+    )
+
+
+@pytest.mark.parametrize(("kind", "draw"), [(dt.time, draw_time), (dt.timedelta, draw_duration)])
+def test_bounds_on_times_and_durations(kind, draw):
+    generator = random.Random(0)
+    for _ in range(150):
+        names = generator.sample(["ge", "gt", "le", "lt"], generator.randint(1, 2))
+        bounds = {name: draw(generator) for name in names}
+        adapter = pydantic.TypeAdapter(constrained(kind, **bounds))
+        pattern = re.compile(load_schema(adapter).document["pattern"])
+        has_offset = any(getattr(bound, "tzinfo", None) for bound in bounds.values())
+        for value in (draw(generator) for _ in range(30)):
+            text = json.loads(adapter.dump_json(value))
+            loads = adapter.validator.isinstance_python(text)
+            if pattern.match(text):
+                assert loads, (bounds, text)
+            elif not has_offset and "." not in text:
+                assert not loads, (bounds, text)
 
 
 @pytest.mark.parametrize(("low", "high"), [(0, 0), (-1234, 87), (7, 1000), (-20, -10), (95, 105)])

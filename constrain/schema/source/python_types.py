@@ -1,12 +1,49 @@
 """Python types as schemas, and outputs as their instances, through Pydantic."""
 
-from typing import Any
+import inspect
+from functools import partial
+from types import FunctionType, MethodType
+from typing import Annotated, Any
 
 import pydantic
-from pydantic_core import PydanticOmit
+from pydantic_core import PydanticOmit, SchemaError, core_schema
 
 from constrain.errors import InvalidOutput, InvalidSchema
-from constrain.schema.source.type_schemas import Schema, TightSchema
+from constrain.schema.source.type_schemas import Schema, TightSchema, refuse_version_1
+
+
+def _adapter(annotation: Any) -> pydantic.TypeAdapter[Any]:
+    given = annotation if isinstance(annotation, pydantic.TypeAdapter) else None
+    kind = given._type if given else annotation
+    refuse_version_1(kind)
+    if not isinstance(kind, FunctionType | MethodType | partial):
+        adapter = given or pydantic.TypeAdapter(kind)
+        adapter.rebuild()
+        return adapter
+    uncalled: Any = Annotated[kind, pydantic.GetPydanticSchema(_arguments)]
+    config: Any = {**(given and given._config or {}), "defer_build": True}
+    adapter = pydantic.TypeAdapter(uncalled, config=config)
+    # Annotations that are strings name things in the function's own module.
+    function = inspect.unwrap(kind.func if isinstance(kind, partial) else kind)
+    adapter.rebuild(_types_namespace=getattr(function, "__globals__", {}))
+    return adapter
+
+
+def _arguments(function: Any, handler: pydantic.GetCoreSchemaHandler) -> core_schema.CoreSchema:
+    """In place of a call: its arguments by name, or as a tuple if some have to go by position."""
+    arguments = handler(function)["arguments_schema"]
+    by_position = "var_args_schema" in arguments or any(
+        each.get("mode") == "positional_only" for each in arguments["arguments_schema"]
+    )
+
+    def collected(both: tuple[tuple[Any, ...], dict[str, Any]]) -> Any:
+        placed, named = both
+        # Defaults come by name, after the values that were given.
+        return (*placed, *named.values()) if by_position else named
+
+    return core_schema.no_info_after_validator_function(
+        collected, arguments, serialization={"type": "any"}
+    )
 
 
 class TypeLoader:
@@ -16,15 +53,14 @@ class TypeLoader:
         self._annotation = annotation
         self._generator = TightSchema()
         try:
-            adapter = annotation
-            if not isinstance(adapter, pydantic.TypeAdapter):
-                adapter = pydantic.TypeAdapter(annotation)
-            adapter.rebuild()
-            self._adapter = adapter
-            self.schema: Schema = self._generator.generate(adapter.core_schema)
+            self._adapter = _adapter(annotation)
+            self.schema: Schema = self._generator.generate_for(self._adapter)
         except (pydantic.PydanticUserError, pydantic.PydanticUndefinedAnnotation) as error:
             reason = error.message.splitlines()[0].split(". ")[0]
             raise InvalidSchema(f"{annotation!r} cannot be used as a schema: {reason}") from error
+        except (SchemaError, NameError) as error:
+            reason = str(error).splitlines()[-1].strip()
+            raise InvalidSchema(f"Pydantic refuses {annotation!r}: {reason}") from error
         except PydanticOmit:
             raise InvalidSchema(f"{annotation!r} skips its JSON schema") from None
 

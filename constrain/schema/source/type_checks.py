@@ -60,8 +60,9 @@ def innermost(core: Core) -> str:
 class Checks:
     """Rewrites core schemas into copies that are only for generating JSON schemas."""
 
-    def __init__(self) -> None:
+    def __init__(self, as_checked: Callable[[Any], str]) -> None:
         self.definitions: dict[str, Core] = {}
+        self._as_checked = as_checked
 
     def moved_inwards(self, core: Core) -> Core:
         """The schema, with any constraint that it checks itself put on the types within."""
@@ -116,6 +117,20 @@ class Checks:
             return core if narrowed is target else narrowed
         return self._within(core, self._hashable, otherwise=core)
 
+    def listed_types(self, core: Core) -> list[Core]:
+        """The enums and literals that get a type's input before any validator can change it."""
+        found = []
+
+        def visit(inner: Core) -> Core | None:
+            if inner["type"] in ("enum", "literal"):
+                found.append(inner)
+            elif inner["type"] not in ("function-before", "function-wrap", "function-plain"):
+                self._within(inner, visit)
+            return inner
+
+        visit(core)
+        return found
+
     def _constrained(self, core: Core, name: str, value: Any) -> Core:
         narrowed = self._narrowed(core, name, value)
         if narrowed is None:
@@ -141,7 +156,8 @@ class Checks:
             if name == "min_length" and value:
                 inner_value = 4 * math.ceil((value + 2) / 3)  # Base64, with padding.
         narrowed = self._within(core, lambda inner: self._narrowed(inner, name, inner_value))
-        return narrowed and _with_keywords(narrowed, name, value)
+        written = self._as_checked(value) if name == "pattern" else value
+        return narrowed and _with_keywords(narrowed, name, written)
 
     def _within(
         self, core: Core, rewrite: Callable[[Core], Core | None], otherwise: Core | None = None
@@ -244,7 +260,7 @@ def _with_keywords(core: Core, name: str, value: Any) -> Core:
     if name == "max_length" and innermost(core) == "bytes":
         keywords["pattern"] = type_patterns.ASCII
     elif name == "pattern":
-        keywords = {"pattern": type_patterns.portable(value, rust=True)}
+        keywords = {"pattern": value}
     elif (
         name in (*BOUNDS, "multiple_of") and isinstance(value, int | float) and math.isfinite(value)
     ):

@@ -7,6 +7,7 @@ from typing import Any
 
 from constrain.errors import UnsupportedSchema
 from constrain.regex import formats
+from constrain.regex.syntax import in_dialect
 
 _NATURAL = "(?:0|[1-9][0-9]{0,17})"
 _DECIMAL = rf"{_NATURAL}(?:\.[0-9]{{1,18}})?"
@@ -21,8 +22,6 @@ UNCHANGED_BY = {
     "to_lower": r"^\P{Changes_When_Lowercased}*$",
     "to_upper": r"^\P{Changes_When_Uppercased}*$",
 }
-# Longer ones can overflow a timedelta.
-SHORT_NUMBERS = "^P(?:T?[0-9]{1,5}[A-Z])+$"
 
 # No doubled hyphen, which may be Punycode, and no final number, which makes the host an address.
 _LABEL_REST = "(?:-?[A-Za-z0-9])*"
@@ -44,35 +43,15 @@ _IPV6_NETWORK = "|".join(
 _IPV4_INTERFACE = f"{_IPV4}(?:/(?:3[0-2]|[12]?[0-9]))?"
 _IPV6_INTERFACE = f"{_IPV6}(?:/(?:12[0-8]|1[01][0-9]|[1-9]?[0-9]))?"
 
-_PARTS = re.compile(r"\[(?:\\.|[^\\\]])*\]|\\[pP]\w|\\x\{|\\b\{[a-z]|\\.|\{[\d,\s]*\}", re.DOTALL)
-_RUST_ONLY = re.compile(r"\\(?:[<>Az]|[pP]\w|[xb]\{.?)|\{.*\s.*\}", re.DOTALL)
-_RUST_SET_SYNTAX = re.compile(r"\[|&&|~~|--")
-_NEGATION = re.compile(r"\[\^|\(\?<?!")
+_FLAGS = {re.ASCII: "a", re.IGNORECASE: "i", re.MULTILINE: "m", re.DOTALL: "s", re.VERBOSE: "x"}
 
 
-def portable(pattern: str | re.Pattern[str], *, rust: bool) -> str:
-    """The pattern's text, if all that matches it in ECMA-262 also does in Pydantic's engine."""
-    if isinstance(pattern, re.Pattern):  # Pydantic runs these with Python's `re`.
-        flags = re.RegexFlag(pattern.flags) & ~(re.UNICODE | re.ASCII)
-        # The other flags only add matches, unless something is negated.
-        if re.VERBOSE in flags or (flags and _NEGATION.search(pattern.pattern)):
-            raise UnsupportedSchema(f"the flags of {pattern!r} cannot be enforced")
-        return pattern.pattern
-    if rust and (syntax := _rust_syntax(pattern)):
-        raise UnsupportedSchema(
-            f"Pydantic's Rust regex and ECMA-262 read {syntax} differently, in {pattern!r}"
-        )
-    return pattern
-
-
-def _rust_syntax(pattern: str) -> str | None:
-    for part in _PARTS.findall(pattern):
-        if part.startswith("["):
-            if _RUST_SET_SYNTAX.search(re.sub(r"\\.", "_", part[1:])) or _rust_syntax(part[1:-1]):
-                return str(part)
-        elif _RUST_ONLY.fullmatch(part):
-            return str(part)
-    return None
+def as_checked(pattern: str | re.Pattern[str], engine: str) -> str:
+    """A field's pattern, marked with the dialect in which Pydantic's `engine` runs it."""
+    if isinstance(pattern, str):
+        return in_dialect(pattern, "rust" if engine == "rust-regex" else "python")
+    flags = "".join(letter for flag, letter in _FLAGS.items() if pattern.flags & flag)
+    return in_dialect(pattern.pattern, "python", flags)
 
 
 def _whole(*patterns: str) -> dict[str, Any]:
@@ -123,18 +102,6 @@ def encoded(encoding: str, least: int, most: int | None) -> str:
     return f"^(?:{_base64('_-', least, most)})$"
 
 
-def with_zone(name: str, zone: str | int | None) -> dict[str, Any]:
-    """A "time" or "date-time" that is "naive", "aware", at an offset in seconds, or any of them."""
-    if zone in (None, "aware"):
-        return {"type": "string", "format": name}
-    date = formats.FORMATS["date"].inner + "T" if name == "date-time" else ""
-    clock = r"(?:[01][0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9](?:\.[0-9]{1,6})?"
-    offset = ""
-    if isinstance(zone, int):
-        offset = f"[{'-' if zone < 0 else '+'}]{abs(zone) // 3600:02}:{abs(zone) // 60 % 60:02}"
-    return {"type": "string", "pattern": f"^{date}{clock}{offset}$"}
-
-
 def uuid(version: int) -> str:
     return f"^[0-9a-fA-F-]{{14}}{version}[0-9a-fA-F]{{3}}-[89abAB]"
 
@@ -164,7 +131,7 @@ def sorting_until(text: str) -> str:
     return _sorting(text, later=False)
 
 
-def _naturals(low: int, high: int) -> list[str]:
+def naturals(low: int, high: int) -> list[str]:
     """Cover the range with blocks that share all but their last digits."""
     blocks = []
     while low <= high:
@@ -194,5 +161,5 @@ def numeric_key(schema: Mapping[str, Any]) -> str:
     if schema["type"] == "number" and (low, high) == (1 - limit, limit - 1):
         # No trailing zero and few digits, so that different keys stay different doubles.
         return r"^(?:-?[1-9][0-9]{0,8}|0|-?(?:0|[1-9][0-9]{0,8})\.[0-9]{0,5}[1-9])$"
-    negatives = [f"-{block}" for block in _naturals(max(1, -high), -low)]
-    return f"^(?:{'|'.join([*negatives, *_naturals(max(0, low), high)]) or '(?!)'})$"
+    negatives = [f"-{block}" for block in naturals(max(1, -high), -low)]
+    return f"^(?:{'|'.join([*negatives, *naturals(max(0, low), high)]) or '(?!)'})$"

@@ -4,7 +4,6 @@ Pydantic's own schemas are looser than its validators: any string passes for a `
 key for a `dict[int, ...]`. The generator here tightens them, so that a valid output also loads.
 """
 
-import datetime
 import enum
 import zoneinfo
 from collections.abc import Hashable, Mapping
@@ -14,10 +13,10 @@ from typing import Any
 
 import pydantic
 from pydantic.json_schema import GenerateJsonSchema
-from pydantic_core import PydanticOmit, SchemaValidator, to_json
+from pydantic_core import PydanticOmit, SchemaValidator, to_json, to_jsonable_python
 
-from constrain.errors import UnsupportedSchema
-from constrain.schema.source import type_patterns
+from constrain.errors import InvalidSchema, UnsupportedSchema
+from constrain.schema.source import type_patterns, type_times
 from constrain.schema.source.type_checks import (
     BOUNDS,
     LATER_PATTERNS,
@@ -33,31 +32,19 @@ _EXACT_DIGITS = 15
 _FIELDS = ("model-field", "dataclass-field", "typed-dict-field")
 
 
+def refuse_version_1(kind: Any) -> None:
+    bases = getattr(getattr(kind, "__pydantic_model__", kind), "__mro__", ())
+    if any(base.__module__.startswith("pydantic.v1.") for base in bases):
+        raise InvalidSchema(
+            f"{kind!r} is built on pydantic.v1, which is not supported; move it to Pydantic 2, "
+            "or pass its JSON schema, such as the result of a model's schema()"
+        )
+
+
 def _require(schema: Schema, *patterns: str) -> Schema:
     if patterns:
         schema["allOf"] = [*schema.get("allOf", ()), *({"pattern": each} for each in patterns)]
     return schema
-
-
-def _date_limits(core: Mapping[str, Any], margin: int) -> list[str]:
-    """Patterns that keep a date within its bounds, and `margin` days inside those with a time."""
-    bounds = {name: core[name] for name in BOUNDS if isinstance(core.get(name), datetime.date)}
-    if "now_op" in core:
-        # Tomorrow may arrive before the output is complete.
-        today = datetime.date.today()
-        future = {"gt": today + datetime.timedelta(days=1)}
-        bounds |= {"lt": today} if core["now_op"] == "past" else future
-    first, last = 1, datetime.date.max.toordinal()
-    for name, bound in bounds.items():
-        days = margin or name.endswith("t")
-        if name.startswith("g"):
-            first = max(first, bound.toordinal() + days)
-        else:
-            last = min(last, bound.toordinal() - days)
-    if not bounds or first > last:
-        return []
-    start, end = (datetime.date.fromordinal(day).isoformat() for day in (first, last))
-    return [type_patterns.sorting_from(start), type_patterns.sorting_until(end)]
 
 
 def _check_members(core: Any, members: list[Any]) -> None:
@@ -74,6 +61,23 @@ def _check_members(core: Any, members: list[Any]) -> None:
             raise UnsupportedSchema(f"Pydantic cannot load {member!r} from JSON") from None
 
 
+def _key_text(value: Any) -> str:
+    return value if isinstance(value, str) else to_json(value).decode()
+
+
+def _check_keys(core: Any, *, strict: bool) -> None:
+    """Refuse an enum or a literal with a member that does not load from the string of a key."""
+    validator = SchemaValidator({"type": "dict", "keys_schema": core}, {"strict": strict})
+    for member in core.get("members") or core["expected"]:
+        if (value := to_jsonable_python(member)) is not None:
+            try:
+                validator.validate_json(to_json({_key_text(value): None}))
+            except ValueError:
+                raise UnsupportedSchema(
+                    f"Pydantic cannot load the key {member!r} from JSON, where keys are strings"
+                ) from None
+
+
 def _bounded_number(core: Mapping[str, Any]) -> Schema:
     keywords = BOUNDS | {"multiple_of": "multipleOf"}
     present = (name for name in keywords if core.get(name) is not None)
@@ -86,7 +90,14 @@ class TightSchema(GenerateJsonSchema):
 
     def __init__(self) -> None:
         super().__init__()
-        self._checks = Checks()
+        self._checks = Checks(self._as_checked)
+
+    def generate_for(self, adapter: pydantic.TypeAdapter[Any]) -> Schema:
+        with self._config_wrapper_stack.push(adapter._config):
+            return self.generate(adapter.core_schema)
+
+    def _as_checked(self, pattern: Any, engine: str | None = None) -> str:
+        return type_patterns.as_checked(pattern, engine or self._config.regex_engine)
 
     def generate_inner(self, schema: Any) -> Schema:
         try:
@@ -120,12 +131,11 @@ class TightSchema(GenerateJsonSchema):
 
     def str_schema(self, schema: Any) -> Schema:
         result = super().str_schema(schema)
-        rust = schema.get("regex_engine", self._config.regex_engine) == "rust-regex"
         if result.get("pattern") == pydantic.ByteSize.byte_string_pattern:
             result["pattern"] = type_patterns.BYTE_SIZE
         elif "pattern" in result:
-            result["pattern"] = type_patterns.portable(schema["pattern"], rust=rust)
-        later = [type_patterns.portable(each, rust=rust) for each in schema.get(LATER_PATTERNS, ())]
+            result["pattern"] = self._as_checked(schema["pattern"], schema.get("regex_engine"))
+        later = [self._as_checked(each) for each in schema.get(LATER_PATTERNS, ())]
         _require(result, *later)
         for name, unchanged in type_patterns.UNCHANGED_BY.items():
             # A later pattern sees the string in its new case.
@@ -188,19 +198,20 @@ class TightSchema(GenerateJsonSchema):
         return number | {"allOf": limits} if limits else number
 
     def date_schema(self, schema: Any) -> Schema:
-        return _require({"type": "string", "format": "date"}, *_date_limits(schema, margin=0))
+        limits = type_times.date_limits(schema, margin=0)
+        return _require({"type": "string", "format": "date"}, *limits)
 
     def time_schema(self, schema: Any) -> Schema:
-        return type_patterns.with_zone("time", schema.get("tz_constraint"))
+        return {"type": "string", "pattern": type_times.time(schema)}
 
     def datetime_schema(self, schema: Any) -> Schema:
-        zone = schema.get("tz_constraint")
         # Two offsets can differ by almost two days.
-        limits = _date_limits(schema, margin=1 if zone == "naive" else 3)
-        return _require(type_patterns.with_zone("date-time", zone), *limits)
+        margin = 1 if schema.get("tz_constraint") == "naive" else 3
+        limits = type_times.date_limits(schema, margin)
+        return _require({"type": "string", "pattern": type_times.date_and_time(schema)}, *limits)
 
     def timedelta_schema(self, schema: Any) -> Schema:
-        return {"type": "string", "format": "duration", "pattern": type_patterns.SHORT_NUMBERS}
+        return {"type": "string", "pattern": type_times.duration(schema)}
 
     def uuid_schema(self, schema: Any) -> Schema:
         result = super().uuid_schema(schema)
@@ -247,6 +258,25 @@ class TightSchema(GenerateJsonSchema):
         _check_members(schema, schema["expected"])
         return super().literal_schema(schema)
 
+    def call_schema(self, schema: Any) -> Schema:
+        if not isinstance(function := schema["function"], type):
+            raise UnsupportedSchema(
+                f"{function!r} is within another type, so loading would call it; "
+                "only a whole schema may be a function"
+            )
+        return super().call_schema(schema)
+
+    def arguments_schema(self, schema: Any) -> Schema:
+        if schema.get("var_kwargs_mode") == "unpacked-typed-dict":
+            raise UnsupportedSchema("**kwargs with Unpack cannot be enforced; pass the TypedDict")
+        aliases = (each.get("alias") for each in schema["arguments_schema"])
+        self.needs_names |= any(isinstance(alias, list) for alias in aliases)
+        return super().arguments_schema(schema)
+
+    def function_plain_schema(self, schema: Any) -> Schema:
+        refuse_version_1(getattr(schema["function"]["function"], "__self__", None))
+        return super().function_plain_schema(schema)
+
     def chain_schema(self, schema: Any) -> Schema:
         if schema["steps"][-1].get("cls") is Hashable:
             return self.generate_inner(self._checks.hashable(schema["steps"][0]))
@@ -274,6 +304,8 @@ class TightSchema(GenerateJsonSchema):
     def dict_schema(self, schema: Any) -> Schema:
         result = super().dict_schema(schema)
         if "keys_schema" in schema:
+            for listed in self._checks.listed_types(schema["keys_schema"]):
+                _check_keys(listed, strict=self._config.strict)
             names = self._key_schema(self.generate_inner(schema["keys_schema"]))
             if names not in ({}, {"type": "string"}):
                 result["propertyNames"] = names
@@ -289,7 +321,8 @@ class TightSchema(GenerateJsonSchema):
             branches = [each for each in key["anyOf"] if each.get("type") != "null"]
             return {"anyOf": [self._key_schema(each) for each in branches]}
         if "enum" in key or "const" in key:
-            return {"enum": [str(member) for member in key.get("enum", [key.get("const")])]}
+            members = key.get("enum", [key.get("const")])
+            return {"enum": [_key_text(member) for member in members if member is not None]}
         if kind == "boolean":
             return {"enum": ["true", "false"]}
         if kind in ("integer", "number"):
