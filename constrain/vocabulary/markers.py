@@ -15,6 +15,8 @@ _END_NAMES = (
     "<|end|>",
     "<end_of_turn>",
 )
+# In the Harmony format of gpt-oss, `<|end|>` closes a message and the reply goes on.
+_HARMONY_END_NAMES = ("<|return|>", "<|endoftext|>", "<|call|>")
 _SEPARATOR_NAMES = ("[SEP]", "<sep>")
 
 # `<s>` is missing on purpose: some vocabularies hold it as the HTML tag.
@@ -43,7 +45,13 @@ def is_placeholder(piece: str) -> bool:
     return _PLACEHOLDER.fullmatch(piece) is not None
 
 
+def is_bracketed(piece: str) -> bool:
+    """Whether a piece is named like `<sop>` or `[gMASK]`."""
+    return len(piece) > 2 and piece[0] + piece[-1] in ("<>", "[]")
+
+
 def conventional_eos(special: Mapping[str, int]) -> list[int]:
     """The special tokens whose names say that they end a text, or else a separator."""
-    ends = [special[name] for name in _END_NAMES if name in special]
+    names = _HARMONY_END_NAMES if _HARMONY_END_NAMES[0] in special else _END_NAMES
+    ends = [special[name] for name in names if name in special]
     return ends or [special[name] for name in _SEPARATOR_NAMES if name in special]

@@ -5,7 +5,7 @@ import json
 import os
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,8 @@ from typing import Any
 from constrain.errors import UnsupportedTokenizer
 from constrain.vocabulary import encoders
 from constrain.vocabulary.decoders import Step, flatten, spell
-from constrain.vocabulary.markers import conventional_eos, is_placeholder
+from constrain.vocabulary.folders import configured_eos, load_backend, tokenizer_file
+from constrain.vocabulary.markers import conventional_eos, is_bracketed, is_placeholder
 from constrain.vocabulary.probing import Decode, probe, verify
 from constrain.vocabulary.spelling import Spelling
 
@@ -28,9 +29,9 @@ class Reading:
     encode: encoders.Encode | None
 
 
-def read(tokenizer: Any) -> Reading:
+def read(tokenizer: Any, *, needs_eos: bool) -> Reading:
     if isinstance(tokenizer, str | os.PathLike):
-        tokenizer = _load(Path(tokenizer))
+        return _read_file(tokenizer_file(Path(tokenizer)), needs_eos=needs_eos)
     if _is(tokenizer, "transformers", "MistralCommonBackend"):
         tokenizer = tokenizer.tokenizer
     if _is(tokenizer, "mistral_common", "MistralTokenizer"):
@@ -66,19 +67,11 @@ def _is(value: object, package: str, name: str) -> bool:
     )
 
 
-def _load(path: Path) -> Any:
-    from tokenizers import Tokenizer
-
-    if path.is_dir():
-        path /= "tokenizer.json"
-    if not path.is_file():
-        raise UnsupportedTokenizer(
-            f"there is no file {path}; for a model's name, pass AutoTokenizer.from_pretrained(name)"
-        )
-    try:
-        return Tokenizer.from_file(str(path))
-    except Exception as error:  # the library raises no narrower type
-        raise UnsupportedTokenizer(f"{path} is not a tokenizer.json: {error}") from error
+def _read_file(path: Path, *, needs_eos: bool) -> Reading:
+    backend = load_backend(path)
+    reading = read(backend, needs_eos=needs_eos)
+    eos = configured_eos(path, backend, set(reading.special.values())) if needs_eos else []
+    return replace(reading, eos=eos or reading.eos)
 
 
 def _read_transformers(tokenizer: Any) -> Reading:
@@ -149,13 +142,16 @@ def _backend_unknown(backend: Any) -> list[int]:
 
 
 def _read_slow(tokenizer: Any, decode: Decode, flagged: Iterable[int]) -> Reading:
-    known = set(tokenizer.get_vocab().values())
-    pieces = [
-        tokenizer.convert_ids_to_tokens(token) if token in known else ""
-        for token in range(max(known, default=-1) + 1)
-    ]
+    by_id = {token: piece for piece, token in tokenizer.get_vocab().items()}
+    known = set(by_id)
+    pieces: list[Any] = [by_id.get(token, "") for token in range(max(known, default=-1) + 1)]
+    for token in known:
+        if not isinstance(pieces[token], bytes):
+            pieces[token] = tokenizer.convert_ids_to_tokens(token)
     added = tokenizer.added_tokens_decoder
     banned = {*flagged, *(token for token, entry in added.items() if entry.special)}
+    if any(isinstance(piece, bytes) for piece in pieces):
+        return _read_byte_pieces(tokenizer, pieces, decode, banned)
     banned |= _placeholders(pieces, known)
     if processor := getattr(tokenizer, "sp_model", None):  # its ids may be shifted
         markers = set(processor.id_to_piece(_sentencepiece_markers(processor)))
@@ -166,6 +162,36 @@ def _read_slow(tokenizer: Any, decode: Decode, flagged: Iterable[int]) -> Readin
         return str(tokenizer.convert_tokens_to_string([pieces[token] for token in token_ids]))
 
     spelling = probe(pieces, join, banned=banned | (set(range(len(pieces))) - known))
+    verify(spelling, decode, unusual=added)
+    return Reading(spelling, special, conventional_eos(special), None)
+
+
+def _read_byte_pieces(
+    tokenizer: Any, listed: Sequence[bytes | str], decode: Decode, flagged: set[int]
+) -> Reading:
+    """A wrapper of tiktoken. Learned pieces are bytes, and special or added ones are strings."""
+    added = tokenizer.added_tokens_decoder
+    # Qwen 1 leaves its special tokens out of `get_vocab`, and flags none of them.
+    count = max(len(listed), len(tokenizer), max(added, default=-1) + 1)
+    pieces = [*listed, *[""] * (count - len(listed))]
+    for token in range(count):
+        if not pieces[token]:
+            with contextlib.suppress(LookupError, ValueError, NotImplementedError):  # no such id
+                pieces[token] = tokenizer.convert_ids_to_tokens(token) or ""
+
+    tokens: list[bytes | None] = [None] * count
+    special = {}
+    for token, piece in enumerate(pieces):
+        if isinstance(piece, bytes) and token not in flagged:
+            tokens[token] = piece or None
+        elif isinstance(piece, bytes):
+            special[piece.decode(errors="replace")] = token
+        elif token in flagged or (is_placeholder if token in added else is_bracketed)(piece):
+            special[piece] = token
+        elif piece:
+            with contextlib.suppress(LookupError):  # tiktoken has not heard of an added token
+                tokens[token] = piece.encode() if decode([token]) == piece else None
+    spelling = Spelling(tokens, tokens[:])
     verify(spelling, decode, unusual=added)
     return Reading(spelling, special, conventional_eos(special), None)
 

@@ -88,7 +88,7 @@ class Vocabulary:
         eos: int | Iterable[int] | None = None,
         cache_bytes: int = DEFAULT_CACHE_BYTES,
     ) -> Self:
-        """Read a tokenizer object, or the path of a `tokenizer.json`.
+        """Read a tokenizer object, or the path of a `tokenizer.json` or of its folder.
 
         The object may come from transformers, tokenizers, tiktoken, sentencepiece or
         mistral-common. `size` is the width of the model's logits, and `eos` replaces the
@@ -97,7 +97,7 @@ class Vocabulary:
         Raises:
             UnsupportedTokenizer: A token's text depends on its neighbours, or no EOS is known.
         """
-        reading = read(tokenizer)
+        reading = read(tokenizer, needs_eos=eos is None)
         if eos is None and not reading.eos:
             raise UnsupportedTokenizer(
                 "the tokenizer has neither an EOS nor a SEP token; name one with eos=[id]"
