@@ -11,7 +11,7 @@ from constrain.cli.files import read_text
 from constrain.cli.schemas import NamedSchema, find_schema, naming
 from constrain.cli.terminal import CommandError, describe
 from constrain.errors import InvalidSchema
-from constrain.framing.messages import joined_parts
+from constrain.framing.messages import joined_parts, refuse_media
 from constrain.schema.source import load_schema
 from constrain.schema.source.json_text import without_conflicts
 
@@ -91,7 +91,11 @@ def _is_message(message: Any) -> bool:
 
 
 def _with_text(message: dict[str, Any], number: int) -> dict[str, Any]:
-    content = joined_parts(message["content"])
+    try:
+        refuse_media(message)
+        content = joined_parts(message["content"])
+    except ValueError as error:
+        raise CommandError(f"message {number}: {error}") from error
     if content is None and message.get("tool_calls"):
         content = ""
     if not isinstance(content, str):

@@ -4,16 +4,11 @@ import threading
 from contextlib import nullcontext
 from typing import Any
 
-from constrain.server.calls import describe_tools, guess_call_format, write_calls, write_result
+from constrain.framing.chats import Chat, LeftOut, fit_chat
+from constrain.server.calls import guess_call_format
 from constrain.server.errors import ApiError
 from constrain.server.protocol import ChatRequest, Message
 from constrain.server.settings import Settings
-
-_Messages = list[dict[str, Any]]
-
-# A template drops what it does not know without a word, so it is asked to render this.
-_PROBE = "probe_5f0c"
-_QUESTION = {"role": "user", "content": "Hello"}
 
 
 class Prompter:
@@ -29,33 +24,15 @@ class Prompter:
         self.call_format = settings.call_format or guess_call_format(
             tokenizer, str(self._template or tokenizer.chat_template)
         )
-        self._encode(self._render([_QUESTION], []))  # a broken template fails now
-
-        definition = {
-            "name": _PROBE,
-            "description": "",
-            "parameters": {"type": "object", "properties": {}},
-        }
-        tools = [{"type": "function", "function": definition}]
-        function = {"name": f"{_PROBE}_call", "arguments": {}}
-        call = {"id": "a1b2c3d4e", "type": "function", "function": function}
-        history: _Messages = [
-            _QUESTION,
-            {"role": "assistant", "content": "", "tool_calls": [call]},
-            {"role": "tool", "content": f"{_PROBE}_result", "tool_call_id": call["id"]},
-        ]
-        self._knows_system = self._shows([{"role": "system", "content": _PROBE}, _QUESTION], [])
-        self._knows_tools = self._shows([_QUESTION], tools)
-        self._knows_calls = all(self._shows(history, [], part) for part in ("_call", "_result"))
+        self._encode(self._text(Chat([{"role": "user", "content": "Hello"}])))  # or fail now
 
     def encode(self, request: ChatRequest, context: int) -> list[int]:
-        messages, tools = self._messages(request.messages), request.offered_tools
-        if tools and not self._knows_tools:
-            messages, tools = _with_system(messages, describe_tools(tools, self.call_format)), []
-        if not self._knows_system:
-            messages = _as_user(messages, "system")
         try:
-            text = self._render(messages, tools)
+            text = self._text(
+                Chat(list(map(_for_template, request.messages)), request.offered_tools)
+            )
+        except LeftOut as error:
+            raise ApiError(str(error), param="messages") from error
         except Exception as error:  # templates raise for roles out of turn, and whatever they like
             message = f"the chat template refuses these messages: {error}"
             raise ApiError(message, param="messages") from error
@@ -77,32 +54,13 @@ class Prompter:
                 raise ApiError(message, param="messages", code="context_length_exceeded")
             length *= 2
 
-    def _messages(self, given: list[Message]) -> _Messages:
-        messages = []
-        for each in given:
-            message = each.model_dump(exclude_none=True)
-            if each.role == "developer":
-                message["role"] = "system"
-            if not (each.tool_calls and self._knows_calls):
-                del message["tool_calls"]  # templates test for the key
-            if each.tool_calls and not self._knows_calls:
-                calls = [call.function.model_dump() for call in each.tool_calls]
-                message["content"] += write_calls(calls, self.call_format)
-            if each.role == "tool" and not self._knows_calls:
-                message["content"] = write_result(each.content)
-            messages.append(message)
-        return messages if self._knows_calls else _as_user(messages, "tool")
+    def _text(self, chat: Chat) -> str:
+        return self._render(fit_chat(chat, self._render, self.call_format))
 
-    def _shows(self, messages: _Messages, tools: _Messages, suffix: str = "") -> bool:
-        try:
-            return _PROBE + suffix in self._render(messages, tools)
-        except Exception:
-            return False
-
-    def _render(self, messages: _Messages, tools: _Messages) -> str:
+    def _render(self, chat: Chat) -> str:
         text: str = self._tokenizer.apply_chat_template(
-            messages,
-            tools=tools or None,
+            chat.messages,
+            tools=chat.tools or None,
             chat_template=self._template,
             add_generation_prompt=True,
             tokenize=False,
@@ -115,25 +73,10 @@ class Prompter:
             return list(self._tokenizer(text, add_special_tokens=False, verbose=False).input_ids)
 
 
-def _with_system(messages: _Messages, text: str) -> _Messages:
-    first, *rest = messages
-    if first["role"] == "system":
-        return [first | {"content": f"{first['content']}\n\n{text}"}, *rest]
-    return [{"role": "system", "content": text}, *messages]
-
-
-def _as_user(messages: _Messages, role: str) -> _Messages:
-    """Give a role's messages to the user, joined to their neighbours so that turns alternate."""
-    result: _Messages = []
-    last_was_moved = False
-    for message in messages:
-        is_moved = message["role"] == role
-        if is_moved:
-            message = {"role": "user", "content": message["content"]}
-        follows_user = bool(result) and result[-1]["role"] == message["role"] == "user"
-        if follows_user and (is_moved or last_was_moved):
-            result[-1]["content"] += "\n\n" + message["content"]
-        else:
-            result.append(message)
-        last_was_moved = is_moved
-    return result
+def _for_template(message: Message) -> dict[str, Any]:
+    fields = message.model_dump(exclude_none=True)
+    if message.role == "developer":
+        fields["role"] = "system"
+    if not message.tool_calls:
+        del fields["tool_calls"]  # templates test for the key
+    return fields

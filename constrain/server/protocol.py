@@ -1,11 +1,14 @@
 """The body of a chat completions request. A field is honoured, harmless, or refused."""
 
 import json
+from dataclasses import dataclass
 from typing import Annotated, Any, Literal, NoReturn
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
-from constrain.framing.messages import joined_parts
+from constrain.errors import InvalidSchema
+from constrain.framing.messages import joined_parts, refuse_media
+from constrain.schema.source.json_text import without_conflicts
 from constrain.server.errors import ApiError
 
 # These say nothing about the reply.
@@ -23,6 +26,7 @@ _HARMLESS = frozenset(
 )
 # Some clients always send these, with the value that asks for nothing.
 _IDLE_VALUES = {"logprobs": False, "top_logprobs": 0, "modalities": ["text"]}
+_SCHEMA_FIELDS = ("guided_json", "response_format", "structured_outputs", "tools")
 
 _Text = Annotated[str, Field(min_length=1, max_length=1000)]
 
@@ -69,6 +73,17 @@ class Message(_Echoed):
     tool_call_id: str | None = None
     function_call: None = None
     audio: None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _lose_nothing(cls, fields: Any) -> Any:
+        """Unknown fields are ignored, so deal with those that say something."""
+        if not isinstance(fields, dict):
+            return fields
+        refuse_media(fields)
+        if fields.get("refusal") and not fields.get("content"):
+            return fields | {"content": fields["refusal"]}
+        return fields
 
     @field_validator("content", mode="before")
     @classmethod
@@ -179,21 +194,57 @@ class ChatRequest(_Fields):
         return [tool.model_dump(exclude_unset=True) for tool in tools]
 
 
+@dataclass(eq=False)
+class _RepeatedKey(ValueError):
+    """An object that gives one key two values, of which a parser would keep only the last."""
+
+    reason: str
+    path: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        return f"{'.'.join(self.path):.200}: {self.reason}" if self.path else self.reason
+
+
 def _parse_json(text: str | bytes) -> Any:
-    """Raises ValueError for anything but standard JSON."""
+    """Raises ValueError for anything but standard JSON that has one meaning."""
+    is_ambiguous = False
 
     def refuse(constant: str) -> NoReturn:
         raise ValueError(f"{constant} is not a JSON number")
 
+    def members(pairs: list[tuple[str, Any]]) -> dict[str, Any] | _RepeatedKey:
+        nonlocal is_ambiguous
+        try:
+            return without_conflicts(pairs)
+        except InvalidSchema as error:
+            # The parser does not say where it is, so the fault stands in for the object.
+            is_ambiguous = True
+            return _RepeatedKey(error.reason)
+
     try:
-        return json.loads(text, parse_constant=refuse)
+        value = json.loads(text, parse_constant=refuse, object_pairs_hook=members)
+        if is_ambiguous and (fault := _find_repeated_key(value)):
+            raise fault
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
+    return value
+
+
+def _find_repeated_key(value: Any) -> _RepeatedKey | None:
+    if isinstance(value, dict | list):
+        for key, member in value.items() if isinstance(value, dict) else enumerate(value):
+            if fault := _find_repeated_key(member):
+                return _RepeatedKey(fault.reason, (str(key), *fault.path))
+    return value if isinstance(value, _RepeatedKey) else None
 
 
 def parse_request(body: bytes) -> ChatRequest:
     try:
         fields = _parse_json(body)
+    except _RepeatedKey as error:
+        field = error.path[0] if error.path else None
+        code = "invalid_constraint" if field in _SCHEMA_FIELDS else None
+        raise ApiError(str(error), param=field, code=code) from error
     except ValueError as error:
         raise ApiError(f"the body is not JSON: {error}") from error
     if not isinstance(fields, dict):

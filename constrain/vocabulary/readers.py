@@ -29,7 +29,7 @@ class Reading:
     encode: encoders.Encode | None
 
 
-def read(tokenizer: Any, *, needs_eos: bool) -> Reading:
+def read(tokenizer: Any, *, needs_eos: bool = True) -> Reading:
     if isinstance(tokenizer, str | os.PathLike):
         return _read_file(tokenizer_file(Path(tokenizer)), needs_eos=needs_eos)
     if _is(tokenizer, "transformers", "MistralCommonBackend"):
@@ -69,7 +69,7 @@ def _is(value: object, package: str, name: str) -> bool:
 
 def _read_file(path: Path, *, needs_eos: bool) -> Reading:
     backend = load_backend(path)
-    reading = read(backend, needs_eos=needs_eos)
+    reading = read(backend)
     eos = configured_eos(path, backend, set(reading.special.values())) if needs_eos else []
     return replace(reading, eos=eos or reading.eos)
 

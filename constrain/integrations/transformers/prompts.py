@@ -3,12 +3,15 @@
 import copy
 import threading
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from transformers import PreTrainedTokenizerBase
 
 from constrain.forking import after_fork
+from constrain.framing.chats import Chat, LeftOut, fit_chat
+from constrain.framing.messages import check_message
 
 Messages = Sequence[Mapping[str, Any]]
 Prompt = str | Messages
@@ -37,8 +40,13 @@ def list_prompts(prompts: Prompt | Sequence[Prompt]) -> list[Prompt]:
     for index, prompt in enumerate(listed):
         if not isinstance(prompt, str) and not _is_chat(prompt):
             raise TypeError(f"prompt {index} is neither a string nor a list of chat messages")
-        if not isinstance(prompt, str) and any("role" not in message for message in prompt):
-            raise ValueError(f"prompt {index} has a chat message without a role")
+        for number, message in enumerate(() if isinstance(prompt, str) else prompt):
+            if not isinstance(message.get("role"), str):
+                raise ValueError(f"prompt {index} has a chat message without a role")
+            try:
+                check_message(message)
+            except ValueError as error:
+                raise ValueError(f"prompt {index}, message {number}: {error}") from None
     return listed
 
 
@@ -62,6 +70,8 @@ def encode_prompts(tokenizer: Any, prompts: Sequence[Prompt]) -> list[list[int]]
             tokens = _encode(tokenizer, prompt)
         except UnicodeEncodeError as error:
             raise ValueError(f"prompt {index} has a lone surrogate, which is not text") from error
+        except LeftOut as error:
+            raise ValueError(f"prompt {index}: {error}") from None
         if not tokens and tokenizer.bos_token_id is None:
             raise ValueError(f"prompt {index} is empty, and the tokenizer has no BOS token")
         encoded.append(tokens or [tokenizer.bos_token_id])
@@ -76,15 +86,10 @@ def _encode(tokenizer: Any, prompt: Prompt) -> list[int]:
         add_special_tokens = not (tokenizer.bos_token and text.startswith(tokenizer.bos_token))
     elif backend is None:
         with _python_tokenizer_lock:
-            return list(
-                tokenizer.apply_chat_template(
-                    list(prompt), add_generation_prompt=True, return_dict=False
-                )
-            )
+            chat = fit_chat(Chat(list(prompt)), partial(_render, tokenizer))
+            return _template_tokens(tokenizer, chat)
     else:
-        text = tokenizer.apply_chat_template(
-            list(prompt), add_generation_prompt=True, tokenize=False
-        )
+        text = _render(tokenizer, fit_chat(Chat(list(prompt)), partial(_render, tokenizer)))
         add_special_tokens = False
     text.encode()  # the tokenizers' own complaint about a lone surrogate does not name it
     if backend is None:
@@ -99,6 +104,20 @@ def _encode(tokenizer: Any, prompt: Prompt) -> list[int]:
         encoding = backend.encode(text, add_special_tokens=add_special_tokens)
     pairs = zip(encoding.ids, encoding.attention_mask, strict=True)
     return [token for token, is_real in pairs if is_real]
+
+
+def _render(tokenizer: Any, chat: Chat) -> str:
+    if type(tokenizer).__name__ == "MistralCommonBackend":  # it warns whenever it is asked for text
+        return str(tokenizer.decode(_template_tokens(tokenizer, chat)))
+    return str(
+        tokenizer.apply_chat_template(chat.messages, add_generation_prompt=True, tokenize=False)
+    )
+
+
+def _template_tokens(tokenizer: Any, chat: Chat) -> list[int]:
+    return list(
+        tokenizer.apply_chat_template(chat.messages, add_generation_prompt=True, return_dict=False)
+    )
 
 
 def pad_prompts(
