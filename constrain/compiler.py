@@ -14,7 +14,7 @@ from constrain.errors import InvalidOutput, InvalidSchema
 from constrain.framing.calls import FormatName, call_format
 from constrain.framing.documents import RESPONSE
 from constrain.framing.layout import Layout
-from constrain.framing.replies import read_reply, split_reasoning
+from constrain.framing.replies import read_reply, read_text, split_reasoning, text_gaps
 from constrain.framing.tools import Tool, chosen_tools, definition_at, load_at, read_tools
 from constrain.grammar import Grammar
 from constrain.limits import Limits
@@ -164,14 +164,13 @@ def compile_regex(
     if not isinstance(pattern, str):
         raise InvalidSchema(f"a pattern is a string, not {type(pattern).__name__}")
     parsed(pattern)
-    shape = StringShape(language=((Atom("whole", pattern), True),))
 
     def check(text: str) -> None:
         if not matches_whole(pattern, text):
             raise InvalidOutput(f"{text!r:.200} does not match {pattern!r:.200}")
 
     recipe = partial(Recipe, "compile_regex", pattern=pattern)
-    return _text_grammar(shape, len(pattern), check, after, vocabulary, limits, recipe)
+    return _text_grammar(pattern, len(pattern), check, after, vocabulary, limits, recipe)
 
 
 @makes("compile_choice")
@@ -194,8 +193,8 @@ def compile_choice(
         if text not in choices:
             raise InvalidOutput(f"{text!r:.200} is not one of the choices")
 
-    shape, recipe = StringShape(values=choices), partial(Recipe, "compile_choice", strings=listed)
-    return _text_grammar(shape, size, check, after, vocabulary, limits, recipe)
+    recipe = partial(Recipe, "compile_choice", strings=listed)
+    return _text_grammar(choices, size, check, after, vocabulary, limits, recipe)
 
 
 def _check_vocabulary(vocabulary: object) -> None:
@@ -292,7 +291,7 @@ def _validator(source: Source, registry: Registry[Any] | None) -> Callable[[str]
 
 
 def _text_grammar(
-    shape: StringShape,
+    texts: str | frozenset[str],
     size: int,
     check: Callable[[str], None],
     after: str | None,
@@ -300,18 +299,21 @@ def _text_grammar(
     limits: Limits | None,
     recipe: Callable[..., Recipe],
 ) -> Grammar:
+    """`texts` is a pattern or the choices."""
     _check_vocabulary(vocabulary)
     options = checked_options(limits=limits)
     check_size(size, options.limits)
     layout = Layout(after=after, spaced=False)
+    # Only the text's own automaton can tell a gap from a text that begins with a newline.
+    gaps = text_gaps(after)
+    if isinstance(texts, str):
+        shape = StringShape(language=((Atom("whole", texts, gaps), True),))
+    else:
+        shape = StringShape(values=frozenset(gap + text for text in texts for gap in gaps))
     build = partial(build_text, layout, shape, vocabulary, options)
     built = _cached(vocabulary, (layout, shape, options), size, build)
-
-    def validate(text: str) -> str:
-        check(text := split_reasoning(text, after)[1])
-        return text
 
     def whole_recipe() -> Recipe:
         return recipe(vocabulary=vocabulary, limits=_stored_limits(options.limits), after=after)
 
-    return Grammar(built, vocabulary, validate, whole_recipe)
+    return Grammar(built, vocabulary, partial(read_text, marker=after, check=check), whole_recipe)

@@ -100,6 +100,50 @@ def test_free_text_is_well_formed():
         assert (grammar.matcher().count_valid(data + b"|") > len(data)) == well_formed, data
 
 
+@pytest.mark.parametrize(
+    ("marker", "gaps"), [("|", ["\n\n", "\n", ""]), ("|\n", ["\n", ""]), ("|\n\n\n", [""])]
+)
+@pytest.mark.parametrize(
+    "texts",
+    [
+        ["a", " a", ""],
+        ["\n\na", "\nb", "b"],
+        *(r"^a+$", r"(?i)\A[A ]*\Z", r"\n\na", r"[\s\S]{2}", r"(?m)(^a\n)+", r"\ba\b ?", r"\B ?"),
+        *(r"(?<!\n)a|(?<=\n)b", r"\n?(?<=^\n)a", r"\s*(?<!^)b", r"(?=^a)\w+"),
+    ],
+    ids=repr,
+)
+def test_a_blank_line_may_come_before_bare_text_and_is_not_part_of_it(texts, marker, gaps):
+    compile = constrain.compile_regex if isinstance(texts, str) else constrain.compile_choice
+    plain = compile(texts, byte_vocabulary())
+    grammar = compile(texts, byte_vocabulary(), after=marker)
+    is_value = cache(lambda text: accepts(plain, text))
+    for length in range(5):
+        for text in map("".join, itertools.product("ab \n", repeat=length)):
+            rests = (text.removeprefix(gap) for gap in gaps if text.startswith(gap))
+            values = list(filter(is_value, rests))
+            assert accepts(grammar, marker + text) == bool(values), text
+            if values:
+                assert grammar.validate(marker + text) == values[0]
+
+
+def test_a_choice_after_reasoning_as_qwen_3_writes_it():
+    vocabulary = vocabulary_with("</think>")
+    grammar = constrain.compile_choice(["yes", "no"], vocabulary, after="</think>")
+    tokens, matcher = [*b"Hm.\n", vocabulary.size - 1, *b"\n\nyes"], grammar.matcher()
+    assert all(map(matcher.accept, tokens)) and matcher.is_complete
+    assert grammar.validate(vocabulary.decode(tokens)) == "yes"
+    for rest in ("\n\n\nyes", " yes", "\n\n", "\n\nyes\n"):
+        with pytest.raises(constrain.InvalidOutput):
+            grammar.validate("</think>" + rest)
+
+
+def test_the_blank_line_does_not_count_against_the_limit_on_states():
+    limits = constrain.Limits(pattern_states=120)
+    grammar = constrain.compile_regex("a{100}", byte_vocabulary(), limits=limits, after="|")
+    assert accepts(grammar, "|\n\n" + "a" * 100)
+
+
 @pytest.mark.parametrize("pattern", ["[a-z]{2,5}", "(1|東)*"])
 def test_reasoning_then_bare_text(pattern):
     vocabulary = vocabulary_with()

@@ -4,16 +4,20 @@ import copy
 import itertools
 import json
 import random
+from types import SimpleNamespace
 
 import pytest
 
 from constrain.server import Settings
 from constrain.server.calls import guess_call_format
+from constrain.server.choices import Choice
+from constrain.server.constraints import compile_constraint
 from constrain.server.errors import ApiError
 from constrain.server.prompts import Prompter
 from constrain.server.protocol import parse_request
 from constrain.server.text import Decoder, Parts, Splitter
 from constrain.stress.random_model import awkward_vocabulary
+from constrain.vocabulary import byte_vocabulary
 from tests.vocabularies import tokenizer, vocabulary
 
 
@@ -55,6 +59,26 @@ def test_reasoning_loses_its_tags_and_content_its_calls():
     splitter = Splitter(reasoning_marker="</think>", trims=True, opener="<tool_call>")
     parts = splitter.split("<think>\nHm.\n</think>\n\nOne moment.\n<tool_call>{")
     assert parts == Parts(reasoning="Hm.", content="One moment.")
+
+
+@pytest.mark.parametrize(
+    ("fields", "content", "is_streamed"),
+    [
+        ({"guided_choice": ["yes", "no"]}, "yes", True),
+        ({"guided_regex": "^[a-z]+$"}, "yes", True),
+        ({"guided_regex": "[^.]+"}, "yes", False),
+        ({"guided_choice": ["\nyes"]}, "\nyes", False),
+    ],
+)
+def test_the_blank_line_after_reasoning_is_not_content(fields, content, is_streamed):
+    request = parse_request(json.dumps({"messages": [{"role": "user", "content": ""}], **fields}))
+    settings = Settings(model_name="any", reasoning_marker="</think>")
+    choice = Choice(
+        0, compile_constraint(request, byte_vocabulary(), settings, "hermes"), 99, "hermes"
+    )
+    steps = (SimpleNamespace(token=byte, shaped=False) for byte in b"Hm.</think>\n\nyes")
+    streamed = "".join(choice.advance(step).content for step in steps)
+    assert (streamed + choice.finish().content, bool(streamed)) == (content, is_streamed)
 
 
 CONVERSATION = {

@@ -45,6 +45,29 @@ def split_reasoning(text: str, marker: str | None) -> tuple[str | None, str]:
     return reasoning, rest
 
 
+def text_gaps(marker: str | None) -> tuple[str, ...]:
+    """What may stand between the marker and bare text, longest first: up to a blank line.
+
+    Spaces may not, because they are often part of a choice or an indented answer.
+    """
+    most = 0 if marker is None else max(0, 2 - (len(marker) - len(marker.rstrip("\n"))))
+    return tuple("\n" * count for count in range(most, -1, -1))
+
+
+def read_text(text: str, marker: str | None, check: Callable[[str], None]) -> str:
+    """The bare text after the reasoning, without the longest gap that leaves it valid."""
+    rest = split_reasoning(text, marker)[1]
+    faults = []
+    for gap in filter(rest.startswith, text_gaps(marker)):
+        try:
+            check(value := rest.removeprefix(gap))
+        except InvalidOutput as fault:
+            faults.append(fault)
+        else:
+            return value
+    raise faults[0]
+
+
 def read_reply(
     text: str,
     layout: Layout,

@@ -35,6 +35,8 @@ class Atom(NamedTuple):
 
     kind: Literal["pattern", "whole", "format", "strings"]
     source: str | frozenset[str]
+    leads: tuple[str, ...] = ("",)
+    """One of these comes before the text that a pattern matches."""
 
 
 Language = tuple[tuple[Atom, bool], ...]
@@ -61,7 +63,9 @@ def _atom_automaton(atom: Atom, outer: bool, max_states: int) -> Dfa:
         pattern = parse(known.outer if outer else known.inner, ecma_only=True)
     else:
         pattern = parsed(atom.source)
-    return automaton(pattern, whole=atom.kind != "pattern", outer=outer, max_states=max_states)
+    max_states *= len(atom.leads)  # until it is minimized, each lead has states of its own
+    whole = atom.kind != "pattern"
+    return automaton(pattern, whole=whole, outer=outer, max_states=max_states, leads=atom.leads)
 
 
 @cached(lambda dfa, *_: dfa.steps)

@@ -45,14 +45,19 @@ def _word_edges(flags: str, *, boundary: bool) -> Choice:
     return Choice((between(True, not boundary), between(False, boundary)))
 
 
-def automaton(pattern: Pattern, *, whole: bool, outer: bool, max_states: int) -> Dfa:
-    """The texts that the pattern matches: as a `whole`, or else anywhere within."""
+def automaton(
+    pattern: Pattern, *, whole: bool, outer: bool, max_states: int, leads: tuple[str, ...] = ("",)
+) -> Dfa:
+    """The texts that the pattern matches: as a `whole`, or else anywhere within.
+
+    Each comes after any one of `leads`, which anchors and look-behinds do not see.
+    """
     tree = pattern.tree
     if not whole:
         starts = isinstance(tree, Sequence) and tree.parts and _is_start(tree.parts[0])
         tree = Sequence((tree, _ANYTHING) if starts else (_ANYTHING, tree, _ANYTHING))
     translator = _Translator(pattern.readings)
-    translator.add(tree, outer)
+    translator.node(_Kind.CHOICE, [translator.add_after(lead, tree, outer) for lead in leads])
     return Dfa.of_pattern(translator.nodes, translator.sets, max_states)
 
 
@@ -66,10 +71,16 @@ class _Translator:
         self.nodes: list[tuple[int, list[int], int, int]] = []
         self.sets: list[Ranges] = []
         self.known: dict[tuple[object, bool], int] = {}
+        self.lead = Sequence(())
 
     def node(self, kind: int, parts: list[int], minimum: int = 0, maximum: int = 0) -> int:
         self.nodes.append((kind, parts, minimum, maximum))
         return len(self.nodes) - 1
+
+    def add_after(self, lead: str, tree: Tree, outer: bool) -> int:
+        self.lead = Sequence(tuple(CharacterClass(((code, code),)) for code in map(ord, lead)))
+        self.known = {key: node for key, node in self.known.items() if type(key[0]) is not Anchor}
+        return self.add(Sequence((*self.lead.parts, tree)), outer)
 
     def add(self, tree: Tree, outer: bool) -> int:
         if isinstance(tree, CharacterClass | Anchor):
@@ -84,7 +95,7 @@ class _Translator:
         if isinstance(tree, Repeat):
             maximum = -1 if tree.maximum is None else tree.maximum
             return self.node(_Kind.REPEAT, [self.add(tree.part, outer)], tree.minimum, maximum)
-        parts = (_ANYTHING, tree.part) if tree.behind else (tree.part, _ANYTHING)
+        parts = (*self.lead.parts, _ANYTHING, tree.part) if tree.behind else (tree.part, _ANYTHING)
         kind = (_Kind.BEHIND if tree.behind else _Kind.AHEAD) + tree.negated
         return self.node(kind, [self.add(Sequence(parts), outer != tree.negated)])
 
@@ -92,6 +103,8 @@ class _Translator:
         if isinstance(tree, CharacterClass):
             self.sets.append(members(tree, self.readings, outer))
             return self.node(_Kind.CHARACTER, [], len(self.sets) - 1)
+        if tree.place == "start" and self.lead.parts:
+            return self.node(_Kind.BEHIND, [self.add(self.lead, outer)])
         if tree.place == "start":
             return self.node(_Kind.START, [])
         return self.add(self.spelled_out(tree, outer), outer)

@@ -67,7 +67,9 @@ class Choice:
         value = self._grammar.validate(text)
         parts = self._splitter.split(text, is_whole=True)
         calls: tuple[Call, ...] = ()
-        if isinstance(value, Reply):
+        if self._splitter.bare:
+            parts = Parts(reasoning=parts.reasoning, content=value)
+        elif isinstance(value, Reply):
             parts = Parts(reasoning=parts.reasoning, content=(value.content or "").strip())
             calls = tuple(
                 Call(

@@ -13,7 +13,7 @@ from constrain.server.errors import ApiError
 from constrain.server.protocol import ChatRequest, StructuredOutputs
 from constrain.server.settings import Settings
 from constrain.server.text import Splitter
-from constrain.vocabulary import Vocabulary
+from constrain.vocabulary import Vocabulary, byte_vocabulary
 
 _ANY_TEXT = r"[\s\S]*"
 _ANY_OBJECT = {"type": "object"}
@@ -124,9 +124,13 @@ def _splitter(
     request: ChatRequest, demand: _Demand | None, settings: Settings, call_format: FormatName
 ) -> Splitter:
     marker = settings.reasoning_marker
+    if marker is not None and demand and demand.kind != "json":
+        ambiguous = _may_begin_with_newline(demand)
+        return Splitter(reasoning_marker=marker, bare=True, may_begin_with_newline=ambiguous)
     if not request.offered_tools:
-        trims = marker is not None and (demand is None or demand.kind == "json")
-        return Splitter(reasoning_marker=marker, trims=trims, stops=tuple(request.stop))
+        return Splitter(
+            reasoning_marker=marker, trims=marker is not None, stops=tuple(request.stop)
+        )
     opener = FORMATS[call_format].opener
     return Splitter(
         reasoning_marker=marker,
@@ -134,3 +138,13 @@ def _splitter(
         opener=None if demand else opener,  # a document may quote it
         leading_openers=(opener, "{") if call_format == "llama3" else (opener,),
     )
+
+
+def _may_begin_with_newline(demand: _Demand) -> bool:
+    if demand.kind == "choice":
+        return any(text.startswith("\n") for text in demand.value)
+    try:
+        with Collected(pass_on=False):
+            return compile_regex(demand.value, byte_vocabulary()).matcher().accept(ord("\n"))
+    except ConstrainError:  # its limits are a little tighter without the marker
+        return True

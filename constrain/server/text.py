@@ -41,11 +41,15 @@ class Splitter:
     """Tells a reply's reasoning, content and calls apart while it is still being written.
 
     `opener` begins a call anywhere in free text, and `leading_openers` only before any content.
-    `trims` drops the blanks before the content, which a pattern or a choice has to keep.
+    `trims` drops the blanks before the content, which a pattern or a choice has to keep. Those
+    are `bare`, and lose only the newlines after the reasoning. If the content itself
+    `may_begin_with_newline`, just final validation can tell how many.
     """
 
     reasoning_marker: str | None = None
     trims: bool = False
+    bare: bool = False
+    may_begin_with_newline: bool = False
     stops: tuple[str, ...] = ()
     opener: str | None = None
     leading_openers: tuple[str, ...] = ()
@@ -58,6 +62,8 @@ class Splitter:
             if not marker:
                 reasoning = _without_beginning_of([self.reasoning_marker], reasoning)
             reasoning = self._without_opening_tag(reasoning.strip(), is_whole=bool(marker))
+            if self.bare and text.startswith("\n"):
+                text = "" if self.may_begin_with_newline else text.lstrip("\n")
         if self.trims:
             text = text.lstrip()
         for opener in self.leading_openers:
