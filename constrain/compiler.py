@@ -228,7 +228,8 @@ def _cached(vocabulary: Vocabulary, key: Hashable, size: int, build: Callable[[]
 
     def with_warnings() -> Built:
         with Collected() as messages:
-            return build()._replace(warnings=tuple(messages))
+            built = build()
+        return built._replace(warnings=tuple(messages)) if messages else built
 
     built = cache_of(vocabulary).get(key, size, with_warnings)
     for message in built.warnings:

@@ -1,8 +1,10 @@
 """Schemas as other tools write them: masks and validation read the same meaning, and warn."""
 
 import copy
+import itertools
 import json
 import pickle
+import re
 
 import pydantic
 import pytest
@@ -10,6 +12,11 @@ from referencing import Registry
 from referencing.jsonschema import DRAFT202012
 
 import constrain
+from constrain.schema.rewriting import rewrite
+from constrain.schema.rewriting.rules import PLAIN_TYPES
+from constrain.schema.rewriting.signs import may_need_rewriting
+from constrain.schema.source import load_schema
+from constrain.schema.warning import Collected
 from tests.schemas import BOOLEAN, INTEGER, STRING
 from tests.walks import accepts, accepts_value, byte_vocabulary, check_walks
 
@@ -28,6 +35,10 @@ def having(**properties):
 
 def pasted(target, keyword="$defs"):
     return {"$ref": f"#/{keyword}/Item", keyword: {"Item": target}}
+
+
+def escaped(letter):
+    return f"\\u{ord(letter[0]):04x}"
 
 
 def assert_reads(grammar, valid, invalid):
@@ -171,6 +182,26 @@ def test_a_rewritten_schema_means_what_its_author_meant(name):
         assert_reads(grammar, valid, invalid)
     check_walks(cached, [0], slack=(20,))
     assert schema == before
+
+
+@pytest.mark.parametrize("name", REWRITTEN)
+def test_any_spelling_of_the_text_is_rewritten(name):
+    schema, valid, invalid = REWRITTEN[name]
+    spaced = json.dumps(schema, indent="\t", separators=(" ,", "\r\n: ")).replace("[]", "[ ]")
+    for text in spaced, re.sub('[eipy](?=[a-z]*")', escaped, json.dumps(schema)):
+        assert_reads(constrain.compile(text, byte_vocabulary(), key_order="any"), valid, invalid)
+
+
+def test_the_search_of_the_text_misses_nothing_that_the_walk_finds():
+    """With a registry, the text is not searched."""
+    keywords = sorted(PLAIN_TYPES.keys() | {"default", "const"})
+    values = [None, True, 1, "1", "true", "int", "any", [], [[]], [{}, []], [None], {}, {"a": []}]
+    for keyword, value, draft in itertools.product(keywords, values, ({}, DRAFT4, DRAFT2020)):
+        source = load_schema(draft | having(a={"minimum": 0, keyword: value}))
+        if not may_need_rewriting(source):
+            with Collected(pass_on=False) as messages:
+                rewrite([(source, None)], Registry(), constrain.Limits())
+            assert not messages, source.document
 
 
 @pytest.mark.parametrize(

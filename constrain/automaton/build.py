@@ -1,7 +1,7 @@
 """From a schema, a pattern or a list of strings to an automaton for one vocabulary."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from constrain.automaton.lowering import Lowering
 from constrain.automaton.options import Options
@@ -73,19 +73,20 @@ def _build(
     algebra = Algebra(context)
     roots = [*documents, *parts]
 
-    def assemble(lowering: Lowering, nodes: list[int], **framing: Any) -> Automaton:
+    def assemble(lowering: Lowering, nodes: list[int], *, framed: bool) -> Automaton:
         return Automaton(
             vocabulary._index,
             lowering.shapes,
             lowering.nodes,
             documents=nodes,
+            outline=outline if framed else None,
+            markers=list(markers.values()) if framed else [],
             quoted=quoted,
             ordered=options.key_order == "schema",
             whitespace=options.whitespace == "flexible",
             max_depth=options.limits.output_depth,
             max_indent=options.limits.indent,
             mask_steps=options.limits.mask_work * STEPS_PER_WORK,
-            **framing,
         )
 
     def is_empty(formula: Formula) -> bool:
@@ -95,7 +96,7 @@ def _build(
             return not automaton.has_value(node)
         alone = Lowering(algebra, context, close=False)
         [node] = alone.lower([formula])
-        trial = assemble(alone, [node], outline=None, markers=[])
+        trial = assemble(alone, [node], framed=False)
         if not trial.has_value(node) and (trial.too_deep or trial.abandoned):
             raise LimitExceeded("a limit hides whether there is a value")
         return not trial.has_value(node)
@@ -104,7 +105,7 @@ def _build(
     while True:
         lowering = Lowering(algebra, context, close=not options.extra_keys, kept_open=kept_open)
         nodes = lowering.lower(roots)
-        automaton = assemble(lowering, nodes, outline=outline, markers=list(markers.values()))
+        automaton = assemble(lowering, nodes, framed=True)
         starved = {
             one for one, row in lowering.doubtful.items() if not automaton.shape_has_value(row)
         }

@@ -67,6 +67,7 @@ class Lowering:
         self._node_numbers: dict[Formula, int] = {}
         self._shape_numbers: dict[tuple[Shape, bool], int] = {}
         self._place: Place = None
+        self._is_root = False
         self._any_string = context.languages.text_rule((), 0, UNBOUNDED)
         self.formulas: list[Formula] = []
         self.nodes: list[list[int]] = []
@@ -83,11 +84,11 @@ class Lowering:
         self._node_numbers.update((root, number) for number, root in enumerate(self.formulas))
         numbers, root_count = list(map(self.node, roots)), len(self.formulas)
         # The list grows as rows name further formulas.
-        for number, formula in enumerate(self.formulas):
-            self._place = resolved(formula).place
+        for formula in self.formulas:
+            self._is_root = len(self.nodes) < root_count
+            self._place = (resolved(formula) if self._is_root else formula).place
             try:
-                shapes = self._algebra.expand(formula)
-                self.nodes.append([self._shape(shape, number < root_count) for shape in shapes])
+                self.nodes.append(list(map(self._shape, self._algebra.expand(formula))))
             except SchemaError as error:
                 raise type(error)(error.reason, error.pointer or pointer(self._place)) from None
             except LimitExceeded as error:
@@ -107,10 +108,10 @@ class Lowering:
     def known_node(self, formula: Formula) -> int | None:
         return self._node_numbers.get(formula)
 
-    def _shape(self, shape: Shape, is_root: bool) -> int:
+    def _shape(self, shape: Shape) -> int:
         closed = False
         if self._close and isinstance(shape, ObjectShape) and not shape.mentions_others:
-            closed = bool(shape.listed) and (is_root or bool(shape.key_order()))
+            closed = bool(shape.listed) and (self._is_root or bool(shape.key_order()))
         number = self._shape_numbers.setdefault((shape, closed), len(self.shapes))
         if number == len(self.shapes):
             self.shapes.append(self._row(shape, closed))

@@ -1,7 +1,7 @@
 """Rewrites whole documents in place, and warns once for each kind of change.
 
-A read-only survey comes first, and nearly always finds nothing. Otherwise references are mended,
-then `required` flags go to their objects, and last the table of rules is applied.
+A search of the text clears most schemas, and a read-only survey nearly all others. In the rest,
+references are mended, then `required` flags go to their objects, and last the rules are applied.
 """
 
 from collections.abc import Iterable, Sequence
@@ -14,6 +14,7 @@ from constrain.schema.form import Place, pointer
 from constrain.schema.references import Resources, Target
 from constrain.schema.rewriting.pointers import after_moves
 from constrain.schema.rewriting.rules import Edit
+from constrain.schema.rewriting.signs import may_need_rewriting
 from constrain.schema.rewriting.survey import Link, Survey, resource_of
 from constrain.schema.source.bulk import Budget
 from constrain.schema.source.loading import Source, load_within
@@ -37,6 +38,8 @@ def rewrite(
     sources: Sequence[tuple[Source, Place]], registry: Registry[Any] | None, limits: Limits
 ) -> Rewritten:
     """Edits the documents of the sources. Whatever changes gives a warning."""
+    if registry is None and not any(may_need_rewriting(source) for source, _ in sources):
+        return Rewritten(_resources(sources, None), None)
     plan = _Plan(sources, registry, limits)
     if not plan.changes_anything():
         plan.warn()

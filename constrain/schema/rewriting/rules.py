@@ -1,7 +1,8 @@
 """The table of rewrites that concern one schema object.
 
 A rule edits a shallow copy of the schema, and never a value within it, so trying the rules changes
-nothing. What has two possible meanings is left as it is, for the compiler to refuse.
+nothing. What has two possible meanings is left as it is, for the compiler to refuse. A rule
+is tried only on schemas that neither `signs.py` nor `PLAIN_TYPES` clears.
 """
 
 import re

@@ -1,7 +1,7 @@
 """Visits the schemas that validation can reach, and lists what may need rewriting.
 
-It changes nothing and refuses nothing: the compiler reports what is malformed. Every compilation
-pays for this walk, so a schema that is in order costs only a look at each of its keywords.
+It changes nothing and refuses nothing: the compiler reports what is malformed. Most large schemas
+pay for this walk, so a schema that is in order costs only a look at each of its keywords.
 """
 
 from contextlib import suppress
