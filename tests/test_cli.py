@@ -387,6 +387,8 @@ def test_each_fault_of_a_line_is_named_and_ends_nothing(command, model, tmp_path
         '{"prompt": "Hi", "schema": "tag.yaml"}': "tag.yaml: the schema is not YAML",
         '{"prompt": "Hi", "schema": {"const": 1, "const": true}}': "'const' is given twice",
         '{"messages": [{"role": "user", "content": null}]}': "message 1 is null",
+        '{"messages": [{"role": "user", "content": "", "images": ["a.png"]}]}': "1: only text",
+        '{"messages": [{"role": "user", "content": [{"type": "image"}]}]}': "1: only text",
         '{"messages": [' + call + "]}": "",
         '\ufeff"Hi"': "",
     }
