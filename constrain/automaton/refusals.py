@@ -53,7 +53,7 @@ def warn_of_dead_members(
     automaton: Automaton, lowering: Lowering, algebra: Algebra, context: Context, is_empty: IsEmpty
 ) -> None:
     has_values = list(map(automaton.has_value, range(len(lowering.nodes))))
-    if all(has_values):
+    if all(has_values) and not context.mistyped:
         return
     empty = {one for one, has in zip(lowering.formulas, has_values, strict=True) if not has}
     members = lowering.members

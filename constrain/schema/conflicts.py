@@ -9,6 +9,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import islice
 from typing import Any, NamedTuple
 
 from constrain.errors import ConstrainError
@@ -67,6 +68,7 @@ class Conflicts:
         self._spend = context.spend
         self._is_empty = is_empty
         self._containers = {id(keywords.schema): keywords for keywords in context.containers}
+        self._mistyped = {id(one.schema): (one.place, key) for one, key in context.mistyped}
 
     def find(self, schemas: Sequence[Written]) -> Conflict:
         """For schemas that have no value in common."""
@@ -105,6 +107,9 @@ class Conflicts:
             messages[f"{subject} written, because {cause} (at #{pointer(conflict.place)})"] = None
             if len(messages) == _MOST_WARNINGS:
                 break
+        for place, keyword in islice(self._mistyped.values(), _MOST_WARNINGS - len(messages)):
+            cause = f"'type' rules out every value of {keyword!r} other than null"
+            messages[f"{cause} (at #{pointer(place)})"] = None
         for message in messages:
             warn(message)
 
@@ -181,6 +186,8 @@ class Conflicts:
         if any(written.schema is False for written, _ in parts):
             return conflict._replace(cause="the schema is false", is_deliberate=True)
         parts = [part for part in parts if part.keywords]
+        for written, _ in parts:
+            self._mistyped.pop(id(written.schema), None)  # One warning is enough.
         if sum(len(part.keywords) for part in parts) > _MOST_KEYWORDS or not self._conflict(parts):
             return conflict
         for _, kept in parts:

@@ -42,6 +42,7 @@ class Context:
         # The way back from formulas to what was written, for explaining why one has no value.
         self.documents: dict[Formula, Written] = {}
         self.containers: list[Keywords] = []
+        self.mistyped: list[tuple[Keywords, str]] = []
 
     def narrow(self, place: Place, reason: str) -> None:
         where = pointer(place)

@@ -37,6 +37,14 @@ TYPES: dict[str, tuple[Shape, ...]] = {
     "integer": (NumberShape(integer=True),),
 }
 
+_TYPES_OF_VALUES: dict[type, tuple[str, ...]] = {
+    **dict.fromkeys((int, float), ("number", "integer")),
+    str: ("string",),
+    bool: ("boolean",),
+    list: ("array",),
+    dict: ("object",),
+}
+
 # No string matches `/^` or `$/`, so the slashes are those of a JavaScript literal.
 _LITERAL = re.compile(r"/(\^.*|.*(?<!\\)\$)/[a-z]*", re.DOTALL)
 
@@ -145,6 +153,20 @@ class Keywords:
                 "a pattern is written without slashes around it", (self.place, *keys)
             )
         return Atom("pattern", source)
+
+    def note_mistyped(self, keyword: str, values: list[Any]) -> None:
+        """Where null or another branch is left, nothing else would show that these are lost."""
+        written = self.schema.get("type")
+        names = [written] if type(written) is str else written
+        if type(names) is not list or len(names) > len(TYPES):
+            return
+        is_lost = False
+        for value in values:
+            if any(map(names.__contains__, _TYPES_OF_VALUES.get(type(value), ()))):
+                return
+            is_lost |= value is not None
+        if is_lost:
+            self.context.mistyped.append((self, keyword))
 
     def shapes(self) -> tuple[Shape, ...]:
         present = self.present

@@ -147,6 +147,7 @@ class Reader:
             elif keyword == "enum":
                 yield self._enumeration(self._members(keywords), here, keywords.depth)
             elif keyword == "const":
+                keywords.note_mistyped(keyword, [value])
                 yield self._enumeration([value], here, keywords.depth)
             elif keyword == "allOf":
                 yield from keywords.subschema_list(keyword)
@@ -198,6 +199,7 @@ class Reader:
         members = keywords.schema["enum"]
         if type(members) is not list:
             keywords.fail("enum", "a list")
+        keywords.note_mistyped("enum", members)
         return members
 
     def _enumeration(
