@@ -473,7 +473,7 @@ def test_a_slow_compile_holds_up_nobody():
     entered, released = threading.Semaphore(0), threading.Event()
 
     def pause(frame, event, argument):
-        if event == "call" and frame.f_code is constrain.compile_choice.__code__:
+        if event == "call" and frame.f_code is constrain.compile_choice.__wrapped__.__code__:
             entered.release()
             released.wait(60)
 
