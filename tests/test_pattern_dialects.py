@@ -85,9 +85,11 @@ def test_in_a_schema(schema, accepted, rejected):
     [
         ("[a-z&&[^b]]", "set operator"),
         ("[a[bc]]", "class within a class"),
+        ("[!-[:alpha:]]", "ends in a POSIX class"),
         ("[[:letter:]]", "unknown POSIX class"),
         (r"\p{Klingon}", "unknown property"),
         (r"(?i)\<a", "read differently"),
+        (r"[\h\v]", "beside escapes of PCRE"),
         ("a{1, 2}", "space in a count"),
         ("(?x)[a b]", "under the flag x"),
         ("a++", "possessive"),

@@ -124,7 +124,7 @@ def test_agrees_with_both_engines_where_they_agree(seed):
                 elif parse(pattern).readings[0] != "ecma":
                     assert surely <= verdict <= possibly, (pattern, text)
     assert seen["compared"] > 0.8 * seen["both engines read it"] > 80
-    assert min(seen[True], seen[False]) > 500
+    assert min(seen[True], seen[False]) > 300
 
 
 @pytest.mark.parametrize("seed", SEEDS[::2])

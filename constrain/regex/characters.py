@@ -114,7 +114,7 @@ def _escape(name: str, reading: Reading, flags: str) -> Ranges:
     if name == ".":
         return complement(_spans("\n", "\r", "\u2028\u2029") if reading == "ecma" else _spans("\n"))
     if name[0] == "p":
-        return _property(name[2:-1], reading)
+        return _found_by(*property_search(name[2:-1], reading))
     if reading == "ecma":
         return _ECMA_SPACES if name == "s" else _ASCII[name]
     if "a" in flags or (reading == "pcre" and name != "s" and "u" not in flags):
@@ -122,13 +122,14 @@ def _escape(name: str, reading: Reading, flags: str) -> Ranges:
     return _found_by("python" if reading == "python" else "rust", f"\\{name}")
 
 
-def _property(name: str, reading: Reading) -> Ranges:
+def property_search(name: str, reading: Reading) -> tuple[Engine, str]:
+    """The engine to ask for a property's characters, and what to ask it."""
     if reading == "ecma" or not knows_property("rust", name):
-        return _found_by("ecma", rf"\p{{{name}}}")
+        return "ecma", rf"\p{{{name}}}"
     if reading == "pcre" and knows_property("rust", f"scx={name}"):
         # PCRE takes a script's name to include the characters that it shares with other scripts.
         name = f"scx={name}"
-    return _found_by("rust", rf"\p{{{name}}}")
+    return "rust", rf"\p{{{name}}}"
 
 
 @cached(lambda ranges, *_: 100 * len(ranges))

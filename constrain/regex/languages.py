@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple, TypeVar
 from constrain.caching import cached
 from constrain.core._native import UNBOUNDED, Dfa, TextRule
 from constrain.limits import STEPS_PER_WORK
-from constrain.regex.characters import CharacterClass
+from constrain.regex.characters import CharacterClass, property_search
 from constrain.regex.formats import FORMATS
 from constrain.regex.syntax import parse
 from constrain.regex.translation import automaton
@@ -23,7 +23,7 @@ _EVERY_STRING = Dfa.of_strings([], 1).complement()
 # In the units of `Limits.work`. An escape may stand for hundreds of ranges, and those of a property
 # are found by trying every character. Other cases are found by trying every cased letter.
 _WORK_PER_ESCAPE = 500
-_WORK_PER_PROPERTY = 30_000
+_WORK_PER_PROPERTY = 12_000
 _WORK_PER_FOLDED_CLASS = 300
 _MOST_WORK_PER_FOLDED_SET = 6000
 
@@ -117,8 +117,10 @@ class Languages:
         pattern = parsed(source)
         self._patterns.add(source)
         for written in pattern.costly_classes:
-            names = {name[1:] for name in written.escapes if name[0] in "pP"}
-            properties = {(name, reading) for name in names for reading in pattern.readings}
+            names = {name[2:-1] for name in written.escapes if name[0] in "pP"}
+            properties = {
+                property_search(name, each) for name in names for each in pattern.readings
+            }
             if (written, pattern.readings) not in self._paid:
                 self._spend(_class_work(written, len(names)))
             self._spend(_WORK_PER_PROPERTY * len(properties - self._paid))

@@ -260,6 +260,8 @@ class Scanner:
                     ranges.append((low, high))
                     index += 3
                     continue
+                if isinstance(low, int) and str(high)[0] in "cC":
+                    self.refuse_ambiguous("a range that ends in a POSIX class")
                 # The hyphen is itself, as in `[\w-.]`. ECMA-262 takes the next member with it.
                 self.breaks_unicode_mode = True
                 if written[index + 2] == _HYPHEN and index + 3 < len(written):

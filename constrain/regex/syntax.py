@@ -35,6 +35,7 @@ _UNSUPPORTED_GROUPS = {
 }
 _COMMENT = re.compile(r"\(\?#([^)]*)\)")
 _FREE_SPACE = re.compile(r"\s|#(.*)")
+_ESCAPED = re.compile(r"\\(.)", re.DOTALL)
 _BOUNDARY_KIND = re.compile(r"\\b\{[a-z-]+\}")
 _JOINED_SURROGATE = re.compile(
     r"(?<!\\)(?:\\\\)*\\[\ud800-\udfff]|[\ud800-\udbff](?:[\udc00-\udfff]|\\u[dD][c-fC-F])"
@@ -82,6 +83,8 @@ class _Parser(Scanner):
         if self.position < len(self.source):
             self.fail("has a ')' that closes nothing")
         self.check_empty_classes()
+        if self.dialect == "any":
+            self.check_vertical_tabs()
         return Pattern(tree, self.readings(ecma_only), frozenset(self.costly_classes))
 
     def check_empty_classes(self) -> None:
@@ -90,6 +93,13 @@ class _Parser(Scanner):
         if never and self.source.count("]", self.empty_classes[0]) > 1:
             self.position = never[0]
             self.refuse("'[]', which is empty in ECMA-262 and part of a longer class elsewhere")
+
+    def check_vertical_tabs(self) -> None:
+        """To PCRE alone `\\v` is any line end, and its own escapes show that it may be meant."""
+        letters = {escape[1]: escape.start() for escape in _ESCAPED.finditer(self.source)}
+        if "v" in letters and not letters.keys().isdisjoint("ehHQRV"):
+            self.position = letters["v"]
+            self.refuse_ambiguous("\\v beside escapes of PCRE")
 
     def readings(self, ecma_only: bool) -> tuple[Reading, ...]:
         if self.dialect == "any":

@@ -269,6 +269,13 @@ PATTERNS = {
     ),
     "one property many times": lambda: text("^" + r"\p{L}|" * 80_000),
     "wide classes that Python reads": lambda: text("(?<a>a)" + "[!-\uffff]" * 50_000),
+    "wide classes in any case": lambda: text(
+        "(?i)" + "".join(f"[!-{one}]" for one in ideographs(30_000))
+    ),
+    "letters in any case": lambda: text("(?i)" + "".join(ideographs(30_000))),
+    "properties in any case": lambda: text(
+        "(?i)" + "".join(rf"[\pL\P{{Greek}}{one}]" for one in ideographs(3000))
+    ),
     "one wide class in many patterns": lambda: record(each(lambda n: text(rf"\w\d{n}"), 50_000)),
 }
 SIZES = {
