@@ -160,7 +160,7 @@ def compile_tools(
 def compile_regex(
     pattern: str, vocabulary: Vocabulary, *, limits: Limits | None = None, after: str | None = None
 ) -> Grammar:
-    """Compile an ECMA-262 pattern. The output is bare text, and the pattern matches all of it."""
+    """Compile a regular expression. The output is bare text, and the pattern matches all of it."""
     if not isinstance(pattern, str):
         raise InvalidSchema(f"a pattern is a string, not {type(pattern).__name__}")
     parsed(pattern)

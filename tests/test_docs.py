@@ -14,6 +14,7 @@ ROOT = Path(__file__).parents[1]
         ("README.md", "is_capital="),
         ("docs/generation.md", "is_capital"),
         ("docs/interface.md", "{'ok': "),
+        ("docs/patterns.md", "DE-Köln"),
         ("docs/schemas.md", "the key 'size' is never written"),
         ("docs/tools.md", "42\n(ToolCall(name='get_weather', arguments={'city': 'Oslo'}),)"),
     ],

@@ -6,7 +6,7 @@ import pytest
 
 import constrain
 from constrain.schema.validation import matches_whole
-from tests.walks import accepts, byte_vocabulary, check_walks
+from tests.walks import accepts, byte_vocabulary, check_walks, stock_validator
 
 # A pattern, texts that it matches whole, and texts that it does not.
 CASES = [
@@ -110,6 +110,16 @@ def test_an_unknown_escaped_letter_is_never_that_letter(form, letter):
         constrain.compile_regex(form.format(letter), byte_vocabulary())
     with pytest.raises(constrain.InvalidSchema):
         matches_whole(form.format(letter), letter)
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.parametrize(
+    ("pattern", "text"), [("^[[:digit:]]$", "1"), ("^[^][a]$", "ba"), (r"^\uD83D\uDE00$", "😀")]
+)
+def test_what_stock_jsonschema_reads_differently(pattern, text):
+    schema = {"pattern": pattern}
+    check(constrain.compile(schema, byte_vocabulary()), [json.dumps(text)], [])
+    assert not stock_validator(schema).is_valid(text)
 
 
 def test_reported_patterns(shared_data):
