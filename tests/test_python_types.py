@@ -314,6 +314,11 @@ def test_syntax_that_only_rust_has_is_refused(pattern):
         constrain.compile(constrained(str, pattern=pattern), byte_vocabulary())
 
 
+def test_slashes_around_a_pattern_get_their_warning():
+    with pytest.warns(UserWarning, match="without slashes"):
+        constrain.compile(constrained(str | None, pattern="/^a$/"), byte_vocabulary())
+
+
 def forecast(day: dt.date, where: "Point", hours: int = Field(3, alias="h", gt=0), **rest: bool):
     raise AssertionError("called")
 

@@ -59,6 +59,11 @@ def in_dialect(source: str, dialect: Literal["python", "rust"], flags: str = "")
     return f"(?#{dialect}){f'(?{flags})' if flags else ''}{source}"
 
 
+def without_dialect(source: str) -> str:
+    mark = source[: source.find(")") + 1]
+    return source.removeprefix(mark) if mark in _NAMED_DIALECTS else source
+
+
 def parse(source: str, *, ecma_only: bool = False) -> Pattern:
     """Read a pattern. With `ecma_only`, it does not matter what Python's `re` would match."""
     if len(source) > _MAX_LENGTH:

@@ -8,6 +8,7 @@ from constrain.core._native import UNBOUNDED
 from constrain.errors import InvalidSchema, SchemaError
 from constrain.regex.formats import FORMATS
 from constrain.regex.languages import Atom, Language
+from constrain.regex.syntax import without_dialect
 from constrain.schema.context import FEW, Context
 from constrain.schema.drafts import (
     ARRAY_KEYWORDS,
@@ -148,7 +149,7 @@ class Keywords:
             self.context.languages.check_pattern(source)
         except SchemaError as error:
             raise type(error)(error.reason, pointer((self.place, *keys))) from None
-        if source.startswith("/") and _LITERAL.fullmatch(source):
+        if _LITERAL.fullmatch(without_dialect(source)):
             self.context.warn_once(
                 "a pattern is written without slashes around it", (self.place, *keys)
             )
