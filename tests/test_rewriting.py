@@ -136,6 +136,12 @@ REWRITTEN = {
         [[""]],
         [[1]],
     ),
+    "old identifier of the root": (
+        DRAFT2020
+        | {"id": "urn:a", "items": {"$ref": "urn:a#/definitions/a"}, "definitions": {"a": STRING}},
+        [[""]],
+        [[1]],
+    ),
     "divisibleBy": ({"type": "integer", "divisibleBy": 3}, [6], [7]),
     "pasted definitions": (
         having(a=pasted(STRING), b=pasted(INTEGER), c=pasted(BOOLEAN, "definitions")),
@@ -240,6 +246,11 @@ def test_what_has_no_single_meaning_is_refused(schema, pointer):
     with pytest.raises(constrain.InvalidSchema) as raised:
         constrain.compile(schema, byte_vocabulary())
     assert raised.value.pointer == pointer
+
+
+def test_a_reference_to_another_document_is_not_read_as_a_local_one():
+    with pytest.raises(constrain.UnsupportedSchema, match="never fetched"):
+        constrain.compile({"$ref": "a.json#/$defs/A", "$defs": {"A": STRING}}, byte_vocabulary())
 
 
 @pytest.mark.parametrize("declared", [DRAFT7, {"$schema": "http://json-schema.org/schema#"}])

@@ -129,6 +129,14 @@ def wait_for_admitted(client, count):
     wait_until(lambda: metric(client, "constrain_admitted_choices") == count)
 
 
+@pytest.mark.parametrize("parameters", [[], {"type": "OBJECT", "properties": [], "required": None}])
+def test_a_tool_without_parameters_as_other_languages_write_it(client, parameters):
+    tools = [{"type": "function", "function": {"name": "clock", "parameters": parameters}}]
+    fields = {"tool_choice": "required", "parallel_tool_calls": False, "max_tokens": 100}
+    [call] = ask(client, tools=tools, **fields).choices[0].message.tool_calls
+    assert json.loads(call.function.arguments) == {}
+
+
 def test_a_client_gets_the_warnings_every_time(client):
     fields = {"guided_json": {"type": "BOOLEAN"}, "n": 2}
     expected = ["the type 'BOOLEAN' is read as 'boolean' (at #/type)"]

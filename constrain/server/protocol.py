@@ -105,6 +105,12 @@ class Function(_Fields):
     parameters: dict[str, Any] | None = None
     strict: bool | None = None  # arguments are enforced either way
 
+    @field_validator("parameters", mode="before")
+    @classmethod
+    def _read_empty_list(cls, parameters: Any) -> Any:
+        """PHP writes an empty object as a list, and a chat template needs a schema."""
+        return {"type": "object", "properties": {}} if parameters == [] else parameters
+
 
 class Tool(_Fields):
     type: Literal["function"]

@@ -78,8 +78,10 @@ class Locations:
 
     def anywhere(self, reference: str) -> tuple[str, Any] | None:
         """The same, for the only definition or identifier of that name in the whole resource."""
-        keys = keys_of(reference)
+        keys, uri = keys_of(reference), reference.partition("#")[0]
         definers = self._definers.get(keys[1], ()) if len(keys) > 1 else ()
+        if uri:
+            definers = self._identified.get(uri, ())
         found = [one for definer in definers if (one := self._within(definer, keys))]
         for schema in self._identified.get(reference.removesuffix("#"), ()):
             self._spend(4)

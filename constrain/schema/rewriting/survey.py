@@ -118,8 +118,7 @@ class Survey:
         target = _resolved(scope, keyword, meant, place)
         if target is None and keyword == "$ref" and (locations := self.locations(scope)):
             found = locations.around(holder, meant) if meant.startswith("#") else None
-            is_local = meant.startswith("#") or "#/" not in meant
-            if found := found or (locations.anywhere(meant) if is_local else None):
+            if found := found or locations.anywhere(meant):
                 meant = found[0]
                 target = _resolved(scope, keyword, meant, place)
         if target is None:
