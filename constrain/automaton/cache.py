@@ -3,12 +3,23 @@
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
-from concurrent.futures import Future
 from weakref import WeakKeyDictionary
 
 from constrain.automaton.build import Built
 from constrain.forking import after_fork
 from constrain.vocabulary import Vocabulary
+
+
+class _Entry:
+    """Its lock is held until the build ends. A `Future` would cost many times as much."""
+
+    __slots__ = ("building", "built", "size")
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self.built: Built | None = None
+        self.building = threading.Lock()
+        self.building.acquire()
 
 
 class AutomatonCache:
@@ -19,30 +30,34 @@ class AutomatonCache:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._entries: OrderedDict[Hashable, tuple[Future[Built], int]] = OrderedDict()
+        self._entries: OrderedDict[Hashable, _Entry] = OrderedDict()
         self._bytes = 0
 
     def get(self, key: Hashable, size: int, build: Callable[[], Built]) -> Built:
-        ours: Future[Built] = Future()
+        ours = _Entry(size)
         with self._lock:
-            future, _ = self._entries.setdefault(key, (ours, size))
-            self._entries.move_to_end(key)
-            self._bytes += size if future is ours else 0
+            entry = self._entries.setdefault(key, ours)
+            if entry is ours:
+                self._bytes += size
+            else:
+                self._entries.move_to_end(key)
             while len(self._entries) > self.MOST_ENTRIES or self._bytes > self.MOST_SCHEMA_BYTES:
-                self._bytes -= self._entries.popitem(last=False)[1][1]
-        if future is not ours:
+                self._bytes -= self._entries.popitem(last=False)[1].size
+        if entry is not ours:
+            with entry.building:
+                built = entry.built
             # After a failure each thread builds for itself, and so gets an error of its own.
-            return build() if future.exception() else future.result()
+            return built or build()
         try:
-            built = build()
-        except BaseException as error:
+            ours.built = build()
+            return ours.built
+        except BaseException:
             with self._lock:
-                if key in self._entries and self._entries[key][0] is ours:
-                    self._bytes -= self._entries.pop(key)[1]
-            ours.set_exception(error)
+                if self._entries.get(key) is ours:
+                    self._bytes -= self._entries.pop(key).size
             raise
-        ours.set_result(built)
-        return built
+        finally:
+            ours.building.release()
 
 
 _caches: WeakKeyDictionary[Vocabulary, AutomatonCache] = WeakKeyDictionary()

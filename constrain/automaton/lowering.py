@@ -79,9 +79,10 @@ class Lowering:
 
     def lower(self, roots: Sequence[Formula]) -> list[int]:
         """Writes the rows of all that the roots can reach, and returns their nodes."""
-        # A root has a node of its own, since an equal schema within a document may stay open.
-        self.formulas += dict.fromkeys(roots)
-        self._node_numbers.update((root, number) for number, root in enumerate(self.formulas))
+        if self._close:
+            # A root has a node of its own, since an equal schema within a document may stay open.
+            self.formulas += dict.fromkeys(roots)
+            self._node_numbers.update((root, number) for number, root in enumerate(self.formulas))
         numbers, root_count = list(map(self.node, roots)), len(self.formulas)
         # The list grows as rows name further formulas.
         for formula in self.formulas:
@@ -175,6 +176,8 @@ class Lowering:
 
     def _array(self, shape: ArrayShape) -> Row:
         quotas = shape.quotas
+        if not (quotas or shape.prefix or shape.unique):
+            return Kind.ARRAY, shape.minimum, shape.maximum, [], [self.node(shape.rest)], False
         self._check_quotas(len(quotas))
         # A maximum that the array is too short to pass need not be counted up to.
         counts = [

@@ -29,6 +29,6 @@ def checked_options(
     for (name, choices), value in zip(_CHOICES.items(), (whitespace, key_order), strict=True):
         if value not in choices:
             raise ValueError(f"{name} must be {choices[0]!r} or {choices[1]!r}, not {value!r}")
-    if not isinstance(limits, Limits | None):
+    if limits is not None and not isinstance(limits, Limits):
         raise TypeError(f"limits must be a constrain.Limits, not {type(limits).__name__}")
     return Options(whitespace, key_order, bool(extra_keys), bool(exact), limits or DEFAULT_LIMITS)
