@@ -258,7 +258,7 @@ def _json_grammar(
         of_response = rewritten.resources[-1] if response else None
         return build_json(layout, of_response, of_tools, vocabulary, options)
 
-    key = layout, options, *((one.key, place, one.convert is None) for one, place in placed)
+    key = layout, options, *[(one.key, place, one.convert is None) for one, place in placed]
     # A registry may retrieve anything at any time, so what was built with one is not kept.
     if registry is not None:
         built = build()

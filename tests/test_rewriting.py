@@ -18,7 +18,7 @@ from constrain.schema.rewriting.signs import may_need_rewriting
 from constrain.schema.source import load_schema
 from constrain.schema.warning import Collected
 from tests.schemas import BOOLEAN, INTEGER, STRING
-from tests.walks import accepts, accepts_value, byte_vocabulary, check_walks
+from tests.walks import accepts, accepts_value, byte_vocabulary, check_walks, stock_validator
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -317,3 +317,20 @@ def test_tools_are_rewritten_too(parameters, valid, invalid):
         assert accepts(grammar, call(valid))
         assert not accepts(grammar, call(invalid))
         grammar.validate(call(valid))
+
+
+@pytest.mark.parametrize(
+    ("schema", "value", "is_valid"),
+    [
+        (STRING | NULLABLE, None, True),
+        (DRAFT7 | {"minimum": 0, "exclusiveMinimum": True}, 1, True),
+        (DRAFT4 | {"minimum": 3, "exclusiveMinimum": 1}, 3, True),
+        (DRAFT2020 | {"dependencies": {"a": ["b"]}}, {"a": 1}, False),
+        (DRAFT2020 | {"prefixItems": [True], "additionalItems": False}, [1, 2], False),
+        ({"divisibleBy": 2}, 1, False),
+        (having(a=STRING | NEEDED), {}, False),
+    ],
+)
+def test_stock_jsonschema_differs_as_the_manual_says(schema, value, is_valid):
+    assert accepts_value(constrain.compile(schema, byte_vocabulary()), value) == is_valid
+    assert stock_validator(schema).is_valid(value) != is_valid

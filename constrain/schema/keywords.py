@@ -38,6 +38,7 @@ TYPES: dict[str, tuple[Shape, ...]] = {
     "integer": (NumberShape(integer=True),),
 }
 
+_ON_OTHER_KEYS = OBJECT_KEYWORDS - {"properties", "required"}
 _TYPES_OF_VALUES: dict[type, tuple[str, ...]] = {
     **dict.fromkeys((int, float), ("number", "integer")),
     str: ("string",),
@@ -278,6 +279,12 @@ class Keywords:
         properties = tuple(self.subschema_map("properties")) if declares else ()
         self.declared = properties
         self.context.containers.append(self)
+        required = self.names("required", schema["required"]) if "required" in present else ()
+        listed = (((), tuple(schema["properties"])),) if declares else ()
+        if present.isdisjoint(_ON_OTHER_KEYS):
+            return ObjectShape(
+                "object", properties, required, (), (), ANYTHING, 0, UNBOUNDED, False, listed
+            )
         rules = []
         unmatched = []
         if "patternProperties" in present:
@@ -292,12 +299,12 @@ class Keywords:
         return ObjectShape(
             "object",
             properties,
-            self.names("required", schema["required"]) if "required" in present else (),
+            required,
             tuple(rules),
             (),
             self.subschema("propertyNames") if "propertyNames" in present else ANYTHING,
             self.count("minProperties", 0),
             self.count("maxProperties", UNBOUNDED),
             "additionalProperties" in present or "propertyNames" in present or bool(unmatched),
-            (((), tuple(schema["properties"])),) if declares else (),
+            listed,
         )

@@ -31,6 +31,7 @@ from constrain.schema.unevaluated import unevaluated
 _NOT_OBJECTS = tuple(shape for shape in ANYTHING.shapes if shape.kind != "object")
 _ANCIENT = re.compile(r"https?://json-schema\.org/draft-0[0-3]/.*")
 _TYPE = frozenset({"type"})
+_BARE = _TYPE | {"title", "description", "default"}
 _REFERENCE = frozenset({"$ref"})
 
 
@@ -77,7 +78,11 @@ class Reader:
                     f"a schema is an object or a boolean, not {schema!r:.60}", pointer(place)
                 )
             return ANYTHING if schema else NOTHING
-        if "$schema" in schema or scope.draft.identifier in schema:
+        if _BARE.issuperset(schema):
+            name = schema.get("type")
+            if type(name) is str and name in self._types:
+                return self._types[name]
+        elif "$schema" in schema or scope.draft.identifier in schema:
             if _ANCIENT.fullmatch(str(schema.get("$schema"))):
                 raise UnsupportedSchema(
                     "drafts before 4 are not supported", pointer((place, "$schema"))

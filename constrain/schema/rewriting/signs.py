@@ -9,39 +9,42 @@ from typing import Any
 from constrain.schema.source.loading import Source
 
 _TYPE = '"(?:string|object|array|integer|number|boolean|null)"'
-_RARE_KEYWORDS = (
-    "nullable exclusiveMinimum exclusiveMaximum additionalItems dependencies divisibleBy"
-)
-# What follows a colon. With that fixed start, `re` skips quickly from one member to the next.
-_MEMBERS = (
-    'null(?<!"default":null)(?<!"const":null)',
-    r'\[(?:(?<="items":\[)|\](?<!"required":\[\]))',
-    '"(?=[0-9]+")(?:(?<=Items":")|(?<=Length":")|(?<=Properties":"))',
-    r'(?<="required":)(?!\[)',
-    rf'(?<="type":)(?!{_TYPE}|\{{|\[{_TYPE}(?:,{_TYPE})*\])',
-    '(?<=[emsy]":)(?:' + "|".join(f'(?<="{name}":)' for name in _RARE_KEYWORDS.split()) + ")",
-)
-_MEMBER = re.compile(f":(?:{'|'.join(_MEMBERS)})".encode())
-# An empty list within a list, and an escape, which may spell a keyword.
-_OTHER_SIGNS = (b"[[]", b",[]", b"\\u00")
-_REFERENCE = re.compile(rb'"\$ref"\s*:\s*"([^"]*)')
-_DEFINITION = re.compile(rb"#/(\$defs|definitions)/([\w.-]+)")
+# `re` skips quickly to a rare first byte, so many such searches beat one with many alternatives.
+_SIGNS = [
+    re.compile(sign.encode()).search
+    for sign in (
+        'null(?:able"|(?<=:null)(?<!"default":null)(?<!"const":null))',
+        r'\[\](?<!"required":\[\])',
+        rf'ype":(?<="type":)(?!{_TYPE}|\{{|\[{_TYPE}(?:,{_TYPE})*\])',
+        r'quired":(?!\[)',
+        *('Items":"', 'Length":"', 'Properties":"'),
+        'M(?:in|ax)imum"(?<=exclusiveM......")',
+        'By"(?<=divisibleBy")',
+        r"\\u00",  # An escape may spell a keyword.
+    )
+]
+_NEWER_DRAFT = re.compile(rb"/20(?:19-09|20-12)")
+_OLDER_KEYWORD = re.compile(rb'"(?:items":\[|additionalItems"|dependencies")')
+_REFERENCE = re.compile(rb'\$ref"\s*:\s*"([^"]*)')
 
 
 def may_need_rewriting(source: Source) -> bool:
     text = source.key.translate(None, b" \t\r\n")
-    if _MEMBER.search(text) or any(map(text.__contains__, _OTHER_SIGNS)):
+    for search in _SIGNS:
+        if search(text):
+            return True
+    if _NEWER_DRAFT.search(text) and _OLDER_KEYWORD.search(text):
         return True
     if not (references := _REFERENCE.findall(source.key)):
         return False
     has_inner_definitions = text.count(b'"$defs":') + text.count(b'"definitions":') > 1
     return has_inner_definitions or not all(
-        _names_a_definition(reference, source.document) for reference in set(references) - {b"#"}
+        _plainly_resolves(reference, source.document) for reference in set(references)
     )
 
 
-def _names_a_definition(reference: bytes, document: Any) -> bool:
-    if not (match := _DEFINITION.fullmatch(reference)) or type(document) is not dict:
-        return False
-    definitions = document.get(match[1].decode())
-    return type(definitions) is dict and match[2].decode() in definitions
+def _plainly_resolves(reference: bytes, document: Any) -> bool:
+    start, *keys = reference.decode("latin-1").split("/")
+    for key in keys:
+        document = document.get(key) if type(document) is dict else None
+    return start == "#" and document is not None

@@ -42,7 +42,7 @@ def load_schema(schema: Any, limits: Limits = DEFAULT_LIMITS) -> Source:
 def load_within(schema: Any, budget: Budget, *, unwrap: bool = True) -> Source:
     convert = None
     try:
-        if isinstance(schema, dict | bool | Mapping):
+        if is_parsed := type(schema) is dict or isinstance(schema, bool | Mapping):
             text = write_json(schema, budget)
         elif isinstance(schema, str):
             text = schema
@@ -60,8 +60,8 @@ def load_within(schema: Any, budget: Budget, *, unwrap: bool = True) -> Source:
         key = text.encode("utf-8", "surrogatepass")
         text = text.removeprefix("\ufeff")
         budget.admit(key, lambda: parse_json(text))
-        document = parse_json(text, may_repeat_keys=not (convert or isinstance(schema, Mapping)))
-        if not isinstance(document, dict | bool):
+        document = parse_json(text, may_repeat_keys=not (convert or is_parsed))
+        if type(document) not in (dict, bool):
             raise _not_a_schema(document)
         document = unwrapped(document) if unwrap else document
         return Source(document, convert, key, schema if convert else None)
