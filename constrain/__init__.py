@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from constrain.compiler import compile, compile_choice, compile_regex, compile_tools
+from constrain.constraints import Choice, Regex
 from constrain.errors import (
     ConstrainError,
     InvalidOutput,
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from constrain.integrations.transformers import LogitsProcessor, Result, generate
 
 __all__ = [
+    "Choice",
     "ConstrainError",
     "Grammar",
     "InvalidOutput",
@@ -34,6 +36,7 @@ __all__ = [
     "Limits",
     "LogitsProcessor",
     "Matcher",
+    "Regex",
     "Reply",
     "Result",
     "TokenLimitTooSmall",

@@ -1,5 +1,6 @@
 """The entry points that make a `Grammar`."""
 
+import re
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import asdict
 from functools import partial, wraps
@@ -10,6 +11,7 @@ from referencing import Registry
 from constrain.automaton.build import Built, build_json, build_text
 from constrain.automaton.cache import cache_of
 from constrain.automaton.options import KeyOrder, Options, Whitespace, checked_options
+from constrain.constraints import Choice, Constraint, Regex, as_constraint
 from constrain.errors import InvalidOutput, InvalidSchema
 from constrain.framing.calls import FormatName, call_format
 from constrain.framing.documents import RESPONSE
@@ -63,6 +65,8 @@ def compile(
 ) -> Grammar:
     """Compile a JSON Schema: a dict, a bool, JSON text, a path, a Pydantic model or a Python type.
 
+    A `Choice`, a `Regex` or an `re.Pattern` may stand in its place.
+
     Args:
         whitespace: "compact" allows none. "flexible" allows a space, or a newline and an indent.
         key_order: Whether keys come in the schema's order or in any.
@@ -78,6 +82,8 @@ def compile(
     """
     _check_vocabulary(vocabulary)
     options = checked_options(whitespace, key_order, extra_keys, exact, limits)
+    if constraint := as_constraint(schema):
+        return _constraint_grammar(constraint, vocabulary, limits, after)
     layout = Layout(after=after, spaced=whitespace == "flexible")
     budget = Budget(options.limits)
     source = load_within(schema, budget)
@@ -158,19 +164,14 @@ def compile_tools(
 @makes("compile_regex")
 @_keeps_warnings
 def compile_regex(
-    pattern: str, vocabulary: Vocabulary, *, limits: Limits | None = None, after: str | None = None
+    pattern: str | re.Pattern[str],
+    vocabulary: Vocabulary,
+    *,
+    limits: Limits | None = None,
+    after: str | None = None,
 ) -> Grammar:
     """Compile a regular expression. The output is bare text, and the pattern matches all of it."""
-    if not isinstance(pattern, str):
-        raise InvalidSchema(f"a pattern is a string, not {type(pattern).__name__}")
-    parsed(pattern)
-
-    def check(text: str) -> None:
-        if not matches_whole(pattern, text):
-            raise InvalidOutput(f"{text!r:.200} does not match {pattern!r:.200}")
-
-    recipe = partial(Recipe, "compile_regex", pattern=pattern)
-    return _text_grammar(pattern, len(pattern), check, after, vocabulary, limits, recipe)
+    return _text_grammar(Regex(pattern), vocabulary, limits, after)
 
 
 @makes("compile_choice")
@@ -183,18 +184,32 @@ def compile_choice(
     after: str | None = None,
 ) -> Grammar:
     """Compile a choice. The output is one of the strings, as bare text."""
-    listed = [] if isinstance(strings, str) else list(strings)
-    if isinstance(strings, str) or not all(isinstance(one, str) for one in listed):
-        raise InvalidSchema("a choice is a list of strings")
-    choices = frozenset(listed)
-    size = sum(len(one.encode("utf-8", "surrogatepass")) for one in choices)
+    return _text_grammar(Choice(strings), vocabulary, limits, after)
 
-    def check(text: str) -> None:
-        if text not in choices:
-            raise InvalidOutput(f"{text!r:.200} is not one of the choices")
 
-    recipe = partial(Recipe, "compile_choice", strings=listed)
-    return _text_grammar(choices, size, check, after, vocabulary, limits, recipe)
+@makes("compile_continuation")
+@_keeps_warnings
+def compile_continuation(schema: Any, vocabulary: Vocabulary, **options: Any) -> Grammar:
+    """`compile`, for an output that carries on a sentence: a space may come before bare text.
+
+    Most tokenizers keep that space in the word's own token, so a model seldom goes without it.
+    """
+    constraint = as_constraint(schema)
+    has_own_space = isinstance(constraint, Choice) and any(
+        one.startswith(" ") for one in constraint.strings
+    )
+    if not isinstance(constraint, Choice | Regex) or has_own_space or options.get("after"):
+        return compile(schema, vocabulary, **options)
+    return _text_grammar(constraint, vocabulary, options.get("limits"), None, may_have_space=True)
+
+
+def _constraint_grammar(
+    constraint: Constraint, vocabulary: Vocabulary, limits: Limits | None, after: str | None
+) -> Grammar:
+    match constraint:
+        case Choice() | Regex():
+            return _text_grammar(constraint, vocabulary, limits, after)
+    raise InvalidSchema(f"{type(constraint).__name__} is not a constraint that can be compiled")
 
 
 def _check_vocabulary(vocabulary: object) -> None:
@@ -292,29 +307,49 @@ def _validator(source: Source, registry: Registry[Any] | None) -> Callable[[str]
 
 
 def _text_grammar(
-    texts: str | frozenset[str],
-    size: int,
-    check: Callable[[str], None],
-    after: str | None,
+    constraint: Choice | Regex,
     vocabulary: Vocabulary,
     limits: Limits | None,
-    recipe: Callable[..., Recipe],
+    after: str | None,
+    *,
+    may_have_space: bool = False,
 ) -> Grammar:
-    """`texts` is a pattern or the choices."""
     _check_vocabulary(vocabulary)
     options = checked_options(limits=limits)
-    check_size(size, options.limits)
     layout = Layout(after=after, spaced=False)
     # Only the text's own automaton can tell a gap from a text that begins with a newline.
-    gaps = text_gaps(after)
-    if isinstance(texts, str):
-        shape = StringShape(language=((Atom("whole", texts, gaps), True),))
+    gaps = (" ", "") if may_have_space else text_gaps(after)
+    if isinstance(constraint, Regex):
+        pattern = constraint.pattern
+        check_size(size := len(pattern), options.limits)
+        parsed(pattern)
+        shape = StringShape(language=((Atom("whole", pattern, gaps), True),))
+        check = partial(_require_match, pattern)
+        recipe = partial(Recipe, "compile_regex", pattern=pattern)
     else:
-        shape = StringShape(values=frozenset(gap + text for text in texts for gap in gaps))
+        choices = frozenset(constraint.strings)
+        size = sum(len(one.encode("utf-8", "surrogatepass")) for one in choices)
+        check_size(size, options.limits)
+        shape = StringShape(values=frozenset(gap + text for text in choices for gap in gaps))
+        check = partial(_require_choice, choices)
+        recipe = partial(Recipe, "compile_choice", strings=list(constraint.strings))
+    if may_have_space:
+        recipe = partial(Recipe, "compile_continuation", schema=constraint)
     build = partial(build_text, layout, shape, vocabulary, options)
     built = _cached(vocabulary, (layout, shape, options), size, build)
 
     def whole_recipe() -> Recipe:
         return recipe(vocabulary=vocabulary, limits=_stored_limits(options.limits), after=after)
 
-    return Grammar(built, vocabulary, partial(read_text, marker=after, check=check), whole_recipe)
+    validate = partial(read_text, marker=after, gaps=gaps, check=check)
+    return Grammar(built, vocabulary, validate, whole_recipe)
+
+
+def _require_match(pattern: str, text: str) -> None:
+    if not matches_whole(pattern, text):
+        raise InvalidOutput(f"{text!r:.200} does not match {pattern!r:.200}")
+
+
+def _require_choice(choices: frozenset[str], text: str) -> None:
+    if text not in choices:
+        raise InvalidOutput(f"{text!r:.200} is not one of the choices")

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -54,11 +54,13 @@ def text_gaps(marker: str | None) -> tuple[str, ...]:
     return tuple("\n" * count for count in range(most, -1, -1))
 
 
-def read_text(text: str, marker: str | None, check: Callable[[str], None]) -> str:
+def read_text(
+    text: str, marker: str | None, gaps: Sequence[str], check: Callable[[str], None]
+) -> str:
     """The bare text after the reasoning, without the longest gap that leaves it valid."""
     rest = split_reasoning(text, marker)[1]
     faults = []
-    for gap in filter(rest.startswith, text_gaps(marker)):
+    for gap in filter(rest.startswith, gaps):
         try:
             check(value := rest.removeprefix(gap))
         except InvalidOutput as fault:

@@ -53,10 +53,18 @@ _LINE_BREAK = Choice(
     )
 )
 
+_PYTHON_FLAGS = {re.A: "a", re.I: "i", re.M: "m", re.S: "s", re.X: "x"}
+
 
 def in_dialect(source: str, dialect: Literal["python", "rust"], flags: str = "") -> str:
     """A pattern that means just what `source` does to one dialect, under its inline `flags`."""
     return f"(?#{dialect}){f'(?{flags})' if flags else ''}{source}"
+
+
+def python_source(pattern: re.Pattern[str]) -> str:
+    """A pattern that means just what a compiled one does, flags included."""
+    flags = "".join(letter for flag, letter in _PYTHON_FLAGS.items() if pattern.flags & flag)
+    return in_dialect(pattern.pattern, "python", flags)
 
 
 def without_dialect(source: str) -> str:

@@ -3,6 +3,7 @@
 import json
 import math
 import pickle
+import re
 from collections.abc import Mapping
 from typing import Any, NoReturn
 
@@ -74,9 +75,13 @@ def _likely_cause(text: str, position: int) -> str | None:
     # From version 3.13 on, Python names this one itself.
     if text[:position].rstrip().endswith(",") and text.startswith(("}", "]"), position):
         return "JSON allows no trailing comma"
-    return next((cause for mark, cause in _NOT_JSON if text.startswith(mark, position)), None)
+    cause = next((cause for mark, cause in _NOT_JSON if text.startswith(mark, position)), None)
+    if cause is None and "\n" not in text.strip() and not _OPENS_JSON.match(text):
+        return "for bare text, pass constrain.Regex(pattern) or constrain.Choice(labels)"
+    return cause
 
 
+_OPENS_JSON = re.compile(r"\s*(?:\{|\[\s*[{\"])")
 _NOT_JSON = (
     ("```", "remove the Markdown fence"),
     (("//", "/*", "#"), "JSON has no comments"),

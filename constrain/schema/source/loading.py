@@ -71,6 +71,8 @@ def load_within(schema: Any, budget: Budget, *, unwrap: bool = True) -> Source:
 
 def _not_a_schema(value: Any) -> InvalidSchema:
     found = "null or an empty file" if value is None else type(value).__name__
+    if isinstance(value, list | tuple | set) and value and all(type(one) is str for one in value):
+        found += "; for one of several labels, pass constrain.Choice(labels)"
     return InvalidSchema(f"a schema is an object or a boolean, not {found}")
 
 

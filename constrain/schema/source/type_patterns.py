@@ -7,7 +7,7 @@ from typing import Any
 
 from constrain.errors import UnsupportedSchema
 from constrain.regex import formats
-from constrain.regex.syntax import in_dialect
+from constrain.regex.syntax import in_dialect, python_source
 
 _NATURAL = "(?:0|[1-9][0-9]{0,17})"
 _DECIMAL = rf"{_NATURAL}(?:\.[0-9]{{1,18}})?"
@@ -43,15 +43,12 @@ _IPV6_NETWORK = "|".join(
 _IPV4_INTERFACE = f"{_IPV4}(?:/(?:3[0-2]|[12]?[0-9]))?"
 _IPV6_INTERFACE = f"{_IPV6}(?:/(?:12[0-8]|1[01][0-9]|[1-9]?[0-9]))?"
 
-_FLAGS = {re.ASCII: "a", re.IGNORECASE: "i", re.MULTILINE: "m", re.DOTALL: "s", re.VERBOSE: "x"}
-
 
 def as_checked(pattern: str | re.Pattern[str], engine: str) -> str:
     """A field's pattern, marked with the dialect in which Pydantic's `engine` runs it."""
     if isinstance(pattern, str):
         return in_dialect(pattern, "rust" if engine == "rust-regex" else "python")
-    flags = "".join(letter for flag, letter in _FLAGS.items() if pattern.flags & flag)
-    return in_dialect(pattern.pattern, "python", flags)
+    return python_source(pattern)
 
 
 def _whole(*patterns: str) -> dict[str, Any]:

@@ -1,0 +1,61 @@
+"""Constraints that stand wherever a schema does, so that nobody needs a `Vocabulary` for them.
+
+They only hold their arguments. `compile` hands each kind to its own compiler.
+"""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from constrain.errors import InvalidSchema
+from constrain.regex.syntax import python_source
+from constrain.stored import Recipe, makes
+
+
+class Constraint:
+    """The base of those that are not JSON Schemas. The options of JSON mean nothing to them."""
+
+
+@makes("Choice")
+@dataclass(frozen=True, init=False)
+class Choice(Constraint):
+    """One of the strings, as bare text."""
+
+    strings: tuple[str, ...]
+
+    def __init__(self, strings: Iterable[str]) -> None:
+        is_list = isinstance(strings, Iterable) and not isinstance(strings, str)
+        listed = tuple(strings) if is_list else ()
+        if not is_list or not all(isinstance(one, str) for one in listed):
+            raise InvalidSchema("a choice is a list of strings")
+        object.__setattr__(self, "strings", listed)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Recipe("Choice", strings=self.strings).__reduce__()
+
+
+@makes("Regex")
+@dataclass(frozen=True, init=False)
+class Regex(Constraint):
+    """Bare text that the pattern matches whole. A compiled one means what it does to Python."""
+
+    pattern: str
+
+    def __init__(self, pattern: str | re.Pattern[str]) -> None:
+        if isinstance(pattern, re.Pattern) and isinstance(pattern.pattern, str):
+            pattern = python_source(pattern)
+        if not isinstance(pattern, str):
+            found = getattr(pattern, "pattern", pattern)
+            raise InvalidSchema(f"a pattern is a string, not {type(found).__name__}")
+        object.__setattr__(self, "pattern", pattern)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Recipe("Regex", pattern=self.pattern).__reduce__()
+
+
+def as_constraint(schema: Any) -> Constraint | None:
+    """None for anything that is meant as a JSON Schema."""
+    if isinstance(schema, re.Pattern):
+        return Regex(schema)
+    return schema if isinstance(schema, Constraint) else None
