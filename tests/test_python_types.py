@@ -103,6 +103,35 @@ class Hidden(BaseModel):
     hidden: SkipJsonSchema[int]
 
 
+class Renamed(BaseModel):
+    model_config = ConfigDict(json_schema_mode_override="serialization")
+    size: int = Field(validation_alias="given", serialization_alias="shown")
+    limit: float = float("inf")
+
+
+class Open(BaseModel):
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[constrained(str, max_length=1), int]
+    name: str
+
+
+@dataclasses.dataclass
+class Stamp:
+    at: dt.datetime
+    data: bytes
+
+
+def twice(kind, **settings):
+    """A type that is used twice becomes a definition, which stands outside its model."""
+    return pydantic.create_model("Twice", __config__=ConfigDict(**settings), a=kind, b=kind)
+
+
+def both(value, **faults):
+    return {"a": value, "b": value}, {"a": value, "b": value | faults}
+
+
+NOON = dt.datetime(2024, 1, 1, 12)
+
 # A type, a usual value that it must allow, and one that Pydantic cannot load.
 CASES = [
     (Decimal, "-12.50", "twelve"),
@@ -127,6 +156,9 @@ CASES = [
     (dt.datetime, "2024-01-01T10:30:00", "2024-01-01T10:60:00"),
     (constrained(dt.datetime, strict=True), "2024-01-01 10:30", "2024-01-01"),
     (pydantic.PastDatetime, "2020-01-01T10:30:00", "9000-01-01T10:30:00"),
+    (dt.datetime, "2024-01-01", "2024-01-01T"),
+    (dt.datetime, "2024-01-01T10:30:00+0200", "2024-01-01T10:30:00+02"),
+    (constrained(dt.datetime, ge=NOON, lt=NOON.replace(hour=13)), f"{NOON}", "2024-01-01T13:00"),
     (dt.time, "10:30:00", "10:30:60"),
     (dt.time, "10:30", "10"),
     (dict[dt.time, int], {"10:30:00.5": 1}, {"noon": 1}),
@@ -147,6 +179,13 @@ CASES = [
     (pydantic.HttpUrl, "http://10.0.0.1:8080", "ftp://example.com"),
     (Annotated[pydantic.HttpUrl, pydantic.Field(min_length=12)], "http://a.com", "http://a.b"),
     (pydantic.FileUrl, "file://host/a", "file://host:80/a"),
+    (pydantic.FileUrl, "file:///a/b", "/a/b"),
+    (pydantic.AnyUrl, "s3://my--bucket/a[1]", "3s://a"),
+    (pydantic.HttpUrl, "https://de.wikipedia.org/wiki/Köln", "https://xn--a.de"),
+    (constrained(pydantic.HttpUrl, max_length=20), "http://a.de/abcdef", "http://a.de/東京"),
+    (constrained(pydantic.HttpUrl, strict=True), "http://me:x@a.de/é", "http://a.de/[1]"),
+    (pydantic.RedisDsn, "redis://:secret@my_cache:6379/0", "redis://cache:port"),
+    (dict[pydantic.HttpUrl, int], {"http://a.de": 1}, {"": 1}),
     (pydantic.PostgresDsn, "postgresql+asyncpg://db:5432/app", "mysql://db"),
     (ipaddress.IPv6Address, "::1", "1"),
     (ipaddress.IPv4Network, "10.1.0.0/16", "10.1.0.1/16"),
@@ -222,6 +261,12 @@ CASES = [
     (set, [1, "a", None], [[]]),
     (frozenset[tuple[Any, ...] | dict], [[1]], [[[]]]),
     (Hashable, 1, []),
+    (twice(Row, str_min_length=1), *both({"span": [1, "a"], "level": 1}, span=[1, ""])),
+    (twice(Span, str_max_length=1), {"a": [1, "a"], "b": [1, ""]}, {"a": [1, "ab"], "b": [1, ""]}),
+    (twice(Stamp, strict=True), *both({"at": f"{NOON}", "data": ""}, at="2024-01-01")),
+    (twice(Stamp, val_json_bytes="hex"), *both({"at": f"{NOON}", "data": "ff"}, data="f")),
+    (Renamed, {"given": 1}, {"shown": 1}),
+    (Open, {"name": "a", "x": 1}, {"name": "a", "xy": 1}),
     (constrained(str, pattern=re.compile("^[a-z]$", re.IGNORECASE)), "A", "1"),
     (constrained(str, pattern=r"^\w+$"), "Müller", "a b"),
     (pydantic.TypeAdapter(str, config=ConfigDict(str_max_length=2)), "ab", "abc"),
@@ -359,7 +404,7 @@ def test_pydantic_1_is_refused_by_name():
     old = version_1.create_model("Old", name=(str, ...))
     record = version_1.dataclasses.dataclass(type("Record", (), {"__annotations__": {"a": int}}))
     holder = pydantic.create_model("Holder", old=(old | None, None))
-    for kind in old, record, list[old], holder, version_1.constr(max_length=1):
+    for kind in old, old(name="a"), record, list[old], holder, version_1.constr(max_length=1):
         with pytest.raises(InvalidSchema, match="pydantic.v1"):
             load_schema(kind)
 
@@ -379,22 +424,45 @@ def draw_duration(generator):
     )
 
 
-@pytest.mark.parametrize(("kind", "draw"), [(dt.time, draw_time), (dt.timedelta, draw_duration)])
+def draw_moment(generator):
+    day = dt.date(2023, 12, 31) + dt.timedelta(days=generator.choice([0, 0, 1, 1, 2, 3, 4, 60]))
+    return dt.datetime.combine(day, draw_time(generator))
+
+
+@pytest.mark.parametrize(
+    ("kind", "draw"),
+    [(dt.time, draw_time), (dt.timedelta, draw_duration), (dt.datetime, draw_moment)],
+)
 def test_bounds_on_times_and_durations(kind, draw):
     generator = random.Random(0)
     for _ in range(150):
         names = generator.sample(["ge", "gt", "le", "lt"], generator.randint(1, 2))
         bounds = {name: draw(generator) for name in names}
         adapter = pydantic.TypeAdapter(constrained(kind, **bounds))
-        pattern = re.compile(load_schema(adapter).document["pattern"])
+        schema = load_schema(adapter).document
+        patterns = [re.compile(each["pattern"]) for each in (schema, *schema.get("allOf", ()))]
         has_offset = any(getattr(bound, "tzinfo", None) for bound in bounds.values())
         for value in (draw(generator) for _ in range(30)):
             text = json.loads(adapter.dump_json(value))
             loads = adapter.validator.isinstance_python(text)
-            if pattern.match(text):
+            if all(pattern.match(text) for pattern in patterns):
                 assert loads, (bounds, text)
             elif not has_offset and "." not in text:
                 assert not loads, (bounds, text)
+
+
+def test_bounds_that_leave_no_day_leave_no_value():
+    kind = constrained(dt.date, gt=dt.date(2024, 1, 1), lt=dt.date(2024, 1, 2))
+    with pytest.raises(constrain.UnsatisfiableSchema):
+        constrain.compile(kind, byte_vocabulary())
+
+
+def test_an_email_address_keeps_its_spelling():
+    schema = {"type": "string", **type_patterns.FORMATS["email"]}
+    grammar = constrain.compile(schema, byte_vocabulary())
+    assert accepts_value(grammar, "Pat.O'Neil@mail.Example.co.uk")
+    assert accepts_value(grammar, "a@b.museum")
+    assert not accepts_value(grammar, "a@b.Test")
 
 
 @pytest.mark.parametrize(("low", "high"), [(0, 0), (-1234, 87), (7, 1000), (-20, -10), (95, 105)])

@@ -18,22 +18,28 @@ BYTE_SIZE = r"^[0-9]{1,6}(?:\.[0-9]{1,3})? ?(?:[KMGT]i?)?B$"
 DECIMAL = f"^-?{_DECIMAL}$"
 COMPLEX = f"^-?{_DECIMAL}(?:[+-]{_DECIMAL}j)?$"
 STRIPPED = rf"^[^{_SPACES}](?:[\s\S]*[^{_SPACES}])?$"
+# The other characters of a URL are escaped, as in `%E6%9D%B1`, and then count towards its length.
+NEVER_ESCAPED = "^[!-&(-~]*$"
+LONGEST_ESCAPE = 9
 UNCHANGED_BY = {
     "to_lower": r"^\P{Changes_When_Lowercased}*$",
     "to_upper": r"^\P{Changes_When_Uppercased}*$",
 }
 
-# No doubled hyphen, which may be Punycode, and no final number, which makes the host an address.
-_LABEL_REST = "(?:-?[A-Za-z0-9])*"
-_DOMAIN = rf"(?:[A-Za-z0-9]{_LABEL_REST}\.)*[A-Za-z]{_LABEL_REST}"
+# No `xn--`, which has to be Punycode, and no final number, which makes the host an address.
+_LABEL_REST = "(?:[_-]*[A-Za-z0-9])*"
+_NOT_PUNYCODE = "(?![Xx][Nn]--)"
+_DOMAIN = rf"(?:{_NOT_PUNYCODE}[A-Za-z0-9]{_LABEL_REST}\.)*{_NOT_PUNYCODE}[A-Za-z]{_LABEL_REST}"
 _IPV4 = formats.FORMATS["ipv4"].inner
 _IPV6 = formats.FORMATS["ipv6"].inner
 _OCTET = "(?:25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])"
 _PORT = "(?:[1-9][0-9]{0,3}|[1-5][0-9]{4}|6[0-4][0-9]{3}|65[0-4][0-9]{2}|655[0-2][0-9]|6553[0-5])"
-_URL_CHARACTER = "(?:[A-Za-z0-9._~!$&()*+,;=:@/?-]|%[0-9A-Fa-f]{2})"
+_URL_CHARACTER = r"(?:[A-Za-z0-9._~!$&'()*+,;=:@/?\u00a1-\ud7ff-]|%[0-9A-Fa-f]{2})"
+_USER = "(?:[A-Za-z0-9._~!$&()*+-]|%[0-9A-Fa-f]{2})+"
+# `email-validator` refuses the names that are kept for special uses.
 _MAILBOX = (
-    r"[a-z0-9](?:[._+-]?[a-z0-9]){0,30}@(?:[a-z0-9](?:-?[a-z0-9]){0,30}\.){1,2}"
-    "(?:[a-z]{2}|app|biz|com|dev|edu|gov|info|net|org)"
+    r"[A-Za-z0-9](?:[._+'-]?[A-Za-z0-9]){0,30}@(?:[A-Za-z0-9](?:-?[A-Za-z0-9]){0,26}\.){1,3}"
+    "(?!(?i:arpa|invalid|local|localhost|onion|test)$)[A-Za-z]{2,18}"
 )
 # Host bits must be zero, which is simple to say only at the edges of an octet or a group.
 _IPV4_NETWORK = rf"{_OCTET}\.(?:0\.0\.0/8|{_OCTET}\.(?:0\.0/16|{_OCTET}\.(?:0/24|{_OCTET}/32)))"
@@ -103,29 +109,19 @@ def uuid(version: int) -> str:
     return f"^[0-9a-fA-F-]{{14}}{version}[0-9a-fA-F]{{3}}-[89abAB]"
 
 
-def url(schemes: Sequence[str] | None) -> str:
-    """A URL with a host, in a form that the WHATWG parser takes as it is."""
-    names = [re.sub("[+.]", r"[\g<0>]", each) for each in schemes or ("https", "http", "ftp")]
-    host = f"(?:{_DOMAIN}|{_IPV4})" + ("" if "file" in names else f"(?::{_PORT})?")
-    return f"^(?:{'|'.join(names)})://{host}(?:[/?]{_URL_CHARACTER}*)?(?:#{_URL_CHARACTER}*)?$"
-
-
-def _sorting(text: str, *, later: bool) -> str:
-    """Strings laid out like the text that start with it, or that sort later or earlier."""
-    choices = [text]
-    for index, digit in enumerate(text):
-        if digit.isdigit() and digit != ("9" if later else "0"):
-            others = f"{int(digit) + 1}-9" if later else f"0-{int(digit) - 1}"
-            choices.append(f"{text[:index]}[{others}]")
-    return f"^(?:{'|'.join(choices)})"
-
-
-def sorting_from(text: str) -> str:
-    return _sorting(text, later=True)
-
-
-def sorting_until(text: str) -> str:
-    return _sorting(text, later=False)
+def url(schemes: Sequence[str] | None, *, strict: bool) -> str:
+    """A URL with a host, or that of a file."""
+    names = [re.sub("[+.]", r"[\g<0>]", each) for each in schemes or () if each != "file"]
+    character = _URL_CHARACTER if strict else rf"(?:{_URL_CHARACTER}|[\[\]|])"
+    user = f"(?:(?:{_USER})?(?::{_USER})?(?<!/)@)?"
+    host = f"(?:{_DOMAIN}|{_IPV4})"
+    starts = []
+    if names or not schemes:
+        scheme = "|".join(names) or "(?!file:)[a-z][a-z0-9+.-]*"
+        starts.append(f"(?:{scheme})://{user}{host}(?::{_PORT})?")
+    if not schemes or "file" in schemes:
+        starts.append(f"file://(?:{host}|(?=/))")
+    return f"^(?:{'|'.join(starts)})(?:[/?]{character}*)?(?:#{character}*)?$"
 
 
 def naturals(low: int, high: int) -> list[str]:

@@ -5,6 +5,7 @@ key for a `dict[int, ...]`. The generator here tightens them, so that a valid ou
 """
 
 import enum
+import json
 import zoneinfo
 from collections.abc import Hashable, Mapping
 from decimal import Decimal
@@ -12,7 +13,7 @@ from fractions import Fraction
 from typing import Any
 
 import pydantic
-from pydantic.json_schema import GenerateJsonSchema
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaMode
 from pydantic_core import PydanticOmit, SchemaValidator, to_json, to_jsonable_python
 
 from constrain.errors import InvalidSchema, UnsupportedSchema
@@ -30,10 +31,15 @@ Schema = dict[str, Any]
 # A decimal of up to this many digits survives the double that Pydantic reads it through.
 _EXACT_DIGITS = 15
 _FIELDS = ("model-field", "dataclass-field", "typed-dict-field")
+_CLASSES = ("model", "dataclass", "typed-dict", "enum")
+_VALUE_SETTINGS = frozenset(
+    {"strict", "regex_engine", "val_json_bytes", "str_min_length", "str_max_length"}
+    | {"str_strip_whitespace", "str_to_lower", "str_to_upper"}
+)
 
 
 def refuse_version_1(kind: Any) -> None:
-    bases = getattr(getattr(kind, "__pydantic_model__", kind), "__mro__", ())
+    bases = getattr(getattr(kind, "__pydantic_model__", kind), "__mro__", type(kind).__mro__)
     if any(base.__module__.startswith("pydantic.v1.") for base in bases):
         raise InvalidSchema(
             f"{kind!r} is built on pydantic.v1, which is not supported; move it to Pydantic 2, "
@@ -91,6 +97,11 @@ class TightSchema(GenerateJsonSchema):
     def __init__(self) -> None:
         super().__init__()
         self._checks = Checks(self._as_checked)
+        self._inlined: set[str] = set()
+
+    @property
+    def mode(self) -> JsonSchemaMode:
+        return "validation"  # whatever `json_schema_mode_override` says
 
     def generate_for(self, adapter: pydantic.TypeAdapter[Any]) -> Schema:
         with self._config_wrapper_stack.push(adapter._config):
@@ -99,9 +110,15 @@ class TightSchema(GenerateJsonSchema):
     def _as_checked(self, pattern: Any, engine: str | None = None) -> str:
         return type_patterns.as_checked(pattern, engine or self._config.regex_engine)
 
+    def _is_strict(self, schema: Any) -> bool:
+        return bool(schema.get("strict", self._config.strict))
+
     def generate_inner(self, schema: Any) -> Schema:
+        # A class without settings has those of its model, even where it is a shared definition.
+        inherited: Any = schema.get("config")
         try:
-            result = super().generate_inner(self._checks.moved_inwards(schema))
+            with self._config_wrapper_stack.push(inherited):
+                result = super().generate_inner(self._checks.moved_inwards(schema))
         except PydanticOmit:
             is_field = schema["type"] in _FIELDS and schema.get("init", True)
             if is_field and self.field_is_required(schema, total=True):
@@ -128,6 +145,29 @@ class TightSchema(GenerateJsonSchema):
     def definitions_schema(self, schema: Any) -> Schema:
         self._checks.definitions |= {each["ref"]: each for each in schema["definitions"]}
         return super().definitions_schema(schema)
+
+    def definition_ref_schema(self, schema: Any) -> Schema:
+        """An alias or a named tuple follows the settings of each place where it is used."""
+        name = schema["schema_ref"]
+        target = self._checks.definitions.get(name)
+        has_settings = not _VALUE_SETTINGS.isdisjoint(self._config.config_dict)
+        if not (has_settings and target) or target["type"] in _CLASSES or name in self._inlined:
+            return super().definition_ref_schema(schema)
+        self._inlined.add(name)
+        result = self.generate_inner({key: one for key, one in target.items() if key != "ref"})
+        self._inlined.remove(name)
+        return result
+
+    def encode_default(self, dft: Any) -> Any:
+        """JSON has no infinity, and a default asserts nothing."""
+        return json.loads(json.dumps(super().encode_default(dft)), parse_constant=str)
+
+    def model_fields_schema(self, schema: Any) -> Schema:
+        result = super().model_fields_schema(schema)
+        if "extras_keys_schema" in schema:
+            others = self._key_schema(self.generate_inner(schema["extras_keys_schema"]))
+            result["propertyNames"] = {"anyOf": [{"enum": list(result["properties"])}, others]}
+        return result
 
     def str_schema(self, schema: Any) -> Schema:
         result = super().str_schema(schema)
@@ -198,17 +238,15 @@ class TightSchema(GenerateJsonSchema):
         return number | {"allOf": limits} if limits else number
 
     def date_schema(self, schema: Any) -> Schema:
-        limits = type_times.date_limits(schema, margin=0)
-        return _require({"type": "string", "format": "date"}, *limits)
+        return _require({"type": "string", "format": "date"}, *type_times.date_limits(schema))
 
     def time_schema(self, schema: Any) -> Schema:
         return {"type": "string", "pattern": type_times.time(schema)}
 
     def datetime_schema(self, schema: Any) -> Schema:
-        # Two offsets can differ by almost two days.
-        margin = 1 if schema.get("tz_constraint") == "naive" else 3
-        limits = type_times.date_limits(schema, margin)
-        return _require({"type": "string", "pattern": type_times.date_and_time(schema)}, *limits)
+        form, *bounds = type_times.date_and_time(schema, strict=self._is_strict(schema))
+        limits = type_times.date_limits(schema)
+        return _require({"type": "string", "pattern": form}, *bounds, *limits)
 
     def timedelta_schema(self, schema: Any) -> Schema:
         return {"type": "string", "pattern": type_times.duration(schema)}
@@ -219,14 +257,16 @@ class TightSchema(GenerateJsonSchema):
         return result if version is None else _require(result, type_patterns.uuid(version))
 
     def url_schema(self, schema: Any) -> Schema:
-        result: Schema = {
-            "type": "string",
-            "pattern": type_patterns.url(schema.get("allowed_schemes")),
-        }
+        schemes, strict = schema.get("allowed_schemes"), self._is_strict(schema)
+        result: Schema = {"type": "string", "pattern": type_patterns.url(schemes, strict=strict)}
         if schema.get("min_length") is not None:
             result["minLength"] = schema["min_length"]
         if schema.get("max_length") is not None:
-            result["maxLength"] = schema["max_length"] - 1  # Pydantic may add a slash.
+            result["maxLength"] = most = schema["max_length"] - 1  # Pydantic may add a slash.
+            result["anyOf"] = [
+                {"pattern": type_patterns.NEVER_ESCAPED},
+                {"maxLength": most // type_patterns.LONGEST_ESCAPE},
+            ]
         return result
 
     def multi_host_url_schema(self, schema: Any) -> Schema:
@@ -317,7 +357,7 @@ class TightSchema(GenerateJsonSchema):
         """The strings that Pydantic reads as keys with this schema."""
         key = self.resolve_ref_schema(key)
         kind = key.get("type")
-        if "anyOf" in key:
+        if "anyOf" in key and kind is None:
             branches = [each for each in key["anyOf"] if each.get("type") != "null"]
             return {"anyOf": [self._key_schema(each) for each in branches]}
         if "enum" in key or "const" in key:

@@ -7,12 +7,13 @@ says whether a fraction follows. So a range of them is a few rows, each with a r
 import datetime
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from pydantic_core import SchemaValidator
 
 from constrain.regex.formats import FORMATS
-from constrain.schema.source.type_patterns import naturals, sorting_from, sorting_until
+from constrain.schema.source.type_patterns import naturals
 
 Core = Mapping[str, Any]
 Row = list[tuple[int, int]]
@@ -20,44 +21,92 @@ Row = list[tuple[int, int]]
 _SECOND = datetime.timedelta(seconds=1)
 # What a day, an hour, a minute, a second and a fraction count for, in half seconds.
 _WEIGHTS = (2 * 86_400, 2 * 3600, 2 * 60, 2, 1)
-_CLOCK = "(?:[01][0-9]|2[0-3]):[0-5][0-9]"
+_OFFSET = "[+-](?:[01][0-9]|2[0-3]):?[0-5][0-9]"
+# Two offsets can differ by almost two days.
+_DAYS_FOR_ANY_OFFSET = 3
+_LAST_DAY = datetime.date.max.toordinal()
 # More digits could overflow a duration's days, or its 32 bits of seconds.
 _DATE_DIGITS = {"Y": 6, "M": 6, "W": 6, "D": 8}
 _TIME_DIGITS = {"H": 5, "M": 7, "S": 9}
 _SHORT_FRACTION = r"\.[0-9]{1,6}"
 
 
-def date_limits(core: Core, margin: int) -> list[str]:
-    """Patterns that keep a date within its bounds, and `margin` days inside those with a time."""
-    bounds = _bounds(core)
-    if "now_op" in core:
-        # Tomorrow may arrive before the output is complete.
-        today = datetime.date.today()
-        future = {"gt": today + datetime.timedelta(days=1)}
-        bounds |= {"lt": today} if core["now_op"] == "past" else future
-    first, last = 1, datetime.date.max.toordinal()
+def date_limits(core: Core) -> list[str]:
+    """Patterns that keep a `date` within its bounds, and a `datetime` in the past or the future."""
+    is_date = core["type"] == "date"
+    bounds = _bounds(core) if is_date else {}
+    margin = 1 if is_date or core.get("tz_constraint") == "naive" else _DAYS_FOR_ANY_OFFSET
+    first, last = _days(bounds, margin=0)
+    # Tomorrow may arrive before the output is complete.
+    today = datetime.date.today().toordinal()
+    if core.get("now_op") == "past":
+        last = min(last, today - margin)
+    elif core.get("now_op"):
+        first = max(first, today + 1 + margin)
+    return [f"^{_from_day_to_day(first, last)}"] if bounds or core.get("now_op") else []
+
+
+def date_and_time(core: Core, *, strict: bool) -> list[str]:
+    """Patterns that a `datetime` has to match, all of them."""
+    bounds, zone = _bounds(core), core.get("tz_constraint")
+    rest = f"[Tt ]{_clock(core, 0, _WEIGHTS[0] - 1)}{_offset(zone)}"
+    if not (strict or bounds) and zone in (None, "naive"):
+        rest = f"(?:{rest})?"  # A date alone is its midnight.
+    patterns = [f"^{FORMATS['date'].inner}{rest}$"]
+    offsets = {0, *_offsets(bounds)} if zone in (None, "aware") else {zone}
+    for name, bound in bounds.items():
+        # Pydantic compares the clocks alone unless both times have an offset.
+        choices = [_beyond(core, name, bound.replace(tzinfo=None))]
+        if bound.tzinfo and zone != "naive":
+            choices[0] += "$"
+            choices.append(_from_day_to_day(*_days({name: bound}, margin=_DAYS_FOR_ANY_OFFSET)))
+            for offset in sorted(offsets):
+                with suppress(OverflowError):  # It is beyond the first or last year.
+                    there = bound.replace(tzinfo=None) + (offset * _SECOND - bound.utcoffset())
+                    choices.append(_beyond(core, name, there) + _offset(offset))
+        patterns.append(f"^{_any_of(choices)}")
+    return patterns
+
+
+def _offsets(bounds: Mapping[str, Any]) -> set[int]:
+    return {bound.utcoffset() // _SECOND for bound in bounds.values() if bound.tzinfo}
+
+
+def _days(bounds: Mapping[str, Any], margin: int) -> tuple[int, int]:
+    """The first and last day within the bounds, or `margin` days within them."""
+    first, last = 1, _LAST_DAY
     for name, bound in bounds.items():
         days = margin or name.endswith("t")
         if name.startswith("g"):
             first = max(first, bound.toordinal() + days)
         else:
             last = min(last, bound.toordinal() - days)
-    if not bounds or first > last:
-        return []
-    start, end = (datetime.date.fromordinal(day).isoformat() for day in (first, last))
-    return [sorting_from(start), sorting_until(end)]
+    return first, last
 
 
-def date_and_time(core: Core) -> str:
-    clock = _clock(core, 0, _WEIGHTS[0] - 1)
-    return f"^{FORMATS['date'].inner}[Tt ]{clock}{_offset(core.get('tz_constraint'))}$"
+def _from_day_to_day(first: int, last: int) -> str:
+    """Eight digits laid out as a date, whether or not the calendar has it."""
+    if first > last:
+        return _any_of([])
+    low, high = (int(str(datetime.date.fromordinal(day)).replace("-", "")) for day in (first, last))
+    weights = [10**power for power in range(7, -1, -1)]
+    rows = ([f"[{least}-{most}]" for least, most in row] for row in _rows(low, high, weights))
+    return _any_of(["{}{}{}{}-{}{}-{}{}".format(*row) for row in rows])
+
+
+def _beyond(core: Core, name: str, bound: datetime.datetime) -> str:
+    """A date and a clock on the right side of one bound: on another day, or on the bound's own."""
+    elapsed = bound - datetime.datetime.combine(bound, datetime.time.min)
+    clock = _clock(core, *_half_seconds({name: elapsed}, _WEIGHTS[0] - 1))
+    other_days = _from_day_to_day(*_days({name: bound}, margin=1))
+    # The clock has to be whole, or `10:30` would let `10:30:59` pass for it.
+    return f"(?:{other_days}.[0-9:.]+|{bound.date()}.{clock})(?![0-9:.])"
 
 
 def time(core: Core) -> str:
     bounds, zone = _bounds(core), core.get("tz_constraint")
     # Pydantic compares the clocks alone unless both times have an offset.
-    offsets = {bound.utcoffset() // _SECOND for bound in bounds.values() if bound.tzinfo}
-    if offsets and zone != "naive":
+    if (offsets := _offsets(bounds)) and zone != "naive":
         zone = zone if isinstance(zone, int) else min(offsets)
     since_midnight = {}
     for name, bound in bounds.items():
@@ -143,11 +192,13 @@ def _clock(core: Core, low: int, high: int) -> str:
 
 def _offset(zone: str | int | None) -> str:
     """For a time that is "naive", "aware", at an offset in seconds, or any of them."""
+    if isinstance(zone, int) and zone % 60:
+        return _any_of([])  # No offset is written with seconds.
     if zone == 0:
         return r"(?:[Zz]|\+00:00)"
     if isinstance(zone, int):
         return f"[{'-' if zone < 0 else '+'}]{abs(zone) // 3600:02}:{abs(zone) // 60 % 60:02}"
-    return "" if zone == "naive" else f"(?:[Zz]|[+-]{_CLOCK}){'' if zone else '?'}"
+    return "" if zone == "naive" else f"(?:[Zz]|{_OFFSET}){'' if zone else '?'}"
 
 
 def _amounts(digits: Mapping[str, int]) -> tuple[str, str]:
