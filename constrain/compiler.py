@@ -322,7 +322,8 @@ def _text_grammar(
     if isinstance(constraint, Regex):
         pattern = constraint.pattern
         check_size(size := len(pattern), options.limits)
-        parsed(pattern)
+        for doubt in parsed(pattern).doubts:
+            warn(doubt)
         shape = StringShape(language=((Atom("whole", pattern, gaps), True),))
         check = partial(_require_match, pattern)
         recipe = partial(Recipe, "compile_regex", pattern=pattern)

@@ -29,6 +29,7 @@ CASES = [
     (r"(?i)\w", ["A"], ["é"]),
     (r"(?a)\W", ["é"], ["a"]),
     # Groups and anchors.
+    ("(?<year>1)a|b(?:(?<year>2)|(?<year>3))", ["1a", "b3"], ["1", "b1"]),
     ("(?P<year>[0-9]{2})(?'rest'-)(?#note)", ["31-"], ["31"]),
     (r"\A\d{3}\z", ["326"], ["A326z", "326\n"]),
     (r"\A[a-z]+\Z", ["abc"], ["AabcZ"]),
@@ -61,6 +62,7 @@ def check(grammar, accepted, rejected):
     assert check_walks(grammar, [0], slack=(0, 8))
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize(("pattern", "matching", "others"), CASES, ids=[each[0] for each in CASES])
 def test_syntax(pattern, matching, others):
     check(constrain.compile_regex(pattern, byte_vocabulary()), matching, others)
@@ -96,11 +98,35 @@ def test_in_a_schema(schema, accepted, rejected):
         ("(?>a)", "atomic"),
         ("(?P<a>a)(?P=a)", "back-reference"),
         ("(?L)a", "flag 'L'"),
+        ("(?:(?<a>1)|2)(?<a>3)", "two groups"),
     ],
 )
 def test_refusals_name_the_syntax(pattern, name):
     with pytest.raises(constrain.UnsupportedSchema, match=name):
         constrain.compile_regex(pattern, byte_vocabulary())
+
+
+@pytest.mark.parametrize(
+    ("pattern", "message"),
+    [
+        ("[:digit:]{3}", "the POSIX class is [[:digit:]]"),
+        (r"[\w&&\D]", "not an intersection"),
+        (r"a|[\uD800-\uDBFF][\uDC00-\uDFFF]", "half a pair"),
+        (r"a|\ud83d[\ude00-\ude4f]", "half a pair"),
+        ("a{1-3}", "have a comma"),
+        ("\bword\b", "backspace"),
+        ("/[a-z]+/i", "without slashes"),
+        (r"[&&][a&&][^\ud800-\udfff][\0-\uffff]\ud83d\ude00[\b][:a:]a\{1-3}", None),
+        ("/api/v[0-9]+/", None),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_what_is_valid_but_hardly_meant_gets_a_warning(pattern, message):
+    for grammar in (
+        constrain.compile_regex(pattern, byte_vocabulary()),
+        constrain.compile({"pattern": pattern}, byte_vocabulary()),
+    ):
+        assert [message in each for each in grammar.warnings] == [True] * bool(message)
 
 
 @pytest.mark.parametrize("letter", "cgijklmopquxyCEFGIJKLMOPTUXY")

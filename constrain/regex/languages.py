@@ -106,16 +106,16 @@ class Languages:
         self._max_states = max_states
         self._spend = spend
         self._paid: set[Hashable] = set()
-        self._patterns: set[str] = set()
+        self._doubts: dict[str, tuple[str, ...]] = {}
         self._atoms: dict[tuple[Atom, bool], Dfa] = {}
 
-    def check_pattern(self, source: str) -> None:
-        """Raises if it is malformed, and otherwise pays for all that Python does with it."""
-        if source in self._patterns:
-            return
+    def check_pattern(self, source: str) -> tuple[str, ...]:
+        """Raises if it is malformed. Pays for all that Python does with it, and gives warnings."""
+        if source in self._doubts:
+            return self._doubts[source]
         self._spend(20 + len(source))
         pattern = parsed(source)
-        self._patterns.add(source)
+        self._doubts[source] = pattern.doubts
         for written in pattern.costly_classes:
             names = {name[2:-1] for name in written.escapes if name[0] in "pP"}
             properties = {
@@ -125,6 +125,7 @@ class Languages:
                 self._spend(_class_work(written, len(names)))
             self._spend(_WORK_PER_PROPERTY * len(properties - self._paid))
             self._paid.update(((written, pattern.readings), *properties))
+        return pattern.doubts
 
     def automaton(self, language: Language, *, outer: bool) -> Dfa:
         """The strings that are surely in the language, or with `outer` all those that may be."""

@@ -33,6 +33,8 @@ _NESTED_CLASS = re.compile(r"\[(?!\^?\])(?:[^\[\]\\]|\\.)+\](?P<quantifier>[*+?{
 _PROPERTY_NAME = re.compile(r"[A-Za-z][\w =:.-]{0,80}", re.ASCII)
 _CONTROLS = {"t": 9, "n": 10, "v": 11, "f": 12, "r": 13, "b": 8}
 _FOREIGN_LETTERS: dict[str, Member] = {"a": 7, "e": 27, "h": "h", "H": "H", "V": "V"}
+_SURROGATES = range(0xD800, 0xE000)
+_HALF_A_PAIR = "half a pair of surrogates matches nothing; write the character, as in \\u{1F600}"
 _HYPHEN = "-"
 """An unescaped hyphen in a class, until it is known whether it makes a range."""
 
@@ -57,6 +59,7 @@ class Scanner:
         # Whether some class would go on past its `]` in another dialect.
         self.open_elsewhere = False
         self.empty_classes: list[int] = []
+        self.doubts: dict[str, None] = {}
         self._properties: set[str] = set()
         self._property_count = 0
 
@@ -69,6 +72,9 @@ class Scanner:
     def refuse_ambiguous(self, feature: str) -> NoReturn:
         self.leave_ecma()
         self.refuse(f"{feature}, which regex dialects read differently")
+
+    def doubt(self, message: str) -> None:
+        self.doubts[message] = None
 
     def leave_ecma(self) -> None:
         if self.dialect == "ecma":
@@ -89,6 +95,8 @@ class Scanner:
     def single(self, member: Member) -> CharacterClass:
         if isinstance(member, str):
             return self._noted(CharacterClass((), (member,), False, self.class_flags))
+        if member in _SURROGATES:
+            self.doubt(_HALF_A_PAIR)
         written = CharacterClass(((member, member),), (), False, self.class_flags)
         return self._noted(written) if self.class_flags else written
 
@@ -198,6 +206,10 @@ class Scanner:
             self.python_lacks = self.open_elsewhere = True
             self.empty_classes.append(start)
         ranges, escapes = self._joined(written)
+        if (bare := _POSIX_CLASS.match(self.source, start)) and bare[2] in POSIX_CLASSES:
+            self.doubt(f"{bare[0]} is a set of those characters; the POSIX class is [{bare[0]}]")
+        if ranges and not negated and all(end in _SURROGATES for pair in ranges for end in pair):
+            self.doubt(_HALF_A_PAIR)
         return self._noted(CharacterClass(union(ranges), escapes, negated, self.class_flags))
 
     def _next(self, count: int) -> str:
@@ -221,6 +233,8 @@ class Scanner:
                 if self.dialect == "rust" or not alone:
                     self.refuse_ambiguous(f"an unescaped {symbol!r} in a class under the flag x")
                 self.open_elsewhere = True
+        elif self._next(2) == "&&" and self._next(3) != "&&]" and self.position > start + 1:
+            self.doubt("'&&' in a class is an ampersand, not an intersection")
         self.position += 1
         return [_HYPHEN if symbol == "-" else ord(symbol)]
 

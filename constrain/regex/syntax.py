@@ -41,6 +41,11 @@ _JOINED_SURROGATE = re.compile(
     r"(?<!\\)(?:\\\\)*\\[\ud800-\udfff]|[\ud800-\udbff](?:[\udc00-\udfff]|\\u[dD][c-fC-F])"
     r"|\\u[dD][89abAB]..[\udc00-\udfff]"
 )
+# A JavaScript literal: no string matches `/^` or `$/`, and few paths end in a repeat and flags.
+_BETWEEN_SLASHES = re.compile(
+    r"/(?:(?:\^.*|.*(?<!\\)\$)/[a-z]*|.*[])}*+?]/(?:g?i|i?g)m?)", re.DOTALL
+)
+_MISSPELLED_COUNTS = re.compile(r"\{[0-9]+(?:-|\.\.|[:;])[0-9]+\}")
 _ESCAPED_ANCHORS: dict[str, Place] = {"A": "start", "z": "end", "Z": "Z"}
 _DOT = CharacterClass(escapes=(".",))
 _RETURN, _NEWLINE = CharacterClass(((13, 13),)), CharacterClass(((10, 10),))
@@ -86,7 +91,7 @@ class _Parser(Scanner):
     def __init__(self, source: str, dialect: Dialect) -> None:
         super().__init__(source, dialect)
         self.behind = False
-        self.names: set[str] = set()
+        self.names: dict[str, None] = {}
 
     def pattern(self, ecma_only: bool) -> Pattern:
         if not self.source.isascii() and (joined := _JOINED_SURROGATE.search(self.source)):
@@ -98,7 +103,10 @@ class _Parser(Scanner):
         self.check_empty_classes()
         if self.dialect == "any":
             self.check_vertical_tabs()
-        return Pattern(tree, self.readings(ecma_only), frozenset(self.costly_classes))
+        if _BETWEEN_SLASHES.fullmatch(without_dialect(self.source)):
+            self.doubt("a pattern is written without slashes around it")
+        costly = frozenset(self.costly_classes)
+        return Pattern(tree, self.readings(ecma_only), costly, tuple(self.doubts))
 
     def check_empty_classes(self) -> None:
         """ECMA-262's `[]` matches nothing, which the author of `[^][]` cannot have wanted."""
@@ -126,9 +134,15 @@ class _Parser(Scanner):
     def choice(self, depth: int) -> Tree:
         if depth > _MAX_NESTING:
             raise LimitExceeded(f"a pattern has groups more than {_MAX_NESTING} deep")
+        first = len(self.names)
         branches = [self.sequence(depth)]
+        # Groups in different branches may share a name.
+        of_other_branches: dict[str, None] = {}
         while self.take("|"):
+            while len(self.names) > first:
+                of_other_branches[self.names.popitem()[0]] = None
             branches.append(self.sequence(depth))
+        self.names.update(of_other_branches)
         return Choice(tuple(branches)) if len(branches) > 1 else branches[0]
 
     def sequence(self, depth: int) -> Tree:
@@ -206,6 +220,10 @@ class _Parser(Scanner):
                 self.refuse_ambiguous("a ']' that may close a class within a class")
             if symbol == "{" and self.dialect == "rust":
                 self.fail("has a '{' that starts no count")
+            if _MISSPELLED_COUNTS.match(self.source, self.position):
+                self.doubt("braces are text unless their counts have a comma, as in {1,3}")
+        if symbol == "\b":
+            self.doubt("a pattern has a backspace; in JSON, a word boundary is written \\\\b")
         self.position += 1
         if symbol == ".":
             return CharacterClass(negated=True) if "s" in self.flags else _DOT
@@ -261,7 +279,7 @@ class _Parser(Scanner):
                 self.leave_ecma()
             if name in self.names:
                 self.refuse(f"two groups named {name!r}")
-            self.names.add(name)
+            self.names[name] = None
             self.python_lacks = True
         if match["sign"] and not match["behind"]:
             self.look_ahead()

@@ -1,6 +1,5 @@
 """The keywords of one schema that constrain one type of value, read into shapes."""
 
-import re
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -8,7 +7,6 @@ from constrain.core._native import UNBOUNDED
 from constrain.errors import InvalidSchema, SchemaError
 from constrain.regex.formats import FORMATS
 from constrain.regex.languages import Atom, Language
-from constrain.regex.syntax import without_dialect
 from constrain.schema.context import FEW, Context
 from constrain.schema.drafts import (
     ARRAY_KEYWORDS,
@@ -46,9 +44,6 @@ _TYPES_OF_VALUES: dict[type, tuple[str, ...]] = {
     list: ("array",),
     dict: ("object",),
 }
-
-# No string matches `/^` or `$/`, so the slashes are those of a JavaScript literal.
-_LITERAL = re.compile(r"/(\^.*|.*(?<!\\)\$)/[a-z]*", re.DOTALL)
 
 Read = Callable[[Any, Scope, Place, int], Formula]
 
@@ -147,13 +142,11 @@ class Keywords:
         if type(source) is not str:
             self.fail(keys[0], "a string")
         try:
-            self.context.languages.check_pattern(source)
+            doubts = self.context.languages.check_pattern(source)
         except SchemaError as error:
             raise type(error)(error.reason, pointer((self.place, *keys))) from None
-        if _LITERAL.fullmatch(without_dialect(source)):
-            self.context.warn_once(
-                "a pattern is written without slashes around it", (self.place, *keys)
-            )
+        for doubt in doubts:
+            self.context.warn_once(doubt, (self.place, *keys))
         return Atom("pattern", source)
 
     def note_mistyped(self, keyword: str, values: list[Any]) -> None:
