@@ -283,6 +283,11 @@ def test_the_schema_agrees_with_the_type(kind, usual, unloadable):
             check(json.dumps(unloadable))
 
 
+def test_tightening_gives_no_warning():
+    for kind, _, _ in CASES:
+        assert constrain.compile(kind, byte_vocabulary()).warnings == (), kind
+
+
 def test_convert_gives_an_instance_and_pickles():
     convert = pickle.loads(pickle.dumps(load_schema(Point).convert))
     assert convert('{"x": 1, "label": "red"}') == Point(1.0, Colour.RED)

@@ -66,6 +66,8 @@ REWRITTEN = {
         [{"a": ""}, {"b": ""}],
     ),
     "flag in quotes": (having(a=STRING | {"required": "true"}), [{"a": ""}], [{}]),
+    "flag as Python prints it": (having(a=STRING | {"required": "True"}), [{"a": ""}], [{}]),
+    "flag in a wrapper": (having(a={"allOf": [STRING | NEEDED]}), [{"a": ""}], [{}]),
     "flag on the root too": (having(a=STRING | NEEDED) | NEEDED, [{"a": ""}], [{}]),
     "flag on items": ({"type": "array", "items": STRING | NEEDED}, [[], [""]], [[1]]),
     "flag beside a reference": (
@@ -131,6 +133,13 @@ REWRITTEN = {
         [{}, {"b": 1, "c": 1}],
         [{"a": 1}, {"b": 1}],
     ),
+    "old and new dependencies": (
+        DRAFT2020 | {"dependencies": {"a": ["b"]}, "dependentRequired": {"c": ["d"]}},
+        [{"a": 1, "b": 1}],
+        [{"a": 1}, {"c": 1}],
+    ),
+    "half an old tuple": ({"prefixItems": [STRING], "additionalItems": False}, [[""]], [["", 1]]),
+    "sized numbers": (having(a={"type": "i64"}, b={"type": "f32"}), [{"b": 0.5}], [{"a": 0.5}]),
     "old identifier": (
         DRAFT2020 | {"items": {"$ref": "#item"}, "definitions": {"a": {"id": "#item"} | STRING}},
         [[""]],
@@ -152,6 +161,16 @@ REWRITTEN = {
         DRAFT7 | having(a=pasted({"type": "array", "items": {"$ref": "#/$defs/Item"}})),
         [{"a": [[], [[]]]}],
         [{"a": [[1]]}],
+    ),
+    "pasted pointer": (
+        having(a=having(b=STRING, c={"$ref": "#/properties/b"})),
+        [{"a": {"c": ""}}],
+        [{"a": {"c": 1}}],
+    ),
+    "components as definitions": (
+        having(a={"$ref": "#/components/schemas/A"}) | {"$defs": {"A": STRING}},
+        [{"a": ""}],
+        [{"a": 1}],
     ),
     "pasted and then rewritten": (
         having(a=pasted({"type": "INTEGER"} | NULLABLE)),
@@ -202,8 +221,10 @@ def test_the_search_of_the_text_misses_nothing_that_the_walk_finds():
     """With a registry, the text is not searched."""
     keywords = sorted(PLAIN_TYPES.keys() | {"default", "const"})
     values = [None, True, 1, "1", "true", "int", "any", [], [[]], [{}, []], [None], {}, {"a": []}]
-    for keyword, value, draft in itertools.product(keywords, values, ({}, DRAFT4, DRAFT2020)):
-        source = load_schema(draft | having(a={"minimum": 0, keyword: value}))
+    for keyword, value, draft, beside in itertools.product(
+        keywords, values, ({}, DRAFT4, DRAFT2020), ({"minimum": 0}, {"prefixItems": [{}]})
+    ):
+        source = load_schema(draft | having(a=beside | {keyword: value}))
         if not may_need_rewriting(source):
             with Collected(pass_on=False) as messages:
                 rewrite([(source, None)], Registry(), constrain.Limits())
@@ -234,6 +255,10 @@ def test_names_and_values_are_not_keywords(schema, valid, invalid):
         (having(a=None), "/properties/a"),
         (having(a={"type": None}), "/properties/a/type"),
         ({"type": "date"}, "/type"),
+        (
+            having(a=having(b=STRING, c=having(b=INTEGER, d={"$ref": "#/properties/b"}))),
+            "/properties/a/properties/c/properties/d/$ref",
+        ),
         ({"type": "object", "properties": [STRING]}, "/properties"),
         ({"type": "array", "minItems": "few"}, "/minItems"),
         (

@@ -36,6 +36,26 @@ def test_every_call_gives_the_warnings(schema):
         assert [(str(one.message), one.filename) for one in caught] == [(message, __file__)]
 
 
+@pytest.mark.parametrize(
+    ("schema", "message"),
+    [
+        ({"type": "array", "items": having(a=STRING), "required": ["a"]}, "no effect on arrays"),
+        ({"type": "array", "minLength": 1}, "'minLength' has no effect on arrays (at #/minLength)"),
+        (having(a=STRING | {"required": 1}, b=STRING | {"required": 1}), "no effect on strings"),
+        (STRING | {"x-nullable": True}, "'x-nullable' is ignored; to allow null"),
+        (STRING | {"nullable": "true"}, "'nullable' is ignored; to allow null"),
+        ({"type": ["string", "null"], "enum": ["a"], "nullable": True}, "null is never written"),
+        (STRING | {"enum": ["a", None]}, "null is never written"),
+        ({"type": "object", "name": STRING, "age": INTEGER}, "under 'properties' (at #/name)"),
+        (having(a=STRING, additionalProperties=False), "move it up"),
+        ({"type_": "STRING", "minLength": 1}, "did you mean 'type'?"),
+    ],
+)
+def test_a_slip_that_leaves_a_valid_schema_gets_one_warning(schema, message):
+    [warning] = warnings_of(schema)
+    assert message in warning
+
+
 def test_threads_keep_their_warnings_apart():
     names = ["int", "str", "string", "bool"] * 8
     with ThreadPoolExecutor(4) as pool:
@@ -81,6 +101,8 @@ def test_a_member_without_a_value_gets_a_warning(schema, message, extra_keys):
     "schema",
     [
         having(a=False, b={"not": {}}),
+        INTEGER | {"format": "int32", "additionalProperties": False, "properties": {}},
+        {"type": ["string", "null"], "enum": ["a", None], "minLength": 1},
         having(a={"$ref": "#/$defs/Never"}) | {"$defs": {"Never": False}},
         having(a=STRING, b=STRING) | {"not": {"required": ["a", "b"]}},
         having(a=STRING, b=STRING) | {"oneOf": [{"required": ["a"]}, {"required": ["b"]}]},

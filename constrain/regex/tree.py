@@ -44,5 +44,5 @@ class Pattern(NamedTuple):
     """The dialects that have to agree on a text."""
     costly_classes: frozenset[CharacterClass]
     """Those with escapes or in any letter case, whose members take work to find."""
-    doubts: tuple[str, ...]
+    doubts: tuple[str, ...] = ()
     """Warnings of what is valid, but hardly means what its author wanted."""

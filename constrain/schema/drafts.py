@@ -20,6 +20,15 @@ OBJECT_KEYWORDS = frozenset(
     | {"minProperties", "maxProperties"}
 )
 LOCAL_KEYWORDS = NUMBER_KEYWORDS | STRING_KEYWORDS | ARRAY_KEYWORDS | OBJECT_KEYWORDS | {"type"}
+_OF_A_TYPE = {
+    **dict.fromkeys(("number", "integer"), NUMBER_KEYWORDS),
+    **dict.fromkeys(("boolean", "null"), frozenset[str]()),
+    "string": STRING_KEYWORDS,
+    "array": ARRAY_KEYWORDS,
+    "object": OBJECT_KEYWORDS,
+}
+OF_OTHER_TYPES = {name: LOCAL_KEYWORDS - {"type"} - own for name, own in _OF_A_TYPE.items()}
+"""For each type, the keywords that say nothing about it."""
 REFERENCES = frozenset({"$ref", "$dynamicRef", "$recursiveRef"})
 
 _COUNTS = {"minContains", "maxContains"}

@@ -5,14 +5,7 @@ from functools import cache, lru_cache
 from typing import Any
 
 from constrain.schema.context import Context
-from constrain.schema.drafts import (
-    ARRAY_KEYWORDS,
-    ASSERTING_KEYWORDS,
-    NUMBER_KEYWORDS,
-    OBJECT_KEYWORDS,
-    STRING_KEYWORDS,
-    Draft,
-)
+from constrain.schema.drafts import ASSERTING_KEYWORDS, OF_OTHER_TYPES, Draft
 from constrain.schema.form import Place, pointer
 from constrain.schema.keywords import TYPES
 from constrain.schema.source.wrappers import PAYLOADS, looks_like_schema
@@ -38,12 +31,11 @@ _LIKELY_TYPES: dict[str, tuple[type, ...]] = {
     }.items()
     for keyword in keywords.split()
 }
-_APPLIES_TO = (
-    (NUMBER_KEYWORDS, ("number", "integer")),
-    (STRING_KEYWORDS, ("string",)),
-    (ARRAY_KEYWORDS, ("array",)),
-    (OBJECT_KEYWORDS, ("object",)),
-)
+# Generators put these on schemas of every type.
+_HARMLESS = frozenset({"format", "additionalProperties", "additionalItems"})
+MISPLACED = {name: keywords - _HARMLESS for name, keywords in OF_OTHER_TYPES.items()}
+# These prefixes mark a vendor's own keywords.
+_VENDORS = ("x-", "X-", "x_", "_", "@", "#", "-")
 _OF_DRAFT3 = {"extends": "allOf", "disallow": "not"}
 # A wrapper may have these by mistake. Any other keyword marks a schema.
 _DECISIVE = ASSERTING_KEYWORDS - {"type", "format", "required", "additionalProperties"}
@@ -53,6 +45,7 @@ class Ignored:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._reported: set[tuple[int, str]] = set()
+        self._habits: set[str] = set()
         self._met_nullable = False
 
     def check_names(self, schema: dict[str, Any], draft: Draft, place: Place) -> None:
@@ -64,8 +57,8 @@ class Ignored:
             if name in ASSERTING_KEYWORDS:
                 cause = f"is no keyword of {draft.specification.name} and is ignored"
                 self._report(schema, name, f"{cause}; change $schema to enforce it", place)
-            elif name == "nullable":
-                self._check_nullable(schema, place)
+            elif name in ("nullable", "x-nullable"):
+                self._check_nullable(schema, name, place)
             elif name in _OF_DRAFT3 and value:
                 cause = f"is a keyword of draft 3 and is ignored; write {_OF_DRAFT3[name]!r}"
                 self._report(schema, name, cause, place)
@@ -75,6 +68,15 @@ class Ignored:
             elif (keyword := _keyword_like(name)) and _would_fit(schema, value, keyword):
                 cause = f"is no keyword and is ignored; did you mean {keyword!r}?"
                 self._report(schema, name, cause, place)
+            elif _is_stray_property(schema, name, value):
+                cause = "is no keyword and is ignored; a key of an object goes under 'properties'"
+                self._report_once(schema, name, cause, place)
+
+    def check_misplaced(self, schema: dict[str, Any], draft: Draft, place: Place) -> None:
+        """For a schema with one `type`, and keywords of another. Go writes unset ones as empty."""
+        for name in sorted(MISPLACED[schema["type"]].intersection(schema) & draft.keywords):
+            if schema[name]:
+                self._report_once(schema, name, f"has no effect on {schema['type']}s", place)
 
     def check_document(self, schema: Any, draft: Draft, place: Place) -> None:
         """For a schema that stands alone. It comes last, as any other warning says more."""
@@ -87,19 +89,20 @@ class Ignored:
             outcome = f"value is valid (at #{pointer(place)})" if place else "document is valid"
             warn(f"the schema has no keyword that asserts anything, so every {outcome}")
 
-    def _check_nullable(self, schema: dict[str, Any], place: Place) -> None:
+    def _check_nullable(self, schema: dict[str, Any], name: str, place: Place) -> None:
         """Once, so that the many uses of it leave room for other warnings."""
         kind = schema.get("type")
         names = kind if type(kind) is list else [kind]
-        if schema["nullable"] is not True or self._met_nullable or "null" in names:
+        if schema[name] not in (True, "true") or self._met_nullable or "null" in names:
             return
         self._met_nullable = True
         if type(kind) is str and kind in TYPES and schema.keys().isdisjoint(("enum", "const")):
             instead = f'"type": ["{kind}", "null"]'
         else:
             instead = '"anyOf": [..., {"type": "null"}]'
-        cause = f"is ignored under $schema and in Python types; to allow null, write {instead}"
-        self._report(schema, "nullable", cause, place)
+        is_usual = name == "nullable" and schema[name] is True
+        where = " under $schema and in Python types" if is_usual else ""
+        self._report(schema, name, f"is ignored{where}; to allow null, write {instead}", place)
 
     def check_beside_reference(self, schema: dict[str, Any], draft: Draft, place: Place) -> None:
         """For a draft in which `$ref` stands alone. A `type` there only repeats the target's."""
@@ -107,10 +110,22 @@ class Ignored:
             cause = f"is ignored beside $ref in {draft.specification.name}; put both in an allOf"
             self._report(schema, name, cause, place)
 
+    def _report_once(self, schema: dict[str, Any], name: str, cause: str, place: Place) -> None:
+        """For a habit that may run through a whole schema."""
+        if cause not in self._habits:
+            self._habits.add(cause)
+            self._report(schema, name, cause, place)
+
     def _report(self, schema: dict[str, Any], name: str, cause: str, place: Place) -> None:
         if (id(schema), name) not in self._reported and len(self._reported) < _MOST_WARNINGS:
             self._reported.add((id(schema), name))
             warn(f"{name!r} {cause} (at #{pointer((place, name))})")
+
+
+def _is_stray_property(schema: dict[str, Any], name: str, value: Any) -> bool:
+    kind = value.get("type") if type(value) is dict else None
+    is_bare_object = schema.get("type") == "object" and "properties" not in schema
+    return is_bare_object and type(kind) is str and kind in TYPES and not name.startswith(_VENDORS)
 
 
 def _plain(name: str) -> str:
@@ -137,8 +152,7 @@ def _keywords_by_slip() -> dict[str, str]:
 
 @lru_cache(maxsize=4096)
 def _keyword_like(name: str) -> str | None:
-    # These prefixes mark a vendor's own keywords.
-    if name.startswith(("x-", "X-", "x_", "_", "@", "#", "-")):
+    if name.startswith(_VENDORS):
         return None
     plain, known = _plain(name), _keywords_by_slip()
     spellings = (plain, *(f"{plain[:at]}?{plain[at + 1 :]}" for at in range(len(plain))))
@@ -151,10 +165,8 @@ def _would_fit(schema: dict[str, Any], value: Any, keyword: str) -> bool:
         return False
     if keyword == "type":
         names = value if type(value) is list else [value]
-        return all(type(name) is str and name in TYPES for name in names)
+        return all(type(name) is str and name.lower() in TYPES for name in names)
     if keyword == "$ref":
         return "#" in value or value.endswith((".json", ".yaml", ".yml"))
     declared = schema.get("type")
-    return type(declared) is not str or all(
-        declared in types for keywords, types in _APPLIES_TO if keyword in keywords
-    )
+    return type(declared) is not str or keyword not in OF_OTHER_TYPES.get(declared, ())

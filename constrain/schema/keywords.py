@@ -163,6 +163,13 @@ class Keywords:
         if is_lost:
             self.context.mistyped.append((self, keyword))
 
+    def check_null(self, members: list[Any]) -> None:
+        """Whoever adds null to one of `type` and `enum` means it to be valid."""
+        names: Any = self.schema.get("type")
+        if type(names) in (str, list) and ("null" in names) != (None in members):
+            message = "null is never written, because only one of 'type' and 'enum' allows it"
+            self.context.warn_once(message, self.place)
+
     def shapes(self) -> tuple[Shape, ...]:
         present = self.present
         shapes: list[Shape] = []
@@ -271,6 +278,9 @@ class Keywords:
         declares = "properties" in present
         properties = tuple(self.subschema_map("properties")) if declares else ()
         self.declared = properties
+        if declares and schema["properties"].get("additionalProperties") is False:
+            message = "'additionalProperties' is the name of a key here; move it up beside 'type'"
+            self.context.warn_once(message, (self.place, "properties", "additionalProperties"))
         self.context.containers.append(self)
         required = self.names("required", schema["required"]) if "required" in present else ()
         listed = (((), tuple(schema["properties"])),) if declares else ()

@@ -22,7 +22,7 @@ from constrain.schema.form import (
     StringShape,
     pointer,
 )
-from constrain.schema.ignored import Ignored
+from constrain.schema.ignored import MISPLACED, Ignored
 from constrain.schema.keywords import TYPES, Keywords
 from constrain.schema.loops import Loops
 from constrain.schema.references import Resources, Scope, Target
@@ -106,6 +106,9 @@ class Reader:
             )
 
         self._context.spend(6)
+        name = schema.get("type")
+        if type(name) is str and not present.isdisjoint(MISPLACED.get(name, ())):
+            self._ignored.check_misplaced(schema, scope.draft, place)
         keywords = Keywords(schema, present, scope, place, depth, self._context, self.read)
         if present <= LOCAL_KEYWORDS:
             return self._formulas.local(keywords.shapes(), place)
@@ -205,6 +208,7 @@ class Reader:
         if type(members) is not list:
             keywords.fail("enum", "a list")
         keywords.note_mistyped("enum", members)
+        keywords.check_null(members)
         return members
 
     def _enumeration(

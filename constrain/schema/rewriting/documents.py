@@ -4,7 +4,7 @@ A search of the text clears most schemas, and a read-only survey nearly all othe
 references are mended, then `required` flags go to their objects, and last the rules are applied.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from referencing import Registry
@@ -77,7 +77,9 @@ def _resources(
 def _flag(schema: Any) -> bool | None:
     """The boolean `required` of draft 3, which stands on the property itself."""
     value = schema.get("required") if type(schema) is dict else None
-    return value if type(value) is bool else value == "true" if value in ("true", "false") else None
+    if type(value) is str:
+        return {"true": True, "false": False}.get(value.lower())
+    return value if type(value) is bool else None
 
 
 class _Plan:
@@ -152,7 +154,7 @@ class _Plan:
         moves = {id(one.schema): moved for one in self._unusual if (moved := self._edit(one).moves)}
         for holder, keyword, scope, place, meant, _ in self._links():
             if meant != holder[keyword]:
-                message = "a reference that leads nowhere is read as the definition of that name"
+                message = "a reference that leads nowhere is read as the schema of that name"
                 self._note(message, (place, keyword))
             if moves:
                 meant = after_moves(meant, resource_of(scope, meant), moves)
@@ -167,10 +169,7 @@ class _Plan:
         required: dict[int, list[str]] = {}
         for parent, _, _ in self._survey.objects:
             for name, schema in parent["properties"].items():
-                # Without a flag of its own, a reference has that of its target.
-                chain = [schema]
-                while id(chain[-1]) in referred and len(chain) < _MOST_HOPS:
-                    chain.append(referred[id(chain[-1])])
+                chain = _wrapped(schema, referred)
                 of_properties.update(map(id, chain))
                 if flags := [flag for flag in map(_flag, chain) if flag is not None]:
                     required.setdefault(id(parent), []).extend([name] * flags[0])
@@ -192,6 +191,17 @@ class _Plan:
                 parent["required"] = listed + [
                     one for one in dict.fromkeys(names) if one not in known
                 ]
+
+
+def _wrapped(schema: Any, referred: Mapping[int, Any]) -> list[Any]:
+    """A schema, and those whose flag it has if it has none: by `$ref`, or as its only `allOf`."""
+    chain = [schema]
+    while type(schema) is dict and len(chain) < _MOST_HOPS:
+        parts = [referred[id(schema)]] if id(schema) in referred else schema.get("allOf")
+        if type(parts) is not list or len(parts) != 1:
+            break
+        chain.append(schema := parts[0])
+    return chain
 
 
 def _may_be_object(schema: dict[str, Any]) -> bool:

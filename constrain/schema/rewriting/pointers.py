@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import reduce
 from typing import Any
 from urllib.parse import quote, unquote
 
@@ -17,6 +18,12 @@ def keys_of(reference: str) -> list[str]:
     """The steps of a reference's JSON Pointer."""
     steps = unquote(reference.partition("#")[2]).split("/")[1:]
     return [step.replace("~1", "/").replace("~0", "~") for step in steps]
+
+
+def _standard_keys(reference: str) -> list[str]:
+    """A schema that is cut out of OpenAPI takes its components along as definitions."""
+    keys = keys_of(reference)
+    return ["$defs", *keys[2:]] if keys[:2] == ["components", "schemas"] else keys
 
 
 def _fragment(place: Place) -> str:
@@ -69,16 +76,28 @@ class Locations:
 
     def around(self, holder: Any, reference: str) -> tuple[str, Any] | None:
         """The reference and its target, as read from the nearest enclosing schema that has it."""
-        keys = keys_of(reference)
+        keys = _standard_keys(reference)
         while holder is not None:
             if found := self._within(holder, keys):
                 return found
             holder = self._parents.get(id(holder))
         return None
 
+    def from_former_root(self, holder: Any, reference: str) -> tuple[str, Any] | None:
+        """The same for a pointer such as `#/properties/a`, if just one enclosing schema has it."""
+        keys, found = keys_of(reference), []
+        enclosing = self._parents.get(id(holder)) if keys[:1] == ["properties"] else None
+        while enclosing is not None:
+            self._spend(2 + len(keys))
+            value = reduce(_member, keys, enclosing)
+            if type(value) is dict and value is not holder:
+                found.append((_fragment((self._places[id(enclosing)], *keys)), value))
+            enclosing = self._parents[id(enclosing)]
+        return found[0] if len(found) == 1 else None
+
     def anywhere(self, reference: str) -> tuple[str, Any] | None:
         """The same, for the only definition or identifier of that name in the whole resource."""
-        keys, uri = keys_of(reference), reference.partition("#")[0]
+        keys, uri = _standard_keys(reference), reference.partition("#")[0]
         definers = self._definers.get(keys[1], ()) if len(keys) > 1 else ()
         if uri:
             definers = self._identified.get(uri, ())

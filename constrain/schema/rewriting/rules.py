@@ -24,8 +24,9 @@ _TYPE_NAMES = {
     **{name: name for name in TYPES},
     "str": "string",
     "bool": "boolean",
-    **dict.fromkeys(("int", "long", "int32", "int64", "bigint"), "integer"),
-    **dict.fromkeys(("float", "double", "float32", "float64"), "number"),
+    **dict.fromkeys(("int", "short", "long", "smallint", "bigint"), "integer"),
+    **{f"{stem}{bits}": "integer" for stem in ("int", "i") for bits in (8, 16, 32, 64)},
+    **dict.fromkeys(("float", "double", "float32", "float64", "f32", "f64"), "number"),
     **dict.fromkeys(("dict", "map", "hashmap"), "object"),
     **dict.fromkeys(("list", "tuple", "arraylist"), "array"),
     **dict.fromkeys(("none", "nonetype"), "null"),
@@ -175,12 +176,14 @@ def _dependencies(edit: Edit) -> None:
     schema = edit.schema
     if "dependencies" in edit.draft.keywords or type(schema.get("dependencies")) is not dict:
         return
-    if schema.keys().isdisjoint(("dependentRequired", "dependentSchemas")):
+    both = schema["dependencies"]
+    required, schemas = schema.get("dependentRequired", {}), schema.get("dependentSchemas", {})
+    if all(type(newer) is dict and both.keys().isdisjoint(newer) for newer in (required, schemas)):
         edit.note("dependencies", "'dependencies' is read as in draft 7")
         edit.rename("dependencies", "dependentSchemas")
-        both = schema["dependentSchemas"].items()
-        schema["dependentRequired"] = {key: one for key, one in both if type(one) is list}
-        schema["dependentSchemas"] = {key: one for key, one in both if type(one) is not list}
+        lists = {key: one for key, one in both.items() if type(one) is list}
+        schema["dependentRequired"] = required | lists
+        schema["dependentSchemas"] = schemas | {key: both[key] for key in both if key not in lists}
 
 
 def _divisible_by(edit: Edit) -> None:

@@ -33,7 +33,7 @@ def may_need_rewriting(source: Source) -> bool:
     for search in _SIGNS:
         if search(text):
             return True
-    if _NEWER_DRAFT.search(text) and _OLDER_KEYWORD.search(text):
+    if (b'"prefixItems"' in text or _NEWER_DRAFT.search(text)) and _OLDER_KEYWORD.search(text):
         return True
     if not (references := _REFERENCE.findall(source.key)):
         return False

@@ -117,7 +117,9 @@ class Survey:
         meant = holder[keyword]
         target = _resolved(scope, keyword, meant, place)
         if target is None and keyword == "$ref" and (locations := self.locations(scope)):
-            found = locations.around(holder, meant) if meant.startswith("#") else None
+            found = None
+            if meant.startswith("#"):
+                found = locations.around(holder, meant) or locations.from_former_root(holder, meant)
             if found := found or locations.anywhere(meant):
                 meant = found[0]
                 target = _resolved(scope, keyword, meant, place)

@@ -15,6 +15,7 @@ from typing import Annotated, Any
 import pydantic
 
 from constrain.errors import UnsupportedSchema
+from constrain.schema.drafts import OF_OTHER_TYPES
 from constrain.schema.source import type_patterns
 
 Core = dict[str, Any]
@@ -268,8 +269,10 @@ def _with_keywords(core: Core, name: str, value: Any) -> Core:
 
     def add(schema: Any, handler: Any) -> Any:
         result = handler(schema)
-        if result.keys().isdisjoint(keywords):
-            return result | keywords
-        return result | {"allOf": [*result.get("allOf", ()), keywords]}
+        others = OF_OTHER_TYPES.get(str(result.get("type")), ())
+        fitting = {keyword: one for keyword, one in keywords.items() if keyword not in others}
+        if result.keys().isdisjoint(fitting):
+            return result | fitting
+        return result | {"allOf": [*result.get("allOf", ()), fitting]}
 
     return core | {"metadata": {**metadata, "pydantic_js_annotation_functions": [*functions, add]}}
