@@ -456,6 +456,12 @@ def test_bounds_on_times_and_durations(kind, draw):
                 assert not loads, (bounds, text)
 
 
+def test_a_time_ends_at_nanoseconds():
+    grammar = constrain.compile(dt.time, byte_vocabulary())
+    assert accepts_value(grammar, "10:30:00.123456789")
+    assert not accepts_value(grammar, "10:30:00.0000000000")
+
+
 def test_bounds_that_leave_no_day_leave_no_value():
     kind = constrained(dt.date, gt=dt.date(2024, 1, 1), lt=dt.date(2024, 1, 2))
     with pytest.raises(constrain.UnsatisfiableSchema):

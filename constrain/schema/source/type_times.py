@@ -29,6 +29,8 @@ _LAST_DAY = datetime.date.max.toordinal()
 _DATE_DIGITS = {"Y": 6, "M": 6, "W": 6, "D": 8}
 _TIME_DIGITS = {"H": 5, "M": 7, "S": 9}
 _SHORT_FRACTION = r"\.[0-9]{1,6}"
+# Pydantic drops all digits after the sixth, and a small model writes zeros for as long as it may.
+_LONG_FRACTION = r"\.[0-9]{1,9}"
 
 
 def date_limits(core: Core) -> list[str]:
@@ -175,7 +177,7 @@ def _with_fraction(digit: tuple[int, int], fraction: str) -> str:
 
 
 def _clock(core: Core, low: int, high: int) -> str:
-    fraction = _SHORT_FRACTION if core.get("microseconds_precision") == "error" else r"\.[0-9]+"
+    fraction = _SHORT_FRACTION if core.get("microseconds_precision") == "error" else _LONG_FRACTION
 
     def padded(first: int, last: int) -> str:
         return _any_of(
