@@ -46,22 +46,19 @@ class Grammar:
         """What was rewritten, ignored or can never be written, each with its place."""
         return self._warnings
 
-    def matcher(self, *, max_tokens: int | None = None) -> Matcher:
+    def matcher(self, *, max_tokens: int | None = None, reserve: bool = False) -> Matcher:
         """A matcher at the start. Its document is complete within `max_tokens`, EOS not counted.
+
+        With `reserve`, a long string or array is closed early enough to leave the model a free
+        choice of the required values after it, and not only the cheapest.
 
         Raises:
             TokenLimitTooSmall: No document is known to fit.
         """
-        if max_tokens is None:
-            matcher = Matcher(self._automaton, UNBOUNDED)
-        else:
-            limit = operator.index(max_tokens)
-            matcher = Matcher(self._automaton, max(0, min(limit, UNBOUNDED)))
-            needed = matcher._planned_tokens
-            if needed is None and limit < UNBOUNDED:
-                raise why_no_plan(self._automaton, self._vocabulary._index)
-            if needed is not None and needed > limit:
-                raise TokenLimitTooSmall(limit, needed)
+        limit = UNBOUNDED if max_tokens is None else min(operator.index(max_tokens), UNBOUNDED)
+        if limit < UNBOUNDED and limit < (needed := self._tokens_needed()):
+            raise TokenLimitTooSmall(limit, needed)
+        matcher = Matcher(self._automaton, limit, bool(reserve))
         matcher._vocabulary = self._vocabulary
         return matcher
 
@@ -79,11 +76,10 @@ class Grammar:
 
     def _tokens_needed(self) -> int:
         """The least `max_tokens` that `matcher` takes."""
-        try:
-            self.matcher(max_tokens=0)
-        except TokenLimitTooSmall as error:
-            return error.needed
-        return 0
+        needed = self._automaton.tokens_needed()
+        if needed is None:
+            raise why_no_plan(self._automaton, self._vocabulary._lexicon)
+        return needed
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self._recipe().__reduce__()

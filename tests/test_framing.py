@@ -378,6 +378,6 @@ def test_compiling_leaves_the_vocabulary_as_it_was(name, spelled):
         grammar = constrain.compile({"const": 1}, vocabulary, after=name)
         assert vocabulary.decode(tokens) == before
         assert (grammar.vocabulary is vocabulary) == spelled
-        assert grammar.vocabulary._index is vocabulary._index
+        assert grammar.vocabulary._lexicon is vocabulary._lexicon
         assert grammar.matcher().count_valid(tokens) == 3
         assert grammar.validate(grammar.vocabulary.decode(tokens)) == 1

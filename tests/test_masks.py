@@ -118,7 +118,7 @@ def test_precompute_stops_at_the_cache_budget():
     tokens = [*SINGLE_BYTES, None, *AWKWARD_TOKENS]
     vocabulary = constrain.Vocabulary(tokens, eos=[EOS], cache_bytes=200_000)
     assert not constrain.compile(SCHEMAS["tree"], vocabulary).precompute()
-    assert vocabulary._index.cached_bytes <= 200_000
+    assert vocabulary._lexicon.cached_bytes <= 200_000
 
 
 @pytest.mark.parametrize("cache_bytes", [0, 20_000])
@@ -128,7 +128,7 @@ def test_eviction_changes_no_mask(cache_bytes):
     for schema in SCHEMAS["words"], SCHEMAS["open object"]:
         expected = check_walks(constrain.compile(schema, awkward_vocabulary()), range(3))
         assert check_walks(constrain.compile(schema, vocabulary), range(3)) == expected
-        assert vocabulary._index.cached_bytes <= cache_bytes
+        assert vocabulary._lexicon.cached_bytes <= cache_bytes
 
 
 @each_schema
@@ -146,14 +146,21 @@ def test_a_mask_that_runs_out_of_work_keeps_the_promise(schema, mask_work):
     assert check_walks(grammar, range(2), slack=(None, 0, 9), check=check)
 
 
-def test_only_a_mask_that_runs_out_of_work_leaves_tokens_out():
-    def options(**limits):
-        schema, limits = SCHEMAS["unique points"], constrain.Limits(**limits)
-        matcher = constrain.compile(schema, byte_vocabulary(), limits=limits).matcher()
-        assert all(map(matcher.accept, b'[{"a":0'))
-        return set(allowed(matcher, byte_vocabulary()))
+def in_a_point_that_may_repeat(**limits):
+    schema, limits = SCHEMAS["unique points"], constrain.Limits(**limits)
+    matcher = constrain.compile(schema, byte_vocabulary(), limits=limits).matcher()
+    for wanted in b'[{"a":0,"b":0},{"a":0':
+        if not matcher.accept(wanted):
+            break
+    return matcher
 
-    assert options() == set(b"., \n") > options(mask_work=1) > set()
+
+def test_a_mask_that_runs_out_of_work_says_so():
+    whole, partial = in_a_point_that_may_repeat(), in_a_point_that_may_repeat(mask_work=1)
+    assert set(allowed(whole, byte_vocabulary())) == set(b"., \n")
+    assert not whole.mask_is_partial
+    assert partial.mask_is_partial
+    assert len(allowed(partial, byte_vocabulary())) > 0
 
 
 @pytest.mark.parametrize("starts", [[b'{"', b'{"x'], [b'{"x', b'{"']])
@@ -169,17 +176,12 @@ def test_a_token_with_two_keys_is_judged_anew_for_each_open_key(starts, keywords
         assert (EOS + 1 in allowed(matcher, vocabulary)) == start.endswith(b"x")
 
 
-@pytest.mark.parametrize("fill", [constrain.fill_masks, lambda all, mask: all[0].fill_mask(mask)])
-def test_a_partial_mask_binds_its_own_matcher_alone(fill):
-    limits = constrain.Limits(mask_work=1)
-    grammar = constrain.compile(SCHEMAS["unique points"], byte_vocabulary(), limits=limits)
-    matcher = grammar.matcher()
-    assert all(map(matcher.accept, b'[{"a":0'))
-    other, mask = matcher.fork(), constrain.allocate_mask(1, byte_vocabulary())
-    fill([matcher], mask)
-    taken = allowed_by_accept(matcher, byte_vocabulary())
-    assert taken == [token for token in range(EOS) if mask[0, token // 32] >> token % 32 & 1]
-    assert set(taken) < set(allowed_by_accept(other, byte_vocabulary())) == set(b"., \n")
+def test_accept_keeps_to_a_partial_mask_whether_or_not_it_was_filled():
+    filled, unfilled = (in_a_point_that_may_repeat(mask_work=1) for _ in range(2))
+    mask = allowed(filled, byte_vocabulary()).tolist()
+    assert filled.mask_is_partial
+    assert allowed_by_accept(unfilled, byte_vocabulary()) == mask
+    assert allowed_by_accept(filled, byte_vocabulary()) == mask
 
 
 def test_the_review_schema_needs_few_tokens():

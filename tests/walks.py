@@ -74,7 +74,7 @@ def _structural(vocabulary):
     return np.array([any(mark in text for mark in '"]},') for text in texts])
 
 
-def walk(grammar, seed, *, max_tokens=None, patience=60, check=None):
+def walk(grammar, seed, *, max_tokens=None, reserve=False, patience=60, check=None):
     """The tokens of a random document, without its EOS.
 
     Without a limit, a walk that has run for `patience` tokens prefers tokens that close things, and
@@ -83,7 +83,7 @@ def walk(grammar, seed, *, max_tokens=None, patience=60, check=None):
     vocabulary = grammar.vocabulary
     generator = random.Random(seed)
     structural = _structural(vocabulary)
-    matcher = grammar.matcher(max_tokens=max_tokens)
+    matcher = grammar.matcher(max_tokens=max_tokens, reserve=reserve)
     tokens = []
     while max_tokens is not None or len(tokens) < 10 * patience:
         options = allowed(matcher, vocabulary)

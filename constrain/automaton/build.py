@@ -6,7 +6,8 @@ from typing import NamedTuple
 from constrain.automaton.lowering import Lowering
 from constrain.automaton.options import Options
 from constrain.automaton.refusals import warn_of_dead_members, why_no_plan, why_no_value
-from constrain.core._native import UNBOUNDED, Automaton, Matcher
+from constrain.core import _native
+from constrain.core._native import JsonMachine
 from constrain.errors import (
     LimitExceeded,
     UnsupportedSchema,
@@ -23,7 +24,7 @@ from constrain.vocabulary import Vocabulary
 
 
 class Built(NamedTuple):
-    automaton: Automaton
+    automaton: _native.Grammar
     narrowings: tuple[Narrowing, ...]
     markers: tuple[str, ...]
     """The names of the special tokens that it allows."""
@@ -73,11 +74,10 @@ def _build(
     algebra = Algebra(context)
     roots = [*documents, *parts]
 
-    def assemble(lowering: Lowering, nodes: list[int], *, framed: bool) -> Automaton:
-        return Automaton(
-            vocabulary._index,
-            lowering.shapes,
-            lowering.nodes,
+    def assemble(lowering: Lowering, nodes: list[int], *, framed: bool) -> JsonMachine:
+        return JsonMachine(
+            vocabulary._lexicon,
+            lowering.tables,
             documents=nodes,
             outline=outline if framed else None,
             markers=list(markers.values()) if framed else [],
@@ -92,8 +92,8 @@ def _build(
     def is_empty(formula: Formula) -> bool:
         """For explanations, which ask about formulas that no document reaches too."""
         node = lowering.known_node(formula)
-        if node is not None and (automaton.has_value(node) or not automaton.too_deep):
-            return not automaton.has_value(node)
+        if node is not None and (machine.has_value(node) or not machine.too_deep):
+            return not machine.has_value(node)
         alone = Lowering(algebra, context, close=False)
         [node] = alone.lower([formula])
         trial = assemble(alone, [node], framed=False)
@@ -105,27 +105,28 @@ def _build(
     while True:
         lowering = Lowering(algebra, context, close=not options.extra_keys, kept_open=kept_open)
         nodes = lowering.lower(roots)
-        automaton = assemble(lowering, nodes, framed=True)
+        machine = assemble(lowering, nodes, framed=True)
         starved = {
-            one for one, row in lowering.doubtful.items() if not automaton.shape_has_value(row)
+            one for one, row in lowering.doubtful.items() if not machine.shape_has_value(row)
         }
         if starved <= kept_open:
             break
         kept_open |= starved
 
-    empty = [root for root, node in zip(roots, nodes, strict=True) if not automaton.has_value(node)]
+    empty = [root for root, node in zip(roots, nodes, strict=True) if not machine.has_value(node)]
     if empty and not options.extra_keys:
         # Other keys may be all that can tell enough unique items apart.
         opened = options._replace(extra_keys=True)
         return _build(layout, documents, parts, context, vocabulary, opened, quoted=quoted)
-    if automaton.abandoned:
+    if machine.abandoned:
         context.narrow(None, "values were left out where a search for one took too long")
     narrowings = tuple(context.narrowings)
     if empty:
-        raise why_no_value(automaton, empty[-1], context, is_empty)
+        raise why_no_value(machine, empty[-1], context, is_empty)
     if narrowings and options.exact:
         raise UnsupportedSchema(f"not exact: {narrowings[0].reason}", narrowings[0].pointer)
-    if automaton.needs_plan and Matcher(automaton, UNBOUNDED)._planned_tokens is None:
-        raise why_no_plan(automaton, vocabulary._index)
-    warn_of_dead_members(automaton, lowering, algebra, context, is_empty)
+    automaton = _native.Grammar(machine, vocabulary._lexicon)
+    if automaton.needs_plan and automaton.tokens_needed() is None:
+        raise why_no_plan(automaton, vocabulary._lexicon)
+    warn_of_dead_members(machine, lowering, algebra, context, is_empty)
     return Built(automaton, narrowings, tuple(markers))

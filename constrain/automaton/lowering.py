@@ -1,11 +1,9 @@
-"""Numbers the formulas and shapes that a document can reach, and writes a table row for each."""
+"""Numbers the formulas and shapes that a document can reach, and adds each to the core's tables."""
 
 from collections.abc import Collection, Sequence
-from enum import IntEnum
-from typing import Any
 
 from constrain.automaton.keys import Keys, Slot
-from constrain.core._native import UNBOUNDED, TextRule
+from constrain.core._native import UNBOUNDED, Tables, TextRule
 from constrain.errors import LimitExceeded, SchemaError
 from constrain.regex.languages import Atom, writable
 from constrain.schema.algebra import Algebra, resolved
@@ -25,28 +23,14 @@ from constrain.schema.form import (
 )
 from constrain.schema.numbers import number_rule
 
-
-class Kind(IntEnum):
-    """`Kind` in the core."""
-
-    NULL = 0
-    TRUE = 1
-    FALSE = 2
-    NUMBER = 3
-    TEXT = 4
-    WORDS = 5
-    ARRAY = 6
-    OBJECT = 7
-
-
-Row = tuple[Any, ...]
 Member = int | list[tuple[int, int]]
 """A node, or options: pairs of a node and the quotas, as bits, that it counts towards."""
 
 BOUNDED_SEARCH = "unique items that are containers, in a tuple or counted take a bounded search"
-_CONSTANTS = {"null": (Kind.NULL,), "true": (Kind.TRUE,), "false": (Kind.FALSE,)}
 _MOST_QUOTAS = 30
 _MOST_OPTIONS = 64
+# The core lists as many scalars as a unique array needs, and counts the tokens of each.
+_WORK_PER_LISTED_ITEM = 8
 
 
 class Lowering:
@@ -71,20 +55,20 @@ class Lowering:
         self._any_string = context.languages.text_rule((), 0, UNBOUNDED)
         self.formulas: list[Formula] = []
         self.nodes: list[list[int]] = []
-        self.shapes: list[Row] = []
+        self.tables = Tables()
         self.doubtful: dict[Shape, int] = {}
         """Closed objects that may need the keys that they were denied, and their numbers."""
         self.members: dict[int, dict[str, Formula]] = {}
         """The declared keys of each object shape, by its number."""
 
     def lower(self, roots: Sequence[Formula]) -> list[int]:
-        """Writes the rows of all that the roots can reach, and returns their nodes."""
+        """Adds all that the roots can reach, and returns their nodes."""
         if self._close:
             # A root has a node of its own, since an equal schema within a document may stay open.
             self.formulas += dict.fromkeys(roots)
             self._node_numbers.update((root, number) for number, root in enumerate(self.formulas))
         numbers, root_count = list(map(self.node, roots)), len(self.formulas)
-        # The list grows as rows name further formulas.
+        # The list grows as shapes name further formulas.
         for formula in self.formulas:
             self._is_root = len(self.nodes) < root_count
             self._place = (resolved(formula) if self._is_root else formula).place
@@ -94,6 +78,7 @@ class Lowering:
                 raise type(error)(error.reason, error.pointer or pointer(self._place)) from None
             except LimitExceeded as error:
                 raise LimitExceeded(f"{error} (at #{pointer(self._place)})") from None
+            self.tables.add_node(self.nodes[-1])
         return numbers
 
     def node(self, formula: Formula) -> int:
@@ -113,28 +98,36 @@ class Lowering:
         closed = False
         if self._close and isinstance(shape, ObjectShape) and not shape.mentions_others:
             closed = bool(shape.listed) and (self._is_root or bool(shape.key_order()))
-        number = self._shape_numbers.setdefault((shape, closed), len(self.shapes))
-        if number == len(self.shapes):
-            self.shapes.append(self._row(shape, closed))
+        number = self._shape_numbers.get((shape, closed))
+        if number is None:
+            number = self._shape_numbers[shape, closed] = len(self._shape_numbers)
+            self._add(shape, closed, number)
         return number
 
-    def _row(self, shape: Shape, closed: bool) -> Row:
+    def _add(self, shape: Shape, closed: bool, number: int) -> None:
         self._context.spend(4)
         if isinstance(shape, ObjectShape):
-            return self._object(shape, closed)
-        if isinstance(shape, StringShape):
-            if shape.values is None:
-                return Kind.TEXT, self._text(shape)
-            words = "".join(shape.values)
-            self._context.spend(len(shape.values) // 2 + len(words) // 64)
-            return Kind.WORDS, list(
-                shape.values if writable(words) else filter(writable, shape.values)
-            )
-        if isinstance(shape, ArrayShape):
-            return self._array(shape)
-        if isinstance(shape, NumberShape):
-            return Kind.NUMBER, number_rule(shape, self._context)
-        return _CONSTANTS[shape.kind]
+            self._add_object(shape, closed, number)
+        elif isinstance(shape, StringShape):
+            self._add_string(shape)
+        elif isinstance(shape, ArrayShape):
+            self._add_array(shape)
+        elif isinstance(shape, NumberShape):
+            self.tables.add_number(number_rule(shape, self._context))
+        else:
+            self.tables.add_keyword(shape.kind)
+
+    def _add_nothing(self) -> None:
+        self.tables.add_words([])
+
+    def _add_string(self, shape: StringShape) -> None:
+        if shape.values is None:
+            return self.tables.add_text(self._text(shape))
+        words = "".join(shape.values)
+        self._context.spend(len(shape.values) // 2 + len(words) // 64)
+        return self.tables.add_words(
+            list(shape.values if writable(words) else filter(writable, shape.values))
+        )
 
     def _text(self, shape: StringShape) -> TextRule:
         if shape is WHOLE_KINDS["string"]:
@@ -174,10 +167,11 @@ class Lowering:
         if count > _MOST_QUOTAS:
             raise LimitExceeded(f"one value has to meet more than {_MOST_QUOTAS} separate demands")
 
-    def _array(self, shape: ArrayShape) -> Row:
+    def _add_array(self, shape: ArrayShape) -> None:
         quotas = shape.quotas
         if not (quotas or shape.prefix or shape.unique):
-            return Kind.ARRAY, shape.minimum, shape.maximum, [], [self.node(shape.rest)], False
+            rest = self.node(shape.rest)
+            return self.tables.add_array(shape.minimum, shape.maximum, [rest], [], False)
         self._check_quotas(len(quotas))
         # A maximum that the array is too short to pass need not be counted up to.
         counts = [
@@ -185,7 +179,7 @@ class Lowering:
             for quota in quotas
         ]
         if any(least > most or least > shape.maximum for least, most in counts):
-            return Kind.WORDS, []
+            return self._add_nothing()
         length = max([len(shape.prefix), *(quota.start for quota in quotas)])
         if length:
             self._context.spend(length * (1 + len(quotas)))
@@ -201,25 +195,28 @@ class Lowering:
             for position in range(length + 1)
         ]
         unique = shape.unique and shape.maximum > 1
-        if unique or quotas:
+        searches = unique and bool(length or quotas or self._has_containers(shape.rest))
+        if searches or quotas:
             self._pay_for_search(max([shape.minimum, *(least for least, _ in counts)]))
-        if unique and (length or quotas or self._has_containers(shape.rest)):
+        elif unique:
+            self._context.spend(_WORK_PER_LISTED_ITEM * shape.minimum)
+        if searches:
             self._context.narrow(self._place, BOUNDED_SEARCH)
-        return Kind.ARRAY, shape.minimum, shape.maximum, counts, items, unique
+        return self.tables.add_array(shape.minimum, shape.maximum, items, counts, unique)
 
     def _has_containers(self, formula: Formula) -> bool:
         return any(shape.kind in ("array", "object") for shape in self._algebra.expand(formula))
 
-    def _object(self, shape: ObjectShape, closed: bool) -> Row:
+    def _add_object(self, shape: ObjectShape, closed: bool, number: int) -> None:
         if closed and (shape.demands or shape.minimum > len(shape.required)):
-            self.doubtful[shape] = len(self.shapes)
+            self.doubtful[shape] = number
             closed = shape not in self._kept_open
-        values = self.members[len(self.shapes)] = self._keys.declared(shape, closed=closed)
+        values = self.members[number] = self._keys.declared(shape, closed=closed)
         names = "".join(values)
         self._context.spend(2 * len(values) + len(names) // 64)
         if not writable(names):
             if not all(map(writable, shape.required)):
-                return Kind.WORDS, []
+                return self._add_nothing()
             values = {name: value for name, value in values.items() if writable(name)}
 
         members: list[Member]
@@ -245,15 +242,8 @@ class Lowering:
 
         required = list(map(set(shape.required).__contains__, values))
         counts = [(1, UNBOUNDED)] * len(shape.demands)
-        return (
-            Kind.OBJECT,
-            shape.minimum,
-            shape.maximum,
-            counts,
-            list(values),
-            members,
-            required,
-            classes,
+        return self.tables.add_object(
+            shape.minimum, shape.maximum, list(values), members, required, classes, counts
         )
 
     def _slot(self, shape: ObjectShape, slot: Slot) -> Member:

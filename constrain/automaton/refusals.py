@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from constrain.automaton.lowering import BOUNDED_SEARCH, Lowering
-from constrain.core._native import Automaton, TokenIndex
+from constrain.core._native import Grammar, JsonMachine, Lexicon
 from constrain.errors import (
     ConstrainError,
     LimitExceeded,
@@ -23,14 +23,14 @@ _WORK_TO_EXPLAIN = 50_000
 
 
 def why_no_value(
-    automaton: Automaton, root: Formula, context: Context, is_empty: IsEmpty
+    machine: JsonMachine, root: Formula, context: Context, is_empty: IsEmpty
 ) -> ConstrainError:
     """The error for a document that has no value."""
-    if automaton.too_deep:
+    if machine.too_deep:
         return LimitExceeded(
             f"no valid document nests within Limits.output_depth ({context.limits.output_depth})"
         )
-    if automaton.abandoned:
+    if machine.abandoned:
         return LimitExceeded("the search for a valid document took too long")
     # A search that was not abandoned has left nothing out.
     for narrowing in context.narrowings:
@@ -50,9 +50,9 @@ def why_no_value(
 
 
 def warn_of_dead_members(
-    automaton: Automaton, lowering: Lowering, algebra: Algebra, context: Context, is_empty: IsEmpty
+    machine: JsonMachine, lowering: Lowering, algebra: Algebra, context: Context, is_empty: IsEmpty
 ) -> None:
-    has_values = list(map(automaton.has_value, range(len(lowering.nodes))))
+    has_values = list(map(machine.has_value, range(len(lowering.nodes))))
     if all(has_values) and not context.mistyped:
         return
     empty = {one for one, has in zip(lowering.formulas, has_values, strict=True) if not has}
@@ -61,7 +61,7 @@ def warn_of_dead_members(
         [
             (shape, members[row])
             for shape, row in zip(algebra.expand(formula), rows, strict=True)
-            if isinstance(shape, ObjectShape) and automaton.shape_has_value(row)
+            if isinstance(shape, ObjectShape) and machine.shape_has_value(row)
         ]
         for formula, rows in zip(lowering.formulas, lowering.nodes, strict=True)
     )
@@ -69,14 +69,14 @@ def warn_of_dead_members(
     Conflicts(context, is_empty).warn_of_members(empty, alternatives)
 
 
-def why_no_plan(automaton: Automaton, index: TokenIndex) -> ConstrainError:
+def why_no_plan(automaton: Grammar, lexicon: Lexicon) -> ConstrainError:
     """The error for a grammar that has values, though no tokens were found that write one."""
     example = automaton.example()
     if example is None and automaton.needs_plan:
         return UnsupportedTokenizer("no valid document was found that the vocabulary can write")
     if example is None:
         return LimitExceeded("the shortest valid document is longer than a megabyte")
-    lacking = sorted({character for character in example if index.lacks(ord(character))})
+    lacking = sorted({character for character in example if lexicon.lacks(ord(character))})
     cause = f"it has no token for {', '.join(map(repr, lacking))}" if lacking else "no tokens fit"
     return UnsupportedTokenizer(
         f"the vocabulary cannot write a valid document such as {example[:80]!r}: {cause}"

@@ -4,9 +4,6 @@ from typing import Any, SupportsIndex, overload
 UNBOUNDED: int
 """Stands for no limit on a length, a count or a number of tokens."""
 
-MARKER_BYTES: bytes
-"""Bytes that UTF-8 never has. In an outline, they stand for the grammar's special tokens."""
-
 class Dfa:
     """A minimal automaton over characters. `max_states` bounds the work of building one."""
 
@@ -57,7 +54,7 @@ class NumberRule:
     @property
     def steps(self) -> int: ...
 
-class TokenIndex:
+class Lexicon:
     """A vocabulary's tokens, and the masks that are cached for it."""
 
     def __init__(
@@ -71,15 +68,64 @@ class TokenIndex:
     @property
     def cached_bytes(self) -> int: ...
 
-class Outline:
-    def __init__(self, rows: list[tuple[dict[int, int], bool, int, int, bytes]]) -> None: ...
+_Member = int | Sequence[tuple[int, int]]
+"""A node, or options: pairs of a node and the quotas, as bits, that it counts towards."""
 
-class Automaton:
+class Tables:
+    """The shapes and nodes of a schema, each numbered in the order in which it is added.
+
+    A quota is the least and the most members that may count towards it.
+    """
+
+    def add_keyword(self, keyword: str, /) -> None: ...
+    def add_number(self, rule: NumberRule, /) -> None: ...
+    def add_text(self, rule: TextRule, /) -> None: ...
+    def add_words(self, words: Sequence[str], /) -> None: ...
+    def add_array(
+        self,
+        minimum: int,
+        maximum: int,
+        items: Sequence[_Member],
+        quotas: Sequence[tuple[int, int]],
+        unique: bool,
+    ) -> None:
+        """The last of `items` stands for all further ones."""
+
+    def add_object(
+        self,
+        minimum: int,
+        maximum: int,
+        names: Sequence[str],
+        members: Sequence[_Member],
+        required: Sequence[bool],
+        classes: Sequence[tuple[TextRule, _Member]],
+        quotas: Sequence[tuple[int, int]],
+    ) -> None:
+        """`members` and `required` go with `names`, and `classes` are the undeclared keys."""
+
+    def add_node(self, shapes: Sequence[int], /) -> None: ...
+
+class Outline:
+    """The text around documents. Its states are numbered as they are added, and 0 is the start."""
+
+    def add_state(
+        self,
+        edges: dict[int, int],
+        markers: dict[int, int],
+        accepting: bool,
+        document: int,
+        resume: int,
+        opening: bytes,
+    ) -> None: ...
+
+class Machine:
+    """A language, as matchers and the cache of masks see it."""
+
+class JsonMachine(Machine):
     def __init__(
         self,
-        index: TokenIndex,
-        shapes: list[tuple[Any, ...]],
-        nodes: list[list[int]],
+        lexicon: Lexicon,
+        tables: Tables,
         *,
         documents: Sequence[int],
         outline: Outline | None,
@@ -90,15 +136,25 @@ class Automaton:
         max_depth: int,
         max_indent: int,
         mask_steps: int,
-    ) -> None: ...
+    ) -> None:
+        """It takes the tables' contents, and leaves them empty."""
+
     def has_value(self, node: int, /) -> bool: ...
     def shape_has_value(self, shape: int, /) -> bool: ...
-    def example(self) -> str | None: ...
-    def precompute(self) -> bool: ...
     @property
     def too_deep(self) -> bool: ...
     @property
     def abandoned(self) -> bool: ...
+
+class Grammar:
+    """A machine, with the masks of the states met so far."""
+
+    def __init__(self, machine: Machine, lexicon: Lexicon, /) -> None: ...
+    def tokens_needed(self) -> int | None:
+        """The length of the cheapest output, or None if none can be written out."""
+
+    def example(self) -> str | None: ...
+    def precompute(self) -> bool: ...
     @property
     def needs_plan(self) -> bool: ...
     @property
@@ -106,11 +162,14 @@ class Automaton:
 
 class Matcher:
     @overload
-    def __init__(self, automaton: Automaton, limit: int, /) -> None: ...
+    def __init__(self, grammar: Grammar, limit: int, reserve: bool, /) -> None: ...
     @overload
     def __init__(self, other: Matcher, /) -> None: ...
-    def fill_mask(self, mask: Any, row: int = 0) -> None:
-        """Overwrite one row of an int32 NumPy array or CPU tensor with the allowed tokens."""
+    def fill_mask(self, mask: Any, row: int = 0, *, ignore_limit: bool = False) -> None:
+        """Overwrite one row of an int32 NumPy array or CPU tensor with the allowed tokens.
+
+        With `ignore_limit`, those that would be allowed without a token limit.
+        """
 
     def accept(self, token: SupportsIndex) -> bool:
         """Take a token if its bit is set. Otherwise return False and change nothing."""
@@ -132,15 +191,23 @@ class Matcher:
     def is_terminated(self) -> bool:
         """Whether EOS was accepted."""
 
-    def _fill_unlimited(self, mask: Any, row: int, /) -> None: ...
+    @property
+    def limit_binds(self) -> bool:
+        """Whether the token limit bans some token here. Far from the limit, this is a lookup."""
+
+    @property
+    def spare_tokens(self) -> int | None:
+        """How many tokens the cheapest ending would leave unused, or None without a limit."""
+
+    @property
+    def mask_is_partial(self) -> bool:
+        """Whether this mask may lack valid tokens, because its work ran out or a search gave up."""
+
     def _forced_bytes(self) -> bytes: ...
     def _allows_longer_than(self, text: bytes, /) -> bool: ...
-    @property
-    def _limit_binds(self) -> bool: ...
-    @property
-    def _planned_tokens(self) -> int | None: ...
-    @property
-    def _slack(self) -> int: ...
+    def _cost(self) -> int: ...
+    def _dearest_next_cost(self) -> int: ...
+    def _ending(self) -> list[int] | None: ...
 
 def fill_masks(matchers: Iterable[Matcher | None], mask: Any) -> None: ...
 def mask_logits(

@@ -50,8 +50,6 @@ def frame(
         return None, {}
     texts = (layout.after or "", *(layout.format.markers if layout.format else ()))
     names = [name for name in special if name and any(name in text for text in texts)]
-    names.sort(key=len, reverse=True)
-    del names[len(_native.MARKER_BYTES) :]
     if not (layout.format and layout.format.infix):
         # The outline does not spell the names, so other tools can share it and its masks.
         layout = replace(layout, names=("",) * bool(layout.names))

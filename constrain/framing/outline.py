@@ -8,6 +8,8 @@ from constrain.core import _native
 NONE = -1
 LONGEST_GAP = 8
 BLANKS = " \n"
+# An edge reads a byte, or from this number on, one of the grammar's special tokens.
+_FIRST_MARKER = 256
 
 # The bytes that may follow each lead byte of well-formed UTF-8, as ranges.
 _TAIL = (0x80, 0xBF)
@@ -47,7 +49,7 @@ class Builder:
     """
 
     def __init__(self, special: Sequence[str]) -> None:
-        self._special = dict(zip(_native.MARKER_BYTES, map(str.encode, special), strict=False))
+        self._special = dict(enumerate(map(str.encode, special), start=_FIRST_MARKER))
 
     def literal(self, text: str, then: State) -> State:
         data = text.encode()
@@ -129,7 +131,7 @@ def either(first: State, second: State) -> State:
 
 def gap(then: State) -> State:
     """A few spaces and newlines. What follows may not begin with another."""
-    blanks = BLANKS.encode()
+    blanks = list(BLANKS.encode())
     edges = {byte: target for byte, target in then.edges.items() if byte not in blanks}
     state = replace(then, edges=edges)
     for _ in range(LONGEST_GAP):
@@ -145,8 +147,19 @@ def finish(start: State) -> _native.Outline:
             states.append(state)
         return NONE if state is None else numbers[state]
 
-    rows = []
-    for state in states:  # The list grows as rows name further states.
-        edges = {byte: number(target) for byte, target in state.edges.items()}
-        rows.append((edges, state.accepting, state.document, number(state.resume), state.opening))
-    return _native.Outline(rows)
+    outline = _native.Outline()
+    for state in states:  # The list grows as edges name further states.
+        targets = [(symbol, number(target)) for symbol, target in state.edges.items()]
+        outline.add_state(
+            edges={symbol: target for symbol, target in targets if symbol < _FIRST_MARKER},
+            markers={
+                symbol - _FIRST_MARKER: target
+                for symbol, target in targets
+                if symbol >= _FIRST_MARKER
+            },
+            accepting=state.accepting,
+            document=state.document,
+            resume=number(state.resume),
+            opening=state.opening,
+        )
+    return outline

@@ -76,7 +76,7 @@ class LogitsProcessor:
             schema = compile(schema, vocabulary, **{"extra_keys": False, **options})
         elif options:
             raise TypeError(f"a compiled Grammar takes no {', '.join(options)}")
-        elif schema.vocabulary._index is not vocabulary._index:
+        elif schema.vocabulary._lexicon is not vocabulary._lexicon:
             raise ValueError("the grammar was not compiled for model_vocabulary(model)")
         self.error: BaseException | None = None
         self._grammar: Grammar = schema

@@ -57,7 +57,7 @@ class Service:
         self._capacity = settings.batch_size + settings.queue_size
         self._admitted = 0
         self.metrics.admitted.set_function(lambda: self._admitted)
-        self.metrics.mask_cache_bytes.set_function(lambda: vocabulary._index.cached_bytes)
+        self.metrics.mask_cache_bytes.set_function(lambda: vocabulary._lexicon.cached_bytes)
         # A thread for each place, made on demand, so that nobody queues behind a slow compile.
         self._workers = ThreadPoolExecutor(self._capacity, "constrain-worker")
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
-from constrain.core._native import TokenIndex
+from constrain.core._native import Lexicon
 from constrain.errors import UnsupportedTokenizer
 from constrain.stored import Recipe, load, makes
 from constrain.vocabulary.encoders import ExactEncoder
@@ -75,7 +75,7 @@ class Vocabulary:
             for name, token in self._usable_special.items()
             if is_conventional_marker(name)
         )
-        self._index = TokenIndex(
+        self._lexicon = Lexicon(
             self._spelling.tokens, self._distinct_first_tokens(), list(self._eos), self._cache_bytes
         )
 
@@ -178,7 +178,7 @@ class Vocabulary:
 
 
 # Any other attribute was set by a caller or a subclass, and is stored as it is.
-_OWN = ("_eos", "_special", "_usable_special", "_cache_bytes", "_encode", "_spelling", "_index")
+_OWN = ("_eos", "_special", "_usable_special", "_cache_bytes", "_encode", "_spelling", "_lexicon")
 
 
 @makes("Vocabulary")

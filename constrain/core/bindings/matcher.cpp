@@ -1,4 +1,4 @@
-#include "matcher.hpp"
+#include "matching/matcher.hpp"
 
 #include <nanobind/ndarray.h>
 
@@ -82,24 +82,20 @@ class MaskRows {
 
 // A matcher belongs to one thread at a time. Slow work runs on a copy, which is cheap, so that even
 // a matcher that is misused is only ever changed under the GIL.
-void fill_mask(Matcher& self, nb::handle mask, int64_t row, bool limited) {
+void fill_mask(const Matcher& self, nb::handle mask, int64_t row, bool ignore_limit) {
   const MaskRows rows(mask);
   uint32_t* words = rows.row(row, self.grammar().index().mask_words());
-  Key key;
-  if (self.try_fill(words, key, limited)) return;
-  Matcher copy = self;
-  {
-    const nb::gil_scoped_release released;
-    copy.finish_fill(words, key, limited);
-  }
-  self.learn_from(copy);
+  if (self.fill(words, ignore_limit, true)) return;
+  const Matcher copy = self;
+  const nb::gil_scoped_release released;
+  copy.fill(words, ignore_limit, false);
 }
 
 bool accept(Matcher& self, nb::handle token) {
   // NumPy integers and one-element tensors are token ids too.
   const Py_ssize_t number = PyNumber_AsSsize_t(token.ptr(), nullptr);
   if (number == -1 && PyErr_Occurred()) throw nb::python_error();
-  if (!self.plans()) return self.accept(number);
+  if (!self.may_be_slow()) return self.accept(number);
   Matcher copy = self;
   bool accepted = false;
   {
@@ -119,18 +115,16 @@ int64_t count_valid(Matcher copy, const nb::iterable& draft) {
   return count;
 }
 
-bool limit_binds(Matcher copy) {
-  if (!copy.near_limit()) return false;
+// Calls a method that may have to build a mask or to search.
+template <auto method>
+auto without_gil(const Matcher& self) {
+  const Matcher copy = self;
   const nb::gil_scoped_release released;
-  Bits limited(copy.grammar().index().mask_words()), unlimited = limited;
-  copy.fill(limited.data());
-  copy.fill(unlimited.data(), false);
-  return limited != unlimited;
+  return (copy.*method)();
 }
 
 void fill_masks(const nb::iterable& matchers, nb::handle mask) {
   struct Row {
-    nb::object original;
     std::optional<Matcher> copy;
     uint32_t* words;
   };
@@ -146,24 +140,19 @@ void fill_masks(const nb::iterable& matchers, nb::handle mask) {
     }
     const size_t width = copy ? copy->grammar().index().mask_words() : rows.width();
     uint32_t* const words = rows.row(static_cast<int64_t>(work.size()), width);
-    work.push_back({nb::borrow(one), std::move(copy), words});
+    work.push_back({std::move(copy), words});
   }
   // Without a matcher to tell the vocabulary's size, padding cannot be told from tokens.
   if (tokens == 0) tokens = 32 * rows.width();
-  {
-    const nb::gil_scoped_release released;
-    for (Row& row : work) {
-      if (row.copy) {
-        row.copy->fill(row.words);
-        continue;
-      }
-      std::fill(row.words, row.words + tokens / 32, UINT32_MAX);
-      std::fill(row.words + tokens / 32, row.words + rows.width(), 0);
-      if (tokens % 32 != 0) row.words[tokens / 32] = (uint32_t{1} << tokens % 32) - 1;
+  const nb::gil_scoped_release released;
+  for (Row& row : work) {
+    if (row.copy) {
+      row.copy->fill(row.words, false, false);
+      continue;
     }
-  }
-  for (const Row& row : work) {
-    if (row.copy) nb::cast<Matcher&>(row.original).learn_from(*row.copy);
+    std::fill(row.words, row.words + tokens / 32, UINT32_MAX);
+    std::fill(row.words + tokens / 32, row.words + rows.width(), 0);
+    if (tokens % 32 != 0) row.words[tokens / 32] = (uint32_t{1} << tokens % 32) - 1;
   }
 }
 
@@ -171,25 +160,25 @@ void fill_masks(const nb::iterable& matchers, nb::handle mask) {
 
 void bind_matcher(nb::module_& module) {
   nb::class_<Matcher>(module, "Matcher")
-      .def(
-          "__init__",
-          [](Matcher* self, const Shared<const Grammar>& grammar, int64_t limit) {
-            new (self) Matcher(grammar.value, limit);
-          },
-          WithoutGil())
+      .def("__init__", [](Matcher* self, const Shared<const Grammar>& grammar, int64_t limit,
+                          bool reserve) { new (self) Matcher(grammar.value, limit, reserve); })
       .def(nb::init<const Matcher&>())
-      .def(
-          "fill_mask",
-          [](Matcher& self, nb::handle mask, int64_t row) { fill_mask(self, mask, row, true); },
-          "mask"_a, "row"_a = 0)
+      .def("fill_mask", &fill_mask, "mask"_a, "row"_a = 0, nb::kw_only(), "ignore_limit"_a = false)
       .def("accept", &accept, "token"_a)
       .def("count_valid", &count_valid, "draft"_a)
       .def("rollback", &Matcher::rollback, "n"_a = 1)
       .def("reset", [](Matcher& self) { self.rollback(self.position()); })
       .def_prop_ro("is_complete", &Matcher::is_complete)
       .def_prop_ro("is_terminated", &Matcher::is_terminated)
-      .def("_fill_unlimited",
-           [](Matcher& self, nb::handle mask, int64_t row) { fill_mask(self, mask, row, false); })
+      .def_prop_ro("limit_binds",
+                   [](const Matcher& self) {
+                     return self.may_be_near_limit() && without_gil<&Matcher::limit_binds>(self);
+                   })
+      .def_prop_ro("spare_tokens", &without_gil<&Matcher::spare_tokens>)
+      .def_prop_ro("mask_is_partial",
+                   [](const Matcher& self) {
+                     return self.may_be_partial() && without_gil<&Matcher::mask_is_partial>(self);
+                   })
       .def("_forced_bytes",
            [](const Matcher& self) {
              const std::string forced = self.forced_bytes();
@@ -199,11 +188,9 @@ void bind_matcher(nb::module_& module) {
            [](const Matcher& self, const nb::bytes& text) {
              return self.allows_longer_than({text.c_str(), text.size()});
            })
-      .def_prop_ro("_limit_binds", &limit_binds)
-      .def_prop_ro("_planned_tokens", &Matcher::planned_tokens)
-      .def_prop_ro("_slack", [](const Matcher& self) {
-        return self.tokens_left() - self.planned_tokens().value_or(0);
-      });
+      .def("_cost", &Matcher::cost)
+      .def("_dearest_next_cost", &Matcher::dearest_next_cost)
+      .def("_ending", &Matcher::ending);
   module.def("fill_masks", &fill_masks, "matchers"_a, "mask"_a);
 }
 

@@ -28,6 +28,7 @@ NB_MODULE(_native, module) {
   module.attr("UNBOUNDED") = kUnbounded;
   bind_scalars(module);
   bind_grammar(module);
+  bind_json(module);
   bind_matcher(module);
   bind_logits(module);
   bind_mask_slots(module);

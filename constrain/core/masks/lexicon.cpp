@@ -3,7 +3,6 @@
 #include <map>
 #include <unordered_map>
 
-#include "automaton/moves.hpp"
 #include "masks/sweep.hpp"
 
 namespace constrain {
@@ -20,11 +19,21 @@ void append_own(const Trie& trie, uint32_t node, std::vector<Token>& tokens) {
   }
 }
 
+// Stands in for a rule where lengths are judged later.
+struct AnyLength {
+  const Dfa& automaton;
+
+  const Dfa& dfa() const { return automaton; }
+  bool accepts(int32_t, int64_t) const { return false; }
+  bool live(int32_t state, int64_t) const { return state != kDead; }
+  bool live(const TextPlace&) const { return true; }
+};
+
 // Calls `visitor.inside(node, place, swept)` for each live node, and goes below it if that says
 // true. Calls `visitor.closed(node)` at each quote that closes the string. `swept` says whether
 // the path keeps to the bytes of the sweep.
-template <typename Visitor>
-void walk_text(const Trie& trie, uint32_t node, const TextRule& rule, const TextPlace& place,
+template <typename Rule, typename Visitor>
+void walk_text(const Trie& trie, uint32_t node, const Rule& rule, const TextPlace& place,
                bool quoted, const Sweep* sweep, Visitor& visitor) {
   const TrieNode& parent = trie[node];
   for (uint32_t child = parent.first_child; child < parent.children_end; ++child) {
@@ -50,21 +59,20 @@ void walk_text(const Trie& trie, uint32_t node, const TextRule& rule, const Text
   }
 }
 
+// Calls `visit(node, accepted)` for each live node, while `text` is the number so far.
+template <typename Visit>
 void walk_number(const Trie& trie, uint32_t node, const NumberRule& rule, std::string& text,
-                 std::vector<Token>& inside, std::vector<uint32_t>& ends) {
-  static const ByteSet separators = ByteSet::of(",]} \n");
+                 const Visit& visit) {
+  static const ByteSet numeric = ByteSet::of("0123456789.eE+-");
   for (uint32_t child = trie[node].first_child; child < trie[node].children_end; ++child) {
     const uint8_t byte = trie.byte(child);
-    if (separators.has(byte)) {
-      if ((ends.empty() || ends.back() != node) && rule.accepts(text)) ends.push_back(node);
-    } else if (byte <= 'e' && continues_number(text, byte)) {
-      text += static_cast<char>(byte);
-      if (rule.live(text)) {
-        append_own(trie, child, inside);
-        walk_number(trie, child, rule, text, inside, ends);
-      }
-      text.pop_back();
+    if (!numeric.has(byte) || !continues_number(text, byte)) continue;
+    text += static_cast<char>(byte);
+    if (const bool accepted = rule.accepts(text); accepted || rule.live(text)) {
+      visit(child, accepted);
+      walk_number(trie, child, rule, text, visit);
     }
+    text.pop_back();
   }
 }
 
@@ -85,9 +93,10 @@ void walk_outline(const Trie& trie, uint32_t node, const Outline& outline, int32
 }  // namespace
 
 std::shared_ptr<const Run> Lexicon::text_run(const Trie& trie, uint32_t node, const TextRule& rule,
-                                             const TextPlace& place, bool quoted) {
+                                             const TextPlace& place, const Followers* followers) {
+  const bool quoted = followers != nullptr;
   Key key;
-  key.add(trie.identity(), 2 * uint64_t{node} + quoted);
+  key.add(trie.identity(), node, quoted ? followers->identity : 0);
   rule.describe(place, trie[node].height, key);
   if (auto known = runs_.find<Run>(key)) return known;
 
@@ -123,26 +132,65 @@ std::shared_ptr<const Run> Lexicon::text_run(const Trie& trie, uint32_t node, co
   auto run = std::make_shared<Run>();
   run->steps = visitor.nodes / 2 + static_cast<int64_t>(dense.size());
   run->inside = pack(std::move(visitor.tokens), std::move(dense));
-  if (!visitor.quotes.empty()) run->tails = tails_of(trie, visitor.quotes);
+  if (!visitor.quotes.empty()) run->tails = tails_of(trie, visitor.quotes, *followers);
   runs_.store(key, run, sizeof(Run) + 4 * run->inside.sparse.capacity());
   return run;
 }
 
 std::shared_ptr<const Run> Lexicon::number_run(const Trie& trie, uint32_t node,
-                                               const NumberRule& rule, const std::string& text) {
+                                               const NumberRule& rule, const std::string& text,
+                                               const Followers& followers) {
   Key key;
-  key.add(0, trie.identity(), node);
+  key.add(0, trie.identity(), node, followers.identity);
   rule.describe(text, key);
   if (auto known = runs_.find<Run>(key)) return known;
 
   auto run = std::make_shared<Run>();
+  const auto may_end = [&](uint32_t at) {
+    for (uint32_t child = trie[at].first_child; child < trie[at].children_end; ++child) {
+      if (followers.bytes.has(trie.byte(child))) return run->ends.push_back(at);
+    }
+  };
+  if (rule.accepts(text)) may_end(node);
   std::vector<Token> inside;
-  std::string growing = text;
-  walk_number(trie, node, rule, growing, inside, run->ends);
+  std::string number = text;
+  walk_number(trie, node, rule, number, [&](uint32_t child, bool accepted) {
+    append_own(trie, child, inside);
+    if (accepted) return may_end(child);
+    if (!trie.ends_token(child)) return;
+    const std::vector<std::string> endings = rule.endings(number, 1);
+    const int64_t bytes = endings.empty() ? kUnbounded : endings[0].size();
+    run->longest_ending = std::max(run->longest_ending, bytes);
+  });
   run->steps = 4 * static_cast<int64_t>(inside.size());
   run->inside = pack(std::move(inside));
   runs_.store(key, run, sizeof(Run) + 4 * (run->inside.sparse.capacity() + run->ends.capacity()));
   return run;
+}
+
+std::shared_ptr<const NumberSplit> Lexicon::number_split(const Trie& trie, uint32_t node,
+                                                         const NumberRule& rule,
+                                                         const std::string& text,
+                                                         bool by_many_endings) {
+  Key key;
+  key.add(trie.identity(), node, by_many_endings ? text.size() + 1 : 0);
+  rule.describe(text, key);
+  if (auto known = splits_.find<NumberSplit>(key)) return known;
+
+  auto split = std::make_shared<NumberSplit>();
+  std::vector<Token> tokens;
+  std::string number = text;
+  walk_number(trie, node, rule, number, [&](uint32_t child, bool accepted) {
+    if (!trie.ends_token(child)) return;
+    const bool is_alike = by_many_endings ? rule.has_many_endings(number) : accepted;
+    (is_alike ? split->alike_nodes : split->other_nodes).push_back(child);
+    if (is_alike) append_own(trie, child, tokens);
+  });
+  split->alike = pack(std::move(tokens));
+  splits_.store(key, split,
+                4 * (split->alike.sparse.capacity() + split->alike_nodes.capacity() +
+                     split->other_nodes.capacity()));
+  return split;
 }
 
 std::shared_ptr<const OutlineRun> Lexicon::outline_run(const Trie& trie, uint32_t node,
@@ -166,54 +214,74 @@ std::shared_ptr<const OutlineRun> Lexicon::outline_run(const Trie& trie, uint32_
   return run;
 }
 
-std::shared_ptr<const EndingGroups> Lexicon::ending_groups(const Trie& trie, uint32_t node,
-                                                           const TextRule& rule,
-                                                           const TextPlace& place,
-                                                           const Stepper& stepper) {
-  // An ending depends on the exact length that is missing, and on all the room that it may use.
+std::shared_ptr<const TextGroups> Lexicon::text_groups(const Trie& trie, uint32_t node,
+                                                       const Dfa& dfa, const TextPlace& place,
+                                                       bool quoted) {
   Key key;
-  key.add(trie.identity(), node, stepper.tables.quoted,
-          std::max<int64_t>(rule.minimum() - place.length, 0));
-  rule.describe(place, stepper.tables.spellable ? trie[node].height : kLongestEnding, key);
-  if (auto known = groups_.find<EndingGroups>(key)) return known;
+  key.add(trie.identity(), node, quoted);
+  describe_place(dfa, place, key);
+  if (auto known = groups_.find<TextGroups>(key)) return known;
 
   struct Visitor {
     const Trie& trie;
-    const TextRule& rule;
-    const Stepper& stepper;
-    std::map<std::string, std::vector<Token>> by_ending = {};
-    std::unordered_map<uint64_t, std::vector<Token>*> by_place = {};
+    const Dfa& dfa;
+    std::vector<std::pair<TextPlace, std::vector<Token>>> groups = {};
+    std::unordered_map<uint64_t, size_t> between_characters = {};
+    std::unordered_map<Key, size_t, Key::Hash> within_characters = {};
     int64_t nodes = 0;
 
     void closed(uint32_t) {}
     bool inside(uint32_t child, const TextPlace& next, bool) {
       ++nodes;
       if (!trie.ends_token(child)) return true;
-      std::vector<Token>* pending = nullptr;
-      std::vector<Token>*& group =
-          next.decoder.pending() ? pending
-                                 : by_place[static_cast<uint64_t>(next.length) << 32 | next.state];
-      if (!group) {
-        stepper.speller.any_ending(rule, next, [&](const std::string& characters) {
-          group = &by_ending[spell_ending(stepper, rule, next, characters)];
-          return true;
-        });
-      }
-      if (group) append_own(trie, child, *group);
+      const size_t number = number_of(next);
+      if (number == groups.size()) groups.push_back({next, {}});
+      append_own(trie, child, groups[number].second);
       return true;
     }
-  } visitor{trie, rule, stepper};
-  walk_text(trie, node, rule, place, stepper.tables.quoted, nullptr, visitor);
+    size_t number_of(const TextPlace& next) {
+      const uint64_t both = static_cast<uint64_t>(next.length) << 32 | next.state;
+      if (!next.decoder.pending())
+        return between_characters.try_emplace(both, groups.size()).first->second;
+      Key described;
+      described.add(next.length);
+      describe_place(dfa, next, described);
+      return within_characters.try_emplace(described, groups.size()).first->second;
+    }
+  } visitor{trie, dfa};
+  walk_text(trie, node, AnyLength{dfa}, {place.state, 0, place.decoder}, quoted, nullptr, visitor);
 
-  auto groups = std::make_shared<EndingGroups>();
+  auto groups = std::make_shared<TextGroups>();
   groups->steps = visitor.nodes;
   size_t bytes = 0;
-  for (auto& [ending, tokens] : visitor.by_ending) {
-    const auto& group = groups->by_ending.emplace_back(ending, pack(std::move(tokens)));
-    bytes += sizeof group + ending.size() + 4 * group.second.sparse.capacity();
+  for (auto& [reached, tokens] : visitor.groups) {
+    const auto& group = groups->by_place.emplace_back(reached, pack(std::move(tokens)));
+    bytes += sizeof group + 4 * group.second.sparse.capacity();
   }
   groups_.store(key, groups, bytes);
   return groups;
+}
+
+std::shared_ptr<const TokenSet> Lexicon::some_of(const TextGroups& groups,
+                                                 const std::string& chosen) {
+  Key key;
+  key.add(groups.identity);
+  key.add_text(chosen);
+  if (auto known = unions_.find<TokenSet>(key)) return known;
+
+  std::vector<Token> tokens;
+  Bits dense;
+  for (size_t number = 0; number < chosen.size(); ++number) {
+    if (!chosen[number]) continue;
+    const TokenSet& group = groups.by_place[number].second;
+    tokens.insert(tokens.end(), group.sparse.begin(), group.sparse.end());
+    if (!group.dense) continue;
+    dense.resize(index.mask_words());
+    unite(dense.data(), *group.dense);
+  }
+  auto united = std::make_shared<const TokenSet>(pack(std::move(tokens), std::move(dense)));
+  unions_.store(key, united, 4 * united->sparse.capacity());
+  return united;
 }
 
 std::shared_ptr<const Bits> Lexicon::swept(const ByteSet& first, const ByteSet& later) {
@@ -245,20 +313,19 @@ TokenSet Lexicon::pack(std::vector<Token> tokens, Bits dense) {
   return {shared(std::move(dense)), {}};
 }
 
-std::shared_ptr<const Trie> Lexicon::tails_of(const Trie& trie,
-                                              const std::vector<uint32_t>& quotes) {
+std::shared_ptr<const Trie> Lexicon::tails_of(const Trie& trie, const std::vector<uint32_t>& quotes,
+                                              const Followers& followers) {
   Key key;
-  key.add(trie.identity());
+  key.add(trie.identity(), followers.identity);
   key.add_text({reinterpret_cast<const char*>(quotes.data()), quotes.size() * sizeof(uint32_t)});
   if (auto known = tails_.find<Trie>(key)) return known;
 
-  // Whatever follows a string begins with whitespace or one of these.
-  static const ByteSet follows = ByteSet::of(",:]} \n");
   std::vector<TrieEntry> entries;
   for (const uint32_t quote : quotes) {
     for (uint32_t place = trie[quote].begin; place < trie[quote].end; ++place) {
       const std::string_view tail = trie.text(place).substr(trie[quote].depth);
-      if (tail.empty() || follows.has(tail[0])) entries.push_back({tail, trie.token(place)});
+      if (tail.empty() || followers.bytes.has(tail[0]))
+        entries.push_back({tail, trie.token(place)});
     }
   }
   auto tails = std::make_shared<const Trie>(std::move(entries));

@@ -2,25 +2,45 @@
 // depend on what surrounds the scalar, so every state and every schema shares it.
 #pragma once
 
-#include "automaton/stepper.hpp"
+#include <map>
+#include <typeindex>
+
 #include "masks/cache.hpp"
+#include "scalars/number_rule.hpp"
+#include "scalars/outline.hpp"
+#include "scalars/text_rule.hpp"
 #include "tokens/columns.hpp"
 
 namespace constrain {
+
+// The bytes that may come right after a scalar. Keep one for as long as its runs are of use.
+struct Followers {
+  ByteSet bytes;
+  uint64_t identity = new_identity();
+};
 
 // What becomes of the tokens below one trie node, read from one place in a scalar.
 struct Run {
   TokenSet inside;  // Those that are live and do not end the scalar.
   // In a string, those that close it, by the bytes after their quote. Null if there are none.
   std::shared_ptr<const Trie> tails;
-  // In a number, the nodes at which it may end before a separator.
+  // In a number, the nodes at which it may end before a follower.
   std::vector<uint32_t> ends;
-  int64_t steps = 0;  // What finding it took.
+  int64_t longest_ending = 0;  // In a number, the most bytes that an inside token leaves to write.
+  int64_t steps = 0;           // What finding it took.
 };
 
-// The tokens inside a string, grouped by the bytes with which the planner would then end it.
-struct EndingGroups {
-  std::vector<std::pair<std::string, TokenSet>> by_ending;
+// The inside tokens of a number's run, apart into those that can be judged at once and the others.
+struct NumberSplit {
+  TokenSet alike;
+  std::vector<uint32_t> alike_nodes, other_nodes;
+};
+
+// The tokens that a string's automaton takes, by where they lead. A place's length is that of the
+// tokens alone, and may be more than the rule allows.
+struct TextGroups {
+  std::vector<std::pair<TextPlace, TokenSet>> by_place;
+  uint64_t identity = new_identity();
   int64_t steps = 0;
 };
 
@@ -40,25 +60,43 @@ class Lexicon {
   const TokenIndex index;
   CacheBudget budget;
 
+  // What a kind of machine has to know of the tokens. It is worked out once, as `Survey(index)`.
+  template <typename Survey>
+  const Survey& survey() {
+    const std::lock_guard lock(surveys_mutex_);
+    std::shared_ptr<const void>& known = surveys_[typeid(Survey)];
+    if (!known) known = std::make_shared<const Survey>(index);
+    return *static_cast<const Survey*>(known.get());
+  }
+
+  // `followers` is null for a bare text, which has neither escapes nor a closing quote.
   std::shared_ptr<const Run> text_run(const Trie& trie, uint32_t node, const TextRule& rule,
-                                      const TextPlace& place, bool quoted);
+                                      const TextPlace& place, const Followers* followers);
+  std::shared_ptr<const TextGroups> text_groups(const Trie& trie, uint32_t node, const Dfa& dfa,
+                                                const TextPlace& place, bool quoted);
+  // The union of the groups that are chosen.
+  std::shared_ptr<const TokenSet> some_of(const TextGroups& groups, const std::string& chosen);
   std::shared_ptr<const Run> number_run(const Trie& trie, uint32_t node, const NumberRule& rule,
-                                        const std::string& text);
+                                        const std::string& text, const Followers& followers);
+  // Alike are the tokens that leave the number many endings, or else those that leave it complete.
+  std::shared_ptr<const NumberSplit> number_split(const Trie& trie, uint32_t node,
+                                                  const NumberRule& rule, const std::string& text,
+                                                  bool by_many_endings);
   std::shared_ptr<const OutlineRun> outline_run(const Trie& trie, uint32_t node,
                                                 const Outline& outline, int32_t state);
-  std::shared_ptr<const EndingGroups> ending_groups(const Trie& trie, uint32_t node,
-                                                    const TextRule& rule, const TextPlace& place,
-                                                    const Stepper& stepper);
 
  private:
   std::shared_ptr<const Bits> swept(const ByteSet& first, const ByteSet& later);
   std::shared_ptr<const Bits> shared(Bits bits);
   TokenSet pack(std::vector<Token> tokens, Bits dense = {});
-  std::shared_ptr<const Trie> tails_of(const Trie& trie, const std::vector<uint32_t>& quotes);
+  std::shared_ptr<const Trie> tails_of(const Trie& trie, const std::vector<uint32_t>& quotes,
+                                       const Followers& followers);
 
   const Columns columns_;
-  Cache runs_{budget}, outline_runs_{budget}, groups_{budget}, sweeps_{budget}, bits_{budget},
-      tails_{budget};
+  std::mutex surveys_mutex_;
+  std::map<std::type_index, std::shared_ptr<const void>> surveys_;
+  Cache runs_{budget}, outline_runs_{budget}, groups_{budget}, unions_{budget}, splits_{budget},
+      sweeps_{budget}, bits_{budget}, tails_{budget};
 };
 
 }  // namespace constrain

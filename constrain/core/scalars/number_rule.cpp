@@ -359,10 +359,7 @@ NumberRule::NumberRule(NumberRanges whole, NumberRanges real, bool exponents, in
   if (!non_multiples_.empty()) whole_.zero = real_.zero = false;
   const std::vector<std::string> found = endings("", 1, &steps_);
   if (!found.empty()) shortest_ = found.front();
-}
-
-int64_t NumberRule::longest_ending() const {
-  return whole_digits_ + kFractionDigits + kExponentDigits + 4;
+  list_small_integers();
 }
 
 bool NumberRule::accepts(std::string_view text) const {

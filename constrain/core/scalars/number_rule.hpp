@@ -4,6 +4,7 @@
 // spaced values, so each question is a little decimal arithmetic, and nothing is unrolled.
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <vector>
 
@@ -41,6 +42,10 @@ double parse_number(const std::string& text);
 
 class NumberRule {
  public:
+  // A text with many endings has a million of at most this many bytes, a point and six digits.
+  static constexpr int64_t kCountingBytes = 7;
+  using IsUsed = std::function<bool(double)>;
+
   // `whole` is for spellings with neither a point nor an exponent, `real` for the others.
   NumberRule(NumberRanges whole, NumberRanges real, bool exponents, int whole_digits,
              std::optional<Modulus> multiple, std::vector<Modulus> non_multiples);
@@ -49,7 +54,6 @@ class NumberRule {
   int64_t steps() const { return steps_; }
   bool empty() const { return !shortest_; }
   const std::string& shortest() const { return *shortest_; }
-  int64_t longest_ending() const;
 
   // Each takes a text that is well formed so far.
   bool accepts(std::string_view text) const;
@@ -58,12 +62,21 @@ class NumberRule {
   // `steps`.
   std::vector<std::string> endings(std::string_view text, size_t wanted,
                                    int64_t* steps = nullptr) const;
+  bool has_many_endings(std::string_view text) const;
+  // A short ending whose value is not used, where at most `used` values are.
+  std::optional<std::string> unused_ending(std::string_view text, size_t used,
+                                           const IsUsed& is_used) const;
 
   // Adds all that decides which endings the text has.
   void describe(std::string_view text, Key& key) const;
 
  private:
   friend class NumberSearch;
+  using Spans = std::vector<std::pair<int64_t, int64_t>>;
+
+  void list_small_integers();
+  std::optional<std::string> unused_small_integer(std::string_view text,
+                                                  const IsUsed& is_used) const;
 
   uint64_t identity_ = new_identity();
   NumberRanges whole_, real_;
@@ -73,6 +86,10 @@ class NumberRule {
   std::vector<Modulus> non_multiples_;
   std::optional<std::string> shortest_;
   int64_t steps_ = 0;
+  // The whole numbers that a double holds exactly, as magnitudes: positive ones, then negative.
+  std::array<Spans, 2> small_integers_;
+  int64_t small_step_ = 1;
+  bool only_integers_ = false, only_small_integers_ = false;
 };
 
 }  // namespace constrain

@@ -1,6 +1,7 @@
 #include "scalars/text_rule.hpp"
 
 #include <map>
+#include <numeric>
 
 namespace constrain {
 namespace {
@@ -38,6 +39,68 @@ std::vector<int32_t> distances_to_accept(const Dfa& dfa, const Edges& sources) {
   return distance;
 }
 
+// For each state, the greatest distance among the states that it leads to.
+std::vector<int32_t> greatest_ahead(const std::vector<int32_t>& distances, const Edges& sources) {
+  std::vector<int32_t> order(distances.size()), greatest(distances.size(), -1), waiting;
+  std::iota(order.begin(), order.end(), 0);
+  std::sort(order.begin(), order.end(),
+            [&](int32_t left, int32_t right) { return distances[left] > distances[right]; });
+  for (const int32_t origin : order) {
+    for (waiting.assign(1, origin); !waiting.empty();) {
+      const int32_t state = waiting.back();
+      waiting.pop_back();
+      if (greatest[state] >= 0) continue;
+      greatest[state] = distances[origin];
+      waiting.insert(waiting.end(), sources[state].begin(), sources[state].end());
+    }
+  }
+  return greatest;
+}
+
+// The narrowest and the widest among the characters.
+std::pair<Width, Width> widths_of(const CharacterSet& characters) {
+  Width least = Width::kAny, most = Width::kPrintable;
+  for (const auto [first, last] : characters) {
+    if (first < ' ' || last > '~') most = Width::kAny;
+    for (char32_t one = std::max(first, U' '); one <= std::min(last, U'~'); ++one) {
+      const Width width = must_escape(one) ? Width::kQuoteOrBackslash : Width::kPrintable;
+      least = std::min(least, width), most = std::max(most, width);
+    }
+  }
+  return {least, most};
+}
+
+// The least length within which each state has either `enough` endings or all of its endings.
+int64_t length_with_endings(const Dfa& dfa, int64_t enough) {
+  constexpr int64_t kLongest = 256, kMostSteps = 50'000'000;
+  std::vector<int64_t> sizes;
+  for (const CharacterSet& members : dfa.alphabet().classes()) {
+    sizes.push_back(0);
+    for (const auto [first, last] : members) sizes.back() += last - first + 1;
+  }
+  struct Endings {
+    int64_t count;
+    bool has_longer;
+  };
+  std::vector<Endings> shorter(dfa.size(), {0, true}), current = shorter;
+  const int64_t rounds = std::min<int64_t>(kLongest, kMostSteps / (dfa.size() * sizes.size() + 1));
+  for (int64_t length = 0; length <= rounds; ++length, shorter.swap(current)) {
+    bool suffices = true;
+    for (int32_t state = 0; state < dfa.size(); ++state) {
+      Endings& endings = current[state] = {dfa.accepts(state), false};
+      for (uint32_t column = 1; column < sizes.size(); ++column) {
+        const int32_t target = dfa.next(state, column);
+        if (target == kDead) continue;
+        endings.count = std::min(enough, endings.count + sizes[column] * shorter[target].count);
+        endings.has_longer |= shorter[target].has_longer;
+      }
+      suffices &= endings.count == enough || !endings.has_longer;
+    }
+    if (suffices) return length;
+  }
+  return kUnbounded;
+}
+
 }  // namespace
 
 TextRule::TextRule(std::shared_ptr<const Dfa> dfa, int64_t minimum, int64_t maximum,
@@ -49,11 +112,13 @@ TextRule::TextRule(std::shared_ptr<const Dfa> dfa, int64_t minimum, int64_t maxi
   for (const auto& list : sources) {
     for (const int32_t source : list) continues[source] = true, ++edges;
   }
-  ample_ = maximum_ == kUnbounded && std::count(continues.begin(), continues.end(), false) == 0;
+  endless_ = maximum_ == kUnbounded && std::count(continues.begin(), continues.end(), false) == 0;
 
   Effort effort("the pattern and minimum length are", max_states);
   std::map<std::vector<int32_t>, int64_t> rows;
   std::vector<int32_t> row = distances_to_accept(*dfa_, sources);
+  farthest_ = greatest_ahead(row, sources);
+  measure_widths();
   for (int64_t need = 0; need <= minimum_; ++need) {
     const auto [earlier, added] = rows.try_emplace(row, need);
     if (!added) {
@@ -70,7 +135,33 @@ TextRule::TextRule(std::shared_ptr<const Dfa> dfa, int64_t minimum, int64_t maxi
     }
   }
   steps_ = effort.spent() + int64_t{dfa_->size()} * (dfa_->alphabet().size() / 4 + 4);
-  plentiful_ = !empty() && plentiful(0, 0);
+  has_many_strings_ = !empty() && has_many_endings(0, 0);
+}
+
+void TextRule::measure_widths() {
+  std::vector<std::pair<Width, Width>> widths;
+  for (const CharacterSet& members : dfa_->alphabet().classes())
+    widths.push_back(widths_of(members));
+  // An ending takes the narrowest of the characters that lead to the same state.
+  std::vector<Width> narrowest(dfa_->size());
+  for (int32_t state = 0; state < dfa_->size(); ++state) {
+    const auto each_edge = [&](auto visit) {
+      for (uint32_t column = 1; column < widths.size(); ++column) {
+        const int32_t target = dfa_->next(state, column);
+        if (target != kDead) visit(narrowest[target], widths[column]);
+      }
+    };
+    each_edge([&](Width& edge, auto range) {
+      edge = Width::kAny, width_ = std::max(width_, range.second);
+    });
+    each_edge([&](Width& edge, auto range) { edge = std::min(edge, range.first); });
+    each_edge([&](Width& edge, auto) { preferred_width_ = std::max(preferred_width_, edge); });
+  }
+}
+
+int64_t TextRule::unused_ending() const {
+  if (unused_ending_ < 0) unused_ending_ = length_with_endings(*dfa_, kMostUsed);
+  return unused_ending_;
 }
 
 bool TextRule::live(const TextPlace& place) const {
@@ -84,8 +175,8 @@ bool TextRule::live(const TextPlace& place) const {
   return false;
 }
 
-bool TextRule::plentiful(int32_t state, int64_t length) const {
-  if (ample_) return true;
+bool TextRule::has_many_endings(int32_t state, int64_t length) const {
+  if (endless_) return true;
   // The widest live class at each step gives a lower bound.
   int64_t endings = 1;
   for (int step = 0; step < 32 && endings <= INT32_MAX; ++step) {
@@ -113,9 +204,14 @@ void TextRule::describe(const TextPlace& place, int64_t horizon, Key& key) const
   if (maximum_ == kUnbounded || room >= plus(std::max(need, horizon), max_excess_)) {
     room = kUnbounded;
     // Past the horizon, a need matters only for whether a state's language is finite.
-    need = std::min(need, plus(horizon, ample_ ? 1 : dfa_->size() + 1));
+    need = std::min(need, plus(horizon, endless_ ? 1 : dfa_->size() + 1));
   }
-  key.add(dfa_->identity(), need, room);
+  key.add(need, room);
+  describe_place(*dfa_, place, key);
+}
+
+void describe_place(const Dfa& dfa, const TextPlace& place, Key& key) {
+  key.add(dfa.identity());
   if (!place.decoder.pending()) return key.add_pair(place.state, 0);
 
   // Where every candidate leads to one state, the bytes so far need not be told apart.
@@ -123,9 +219,9 @@ void TextRule::describe(const TextPlace& place, int64_t horizon, Key& key) const
   int32_t target = kUnset;
   bool differs = false;
   for (const CharacterRange range : place.decoder.candidates()) {
-    differs = differs || dfa_->alphabet().any_in(range, [&](uint32_t column, CharacterRange) {
-      if (target == kUnset) target = dfa_->next(place.state, column);
-      return target != dfa_->next(place.state, column);
+    differs = differs || dfa.alphabet().any_in(range, [&](uint32_t column, CharacterRange) {
+      if (target == kUnset) target = dfa.next(place.state, column);
+      return target != dfa.next(place.state, column);
     });
   }
   key.add_pair(differs ? place.state : target, differs ? 1 : 2);

@@ -13,8 +13,17 @@ struct TextPlace {
   Decoder decoder;
 };
 
+// Adds all that the automaton's future depends on, which leaves out the length.
+void describe_place(const Dfa& dfa, const TextPlace& place, Key& key);
+
+// The widest way in which a rule may have to write a character.
+enum class Width : uint8_t { kPrintable, kQuoteOrBackslash, kAny };
+
 class TextRule {
  public:
+  // `unused_ending` holds while fewer strings than this are used up.
+  static constexpr int64_t kMostUsed = 1 << 16;
+
   TextRule(std::shared_ptr<const Dfa> dfa, int64_t minimum, int64_t maximum, int64_t max_states);
 
   const Dfa& dfa() const { return *dfa_; }
@@ -24,9 +33,9 @@ class TextRule {
   int64_t maximum() const { return maximum_; }
   bool empty() const { return dfa_->size() == 0 || !live(0, 0); }
   // Whether every string can go on in infinitely many ways, so that excluding some blocks none.
-  bool ample() const { return ample_; }
+  bool endless() const { return endless_; }
   // Whether every string can go on in every way.
-  bool unrestricted() const { return ample_ && dfa_->universal(); }
+  bool unrestricted() const { return endless_ && dfa_->universal(); }
 
   // The fewest further characters that end a string of at least the minimum length.
   int64_t shortest_ending(int32_t state, int64_t length) const {
@@ -37,10 +46,20 @@ class TextRule {
   }
   // No live place has a longer shortest ending.
   int64_t longest_ending() const { return plus(minimum_, max_excess_); }
+  // No place that follows this one has a shortest ending that is longer, beyond the missing length.
+  int64_t farthest_ending(int32_t state, int64_t length) const {
+    return length < minimum_ ? max_excess_ : farthest_[state];
+  }
+  // A place that has any unused ending has one of at most this many characters beyond the missing
+  // length. It is `kUnbounded` for a rule such as "a+", whose strings grow with their number.
+  int64_t unused_ending() const;
+  // Of the characters that a shortest ending prefers, and of all that the rule takes.
+  Width preferred_width() const { return preferred_width_; }
+  Width width() const { return width_; }
 
   bool live(int32_t state, int64_t length) const {
     if (state == kDead) return false;
-    if (ample_) return true;
+    if (endless_) return true;
     const int64_t ending = shortest_ending(state, length);
     return ending < kUnbounded && length + ending <= maximum_;
   }
@@ -50,14 +69,16 @@ class TextRule {
     return dfa_->accepts(state) && length >= minimum_;
   }
   // True only if the place has more endings than a document can have keys.
-  bool plentiful(int32_t state, int64_t length) const;
-  bool plentiful() const { return plentiful_; }
+  bool has_many_endings(int32_t state, int64_t length) const;
+  bool has_many_strings() const { return has_many_strings_; }
 
   // Adds all that decides which texts of up to `horizon` bytes are live after the place.
   void describe(const TextPlace& place, int64_t horizon, Key& key) const;
 
  private:
   static constexpr int32_t kNoEnding = INT32_MAX;
+
+  void measure_widths();
 
   std::shared_ptr<const Dfa> dfa_;
   int64_t minimum_, maximum_;
@@ -66,8 +87,11 @@ class TextRule {
   std::vector<std::vector<int32_t>> excess_;
   int64_t cycle_ = 0;
   int64_t max_excess_ = 0;
+  std::vector<int32_t> farthest_;
+  Width preferred_width_ = Width::kPrintable, width_ = Width::kPrintable;
+  mutable std::atomic<int64_t> unused_ending_{-1};  // Few rules are ever asked for it.
   int64_t steps_ = 0;
-  bool ample_ = false, plentiful_ = false;
+  bool endless_ = false, has_many_strings_ = false;
 };
 
 }  // namespace constrain

@@ -2,6 +2,7 @@
 // so those that begin with the text read so far are a span, and no trie has to be built.
 #pragma once
 
+#include <numeric>
 #include <vector>
 
 #include "scalars/decoder.hpp"
@@ -24,6 +25,19 @@ class Words {
 
   bool contains(std::string_view text) const {
     return std::binary_search(words_.begin(), words_.end(), text);
+  }
+  // The ranks of up to `count` of the shortest words, or of the longest.
+  std::vector<uint32_t> by_length(size_t count, bool longest) const {
+    std::vector<uint32_t> ranks(size());
+    std::iota(ranks.begin(), ranks.end(), 0);
+    const auto order = [&](uint32_t rank) {
+      return std::pair(longest ? ~words_[rank].size() : words_[rank].size(), rank);
+    };
+    count = std::min(count, ranks.size());
+    std::partial_sort(ranks.begin(), ranks.begin() + count, ranks.end(),
+                      [&](uint32_t left, uint32_t right) { return order(left) < order(right); });
+    ranks.resize(count);
+    return ranks;
   }
   WordSpan with_prefix(std::string_view prefix) const {
     const uint32_t begin = skip(all(), [&](const std::string& word) { return word < prefix; });

@@ -7,7 +7,7 @@ Columns::Columns(const TokenIndex& index) : words_(index.mask_words()) {
     column.resize(words_);
     set_bit(column.data(), token);
   };
-  at_most_.assign(index.reach().bytes + 1, Bits(words_));
+  at_most_.assign(index.longest_token() + 1, Bits(words_));
   for (Token token = 0; token < index.size(); ++token) {
     const auto& text = index.text(token, false);
     if (!text) continue;

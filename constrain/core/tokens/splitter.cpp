@@ -1,6 +1,11 @@
 #include "tokens/splitter.hpp"
 
 namespace constrain {
+namespace {
+
+constexpr Token kSomeMarker = UINT32_MAX;
+
+}  // namespace
 
 int64_t Splitter::count(std::string_view text, const std::vector<bool>& gaps, bool first) {
   size_t shared = 0;
@@ -21,8 +26,8 @@ int64_t Splitter::count(std::string_view text, const std::vector<bool>& gaps, bo
 }
 
 Splitter::Cut Splitter::best_cut(const Trie& trie, size_t rest, bool gap) const {
-  if (const auto byte = static_cast<uint8_t>(text_[text_.size() - rest]); byte >= kFirstMarker) {
-    return {plus(cuts_[rest - 1].count, 1), markers_.at(byte - kFirstMarker), rest - 1};
+  if (text_[text_.size() - rest] == kMarkerPlace) {
+    return {plus(cuts_[rest - 1].count, 1), kSomeMarker, rest - 1};
   }
   Cut best{kUnbounded, 0, 0};
   const auto follow = [&](uint32_t node) {
@@ -40,9 +45,12 @@ Splitter::Cut Splitter::best_cut(const Trie& trie, size_t rest, bool gap) const 
   return best;
 }
 
-std::vector<Token> Splitter::tokens() const {
+std::vector<Token> Splitter::tokens(const std::vector<Token>& markers) const {
   std::vector<Token> tokens;
-  for (Cut cut = start_; cut.count > 0; cut = cuts_[cut.rest]) tokens.push_back(cut.token);
+  size_t used = 0;
+  for (Cut cut = start_; cut.count > 0; cut = cuts_[cut.rest]) {
+    tokens.push_back(cut.token == kSomeMarker ? markers.at(used++) : cut.token);
+  }
   return tokens;
 }
 

@@ -3,6 +3,9 @@
 namespace constrain {
 namespace {
 
+// UTF-8 has no byte from this one on, so no token with one is ever allowed.
+constexpr uint8_t kFirstUnusedByte = 0xF5;
+
 Trie trie_of(const TokenIndex::Texts& texts) {
   std::vector<TrieEntry> entries;
   for (Token token = 0; token < texts.size(); ++token) {
@@ -37,12 +40,7 @@ TokenIndex::TokenIndex(const Texts& tokens, const std::optional<Texts>& first_to
     first_trie_ = trie_of(first_texts_);
   }
 
-  const auto has_all = [&](ByteSet bytes) { return (bytes & ~single_bytes_).empty(); };
-  ByteSet continuations;
-  for (int byte = 0x80; byte < 0xC0; ++byte) continuations.add(byte);
-  can_escape_ = has_all(ByteSet::of("\\u0123456789abcdefnrt"));
-  complete_ = can_escape_ && has_all(ByteSet::of("{}[]\":,-.ls")) &&
-              (!partial_characters_ || has_all(continuations));
+  can_escape_ = has_singles(ByteSet::of("\\u0123456789abcdefnrt"));
 }
 
 TokenIndex::Texts TokenIndex::store(const Texts& tokens, std::string& storage, bool first) {
@@ -57,37 +55,16 @@ TokenIndex::Texts TokenIndex::store(const Texts& tokens, std::string& storage, b
     if (!text || is_eos(token) || text->size() > kLongestToken || (text->empty() && !first)) {
       continue;
     }
-    if (std::any_of(text->begin(), text->end(), [](uint8_t byte) { return byte >= kFirstMarker; }))
+    if (std::any_of(text->begin(), text->end(),
+                    [](uint8_t byte) { return byte >= kFirstUnusedByte; }))
       continue;
     storage += *text;
     stored[token] = std::string_view(storage).substr(storage.size() - text->size());
-    survey(*text);
+    longest_token_ = std::max<int64_t>(longest_token_, text->size());
+    partial_characters_ = partial_characters_ || ends_within_character(*text);
     if (!first && text->size() == 1) single_bytes_.add(text->front());
   }
   return stored;
-}
-
-void TokenIndex::survey(std::string_view text) {
-  TokenReach held{static_cast<int64_t>(text.size())};
-  bool wide = false;
-  for (size_t index = 0; index < text.size(); ++index) {
-    const char byte = text[index];
-    wide |= (byte & 0x80) != 0;
-    held.openers += byte == '{' || byte == '[';
-    held.closers += byte == '}' || byte == ']';
-    held.commas += byte == ',';
-    if (byte == '"' && index > 0) {
-      before_quote_.add(text[index - 1]);
-      escape_before_quote_ |= text.find("\\u") < index;
-    }
-  }
-  size_t reached = 0;
-  for (const char mark : {'"', ':', ',', '"'})
-    reached = std::min(text.find(mark, reached), text.size()) + 1;
-  reopens_keys_ |= reached < text.size();
-  partial_characters_ |= wide && ends_within_character(text);
-  reach_ = {std::max(reach_.bytes, held.bytes), std::max(reach_.openers, held.openers),
-            std::max(reach_.closers, held.closers), std::max(reach_.commas, held.commas)};
 }
 
 bool TokenIndex::lacks_wide(char32_t character) const {
@@ -105,12 +82,6 @@ bool TokenIndex::lacks_wide(char32_t character) const {
     }
   }
   return !reached[bytes.size()];
-}
-
-bool TokenIndex::may_close_after(std::string_view key) const {
-  if (key.empty() || escape_before_quote_) return true;
-  const auto last = static_cast<uint8_t>(key.back());
-  return before_quote_.has(last) || short_escape(last);
 }
 
 }  // namespace constrain

@@ -8,16 +8,6 @@
 
 namespace constrain {
 
-// UTF-8 has no byte from this one on, so no token with one is ever allowed, and a grammar is free
-// to let them stand for special tokens.
-constexpr uint8_t kFirstMarker = 0xF5;
-constexpr std::string_view kMarkerBytes = "\xf5\xf6\xf7\xf8\xf9\xfa\xfb\xfc\xfd\xfe";
-
-// The most that any one token holds. A mask depends on a state only as far as a token can reach.
-struct TokenReach {
-  int64_t bytes = 0, openers = 0, closers = 0, commas = 0;
-};
-
 class TokenIndex {
  public:
   using Texts = std::vector<std::optional<std::string_view>>;
@@ -34,7 +24,8 @@ class TokenIndex {
   bool is_eos(Token token) const {
     return std::find(eos_.begin(), eos_.end(), token) != eos_.end();
   }
-  const TokenReach& reach() const { return reach_; }
+  // In bytes. A mask depends on a state only as far as a token can reach.
+  int64_t longest_token() const { return longest_token_; }
 
   // `first` is for the first token of a document, which some tokenizers decode differently.
   bool first_differs() const { return first_trie_.has_value(); }
@@ -43,29 +34,24 @@ class TokenIndex {
     return (first && first_trie_ ? first_texts_ : texts_)[token];
   }
 
-  // Whether single-byte tokens can end any JSON text, so that every live state has an ending.
-  bool complete() const { return complete_; }
+  // Whether some token ends within a character.
+  bool has_partial_characters() const { return partial_characters_; }
   bool can_escape() const { return can_escape_; }
   bool has_single(uint8_t byte) const { return single_bytes_.has(byte); }
+  bool has_singles(const ByteSet& bytes) const { return (bytes & ~single_bytes_).empty(); }
   // Whether no tokens spell the character alone. It may still occur within a longer token.
   bool lacks(char32_t character) const {
     return character < 0x80 ? !single_bytes_.has(character) : lacks_wide(character);
   }
-  // Whether one token can write the last character of `key` and a quote after it.
-  bool may_close_after(std::string_view key) const;
-  // Whether one token can close a key, and write a value and some of the next key.
-  bool reopens_keys() const { return reopens_keys_; }
 
  private:
   Texts store(const Texts& tokens, std::string& storage, bool first);
-  void survey(std::string_view text);
   bool lacks_wide(char32_t character) const;
 
   std::vector<Token> eos_;
-  TokenReach reach_;
-  ByteSet single_bytes_, before_quote_;
-  bool reopens_keys_ = false, partial_characters_ = false, escape_before_quote_ = false;
-  bool can_escape_ = false, complete_ = false;
+  int64_t longest_token_ = 0;
+  ByteSet single_bytes_;
+  bool partial_characters_ = false, can_escape_ = false;
   std::string storage_, first_storage_;
   Texts texts_, first_texts_;
   Trie trie_;

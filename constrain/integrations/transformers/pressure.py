@@ -19,12 +19,12 @@ def limit_verdicts(
 
     The scores are not yet masked.
     """
-    bound = {row: each for row, each in enumerate(matchers) if each and each._limit_binds}
+    bound = {row: each for row, each in enumerate(matchers) if each and each.limit_binds}
     if not bound:
         return {}
     unlimited = mask.copy()
     for row, matcher in bound.items():
-        matcher._fill_unlimited(unlimited, row)
+        matcher.fill_mask(unlimited, row, ignore_limit=True)
 
     def best(allowed: Mask) -> torch.Tensor:
         masked = scores.clone()
@@ -32,7 +32,7 @@ def limit_verdicts(
         return masked.amax(dim=1)
 
     overruled = best(unlimited) > best(mask)
-    return {row: matcher._slack <= 0 or overruled[row] for row, matcher in bound.items()}
+    return {row: not matcher.spare_tokens or overruled[row] for row, matcher in bound.items()}
 
 
 class LimitPressure:

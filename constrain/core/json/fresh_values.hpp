@@ -1,0 +1,44 @@
+// Strings and numbers that an object or a unique array does not have yet, shortest first.
+#pragma once
+
+#include <map>
+#include <set>
+
+#include "json/stepper.hpp"
+
+namespace constrain {
+
+// An ending may need many new keys or items. Listing a rule's values once, and going on from the
+// last one taken, makes that linear.
+class FreshValues {
+ public:
+  explicit FreshValues(const Stepper& stepper) : stepper_(stepper) {}
+
+  // The characters of the first value that the state, at the start of a scalar, has not seen.
+  std::optional<std::string> first(const State& state, const Scanner& scanner);
+  // The same for the first that no item of the unique arrays around it has mentioned.
+  std::optional<std::string> first_unmentioned(const State& state, const Scanner& scanner);
+  // Call this whenever a memory may have shrunk.
+  void rewind();
+
+ private:
+  // The values before `index` are used up in the container whose parent this is.
+  struct Cursor {
+    std::shared_ptr<const Frame> parent;
+    size_t index = 0;
+  };
+  struct Listing {
+    std::vector<std::string> values;
+    size_t asked = 0;
+    Cursor unseen, unmentioned;
+  };
+  template <typename IsUsed>
+  std::optional<std::string> next(const Scanner& scanner, Cursor Listing::* which,
+                                  const std::shared_ptr<const Frame>& parent, IsUsed is_used);
+  bool extend(Listing& listing, const Scanner& scanner) const;
+
+  const Stepper& stepper_;
+  std::map<std::pair<int32_t, const TextRule*>, Listing> listings_;
+};
+
+}  // namespace constrain

@@ -1,0 +1,228 @@
+// The walk, and the tokens of outlines and numbers.
+#include "json/mask_builder.hpp"
+
+namespace constrain {
+namespace {
+
+// A subtree with fewer tokens than this is quicker to step through than to look up.
+constexpr uint32_t kWorthLookingUp = 4;
+
+bool has_rule(const State& state) {
+  return std::any_of(state.scanners.begin(), state.scanners.end(),
+                     [](const Scanner& scanner) { return scanner.rule; });
+}
+
+std::string_view text_between(const Trie& trie, uint32_t node, uint32_t below) {
+  const size_t depth = trie[node].depth;
+  return below == node ? "" : trie.text(trie[below].begin).substr(depth, trie[below].depth - depth);
+}
+
+}  // namespace
+
+Cost base_cost_of(const Stepper& stepper, const State& state) {
+  if (!stepper.tables.spellable || state.phase == Phase::kOutline) return {};
+  int64_t missing = 0;
+  for (const Scanner& scanner : state.scanners) {
+    if (scanner.rule) missing = std::max(missing, missing_length_tokens(stepper, state, scanner));
+  }
+  return state.frame->closing + Cost{missing, 0};
+}
+
+MaskBuilder::MaskBuilder(const Tables& tables, Lexicon& lexicon, Budget budget, int64_t most_steps,
+                         MaskWriter& writer)
+    : tables_(tables),
+      lexicon_(lexicon),
+      stepper_(tables, lexicon.index),
+      budget_(budget),
+      steps_left_(most_steps),
+      writer_(writer) {
+  stepper_.log = &log_;
+}
+
+MaskFacts MaskBuilder::build(const State& state, bool first) {
+  origin_ = &state;
+  const Trie& trie = lexicon_.index.trie(first);
+  if (trie.ends_token(Trie::kRoot)) {
+    visit(trie, Trie::kRoot, state);
+  } else {
+    descend(trie, Trie::kRoot, state);
+  }
+  if (state.phase == Phase::kOutline) take_markers(state);
+  if (stepper_.is_complete(state)) {
+    for (const Token token : lexicon_.index.eos()) writer_.allow(token);
+  }
+  writer_.finish();
+
+  may_work(0);
+  facts_.is_empty = writer_.is_empty();
+  facts_.gave_up = endings_ && endings_->planner.gave_up();
+  // Other states with this key differ in the frames that no token reaches, and so in their base.
+  const Cost base =
+      tables_.spellable && state.phase != Phase::kOutline ? state.frame->closing : Cost();
+  const auto rise = [](int64_t to, int64_t from) {
+    return from == kUnbounded ? from : std::max<int64_t>(to - from, 0);
+  };
+  facts_.headroom = {rise(dearest_.tokens, base.tokens), rise(dearest_.reserve, base.reserve)};
+  return facts_;
+}
+
+Endings& MaskBuilder::endings() {
+  if (!endings_) endings_.emplace(stepper_);
+  endings_->planner.limit_steps(steps_left_);
+  return *endings_;
+}
+
+bool MaskBuilder::fits(std::optional<Cost> cost) {
+  if (!cost) return false;
+  if (!budget_.is_limited()) return dearest_ = greater_of(dearest_, *cost), true;
+  const int64_t charge = budget_.charge(*cost);
+  if (charge <= budget_.tokens)
+    return facts_.least_budget = std::max(facts_.least_budget, charge), true;
+  facts_.greatest_budget = std::min(facts_.greatest_budget, charge - 1);
+  return false;
+}
+
+bool MaskBuilder::admits(const State& state) {
+  const bool is_in_gap =
+      !state.in_scalar() && state.phase != Phase::kKeyword && state.phase != Phase::kOutline;
+  // A vocabulary that is not spellable may need the gap for a token that begins with a space.
+  if (!is_in_gap || !tables_.spellable) return judge(state);
+  if (last_verdict_.frame != state.frame || last_verdict_.phase != state.phase) {
+    last_verdict_ = {state.frame, state.phase, judge(state)};
+  }
+  return last_verdict_.fits;
+}
+
+bool MaskBuilder::judge(const State& state) {
+  if (!is_plain(state)) return may_work(1) && fits(endings().judge(state, budget_));
+  const Cost bound = bound_of(stepper_, state);
+  return fits(budget_.covers(bound) ? bound : endings().cost(state, budget_));
+}
+
+void MaskBuilder::visit(const Trie& trie, uint32_t node, const State& state) {
+  const TrieNode& here = trie[node];
+  if (here.own_end > here.begin && admits(state)) writer_.set(trie, here.begin, here.own_end);
+  if (here.own_end < here.end) descend(trie, node, state);
+}
+
+void MaskBuilder::descend(const Trie& trie, uint32_t node, const State& state) {
+  // The key of a cached mask does not hold an open key's text, so that is never stepped through.
+  const bool many = node == Trie::kRoot || trie[node].end - trie[node].own_end >= kWorthLookingUp;
+  // Two strings in one token that are both remembered have to be compared.
+  const bool compared = anonymous_ && state.keeps_text;
+  if (state.phase == Phase::kString && many && !compared && has_rule(state)) {
+    take_string(trie, node, state);
+  } else if (state.phase == Phase::kNumber && many && tables_.spellable) {
+    take_number(trie, node, state);
+  } else if (state.phase == Phase::kOutline && many) {
+    take_outline(trie, node, state);
+  } else {
+    step_children(trie, node, state, stepper_.candidates(state));
+  }
+}
+
+void MaskBuilder::step_children(const Trie& trie, uint32_t node, const State& state,
+                                const ByteSet& candidates) {
+  for (uint32_t child = trie[node].first_child; child < trie[node].children_end; ++child) {
+    if (!candidates.has(trie.byte(child)) || !may_step(state)) continue;
+    State next = state;
+    if (stepper_.step(next, trie.byte(child))) visit(trie, child, next);
+  }
+}
+
+void MaskBuilder::take_markers(const State& state) {
+  for (const auto& [marker, target] : (*tables_.outline)[state.outline_state].markers) {
+    State next = state;
+    stepper_.enter_outline(next, target);
+    if (admits(next)) writer_.allow(tables_.markers[marker]);
+  }
+}
+
+void MaskBuilder::take_outline(const Trie& trie, uint32_t node, const State& state) {
+  const auto run = lexicon_.outline_run(trie, node, *tables_.outline, state.outline_state);
+  const auto at = [&](int32_t target) {
+    State next = state;
+    stepper_.enter_outline(next, target);
+    return next;
+  };
+  std::vector<const TokenSet*> admitted;
+  for (const auto& [target, tokens] : run->by_target) {
+    if (admits(at(target))) admitted.push_back(&tokens);
+  }
+  if (admitted.size() == run->by_target.size()) admitted = {&run->inside};
+  for (const TokenSet* tokens : admitted) writer_.add(*tokens);
+  for (const auto& [entry, target] : run->entries) {
+    const State next = at(target);
+    if (next.phase == Phase::kOutline) {
+      step_children(trie, entry, next, stepper_.document_bytes(target));
+    } else {
+      descend(trie, entry, next);
+    }
+  }
+}
+
+void MaskBuilder::take_number(const Trie& trie, uint32_t node, const State& state) {
+  static const Followers followers{ByteSet::of(",]} \n")};
+  for (const Scanner& scanner : state.scanners) {
+    const NumberRule& rule = *tables_.shapes[scanner.shape].number;
+    const std::shared_ptr<const Run> run =
+        lexicon_.number_run(trie, node, rule, state.text, followers);
+    if (!may_work(run->steps) && writer_.has_begun()) return;
+    take_digits(trie, node, state, scanner.shape, *run);
+    for (const uint32_t end : run->ends) {
+      if (!may_step(state)) return;
+      State ended = state;
+      ended.text += text_between(trie, node, end);
+      if (stepper_.end_number(ended)) step_children(trie, end, ended, stepper_.candidates(ended));
+    }
+  }
+}
+
+void MaskBuilder::take_digits(const Trie& trie, uint32_t node, const State& state, int32_t shape,
+                              const Run& run) {
+  const Frame& frame = *state.frame;
+  const NumberRule& rule = *tables_.shapes[shape].number;
+  const bool may_be_used_up = state.must_differ() || (frame.capture && state.needs_search());
+  if (!may_be_used_up && is_plain(state) &&
+      surely_fits(frame.closing + Cost{run.longest_ending, 0})) {
+    return writer_.add(run.inside);
+  }
+
+  // Most tokens share what follows the number. If its value matters, those are the tokens that can
+  // still become a new one, and otherwise those that may end it.
+  const auto split = lexicon_.number_split(trie, node, rule, state.text, frame.capture != nullptr);
+  const Way* shared = endings().way_after_new_number(state, shape);
+  if (!frame.capture && !shared) return;
+  if (!frame.capture) {
+    if (Way way = *shared; fits(endings().cost(way))) writer_.add(split->alike);
+  } else if (shared && surely_fits((is_plain(state) ? frame.closing : endings().bound(*shared)) +
+                                   Cost{NumberRule::kCountingBytes, 0})) {
+    writer_.add(split->alike);
+  } else {
+    judge_digits(trie, node, state, shape, split->alike_nodes);
+  }
+  judge_digits(trie, node, state, shape, split->other_nodes);
+}
+
+void MaskBuilder::judge_digits(const Trie& trie, uint32_t node, const State& state, int32_t shape,
+                               const std::vector<uint32_t>& nodes) {
+  std::string text;
+  for (const uint32_t below : nodes) {
+    const std::string_view digits = text_between(trie, node, below);
+    bool is_allowed = false;
+    if (is_plain(state)) {
+      const auto ending =
+          stepper_.number_ending(*state.frame, shape, text.assign(state.text).append(digits));
+      if (!ending) continue;
+      is_allowed =
+          surely_fits(state.frame->closing + Cost{static_cast<int64_t>(ending->size()), 0});
+    }
+    if (!is_allowed) {
+      State next = state;
+      is_allowed = may_step(state) && stepper_.step(next, digits) && judge(next);
+    }
+    if (is_allowed) writer_.set(trie, trie[below].begin, trie[below].own_end);
+  }
+}
+
+}  // namespace constrain

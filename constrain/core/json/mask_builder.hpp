@@ -1,0 +1,106 @@
+// Computes the mask of one state.
+//
+// The definition is a walk of the token trie through the stepper, which allows each token whose
+// state has an ending within the budget. Inside a string or a number, the walk takes whole subtrees
+// from the lexicon instead, and then corrects the few tokens for which the text itself matters:
+// those that lead to a declared key, or to a string that is remembered.
+//
+// Along the way it notes how far the dearest token raises the cost, or under a limit, for which
+// other budgets each verdict would be the same.
+#pragma once
+
+#include "json/endings.hpp"
+#include "masks/lexicon.hpp"
+
+namespace constrain {
+
+// What the headroom of the state's mask is measured from.
+Cost base_cost_of(const Stepper& stepper, const State& state);
+
+class MaskBuilder {
+ public:
+  // After `most_steps` of work, the tokens that would take more are left out. Work that was cached
+  // counts too, so the mask is the same.
+  MaskBuilder(const Tables& tables, Lexicon& lexicon, Budget budget, int64_t most_steps,
+              MaskWriter& writer);
+
+  MaskFacts build(const State& state, bool first);
+
+ private:
+  Endings& endings();
+  // Counts some work, and says whether there is time for it.
+  bool may_work(int64_t steps) {
+    steps_left_ -= steps;
+    facts_.ran_out |= (endings_ ? endings_->planner.steps() : 0) > steps_left_;
+    return !facts_.ran_out;
+  }
+  // Stepping is soon over, so it goes on at least until the mask has a token.
+  bool may_step(const State& state) {
+    return may_work(state.scanners.size() +
+                    (state.in_scalar() ? 0 : state.frame->threads.size())) ||
+           !writer_.has_begun();
+  }
+  bool is_plain(const State& state) const { return tables_.spellable && !state.needs_search(); }
+  // Whether the budget covers a cost. It notes the verdict for the facts.
+  bool fits(std::optional<Cost> cost);
+  // The same for a bound, which says nothing if it does not fit.
+  bool surely_fits(Cost bound) {
+    return bound.tokens < kUnbounded && budget_.covers(bound) && fits(bound);
+  }
+  bool admits(const State& state);
+  bool judge(const State& state);
+
+  void visit(const Trie& trie, uint32_t node, const State& state);
+  void descend(const Trie& trie, uint32_t node, const State& state);
+  void step_children(const Trie& trie, uint32_t node, const State& state,
+                     const ByteSet& candidates);
+  void take_markers(const State& state);
+  void take_outline(const Trie& trie, uint32_t node, const State& state);
+  void take_number(const Trie& trie, uint32_t node, const State& state);
+  // The tokens that stay within one reading of the number.
+  void take_digits(const Trie& trie, uint32_t node, const State& state, int32_t shape,
+                   const Run& run);
+  void judge_digits(const Trie& trie, uint32_t node, const State& state, int32_t shape,
+                    const std::vector<uint32_t>& nodes);
+
+  void take_string(const Trie& trie, uint32_t node, const State& state);
+  bool surely_fits_within(const State& state, const Scanner& scanner);
+  // These take a state that has only the scanners in question.
+  void take_by_ending(const Trie& trie, uint32_t node, const State& state, const Run& run,
+                      bool repeated);
+  void take_tails(const Trie& tails, State state);
+  // `hidden` is for a remembered string whose text may not be in the key of the cached mask.
+  void visit_after_string(const Trie& trie, uint32_t node, const State& state, bool hidden);
+  bool close_anonymous(State& state) const;
+
+  // What the corrections below one string's trie node have to look at.
+  struct Corrections {
+    StringSet compared;  // Strings that the lexicon's tokens were compared with.
+    bool quotes_only;    // Tokens without a quote are right already.
+    bool every_quote;    // No token with a closing quote has been taken.
+    bool may_overreach;  // A token without a quote may have been taken wrongly.
+  };
+  void correct(const Trie& trie, uint32_t node, const State& state, const Corrections& corrections);
+  ByteSet doubtful_bytes(const State& state, const Corrections& corrections) const;
+
+  const Tables& tables_;
+  Lexicon& lexicon_;
+  Stepper stepper_;
+  const Budget budget_;
+  int64_t steps_left_;
+  MaskWriter& writer_;
+  MaskFacts facts_;
+  const State* origin_ = nullptr;
+  Cost dearest_;                    // Among the tokens that are allowed.
+  std::optional<Endings> endings_;  // Few masks need it.
+  // Whitespace changes no cost, so the many tokens that differ only in that share a verdict.
+  struct {
+    std::shared_ptr<const Frame> frame;
+    Phase phase;
+    bool fits;
+  } last_verdict_{};
+  std::vector<std::string> log_;
+  bool anonymous_ = false;
+};
+
+}  // namespace constrain

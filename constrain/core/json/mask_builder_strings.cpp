@@ -1,0 +1,194 @@
+// The tokens of an open string.
+#include <utility>
+
+#include "json/mask_builder.hpp"
+
+namespace constrain {
+
+void MaskBuilder::take_string(const Trie& trie, uint32_t node, const State& state) {
+  static const Followers followers{ByteSet::of(",:]} \n")};
+  State readings = state;
+  readings.scanners.retain([](const Scanner& scanner) { return scanner.rule; });
+  const Scanner& first = readings.scanners[0];
+  const bool alike =
+      std::all_of(readings.scanners.begin(), readings.scanners.end(), [&](const Scanner& scanner) {
+        return scanner.rule == first.rule && scanner.state == first.state;
+      });
+  // A union of readings may end otherwise than each does alone, so where the ending decides, what
+  // follows the quote has to be judged for the union. Readings that are alike close together.
+  const bool ending_decides = budget_.is_limited() || tables_.plans || !tables_.spellable;
+  Corrections corrections{{}, false, ending_decides && !alike, false};
+  bool all_fit = is_plain(state);
+  for (const Scanner& scanner : readings.scanners) {
+    all_fit = all_fit && surely_fits_within(state, scanner);
+    corrections.every_quote |= state.in_key && stepper_.key_matters(*scanner.rule);
+    corrections.may_overreach |= state.must_differ() && !scanner.rule->endless();
+    corrections.quotes_only |= scanner.rule->unrestricted();
+  }
+  corrections.quotes_only &= all_fit;
+
+  for (const Scanner& scanner : readings.scanners) {
+    const bool repeats_first = alike && &scanner != &first;
+    if ((repeats_first && all_fit) || !may_step(state)) break;
+    const std::shared_ptr<const Run> run = lexicon_.text_run(
+        trie, node, *scanner.rule, state.place(scanner), tables_.quoted ? &followers : nullptr);
+    steps_left_ -= repeats_first ? 0 : run->steps;
+    const auto alone = [&] {
+      State reading = readings;
+      reading.scanners.keep_only(&scanner - &first);
+      return reading;
+    };
+    if (all_fit) {
+      writer_.add(run->inside);
+    } else {
+      take_by_ending(trie, node, alone(), *run, repeats_first);
+    }
+    if (run->tails && !corrections.every_quote && !repeats_first)
+      take_tails(*run->tails, alike ? readings : alone());
+  }
+
+  if (state.keeps_text) {
+    std::sort(log_.begin(), log_.end());
+    log_.erase(std::unique(log_.begin(), log_.end()), log_.end());
+    for (const std::string& text : log_) {
+      if (starts_with(text, state.text)) corrections.compared.add(text);
+    }
+  }
+  correct(trie, node, state, corrections);
+}
+
+bool MaskBuilder::surely_fits_within(const State& state, const Scanner& scanner) {
+  Cost bound = bound_in_string(stepper_, state, scanner);
+  if (budget_.is_limited()) return surely_fits(bound);
+  // The length that the mask's own string lacks is part of the base cost, and not of the key.
+  if (&state == origin_ && bound.tokens < kUnbounded)
+    bound.tokens -= missing_length_tokens(stepper_, state, scanner);
+  return fits(bound);
+}
+
+// What follows a string is the same for every text that equals no other string.
+bool MaskBuilder::close_anonymous(State& state) const {
+  state.decoder = {};
+  if (state.keeps_text) state.text = kAnonymousString;
+  return stepper_.close_string(state);
+}
+
+void MaskBuilder::take_tails(const Trie& tails, State state) {
+  const bool remembered = state.keeps_text;
+  if (!close_anonymous(state)) return;
+  const bool was_anonymous = std::exchange(anonymous_, anonymous_ || remembered);
+  visit_after_string(tails, Trie::kRoot, state, remembered);
+  anonymous_ = was_anonymous;
+}
+
+void MaskBuilder::visit_after_string(const Trie& trie, uint32_t node, const State& state,
+                                     bool hidden) {
+  const size_t logged = log_.size();
+  visit(trie, node, state);
+  // The answer depends on whether the string equals those that were compared since.
+  if (hidden && log_.size() > logged) facts_.is_reusable = false;
+}
+
+// Tokens that lead to the same place of the string have the same ending.
+void MaskBuilder::take_by_ending(const Trie& trie, uint32_t node, const State& state,
+                                 const Run& run, bool repeated) {
+  State closed = state;
+  std::optional<Way> way =
+      close_anonymous(closed) ? endings().way_after(state, closed) : std::nullopt;
+  if (!way) return;
+  const TextRule& rule = *state.scanners[0].rule;
+  const TextPlace start = state.place(state.scanners[0]);
+  if (tables_.spellable) {
+    // Counting the rest also tells which strings it writes, and the corrections have to know.
+    const Cost rest = budget_.is_limited() ? *endings().cost(*way) : endings().bound(*way);
+    if (surely_fits(rest + Cost{tables_.survey->ending_tokens(rule, start, false), 0}))
+      return writer_.add(run.inside);
+  }
+
+  const auto groups = lexicon_.text_groups(trie, node, rule.dfa(), start, tables_.quoted);
+  steps_left_ -= repeated ? 0 : groups->steps;
+  std::string chosen;
+  std::map<std::pair<std::string, int64_t>, bool> verdicts;
+  bool takes_all = true;
+  for (const auto& group : groups->by_place) {
+    TextPlace place = group.first;
+    place.length += start.length;
+    const bool is_live =
+        place.decoder.pending() ? rule.live(place) : rule.live(place.state, place.length);
+    bool is_allowed = is_live && may_work(8) && endings().end_string(*way, state, rule, place);
+    if (is_allowed) {
+      const auto [verdict, is_new] = verdicts.try_emplace({way->bytes, way->padding});
+      if (is_new) verdict->second = fits(endings().cost(*way));
+      is_allowed = verdict->second;
+    }
+    takes_all &= is_allowed == is_live;
+    chosen += static_cast<char>(is_allowed);
+  }
+  writer_.add(takes_all ? run.inside : *lexicon_.some_of(*groups, chosen));
+}
+
+ByteSet MaskBuilder::doubtful_bytes(const State& state, const Corrections& corrections) const {
+  ByteSet bytes;
+  if (state.keeps_text) {
+    bool known = false;
+    const auto follow = [&](const StringSet& texts) {
+      if (!texts.has_prefix(state.text)) return;
+      known = true;
+      bytes |= texts.bytes_after(state.text);
+    };
+    if (state.in_key) follow(state.frame->memory);
+    if (state.frame->capture) follow(state.frame->mentioned());
+    follow(corrections.compared);
+    // Half a character is not yet part of the text, and its first ending may have no tokens.
+    if (known && (state.decoder.pending() || !tables_.spellable)) return ByteSet::all();
+    if (known) bytes |= ByteSet::of("\"\\");
+  }
+  for (const Scanner& scanner : state.scanners) {
+    if (scanner.rule && !state.in_key) continue;
+    const Words& words = tables_.shapes[scanner.shape].words;
+    const WordSpan span = scanner.rule ? words.with_prefix(state.text) : scanner.span;
+    if (span.empty()) continue;
+    if (state.decoder.pending()) return ByteSet::all();
+    bytes |= stepper_.next_bytes(words, span, state.offset);
+    // An undeclared key may escape any character, and so spell a declared one.
+    if (scanner.rule) bytes.add('\\');
+  }
+  return bytes;
+}
+
+void MaskBuilder::correct(const Trie& trie, uint32_t node, const State& state,
+                          const Corrections& corrections) {
+  const ByteSet doubtful = doubtful_bytes(state, corrections);
+  if (doubtful.empty() && !corrections.every_quote) return;
+  for (uint32_t child = trie[node].first_child; child < trie[node].children_end; ++child) {
+    const uint8_t byte = trie.byte(child);
+    if (!doubtful.has(byte) && !corrections.every_quote) continue;
+    const TrieNode& below = trie[child];
+    if (!below.quote_below && (corrections.quotes_only || !doubtful.has(byte))) continue;
+    if (!may_step(state)) {
+      writer_.clear(trie, below.begin, below.end);
+      continue;
+    }
+
+    State next = state;
+    const bool alive = stepper_.step(next, byte);
+    const bool closes = byte == '"' && !state.decoder.pending() && tables_.quoted;
+    if (closes || (!alive && corrections.may_overreach))
+      writer_.clear(trie, below.begin, below.end);
+    if (!alive) continue;
+    if (closes) {
+      visit_after_string(trie, child, next, state.keeps_text);
+      continue;
+    }
+    if (below.own_end > below.begin) {
+      if (admits(next)) {
+        writer_.set(trie, below.begin, below.own_end);
+      } else {
+        writer_.clear(trie, below.begin, below.own_end);
+      }
+    }
+    if (below.own_end < below.end) correct(trie, child, next, corrections);
+  }
+}
+
+}  // namespace constrain

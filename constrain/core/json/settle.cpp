@@ -1,0 +1,219 @@
+// Scalars settle first. Round n then settles the containers whose members can all be taken from
+// earlier rounds, which gives them height n. A shape that never settles has no value, as happens
+// to a recursion with no way out, and the stepper never enters it.
+#include "json/settle.hpp"
+
+#include "json/counting.hpp"
+#include "json/planner.hpp"
+#include "json/prices.hpp"
+#include "json/reserves.hpp"
+#include "json/ways_out.hpp"
+
+namespace constrain {
+namespace {
+
+// For all the searches of one grammar: a few seconds.
+constexpr int64_t kMostMoves = 1'500'000;
+
+bool is_uniform_and_unique(const Shape& shape) {
+  return shape.unique && shape.tuple_size() == 0 && shape.quotas.empty();
+}
+
+class Settler {
+ public:
+  Settler(Tables& tables, const TokenIndex& index)
+      : tables_(tables),
+        stepper_(tables, index),
+        closer_(stepper_),
+        pricer_(tables, stepper_, closer_) {}
+
+  void run() {
+    tables_.spellable = tables_.survey->complete;
+    for (Shape& shape : tables_.shapes) examine(shape);
+    std::vector<int32_t> waiting;
+    for (size_t number = 0; number < tables_.shapes.size(); ++number) {
+      Shape& shape = tables_.shapes[number];
+      if (shape.is_container()) {
+        waiting.push_back(static_cast<int32_t>(number));
+      } else if (has_scalar(shape)) {
+        shape.height = 0;
+      }
+    }
+    finish_round(0);
+    for (const int32_t shape : waiting) find_set(shape);
+    settle_containers(waiting);
+    explain_failure(waiting);
+
+    pricer_.finish();
+    for (Shape& shape : tables_.shapes) {
+      if (shape.height == kNeverFits) continue;
+      find_covers(tables_, shape);
+      tables_.plans |= may_need_search(shape);
+    }
+    find_reserves(tables_, stepper_.speller, closer_.counter);
+    if (tables_.outline) find_ways_out(tables_, stepper_.index, closer_);
+  }
+
+ private:
+  void examine(Shape& shape) {
+    const Speller& speller = stepper_.speller;
+    for (uint32_t rank = 0; rank < shape.words.size(); ++rank) {
+      const std::string& word = shape.words[rank];
+      for (size_t at = 0; at < word.size(); at += utf8_length(character_at(word, at))) {
+        shape.words_may_escape |= speller.word_allows_escape(character_at(word, at));
+        tables_.spellable &= speller.can_write(character_at(word, at));
+      }
+    }
+    if (shape.text && !tables_.quoted) tables_.spellable &= every_class_writable(shape.text->dfa());
+    tables_.has_distinct_members |=
+        shape.unique || !shape.quotas.empty() || (shape.keys_can_run_out && shape.minimum > 1);
+  }
+
+  bool every_class_writable(const Dfa& dfa) const {
+    for (uint32_t column = 1; column < dfa.alphabet().size(); ++column) {
+      const CharacterSet& members = dfa.alphabet().classes()[column];
+      const auto writable = [&](CharacterRange range) {
+        const char32_t last = std::min<char32_t>(range.last, range.first + 127);
+        for (char32_t character = range.first; character <= last; ++character) {
+          if (stepper_.speller.can_write(character)) return true;
+        }
+        return false;
+      };
+      if (std::none_of(members.begin(), members.end(), writable)) return false;
+    }
+    return true;
+  }
+
+  static bool has_scalar(const Shape& shape) {
+    if (shape.kind == Kind::kNumber) return !shape.number->empty();
+    if (shape.kind == Kind::kText) return !shape.text->empty();
+    return shape.kind != Kind::kWords || shape.words.size() > 0;
+  }
+
+  bool may_need_search(const Shape& shape) const {
+    if (shape.is_set) return tables_.nodes[shape.items[0][0].node].has_containers;
+    return shape.unique || !shape.quotas.empty() || (shape.keys_can_run_out && shape.minimum > 1);
+  }
+
+  // A unique array is a set from the start if its scalars alone are enough.
+  void find_set(int32_t number) {
+    Shape& shape = tables_.shapes[number];
+    if (!is_uniform_and_unique(shape) || shape.minimum > shape.maximum) return;
+    const Node& items = tables_.nodes[shape.items[0][0].node];
+    bool is_exhaustive = true;
+    if (shape.minimum > 1)
+      shape.pool = pool_of_scalars(stepper_, closer_.counter, shape, is_exhaustive);
+    shape.is_set = shape.minimum <= 1 || shape.pool;
+    const auto is_container = [&](int32_t item) { return tables_.shapes[item].is_container(); };
+    too_few_items_[number] = !shape.is_set && is_exhaustive &&
+                             std::none_of(items.shapes.begin(), items.shapes.end(), is_container);
+  }
+
+  // Leaves the shapes that have no value.
+  void settle_containers(std::vector<int32_t>& waiting) {
+    for (int32_t height = 1; height <= tables_.max_depth && !waiting.empty(); ++height) {
+      const auto rest = std::remove_if(waiting.begin(), waiting.end(), [&](int32_t number) {
+        if (!has_value(number, height)) return false;
+        Shape& shape = tables_.shapes[number];
+        shape.height = height;
+        if (is_uniform_and_unique(shape) && !shape.is_set) {
+          shape.pool = pool_of_witness(stepper_, closer_.counter, number);
+          shape.is_set = true;
+        }
+        return true;
+      });
+      // Unique items may need more nesting than any one of them does, with no new shape to show.
+      const auto has_deep_value = [&](int32_t shape) {
+        return has_value(shape, tables_.max_depth);
+      };
+      if (rest == waiting.end() && !(tables_.has_distinct_members &&
+                                     std::any_of(waiting.begin(), waiting.end(), has_deep_value))) {
+        break;
+      }
+      waiting.erase(rest, waiting.end());
+      finish_round(height);
+    }
+  }
+
+  void explain_failure(const std::vector<int32_t>& unsettled) {
+    for (const int32_t shape : unsettled) tables_.abandoned |= abandoned_[shape];
+    const auto has_deeper_value = [&](int32_t shape) {
+      return has_value(shape, 2 * tables_.max_depth + 8);
+    };
+    const auto is_empty = [&](int32_t node) { return tables_.nodes[node].height == kNeverFits; };
+    const bool empty = std::any_of(tables_.documents.begin(), tables_.documents.end(), is_empty);
+    tables_.too_deep = empty && !tables_.abandoned &&
+                       std::any_of(unsettled.begin(), unsettled.end(), has_deeper_value);
+  }
+
+  // Prices the shapes of this height, and lets their nodes use them.
+  void finish_round(int32_t height) {
+    static const ByteSet kFirstBytes[] = {
+        ByteSet::of("n"),  ByteSet::of("t"),  ByteSet::of("f"), ByteSet::of("-0123456789"),
+        ByteSet::of("\""), ByteSet::of("\""), ByteSet::of("["), ByteSet::of("{")};
+    for (Node& node : tables_.nodes) {
+      for (const int32_t number : node.shapes) {
+        const Shape& shape = tables_.shapes[number];
+        if (shape.height != height) continue;
+        node.height = std::min(node.height, height);
+        node.cheapest_first.push_back(number);
+        node.first_bytes |= kFirstBytes[static_cast<int>(shape.kind)];
+        node.has_containers |= shape.is_container();
+        if (shape.text && shape.text->endless() &&
+            (!node.endless_text || shape.text->unrestricted())) {
+          node.endless_text = shape.text.get();
+        }
+      }
+    }
+    pricer_.price_level(height);
+  }
+
+  // Where that takes a search, this also sets the container's witness.
+  bool has_value(int32_t number, int32_t height) {
+    Shape& shape = tables_.shapes[number];
+    if (shape.minimum > shape.maximum || shape.required > shape.maximum || too_few_items_[number]) {
+      return false;
+    }
+    // What must be written has to have a value already.
+    const auto has_one = [&](const Member& member) {
+      return std::any_of(member.begin(), member.end(),
+                         [&](Option option) { return tables_.nodes[option.node].height < height; });
+    };
+    for (const Property& property : shape.properties) {
+      if (property.required && !has_one(property.member)) return false;
+    }
+    for (int64_t index = 0; index < std::min<int64_t>(shape.items.size(), shape.minimum); ++index) {
+      if (!has_one(shape.items[index])) return false;
+    }
+    if (shape.minimum <= shape.required && shape.quotas.empty()) return true;
+
+    State state = stepper_.start(0, height);
+    stepper_.begin_value(state, number);
+    if (!state.frame->needs_search_to_close)
+      return !state.frame->is_object || shape.minimum <= shape.required ||
+             stepper_.step(state, '"');
+    shape.witness.clear();
+    Planner planner(stepper_, true);
+    const Search& search = planner.search(state);
+    moves_made_ += planner.moves_made();
+    if (moves_made_ > kMostMoves) throw LimitError("the search for a valid document took too long");
+    abandoned_[number] = planner.gave_up();
+    if (search.status != Search::Status::kFound) return false;
+    shape.witness = (state.frame->is_object ? '{' : '[') + search.text;
+    return true;
+  }
+
+  Tables& tables_;
+  const Stepper stepper_;
+  Closer closer_;
+  Pricer pricer_;
+  int64_t moves_made_ = 0;
+  std::vector<bool> abandoned_ = std::vector<bool>(tables_.shapes.size());
+  std::vector<bool> too_few_items_ = abandoned_;
+};
+
+}  // namespace
+
+void settle(Tables& tables, const TokenIndex& index) { Settler(tables, index).run(); }
+
+}  // namespace constrain

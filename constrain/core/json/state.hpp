@@ -1,0 +1,141 @@
+// Where a document stands. JSON nests the same way whichever alternative wins, so there is one
+// stack. Each frame holds the shapes that its container may still have, and the top also holds
+// the scalar being read. Frames never change once made, so copying a state is cheap.
+#pragma once
+
+#include "json/tables.hpp"
+#include "matching/machine.hpp"
+#include "support/string_set.hpp"
+
+namespace constrain {
+
+// One shape that a container may have, and the progress through it.
+struct Thread {
+  int32_t shape;
+  int32_t node;  // What the current member's value must be.
+  // The next property. Under any key order, and in an array, where its `marks` begin.
+  uint32_t position;
+  uint32_t missing;  // Required properties not yet written ...
+  Cost unwritten;    // ... and the sum of their costs.
+  bool helps;        // Whether the current member counts towards a quota that was not yet met.
+  uint64_t counts;   // See `Quota`.
+};
+
+// Values within a unique array are captured: reduced to a string that is equal for equal values.
+struct Capture {
+  StringSet members;  // Of a container that is itself captured, each with its key or index.
+  std::string key;    // Of its current member.
+  // Every string since the outermost unique array began, and every number within its containers.
+  StringSet mentioned;
+};
+
+struct Frame {
+  Frame() {}  // Leaves the inline storage untouched.
+
+  std::shared_ptr<const Frame> parent;  // The root frame, around the document, has none.
+  SmallVector<Thread, 1> threads;
+  // For each thread, a bit for each key written in any order, or what a set owes of each tier.
+  SmallVector<uint64_t, 1> marks;
+  int64_t count = 0;                // Members begun.
+  int32_t room = 0;                 // The nesting left for its members.
+  int32_t resume = Outline::kNone;  // Of a root frame, where the outline goes on after it.
+  bool is_object = false;
+  // Enough to close it after its current member, and all the frames below it, whichever threads
+  // survive. It does not hold where that takes a search.
+  Cost closing;
+
+  // The undeclared keys of an object, or the captured items of a unique array.
+  StringSet memory;
+  // Whether the memory can change a mask other than at the very end of an equal key.
+  bool memory_reaches = false;
+  bool is_captured = false;
+  std::shared_ptr<const Capture> capture;  // Null unless its members are captured.
+  const StringSet& mentioned() const { return capture->mentioned; }
+
+  // The rest is false unless the schema has unique items or quotas, or keys that can run out.
+  bool is_set = false;  // It has one thread, a set, and stepping refuses what must repeat an item.
+  // Whether a state that steps without error may still have no ending, so that only a search tells.
+  bool needs_search = false;
+  bool needs_search_to_close = false;     // It, or a frame below, lacks members that may not exist.
+  bool item_needs_search = false;         // Of a set, whether that is so before a new item begins.
+  bool needs_new_string = false;          // A new string is all that it takes to need no search.
+  bool began_in_possible_repeat = false;  // It began in an item that might equal an earlier one.
+  bool holds_new_scalar = false;          // No earlier item holds that, so this one equals none.
+  bool can_add_new_string = false;        // A later member can hold one, whatever this one does.
+
+  bool may_repeat() const {
+    return began_in_possible_repeat && !holds_new_scalar && !can_add_new_string;
+  }
+};
+
+// One shape that the current scalar may have, or one reading of the current key.
+struct Scanner {
+  const TextRule* rule;  // Null unless an automaton reads it.
+  int32_t state;
+  WordSpan span;
+  int32_t shape;
+  uint32_t thread;     // For a key, the thread that reads it ...
+  uint32_t key_class;  // ... and, if it has a rule, as which class.
+};
+
+enum class Phase : uint8_t {
+  kValue,
+  kString,
+  kNumber,
+  kKeyword,
+  kOpened,
+  kKey,
+  kColon,
+  kAfter,
+  kOutline
+};
+enum class Gap : uint8_t { kEmpty, kFull, kNewline, kSpaces, kTabs };
+
+struct State : MachineState {
+  std::shared_ptr<const Frame> frame;
+  SmallVector<Scanner, 2> scanners;
+  std::string text;    // A number as written, or a string's characters if `keeps_text`.
+  int64_t length = 0;  // Of a string, in characters; of an indent or a keyword, in bytes.
+  size_t offset = 0;   // Of a string, in bytes of UTF-8.
+  Decoder decoder;
+  int32_t outline_state = 0;
+  Phase phase = Phase::kValue;
+  Gap gap = Gap::kEmpty;
+  bool in_key = false, keeps_text = false;
+
+  TextPlace place(const Scanner& scanner) const { return {scanner.state, length, decoder}; }
+  bool in_scalar() const { return phase == Phase::kString || phase == Phase::kNumber; }
+  // Whether the open scalar may not be one of those in the frame's memory.
+  bool must_differ() const { return in_key || (frame->is_set && !frame->memory.empty()); }
+  // Whether only a search can tell that there is an ending, and what it costs.
+  bool needs_search() const {
+    if (!frame->needs_search) {
+      // A key may skip the member that could hold a new string.
+      if (frame->can_add_new_string) return in_key || phase == Phase::kKey;
+      return frame->item_needs_search && phase == Phase::kValue;
+    }
+    const auto endless = [](const Scanner& one) { return one.rule && one.rule->endless(); };
+    return !(frame->needs_new_string && phase == Phase::kString &&
+             std::all_of(scanners.begin(), scanners.end(), endless));
+  }
+  bool finished() const { return phase == Phase::kAfter && !frame->parent; }
+};
+
+// A string is captured as its characters. Any other value begins with a byte that no UTF-8 has.
+inline std::string captured_keyword(Kind kind) { return {'\xfc', static_cast<char>(kind)}; }
+inline std::string captured_container(const Frame& frame) {
+  return (frame.is_object ? "\xfd{" : "\xfd[") + frame.capture->members.joined();
+}
+// Numbers that differ only beyond a double's precision are duplicates to most parsers.
+inline std::string captured_number(double value) {
+  std::string captured(1 + sizeof value, '\xfe');
+  std::memcpy(captured.data() + 1, &value, sizeof value);
+  return captured;
+}
+inline std::string captured_number(const std::string& text) {
+  return captured_number(parse_number(text));
+}
+// These stand for a string and a number that equal no other.
+constexpr std::string_view kAnonymousString = "\xff", kAnonymousNumber = "\xff#";
+
+}  // namespace constrain

@@ -1,0 +1,409 @@
+// Stepping between values, and through containers, numbers and keywords.
+#include "json/stepper.hpp"
+
+#include <utility>
+
+namespace constrain {
+namespace {
+
+bool is_whitespace(uint8_t byte) { return byte == ' ' || byte == '\n' || byte == '\t'; }
+
+}  // namespace
+
+State Stepper::start(int32_t node, int32_t room, int32_t resume) const {
+  auto root = std::make_shared<Frame>();
+  root->threads.push_back({-1, node, 0, 0, {}, false, 0});
+  root->room = room;
+  root->resume = resume;
+  if (resume != Outline::kNone) root->closing = tables.ways_out[resume].cost;
+  State state;
+  state.frame = std::move(root);
+  return state;
+}
+
+State Stepper::start() const {
+  State state = start(tables.documents[0], tables.max_depth);
+  if (tables.outline) {
+    enter_outline(state, 0);
+  } else if (!tables.quoted) {
+    step_value(state, '"');
+  }
+  return state;
+}
+
+bool Stepper::step(State& state, uint8_t byte) const {
+  if (state.phase == Phase::kString) return step_string(state, byte);
+  if (state.phase == Phase::kOutline) return step_outline(state, byte);
+  if (state.phase == Phase::kKeyword) {
+    const int32_t shape = state.scanners[0].shape;
+    const std::string_view keyword = kKeywords[static_cast<int>(tables.shapes[shape].kind)];
+    if (byte != keyword[state.length]) return false;
+    if (static_cast<size_t>(++state.length) < keyword.size()) return true;
+    Shapes shapes;
+    shapes.push_back(shape);
+    return end_value(state, shapes, captured_keyword(tables.shapes[shape].kind));
+  }
+  if (state.phase == Phase::kNumber) {
+    if (continues_number(state.text, byte)) return step_number(state, byte);
+    if (!end_number(state)) return false;
+  }
+  if (state.finished()) return false;
+  if (is_whitespace(byte)) return step_gap(state, byte);
+  state.gap = Gap::kEmpty;
+  state.length = 0;
+
+  const bool is_object = state.frame->is_object;
+  switch (state.phase) {
+    case Phase::kValue:
+      return step_value(state, byte);
+    case Phase::kOpened:
+      if (byte == (is_object ? '}' : ']')) return end_container(state);
+      if (!is_object) return begin_item(state) && step_value(state, byte);
+      [[fallthrough]];
+    case Phase::kKey:
+      return byte == '"' && begin_key(state);
+    case Phase::kColon:
+      state.phase = Phase::kValue;
+      return byte == ':';
+    default:
+      if (byte != ',') return byte == (is_object ? '}' : ']') && end_container(state);
+      if (!is_object) return begin_item(state);
+      // A comma is a promise of one more key.
+      if (!begin_key(state)) return false;
+      state.scanners.clear();
+      state.in_key = state.keeps_text = false;
+      state.phase = Phase::kKey;
+      return true;
+  }
+}
+
+bool Stepper::step_gap(State& state, uint8_t byte) const {
+  if (!tables.whitespace || state.gap == Gap::kFull) return false;
+  if (state.gap == Gap::kEmpty) {
+    state.gap = byte == ' ' ? Gap::kFull : Gap::kNewline;
+    return byte != '\t';
+  }
+  const Gap indent = byte == ' ' ? Gap::kSpaces : Gap::kTabs;
+  if (byte == '\n' || (state.gap != Gap::kNewline && state.gap != indent)) return false;
+  state.gap = indent;
+  return ++state.length <= tables.max_indent;
+}
+
+bool Stepper::step_value(State& state, uint8_t byte) const {
+  Kind kind = Kind::kNumber;
+  switch (byte) {
+    case 'n':
+      kind = Kind::kNull;
+      break;
+    case 't':
+      kind = Kind::kTrue;
+      break;
+    case 'f':
+      kind = Kind::kFalse;
+      break;
+    case '"':
+      kind = Kind::kText;
+      break;
+    case '[':
+      kind = Kind::kArray;
+      break;
+    case '{':
+      kind = Kind::kObject;
+      break;
+    default:
+      if (!continues_number("", byte)) return false;
+  }
+  Shapes shapes;
+  for (const Thread& thread : state.frame->threads) {
+    for (const int32_t number : tables.nodes[thread.node].shapes) {
+      const Shape& shape = tables.shapes[number];
+      if ((shape.kind == Kind::kWords ? Kind::kText : shape.kind) == kind &&
+          shape.height <= state.frame->room) {
+        shapes.push_back(number);
+      }
+    }
+  }
+  if (state.frame->threads.size() > 1) {
+    std::sort(shapes.begin(), shapes.end());
+    shapes.retain(
+        [last = -1](int32_t shape) mutable { return std::exchange(last, shape) != shape; });
+  }
+  if (shapes.empty() || !begin_value(state, shapes)) return false;
+  if (kind >= Kind::kArray) return true;
+  return (kind == Kind::kNumber || drop_repeats(state)) &&
+         (kind > Kind::kNumber || step(state, byte));
+}
+
+bool Stepper::begin_value(State& state, int32_t shape) const {
+  Shapes shapes;
+  shapes.push_back(shape);
+  return begin_value(state, shapes);
+}
+
+bool Stepper::begin_value(State& state, const Shapes& shapes) const {
+  const Kind kind = tables.shapes[shapes[0]].kind;
+  state.gap = Gap::kEmpty;
+  state.length = 0;
+  if (kind < Kind::kArray) {
+    for (const int32_t number : shapes) {
+      const Shape& shape = tables.shapes[number];
+      state.scanners.push_back({shape.text.get(), 0, shape.words.all(), number, 0, 0});
+    }
+    state.phase = kind < Kind::kNumber    ? Phase::kKeyword
+                  : kind == Kind::kNumber ? Phase::kNumber
+                                          : Phase::kString;
+    state.keeps_text = state.frame->capture != nullptr;
+    return true;
+  }
+
+  auto frame = std::make_shared<Frame>();
+  frame->parent = state.frame;
+  frame->room = state.frame->room - 1;
+  frame->is_object = kind == Kind::kObject;
+  frame->is_captured = state.frame->capture != nullptr;
+  frame->began_in_possible_repeat =
+      state.frame->may_repeat() || (!state.frame->is_object && !state.frame->memory.empty());
+  bool captures = frame->is_captured;
+  for (const int32_t number : shapes) {
+    const Shape& shape = tables.shapes[number];
+    const Cost required{shape.price(state.frame->room).required, shape.required_reserve};
+    frame->threads.push_back({number, 0, frame->marks.size(), shape.required, required, false, 0});
+    captures |= shape.unique;
+    for (size_t bit = 0; !tables.ordered && bit < shape.properties.size(); bit += 64) {
+      frame->marks.push_back(0);
+    }
+    if (shape.pool) {
+      for (const uint64_t size : shape.pool->tier_sizes) frame->marks.push_back(size);
+    }
+  }
+  if (captures) {
+    frame->capture = std::make_shared<const Capture>(
+        Capture{{}, "", frame->is_captured ? state.frame->mentioned() : StringSet()});
+  }
+  return enter(state, std::move(frame), Phase::kOpened);
+}
+
+bool Stepper::step_number(State& state, uint8_t byte) const {
+  state.text += static_cast<char>(byte);
+  state.scanners.retain([&](const Scanner& scanner) {
+    return tables.shapes[scanner.shape].number->live(state.text);
+  });
+  return drop_repeats(state);
+}
+
+bool Stepper::end_number(State& state) const {
+  Shapes shapes;
+  for (const Scanner& scanner : state.scanners) {
+    if (tables.shapes[scanner.shape].number->accepts(state.text)) shapes.push_back(scanner.shape);
+  }
+  if (shapes.empty()) return false;
+  return end_value(state, shapes,
+                   state.frame->capture ? captured_number(state.text) : std::string());
+}
+
+bool Stepper::end_anonymous_number(State& state, int32_t shape) const {
+  Shapes shapes;
+  shapes.push_back(shape);
+  return end_value(state, shapes, std::string(kAnonymousNumber));
+}
+
+bool Stepper::begin_item(State& state) const {
+  const Frame& before = *state.frame;
+  auto frame = std::make_shared<Frame>(before);
+  frame->threads.clear();
+  for (const Thread& thread : before.threads) {
+    const Progress progress(tables, before, thread);
+    if (before.count >= progress.shape.maximum) continue;
+    for (const Option option : progress.shape.item(before.count)) {
+      if (!progress.usable(option)) continue;
+      const Thread next = progress.taking(option);
+      const auto can_be_met = [&](const Quota& quota) {
+        return quota.minimum - quota.count(next.counts) < progress.shape.maximum - before.count;
+      };
+      const std::vector<Quota>& quotas = progress.shape.quotas;
+      // Several quotas may need more items together than any of them does alone.
+      const std::vector<Cover>& covers = progress.shape.covers;
+      const bool has_room = covers.empty() || before.count + 1 < progress.shape.tuple_size()
+                                ? std::all_of(quotas.begin(), quotas.end(), can_be_met)
+                                : covers[next.counts].items < progress.shape.maximum - before.count;
+      if (has_room) frame->threads.push_back(next);
+    }
+  }
+  ++frame->count;
+  if (!enter(state, std::move(frame), Phase::kValue)) return false;
+  // A comma is a promise of one more item. Up to its minimum, a set is known to have one.
+  const Frame& entered = *state.frame;
+  if (!state.must_differ() || entered.count <= tables.shapes[entered.threads[0].shape].minimum)
+    return true;
+  return tables.nodes[entered.threads[0].node].has_containers ||
+         any_scalar_item(state, [](const State&) { return true; });
+}
+
+bool Stepper::end_container(State& state) const {
+  const std::shared_ptr<const Frame> inner = std::move(state.frame);
+  Shapes shapes;
+  for (const Thread& thread : inner->threads) {
+    if (Progress(tables, *inner, thread).may_close()) shapes.push_back(thread.shape);
+  }
+  if (shapes.empty()) return false;
+  state.frame = inner->parent;
+  std::string captured;
+  if (inner->is_captured) captured = captured_container(*inner);
+  return end_value(state, shapes, std::move(captured), inner.get());
+}
+
+bool Stepper::end_value(State& state, const Shapes& shapes, std::string captured,
+                        const Frame* inner) const {
+  const Frame& before = *state.frame;
+  std::shared_ptr<Frame> frame;
+  // With one thread, every shape that could have ended is one that it asked for.
+  if (before.threads.size() > 1 || before.capture) {
+    frame = std::make_shared<Frame>(before);
+    const bool repeated = !before.is_object && before.memory.contains(captured);
+    bool unique = false;
+    frame->threads.retain([&](Thread& thread) {
+      const std::vector<int32_t>& wanted = tables.nodes[std::exchange(thread.node, 0)].shapes;
+      const auto is_wanted = [&](int32_t shape) {
+        return std::binary_search(wanted.begin(), wanted.end(), shape);
+      };
+      unique |= tables.shapes[thread.shape].unique;
+      thread.helps = false;
+      return !(repeated && tables.shapes[thread.shape].unique) &&
+             std::any_of(shapes.begin(), shapes.end(), is_wanted);
+    });
+    if (before.capture) {
+      Capture capture = *before.capture;
+      if (inner) {
+        capture.mentioned = inner->mentioned();
+        frame->holds_new_scalar |= inner->holds_new_scalar;
+      }
+      if (state.phase == Phase::kString || (state.phase == Phase::kNumber && before.is_captured)) {
+        frame->holds_new_scalar |= capture.mentioned.add(captured);
+      }
+      if (before.is_captured) {
+        const std::string place = before.is_object ? capture.key : std::to_string(before.count);
+        capture.members.add(std::to_string(place.size()) + ':' + place + captured);
+      }
+      frame->capture = std::make_shared<const Capture>(std::move(capture));
+      if (unique) {
+        strike_off_item(*frame, state, captured);
+        frame->memory.add(std::move(captured));
+      }
+    }
+  }
+  state.scanners.clear();
+  state.text.clear();
+  state.length = 0, state.offset = 0;
+  state.keeps_text = false;
+  state.phase = Phase::kAfter;
+  if (before.resume != Outline::kNone) enter_outline(state, before.resume);
+  return !frame || enter(state, std::move(frame), Phase::kAfter);
+}
+
+bool Stepper::enter(State& state, std::shared_ptr<Frame> frame, Phase phase) const {
+  SmallVector<Thread, 1>& threads = frame->threads;
+  if (threads.empty()) return false;
+  // Threads fork at each member that may count towards a quota, and would multiply. Those of one
+  // shape are adjacent.
+  if (threads.size() > 1) {
+    const SmallVector<Thread, 1> all = threads;
+    uint32_t index = 0, first = 0;
+    threads.retain([&](const Thread& thread) {
+      const uint32_t own = index++;
+      if (all[first].shape != thread.shape) first = own;
+      const Shape& shape = tables.shapes[thread.shape];
+      for (uint32_t other = first; other < all.size() && all[other].shape == thread.shape;
+           ++other) {
+        if (all[other].node != thread.node || all[other].helps != thread.helps) continue;
+        if (all[other].counts == thread.counts ? other < own
+                                               : shape.as_good(all[other].counts, thread.counts))
+          return false;
+      }
+      return true;
+    });
+  }
+  threads.shrink();  // A search keeps a frame for each of what may be thousands of readings.
+  assess(*frame);
+  state.frame = std::move(frame);
+  state.phase = phase;
+  return true;
+}
+
+void Stepper::assess(Frame& frame) const {
+  if (!frame.parent) return;
+  if (tables.has_distinct_members) mark_searches(frame);
+  Cost own;
+  for (const Thread& thread : frame.threads) {
+    own = greater_of(own, Progress(tables, frame, thread).bound());
+  }
+  frame.closing = frame.parent->closing + own;
+  // The bound on an unused string counts on there being few used ones. Half of them are left for
+  // what one token and the ending add.
+  const size_t used = frame.memory.size() + (frame.capture ? frame.mentioned().size() : 0);
+  if (used > TextRule::kMostUsed / 2) frame.closing.tokens = kUnbounded;
+}
+
+std::shared_ptr<const Frame> Stepper::only(const Frame& frame, size_t thread) const {
+  auto narrowed = std::make_shared<Frame>(frame);
+  narrowed->threads.keep_only(thread);
+  narrowed->threads.shrink();
+  if (!frame.is_captured && !tables.shapes[frame.threads[thread].shape].unique) {
+    narrowed->capture = nullptr;
+  }
+  assess(*narrowed);
+  return narrowed;
+}
+
+bool Stepper::is_complete(const State& state) const {
+  if (state.frame->parent) return false;
+  if (state.phase == Phase::kAfter) return true;
+  if (state.phase == Phase::kOutline) return (*tables.outline)[state.outline_state].accepting;
+  if (state.phase != Phase::kNumber && (tables.quoted || state.decoder.pending())) return false;
+  State ended = state;
+  return state.phase == Phase::kNumber ? end_number(ended) : end_string(ended);
+}
+
+ByteSet Stepper::candidates(const State& state) const {
+  static const ByteSet whitespace = ByteSet::of(" \n\t"), separators = ByteSet::of(",]}");
+  static const ByteSet numeric = ByteSet::of("0123456789.eE+-");
+  static const ByteSet first_items = ByteSet::of("0123456789-\"[{tfn]");
+  ByteSet bytes;
+  switch (state.phase) {
+    case Phase::kString:
+      for (const Scanner& scanner : state.scanners) {
+        if (scanner.rule || state.decoder.pending()) return ByteSet::all();
+        bytes |= next_bytes(tables.shapes[scanner.shape].words, scanner.span, state.offset);
+      }
+      return bytes;
+    case Phase::kOutline:
+      return (*tables.outline)[state.outline_state].bytes | document_bytes(state.outline_state);
+    case Phase::kKeyword:
+      bytes.add(
+          kKeywords[static_cast<int>(tables.shapes[state.scanners[0].shape].kind)][state.length]);
+      return bytes;
+    case Phase::kValue:
+      for (const Thread& thread : state.frame->threads) {
+        bytes |= tables.nodes[thread.node].first_bytes;
+      }
+      break;
+    case Phase::kOpened:
+      bytes = state.frame->is_object ? ByteSet::of("\"}") : first_items;
+      break;
+    case Phase::kKey:
+      bytes.add('"');
+      break;
+    case Phase::kColon:
+      bytes.add(':');
+      break;
+    case Phase::kNumber:
+      bytes = numeric | separators;
+      break;
+    case Phase::kAfter:
+      if (state.finished()) return bytes;
+      bytes.add(',');
+      bytes.add(state.frame->is_object ? '}' : ']');
+  }
+  return tables.whitespace && state.gap != Gap::kFull ? bytes | whitespace : bytes;
+}
+
+}  // namespace constrain

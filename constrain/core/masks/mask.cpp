@@ -1,0 +1,65 @@
+#include "masks/mask.hpp"
+
+namespace constrain {
+
+void Mask::write(uint32_t* words, size_t count) const {
+  if (base) {
+    std::memcpy(words, base->data(), count * sizeof(uint32_t));
+  } else {
+    std::memset(words, 0, count * sizeof(uint32_t));
+  }
+  for (const Patch patch : patches) words[patch.word] = patch.value;
+}
+
+MaskWriter::MaskWriter(uint32_t* words, size_t count) : words_(words), count_(count) {
+  touched_.assign((count + 63) / 64, 0);
+}
+
+// The words are first written when it is known whether a shared set can be copied instead of zeros.
+void MaskWriter::begin(const std::shared_ptr<const Bits>& base) {
+  has_begun_ = true;
+  base_ = base;
+  Mask{base, {}, {}}.write(words_, count_);
+}
+
+void MaskWriter::add(const TokenSet& tokens) {
+  if (tokens.dense && has_begun_ && tokens.dense != base_) {
+    // Without a base, all that was set so far has been touched. With one, any word may differ.
+    if (base_) touched_.assign(touched_.size(), UINT64_MAX);
+    if (!base_) base_ = tokens.dense;
+  }
+  if (tokens.dense && has_begun_) unite(words_, *tokens.dense);
+  if (tokens.dense) start_from(tokens.dense);
+  for (const Token token : tokens.sparse) allow(token);
+}
+
+void MaskWriter::set(const Trie& trie, uint32_t begin, uint32_t end) {
+  for (uint32_t place = begin; place < end; ++place) allow(trie.token(place));
+}
+
+void MaskWriter::clear(const Trie& trie, uint32_t begin, uint32_t end) {
+  for (uint32_t place = begin; has_begun_ && place < end; ++place) {
+    touch(trie.token(place));
+    clear_bit(words_, trie.token(place));
+  }
+}
+
+bool MaskWriter::is_empty() const {
+  return std::all_of(words_, words_ + count_, [](uint32_t word) { return word == 0; });
+}
+
+std::shared_ptr<Mask> MaskWriter::mask(const MaskFacts& facts) const {
+  SmallVector<Mask::Patch, 1024> patches;
+  const uint32_t* base = base_ ? base_->data() : nullptr;
+  for (uint32_t block = 0; block < touched_.size(); ++block) {
+    for (uint64_t left = touched_[block]; left != 0; left &= left - 1) {
+      const uint32_t word = 64 * block + lowest_bit(left);
+      if (word < count_ && words_[word] != (base ? base[word] : 0)) {
+        patches.push_back({word, words_[word]});
+      }
+    }
+  }
+  return std::make_shared<Mask>(Mask{base_, {patches.begin(), patches.end()}, facts});
+}
+
+}  // namespace constrain

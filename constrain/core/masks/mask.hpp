@@ -1,0 +1,68 @@
+// A finished mask, and the writing of one.
+#pragma once
+
+#include "support/cost.hpp"
+#include "support/small_vector.hpp"
+#include "tokens/bits.hpp"
+
+namespace constrain {
+
+// What a machine found out about a mask while it built it.
+struct MaskFacts {
+  // Of a mask without a limit: the most that one of its tokens adds to the machine's base cost.
+  Cost headroom;
+  // Of a mask under a limit: it holds for each number of tokens left in this range.
+  int64_t least_budget = 0, greatest_budget = kUnbounded;
+  bool is_empty = false;
+  bool ran_out = false;  // Its work ran out, and the tokens not yet judged are left out.
+  bool gave_up = false;  // Some token is left out because the search for its ending was abandoned.
+  bool is_reusable = true;  // It depends on nothing but the state's key.
+};
+
+// A mask, as the words in which it differs from a shared one.
+struct Mask {
+  struct Patch {
+    uint32_t word, value;
+  };
+  std::shared_ptr<const Bits> base;  // Null for all zeros.
+  std::vector<Patch> patches;
+  MaskFacts facts;
+
+  void write(uint32_t* words, size_t count) const;
+};
+
+// Writes a mask straight into the caller's words, and notes which ones a `Mask` has to hold.
+class MaskWriter {
+ public:
+  MaskWriter(uint32_t* words, size_t count);
+
+  void allow(Token token) {
+    start_from(nullptr);
+    touch(token), set_bit(words_, token);
+  }
+  void add(const TokenSet& tokens);
+  // These take the tokens between two places of a trie.
+  void set(const Trie& trie, uint32_t begin, uint32_t end);
+  void clear(const Trie& trie, uint32_t begin, uint32_t end);
+  bool has_begun() const { return has_begun_; }
+  // Call this last, since the words are not written until something is known of them.
+  void finish() { start_from(nullptr); }
+
+  bool is_empty() const;
+  std::shared_ptr<Mask> mask(const MaskFacts& facts) const;
+
+ private:
+  void touch(Token token) { touched_[token / 2048] |= uint64_t{1} << token / 32 % 64; }
+  void start_from(const std::shared_ptr<const Bits>& base) {
+    if (!has_begun_) begin(base);
+  }
+  void begin(const std::shared_ptr<const Bits>& base);
+
+  uint32_t* words_;
+  size_t count_;
+  bool has_begun_ = false;
+  std::shared_ptr<const Bits> base_;
+  SmallVector<uint64_t, 128> touched_;  // A bit for each word that may differ from the base.
+};
+
+}  // namespace constrain

@@ -1,0 +1,137 @@
+#include "matching/grammar.hpp"
+
+#include <deque>
+
+namespace constrain {
+namespace {
+
+// About what `precompute` holds for each state that it has met, besides its key.
+constexpr size_t kStateBytes = 400;
+
+FilledMask outcome(const MaskFacts& facts, bool is_near_limit) {
+  return {is_near_limit, facts.is_empty, facts.ran_out, facts.gave_up};
+}
+
+Key with_budget(Key key, Budget budget) {
+  key.add(budget.tokens);
+  return key;
+}
+
+}  // namespace
+
+Grammar::Grammar(std::shared_ptr<const Machine> machine, std::shared_ptr<Lexicon> lexicon)
+    : lexicon_(std::move(lexicon)),
+      machine_(std::move(machine)),
+      start_(machine_->start()),
+      masks_(lexicon_->budget) {}
+
+const Plan& Grammar::cheapest_output() const {
+  if (const Plan* known = cheapest_output_.get()) return *known;
+  auto tokens = machine_->ending(*start_, true);
+  return cheapest_output_.write(tokens ? std::make_shared<std::vector<Token>>(std::move(*tokens))
+                                       : nullptr);
+}
+
+std::shared_ptr<const Mask> Grammar::find(const MaskRequest& request, Key& key) const {
+  const Budget budget = request.budget;
+  key.add_pair(request.first && index().first_differs(),
+               budget.is_limited() ? 1 + budget.share : 0);
+  if (!machine_->describe(request.state, budget.is_limited() ? Detail::kEnding : Detail::kMask,
+                          key)) {
+    key.clear();
+    return nullptr;
+  }
+  // Under a limit, the key alone holds the mask for the highest range of budgets met so far.
+  std::shared_ptr<const Mask> mask = masks_.find<Mask>(key);
+  if (!mask ||
+      (mask->facts.least_budget <= budget.tokens && budget.tokens <= mask->facts.greatest_budget)) {
+    return mask;
+  }
+  return masks_.find<Mask>(with_budget(key, budget));
+}
+
+MaskFacts Grammar::build(const MaskRequest& request, const Key& key, uint32_t* words) const {
+  ++masks_computed_;
+  MaskWriter writer(words, index().mask_words());
+  const MaskFacts facts = machine_->fill(request.state, request.budget, request.first, writer);
+  if (key.empty() || !facts.is_reusable || facts.ran_out) return facts;
+  const std::shared_ptr<const Mask> mask = writer.mask(facts);
+  const size_t bytes = sizeof(Mask) + mask->patches.size() * sizeof(Mask::Patch);
+  const auto other = request.budget.is_limited() ? masks_.find<Mask>(key) : nullptr;
+  if (!other || other->facts.greatest_budget < facts.greatest_budget) {
+    masks_.store(key, mask, bytes);
+  } else {
+    masks_.store(with_budget(key, request.budget), mask, bytes);
+  }
+  return facts;
+}
+
+std::optional<FilledMask> Grammar::fill(const MaskRequest& request, uint32_t* words,
+                                        bool cached_only) const {
+  const MaskRequest unlimited{request.state, {}, request.first};
+  Key key;
+  std::shared_ptr<const Mask> mask = find(unlimited, key);
+  if (!mask && cached_only) return std::nullopt;
+  MaskFacts facts = mask ? mask->facts : build(unlimited, key, words);
+  const bool is_near_limit =
+      request.budget.is_limited() &&
+      !request.budget.covers(machine_->base_cost(request.state) + facts.headroom);
+  if (is_near_limit) {
+    key.clear();
+    mask = find(request, key);
+    if (!mask && cached_only) return std::nullopt;
+    facts = mask ? mask->facts : build(request, key, words);
+  }
+  if (mask) mask->write(words, index().mask_words());
+  return outcome(facts, is_near_limit);
+}
+
+Cost Grammar::dearest_next(const MaskRequest& request) const {
+  const MaskRequest unlimited{request.state, {}, request.first};
+  Key key;
+  Bits words(index().mask_words());
+  const std::shared_ptr<const Mask> mask = find(unlimited, key);
+  return machine_->base_cost(request.state) +
+         (mask ? mask->facts : build(unlimited, key, words.data())).headroom;
+}
+
+bool Grammar::precompute() const {
+  // Every state that a token reaches is reached by its bytes as well.
+  const size_t evictions = lexicon_->budget.evictions();
+  std::unordered_set<Key, Key::Hash> visited;
+  std::deque<StatePointer> waiting;
+  Bits words(index().mask_words());
+  size_t held = 0;
+  bool all_cached = true;
+  const auto reach = [&](StatePointer state, bool first) {
+    const MaskRequest request{*state, {}, first};
+    Key key;
+    const bool is_known = find(request, key) != nullptr;
+    all_cached &= !key.empty();
+    if (key.empty()) return;
+    Key whole = key;
+    machine_->describe(*state, Detail::kFuture, whole);
+    if (!visited.insert(whole).second) return;
+    held += whole.bytes() + kStateBytes;
+    if (!is_known) build(request, key, words.data());
+    all_cached &= masks_.find<Mask>(key) != nullptr;
+    waiting.push_back(std::move(state));
+  };
+  reach(start_, true);
+  reach(start_, false);
+  for (; !waiting.empty(); waiting.pop_front()) {
+    const CacheBudget& budget = lexicon_->budget;
+    if (budget.evictions() != evictions || held + budget.used() > budget.limit() / 10 * 9) {
+      return false;
+    }
+    const ByteSet candidates = machine_->candidates(*waiting.front());
+    for (int byte = 0; byte < 256; ++byte) {
+      if (!candidates.has(byte)) continue;
+      const std::string text(1, static_cast<char>(byte));
+      if (auto next = machine_->after(*waiting.front(), text)) reach(std::move(next), false);
+    }
+  }
+  return all_cached;
+}
+
+}  // namespace constrain

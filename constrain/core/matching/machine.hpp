@@ -1,0 +1,64 @@
+// All that matchers and the cache of masks know of a language. A call stands for a whole token or
+// a whole mask, never for a byte, so a machine's own loops are free of dispatch.
+#pragma once
+
+#include <optional>
+
+#include "masks/mask.hpp"
+#include "support/key.hpp"
+
+namespace constrain {
+
+// Each machine has its own kind of state. None changes once made, so matchers share them.
+struct MachineState {};
+using StatePointer = std::shared_ptr<const MachineState>;
+
+// How much of a state goes into its key.
+enum class Detail : uint8_t {
+  kMask,    // What decides the mask without a limit, and its headroom.
+  kEnding,  // What decides the cost after each token, and so the mask under any limit.
+  kFuture   // What decides all later masks without a limit.
+};
+
+class Machine {
+ public:
+  virtual ~Machine() = default;
+
+  virtual StatePointer start() const = 0;
+  // Each returns null if the language does not go on so. The state need not `fit` any budget.
+  virtual StatePointer after(const MachineState& state, std::string_view bytes) const = 0;
+  virtual StatePointer after_special(const MachineState& state, Token token) const = 0;
+  // Every byte that `after` may take is among these.
+  virtual ByteSet candidates(const MachineState& state) const = 0;
+  virtual bool is_complete(const MachineState& state) const = 0;
+  // The bytes that the state does not share with earlier ones, where that grows with the text.
+  virtual size_t own_bytes(const MachineState& state) const = 0;
+  // Returns false, and the key is of no use, if the state is of a kind that is not cached.
+  virtual bool describe(const MachineState& state, Detail detail, Key& key) const = 0;
+
+  // Whether the state has an ending within the budget. This is the rule for allowing a token.
+  virtual bool fits(const MachineState& state, Budget budget) const = 0;
+  // The least budget that it fits, reserve aside, or `kUnbounded`.
+  virtual int64_t cost(const MachineState& state) const = 0;
+  // No token leads to a cost above this plus the headroom of the state's mask.
+  virtual Cost base_cost(const MachineState& state) const = 0;
+  // The reserve for a whole output.
+  virtual int64_t full_reserve() const = 0;
+  // The tokens of an ending, no more than `cost` says. `first` is for the start of the output.
+  virtual std::optional<std::vector<Token>> ending(const MachineState& state, bool first) const = 0;
+  // The output that it would write if the vocabulary could spell anything, without special tokens.
+  virtual std::optional<std::string> example() const = 0;
+
+  // Writes the tokens after which the state `fits`, and EOS if it is complete.
+  virtual MaskFacts fill(const MachineState& state, Budget budget, bool first,
+                         MaskWriter& writer) const = 0;
+
+  // Whether the work of some mask may run out.
+  virtual bool may_run_out() const = 0;
+  // Whether `fits` may take long.
+  virtual bool may_search() const = 0;
+  // Whether the vocabulary can write some ending of every state that `after` returns.
+  virtual bool is_spellable() const = 0;
+};
+
+}  // namespace constrain

@@ -1,0 +1,249 @@
+#include "matching/matcher.hpp"
+
+namespace constrain {
+namespace {
+
+constexpr size_t kMostForcedBytes = 4096;
+
+}  // namespace
+
+// Releasing a long history one checkpoint within another would overflow the stack, so the outermost
+// destructor on each thread releases those that the inner ones hand back.
+Matcher::Checkpoint::~Checkpoint() {
+  static thread_local std::shared_ptr<const Checkpoint>* handed_back = nullptr;
+  if (handed_back) {
+    *handed_back = std::move(previous);
+    return;
+  }
+  std::shared_ptr<const Checkpoint> next = std::move(previous);
+  handed_back = &next;
+  while (next) std::shared_ptr<const Checkpoint>(std::move(next)).reset();
+  handed_back = nullptr;
+}
+
+Matcher::Matcher(std::shared_ptr<const Grammar> grammar, int64_t limit, bool reserve)
+    : grammar_(std::move(grammar)), limit_(limit) {
+  step_.state = grammar_->start();
+  step_.findings = std::make_shared<WrittenOnce<Findings>>();
+  if (limit_ != kUnbounded || grammar_->needs_plan()) step_.plan = grammar_->cheapest_output();
+  if (reserve && limit_ != kUnbounded && step_.plan) {
+    // A quarter of the spare tokens is never reserved, so that a tight limit leaves room for
+    // whitespace and optional members too.
+    const int64_t spare = std::max<int64_t>(limit_ - step_.plan->size(), 0);
+    const int64_t wanted = std::max<int64_t>(machine().full_reserve(), 1);
+    share_ = std::min(Budget::kWholeShare, times(spare, Budget::kWholeShare * 3 / 4) / wanted);
+  }
+  make_checkpoint();
+}
+
+void Matcher::make_checkpoint() {
+  auto checkpoint = std::make_shared<Checkpoint>();
+  checkpoint->previous = std::move(checkpoint_);
+  checkpoint->since_previous = since_checkpoint_;
+  checkpoint->step = step_;
+  checkpoint_ = std::move(checkpoint);
+  since_checkpoint_.clear();
+}
+
+Budget Matcher::budget() const {
+  if (limit_ == kUnbounded) return {};
+  return {std::min(limit_ - position() - 1, kMostTokens), share_};
+}
+
+bool Matcher::fill(uint32_t* words, bool ignore_limit, bool cached_only) const {
+  const TokenIndex& index = grammar_->index();
+  const size_t count = index.mask_words();
+  if (ignore_limit ? is_terminated() : is_at_end()) {
+    Mask().write(words, count);
+    if (!is_complete()) return true;
+    for (const Token token : index.eos()) set_bit(words, token);
+    return true;
+  }
+  const Findings* known = step_.findings->get();
+  if (known && known->partial && !ignore_limit) {
+    std::copy(known->partial->begin(), known->partial->end(), words);
+  } else {
+    const auto filled =
+        grammar_->fill(request(ignore_limit ? Budget() : budget()), words, cached_only);
+    if (!filled) return false;
+    if (!known && !ignore_limit) {
+      Findings found{*filled, nullptr, nullptr};
+      if (filled->ran_out) found.partial = std::make_shared<const Bits>(words, words + count);
+      if (filled->is_empty && !step_.planned()) {
+        if (cached_only) return false;
+        if (auto tokens = ending(); tokens && !tokens->empty()) {
+          found.rescue = std::make_shared<std::vector<Token>>(std::move(*tokens));
+        }
+      }
+      known = &step_.findings->write(std::move(found));
+    }
+  }
+  if (known && known->rescue) set_bit(words, known->rescue->front());
+  if (const auto token = step_.planned()) set_bit(words, *token);
+  return true;
+}
+
+const Matcher::Findings& Matcher::findings() const {
+  if (!step_.findings->get()) fill(Bits(grammar_->index().mask_words()).data(), false, false);
+  return *step_.findings->get();
+}
+
+bool Matcher::may_be_slow() const {
+  return machine().may_search() || (machine().may_run_out() && !step_.findings->get());
+}
+
+bool Matcher::accept(int64_t number) {
+  const TokenIndex& index = grammar_->index();
+  if (number < 0 || number >= static_cast<int64_t>(index.size())) return false;
+  const auto token = static_cast<Token>(number);
+  if (index.is_eos(token)) {
+    if (!is_complete()) return false;
+    record(token);
+    return true;
+  }
+  if (is_at_end()) return false;
+  const auto& text = index.text(token, position() == 0);
+  StatePointer next =
+      text ? machine().after(*step_.state, *text) : machine().after_special(*step_.state, token);
+  if (!next) return false;
+
+  bool is_rescued = false;
+  if (step_.planned() != token) {
+    // Where work may run out, only the mask can tell which tokens it had time for.
+    const Findings* known = machine().may_run_out() ? &findings() : step_.findings->get();
+    const auto is_allowed = [&](const Findings* found) {
+      if (found && found->partial) return has_bit(found->partial->data(), token);
+      return machine().fits(*next, found && !found->filled.is_near_limit ? Budget() : budget());
+    };
+    // A headroom is sure to hold for tokens, but may fall short of a reserve. The mask decides.
+    if (!is_allowed(known) && (known || !is_allowed(&findings()))) {
+      const Plan& rescue = findings().rescue;
+      if (!rescue || rescue->front() != token) return false;
+      step_.plan = rescue, step_.followed = 0, is_rescued = true;
+    }
+  }
+  step_.state = std::move(next);
+  record(token);
+  // A state that holds a long text is kept more rarely, so that memory stays linear.
+  const size_t tokens = since_checkpoint_.size();
+  if (is_rescued || (tokens >= kCheckpointTokens &&
+                     tokens * kCheckpointTokens >= machine().own_bytes(*step_.state))) {
+    make_checkpoint();
+  }
+  return true;
+}
+
+void Matcher::record(Token token) {
+  if (step_.planned() == token) {
+    ++step_.followed;
+  } else {
+    step_.plan = nullptr;
+  }
+  step_.stops += grammar_->index().is_eos(token);
+  step_.findings = std::make_shared<WrittenOnce<Findings>>();
+  ++step_.position;
+  since_checkpoint_.push_back(token);
+}
+
+void Matcher::rollback(int64_t count) {
+  if (count < 0 || count > position()) {
+    throw std::invalid_argument("cannot roll back " + std::to_string(count) + " tokens after " +
+                                std::to_string(position()));
+  }
+  if (count == 0) return;
+  const int64_t target = position() - count;
+  Tokens tokens = since_checkpoint_;
+  while (checkpoint_->step.position > target) {
+    tokens = checkpoint_->since_previous;
+    checkpoint_ = std::shared_ptr<const Checkpoint>(checkpoint_->previous);
+  }
+  step_ = checkpoint_->step;
+  since_checkpoint_.clear();
+  const TokenIndex& index = grammar_->index();
+  std::string bytes;
+  const auto take_bytes = [&] {
+    if (!bytes.empty()) step_.state = machine().after(*step_.state, bytes);
+    bytes.clear();
+  };
+  for (const Token* token = tokens.begin(); position() < target; record(*token++)) {
+    if (const auto& text = index.text(*token, position() == 0)) {
+      bytes += *text;
+    } else if (!index.is_eos(*token)) {
+      take_bytes();
+      step_.state = machine().after_special(*step_.state, *token);
+    }
+  }
+  take_bytes();
+}
+
+bool Matcher::may_be_near_limit() const {
+  const Findings* known = step_.findings->get();
+  return limit_ != kUnbounded && !is_terminated() && (!known || known->filled.is_near_limit);
+}
+
+bool Matcher::limit_binds() const {
+  if (!may_be_near_limit() || (!is_at_end() && !findings().filled.is_near_limit)) return false;
+  Bits limited(grammar_->index().mask_words()), unlimited = limited;
+  fill(limited.data(), false, false);
+  fill(unlimited.data(), true, false);
+  return limited != unlimited;
+}
+
+bool Matcher::may_be_partial() const {
+  const Findings* known = step_.findings->get();
+  return known ? known->filled.ran_out || known->filled.gave_up : machine().may_run_out();
+}
+
+bool Matcher::mask_is_partial() const {
+  return !is_at_end() && (findings().filled.ran_out || findings().filled.gave_up);
+}
+
+int64_t Matcher::cost() const {
+  if (is_terminated()) return 0;
+  const int64_t planned = step_.plan ? step_.plan->size() - step_.followed : kUnbounded;
+  return position() == 0 && step_.plan ? planned : std::min(planned, machine().cost(*step_.state));
+}
+
+std::optional<std::vector<Token>> Matcher::ending() const {
+  return machine().ending(*step_.state, position() == 0);
+}
+
+std::optional<int64_t> Matcher::spare_tokens() const {
+  if (limit_ == kUnbounded) return std::nullopt;
+  return limit_ - (position() - step_.stops) - cost();
+}
+
+std::string Matcher::forced_bytes() const {
+  std::string forced;
+  StatePointer state = step_.state;
+  while (forced.size() < kMostForcedBytes && !machine().is_complete(*state)) {
+    const ByteSet candidates = machine().candidates(*state);
+    StatePointer only;
+    for (int byte = 0; byte < 256; ++byte) {
+      if (!candidates.has(byte)) continue;
+      const std::string text(1, static_cast<char>(byte));
+      StatePointer next = machine().after(*state, text);
+      if (!next) continue;
+      if (only) return forced.substr(0, forced.size() - 1);
+      only = std::move(next), forced += text;
+    }
+    if (!only) break;
+    state = std::move(only);
+  }
+  return forced;
+}
+
+bool Matcher::allows_longer_than(std::string_view text) const {
+  const Trie& trie = grammar_->index().trie(position() == 0);
+  uint32_t node = Trie::kRoot;
+  for (const char byte : text) {
+    if ((node = trie.child(node, byte)) == Trie::kNone) return false;
+  }
+  Matcher copy = *this;
+  for (uint32_t place = trie[node].own_end; place < trie[node].end; ++place) {
+    if (copy.accept(trie.token(place))) return true;
+  }
+  return false;
+}
+
+}  // namespace constrain

@@ -1,0 +1,102 @@
+// One request's way through a grammar.
+//
+// A token is allowed if the state after it has an ending that fits the tokens left. A cost counts
+// the pieces of that ending apart, so at the very limit it can happen that no single token seems to
+// fit although the ending does. The matcher then writes the ending out as a plan, and allows its
+// next token. That is why a document always finishes in time.
+#pragma once
+
+#include "matching/grammar.hpp"
+
+namespace constrain {
+
+class Matcher {
+ public:
+  // `limit` is the most tokens that the document may have, or `kUnbounded`. It has to be enough
+  // for the grammar's cheapest output.
+  Matcher(std::shared_ptr<const Grammar> grammar, int64_t limit, bool reserve);
+
+  const Grammar& grammar() const { return *grammar_; }
+  // Accepted tokens, EOS included.
+  int64_t position() const { return step_.position; }
+  bool is_complete() const { return machine().is_complete(*step_.state); }
+  bool is_terminated() const { return step_.stops > 0; }
+
+  // With `cached_only`, it returns false instead of doing anything slow.
+  bool fill(uint32_t* words, bool ignore_limit, bool cached_only) const;
+  // Whether `accept` may take long.
+  bool may_be_slow() const;
+  bool accept(int64_t token);
+  void rollback(int64_t count);
+
+  // False only if the limit is known to ban no token here, without further work.
+  bool may_be_near_limit() const;
+  // Whether the limit bans some token here.
+  bool limit_binds() const;
+  // False only if the mask is known to be whole, without further work.
+  bool may_be_partial() const;
+  // Whether this state's mask may lack valid tokens, because its work ran out or a search gave up.
+  bool mask_is_partial() const;
+  // How many tokens the cheapest ending would leave unused, if there is a limit.
+  std::optional<int64_t> spare_tokens() const;
+  // The tokens of the cheapest ending, and no fewer than those after the dearest next token.
+  int64_t cost() const;
+  int64_t dearest_next_cost() const { return grammar_->dearest_next(request({})).tokens; }
+  std::optional<std::vector<Token>> ending() const;
+
+  // The bytes that every ending begins with.
+  std::string forced_bytes() const;
+  // Whether some token that begins with `text`, and is longer, may come next.
+  bool allows_longer_than(std::string_view text) const;
+
+ private:
+  // What filling a state's mask brought to light. `accept` finds it out itself if it has to.
+  struct Findings {
+    FilledMask filled;
+    std::shared_ptr<const Bits> partial;  // The mask, if its work ran out.
+    Plan rescue;                          // The ending, if the mask would be empty.
+  };
+  struct Step {
+    StatePointer state;
+    std::shared_ptr<WrittenOnce<Findings>> findings;  // Forks share them.
+    int64_t position = 0;
+    int64_t stops = 0;  // How many of the tokens are EOS.
+    // Tokens that are known to end in time. The next of them is always allowed.
+    Plan plan;
+    size_t followed = 0;
+
+    std::optional<Token> planned() const {
+      if (!plan || followed == plan->size()) return std::nullopt;
+      return (*plan)[followed];
+    }
+  };
+
+  // A rollback goes back to a checkpoint and takes the tokens since then again, so that a long
+  // history is little more than its tokens. Checkpoints never change, so forks share them.
+  static constexpr uint32_t kCheckpointTokens = 16;
+  using Tokens = SmallVector<Token, kCheckpointTokens>;
+  struct Checkpoint {
+    ~Checkpoint();
+
+    mutable std::shared_ptr<const Checkpoint> previous;
+    Tokens since_previous;
+    Step step;
+  };
+  void make_checkpoint();
+
+  const Machine& machine() const { return grammar_->machine(); }
+  Budget budget() const;
+  MaskRequest request(Budget budget) const { return {*step_.state, budget, position() == 0}; }
+  bool is_at_end() const { return is_terminated() || position() >= limit_; }
+  const Findings& findings() const;
+  // Moves on by a token that is known to be allowed, all but the state.
+  void record(Token token);
+
+  std::shared_ptr<const Grammar> grammar_;
+  int64_t limit_, share_ = 0;
+  Step step_;
+  std::shared_ptr<const Checkpoint> checkpoint_;
+  Tokens since_checkpoint_;
+};
+
+}  // namespace constrain
