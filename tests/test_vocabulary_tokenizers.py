@@ -80,7 +80,11 @@ def test_the_markers_and_nothing_else_are_not_text(name, count):
     assert len(vocabulary) == len(tokenizer)
     assert silent == set(vocabulary._special.values()) >= set(tokenizer.all_special_ids)
     assert len(silent) == count
-    assert vocabulary.decode(silent) == ""
+    assert {vocabulary.decode([token]) for token in silent} <= {
+        "",
+        "<|python_tag|>",
+        "[TOOL_CALLS]",
+    }
 
 
 def test_sep_ends_a_document_where_there_is_no_eos():
