@@ -5,6 +5,7 @@ PIP := PATH="$(BIN):$$PATH" $(BIN)/python -m pip install --quiet --constraint co
 CORE := $(shell find constrain/core -name '*.cpp' -o -name '*.hpp')
 MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
 MASKBENCH ?= ../shared/data/maskbench.jsonl.xz
+FUNCTION_CALLS ?= ../shared/data/function-calls.jsonl
 
 .PHONY: build demo test test-long test-load test-llama-cpp test-stacks test-installs fuzz lint format \
 	sanitize benchmark gpu
@@ -37,7 +38,7 @@ test-long: build $(VENV)/with-test
 	CONSTRAIN_LONG=1 CONSTRAIN_EXAMPLES=20000 OMP_NUM_THREADS=1 $(BIN)/pytest --quiet \
 		--numprocesses auto --maxprocesses 4 \
 		tests/test_generated_schemas.py tests/test_outside_data.py tests/test_concurrency.py \
-		tests/test_hostile.py
+		tests/test_hostile.py tests/test_media.py tests/test_real_answers.py
 
 test-load: build $(VENV)/with-test
 	$(BIN)/python -m benchmarks.server_load
@@ -70,6 +71,7 @@ benchmark: build $(VENV)/with-benchmark
 	$(BIN)/python -m benchmarks.hard_schemas
 	$(BIN)/python -m benchmarks.cpu_masking
 	$(BIN)/python -m benchmarks.generate_step
+	$(BIN)/python -m benchmarks.function_calls $(FUNCTION_CALLS)
 	$(BIN)/python -m benchmarks.scaling
 
 gpu: build $(VENV)/with-test

@@ -15,6 +15,7 @@ from rich.console import Console
 
 import constrain
 from benchmarks.tables import figure, table
+from constrain.integrations.transformers import decoding
 
 _SCHEMA = {
     "type": "object",
@@ -71,24 +72,30 @@ def _mixed_schemas(model: Any, tokenizer: Any) -> None:
         for schema in _MIXED_BATCH.values()
     ]
     constrain.generate(
-        model, tokenizer, prompts, schemas, max_new_tokens=_MIXED_LIMIT, do_sample=True
+        model,
+        tokenizer,
+        prompts,
+        schemas,
+        max_new_tokens=_MIXED_LIMIT,
+        do_sample=True,
+        draft=False,
+        on_limit="accept",
     )
 
 
-def _measure(run: Callable[[], None]) -> tuple[float, float]:
-    """The mean seconds of a step, and of the processor in it. Reading the prompt is left out."""
+def _measure(run: Callable[[], None], owner: Any, name: str) -> tuple[float, float]:
+    """The mean seconds of a step, and of `owner.name` in it. Reading the prompt is left out."""
     calls: list[tuple[float, float]] = []
-    untimed = constrain.LogitsProcessor.__call__
+    untimed = getattr(owner, name)
 
-    def timed(processor: Any, input_ids: Any, scores: Any) -> Any:
+    def timed(*arguments: Any) -> Any:
         start = perf_counter()
-        scores = untimed(processor, input_ids, scores)
+        returned = untimed(*arguments)
         calls.append((start, perf_counter()))
-        return scores
+        return returned
 
     torch.manual_seed(0)
-    # `constrain.generate` makes a processor of its own, so the clock goes on the class.
-    with patch.object(constrain.LogitsProcessor, "__call__", timed):
+    with patch.object(owner, name, timed):
         run()
     steps = len(calls) - 1
     return (calls[-1][1] - calls[0][0]) / steps, sum(end - start for start, end in calls) / steps
@@ -111,7 +118,9 @@ def main(
     }
     lines = []
     for name, run in runs.items():
-        step, processor = _measure(run)
+        is_plug_in = run.func is _one_schema
+        place = (constrain.LogitsProcessor, "__call__") if is_plug_in else (decoding, "choose")
+        step, processor = _measure(run, *place)
         times = (figure(step * 1e6), figure(processor * 1e6))
         lines.append([name, *times, f"{processor / step:.2%}"])
     Console(width=100).print(table("Microseconds", ["", "step", "processor", "share"], lines))

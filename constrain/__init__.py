@@ -24,7 +24,13 @@ from constrain.stored_version1 import provide_old_names as _provide_old_names
 from constrain.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
-    from constrain.integrations.transformers import LogitsProcessor, Result, generate
+    from constrain.integrations.transformers import (
+        LogitsProcessor,
+        Result,
+        classify,
+        generate,
+        stream,
+    )
 
 __all__ = [
     "Choice",
@@ -47,12 +53,14 @@ __all__ = [
     "Vocabulary",
     "allocate_mask",
     "apply_mask",
+    "classify",
     "compile",
     "compile_choice",
     "compile_regex",
     "compile_tools",
     "fill_masks",
     "generate",
+    "stream",
 ]
 
 _provide_old_names()
@@ -60,6 +68,6 @@ _provide_old_names()
 
 def __getattr__(name: str) -> Any:
     # These load torch and transformers, which takes seconds.
-    if name in ("LogitsProcessor", "Result", "generate"):
+    if name in ("LogitsProcessor", "Result", "classify", "generate", "stream"):
         return getattr(importlib.import_module("constrain.integrations.transformers"), name)
     raise AttributeError(f"module 'constrain' has no attribute {name!r}")

@@ -81,5 +81,13 @@ class Grammar:
             raise why_no_plan(self._automaton, self._vocabulary._lexicon)
         return needed
 
+    def __repr__(self) -> str:
+        recipe = self._recipe()
+        source = repr(next(iter(recipe.arguments.values())))
+        source = source if len(source) <= 200 else source[:200] + "..."
+        after = recipe.arguments.get("after")
+        source += "" if after is None else f", after={after!r}"
+        return f"<Grammar {recipe.name}({source}) for {self._vocabulary.size} tokens>"
+
     def __reduce__(self) -> tuple[Any, ...]:
         return self._recipe().__reduce__()

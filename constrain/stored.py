@@ -20,11 +20,19 @@ class Recipe:
     """Unpickles as what the maker of that name returns for the arguments."""
 
     def __init__(self, name: str, /, **arguments: Any) -> None:
-        self._name = name
-        self._arguments = arguments
+        self.name = name
+        self.arguments = arguments
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return load, (VERSION, self._name, self._arguments)
+        return load, (VERSION, self.name, self.arguments)
+
+    def make(self) -> Any:
+        """What unpickling it would give."""
+        made = {
+            name: value.make() if isinstance(value, Recipe) else value
+            for name, value in self.arguments.items()
+        }
+        return load(VERSION, self.name, made)
 
 
 def makes(name: str, version: int = VERSION) -> Callable[[Maker], Maker]:

@@ -222,6 +222,23 @@ def test_generate_follows_its_prompt_options_and_seed(command, model):
     assert document(*sampling, 1) == document(*sampling, 1) != document(*sampling, 2)
 
 
+def test_generate_takes_labels_or_a_pattern_and_reports_what_a_limit_forced(command, model):
+    def run(*arguments, **options):
+        return command("generate", "-m", model, *arguments, **options)
+
+    labels = run("--choice", "name", "--choice", "a,b", "--describe", "--raw", "Which:")
+    assert (labels.output in ("name\n", "a,b\n"), labels.errors) == (True, "")
+    assert run("--choice", "name, value", "Which?").output in ("name\n", "value\n")
+    assert "only one of" in run("--regex", "a", "-s", "review", "Hi").errors
+
+    cut = ("--regex", "!{2}|!{9}[?]", "--max-new-tokens", 2)
+    single, lines = run(*cut, "Hi"), run(*cut, "-i", "-", stdin=b'"Hi"')
+    assert single.output == "!!\n"
+    assert "overruled the model" in single.errors and "--max-new-tokens" in single.errors
+    assert lines.records == [{"line": 1, "value": "!!", "closed_early": True, "forced": [""]}]
+    assert "line 1: a limit overruled" in lines.errors
+
+
 def test_input_lines_have_their_own_schemas_and_fail_alone(command, model, tmp_path):
     write(tmp_path / "flag.yaml", "type: boolean")
     lines = [

@@ -51,6 +51,13 @@ def test_a_continuation_may_open_with_one_space_that_is_not_in_its_value(constra
     assert grammar.validate(" a b") == grammar.validate("a b") == "a b"
 
 
+def test_a_grammar_shows_what_it_was_compiled_from():
+    shown = "<Grammar compile_choice(['a', 'b'], after='!') for 257 tokens>"
+    assert repr(constrain.compile_choice(["a", "b"], BYTES, after="!")) == shown
+    assert "compile(<class 'int'>)" in repr(constrain.compile(int, BYTES))
+    assert len(repr(constrain.compile({"enum": list(range(999))}, BYTES))) < 300
+
+
 def test_labels_with_spaces_of_their_own_are_left_as_they_are():
     grammar = compile_continuation(constrain.Choice([" a", "a"]), BYTES)
     assert grammar.validate(" a") == " a"

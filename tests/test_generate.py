@@ -330,11 +330,12 @@ def test_the_tokenizer_and_the_model_are_left_as_they_were():
 def test_prompts_are_encoded_as_the_tokenizer_would(family):
     source = tokenizer(family)
     prompts = ["name", '東京の天気 {"이름": true}']
-    assert encode_prompts(source, prompts) == [source.encode(prompt) for prompt in prompts]
+    encoded = [prompt.tokens for prompt in encode_prompts(source, prompts)]
+    assert encoded == [source.encode(prompt) for prompt in prompts]
 
 
 def test_a_prompt_gets_one_bos_even_if_it_is_empty_or_has_its_own():
     source = copy.deepcopy(tokenizer("sentencepiece"))
     source.add_bos_token = True
-    for tokens in encode_prompts(source, ["", "Hello", "<s>Hello"]):
-        assert tokens.count(source.bos_token_id) == 1
+    for prompt in encode_prompts(source, ["", "Hello", "<s>Hello"]):
+        assert prompt.tokens.count(source.bos_token_id) == 1

@@ -129,7 +129,7 @@ def test_drafts_and_shared_processors_leave_greedy_output_as_it_is(options):
 
     [drafted] = constrain.generate(model, source, prompt, REVIEW, max_new_tokens=60, **options)
     inputs = source(prompt, return_tensors="pt")
-    processor = constrain.LogitsProcessor(REVIEW, source, max_new_tokens=60)
+    processor = constrain.LogitsProcessor(REVIEW, source, max_new_tokens=60, reserve=True)
     output = model.generate(**inputs, logits_processor=[processor], max_new_tokens=60, **options)
 
     assert drafted == plain
@@ -187,7 +187,7 @@ def test_contrastive_search_equals_its_definition():
         slow_contrastive_search(
             model,
             source.encode(prompt),
-            grammar.matcher(max_tokens=45),
+            grammar.matcher(max_tokens=45, reserve=True),
             len(source),
             limit=45,
             alpha=0.6,

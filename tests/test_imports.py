@@ -8,7 +8,7 @@ PACKAGE = Path(__file__).parents[1] / "constrain"
 LAYERS = [
     *("errors", "limits", "caching", "forking", "stored", "core", "masking", "vocabulary", "regex"),
     *("schema", "constraints", "framing", "automaton", "matcher", "grammar", "compiler"),
-    *("stored_version1", "integrations", "server", "stress", "cli", "__init__"),
+    *("stored_version1", "answers", "integrations", "server", "stress", "cli", "__init__"),
 ]
 
 

@@ -80,7 +80,7 @@ def prompter_with(template):
 
 def generated(template, messages):
     tokenizer = tokenizer_with(template)
-    return tokenizer.decode(encode_prompts(tokenizer, list_prompts(messages))[0])
+    return tokenizer.decode(encode_prompts(tokenizer, list_prompts(messages))[0].tokens)
 
 
 def served(template, messages):
@@ -115,8 +115,8 @@ def test_mistral_s_own_tokenizer_shows_every_word():
 
     tokenizer = MistralCommonBackend(vocabularies.SENTENCEPIECE_FILE)
     for messages in CHATS.values():
-        [tokens] = encode_prompts(tokenizer, [messages])
-        assert words(tokenizer.decode(tokens)) == words(json.dumps(messages))
+        [prompt] = encode_prompts(tokenizer, [messages])
+        assert words(tokenizer.decode(prompt.tokens)) == words(json.dumps(messages))
 
 
 @pytest.mark.parametrize("result", [{"type": "context", "at": "word7"}, [{"image": "word7"}]])

@@ -11,12 +11,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
+from constrain.answers.forced import TOKENS
 from constrain.cli.files import read_text
 from constrain.cli.jobs import Job, read_jobs
 from constrain.cli.models import load_model, vocabulary_of
 from constrain.cli.options import Device, Exact, ExtraKeys, KeyOrder, Whitespace
 from constrain.cli.schemas import NamedSchema, find_schema
 from constrain.cli.terminal import CommandError, complain, describe, progress_bar
+from constrain.constraints import Choice, Constraint, Regex
 from constrain.grammar import Grammar
 from constrain.vocabulary import byte_vocabulary
 
@@ -33,6 +35,12 @@ def generate(
         str | None,
         Option("--schema", "-s", help="A JSON or YAML file, or a bundled schema's name."),
     ] = None,
+    choice: Annotated[
+        list[str] | None, Option(help="In place of a schema: a label. Repeat it, or use commas.")
+    ] = None,
+    regex: Annotated[
+        str | None, Option(help="In place of a schema: a pattern for the whole output.")
+    ] = None,
     input_path: Annotated[
         Path | None, Option("--input", "-i", help="A JSON Lines file of prompts.")
     ] = None,
@@ -41,6 +49,9 @@ def generate(
     ] = None,
     system: Annotated[str | None, Option(help="A system message for string prompts.")] = None,
     raw: Annotated[bool, Option("--raw", help="Skip the chat template.")] = False,
+    show_schema: Annotated[
+        bool, Option("--describe", help="Add the schema and its descriptions to the prompt.")
+    ] = False,
     max_new_tokens: Annotated[int, Option(min=1, help="The document ends within this.")] = 256,
     temperature: Annotated[float, Option(min=0, help="Above 0, sample.")] = 0.0,
     top_p: Annotated[float | None, Option(min=0, max=1, help="For sampling.")] = None,
@@ -70,13 +81,14 @@ def generate(
     }
     decoding = _sampling(temperature, top_p=top_p, top_k=top_k)
     decoding |= {"max_new_tokens": max_new_tokens, "num_beams": beams, "num_return_sequences": 1}
-    jobs = _read_jobs(prompt, schema, input_path, compiling)
+    decoding |= {"describe": show_schema, "on_limit": "accept"}
+    jobs = _read_jobs(prompt, _named_schema(schema, choice, regex), input_path, compiling)
     for option, source in (("--input", input_path), ("--schema", schema)):
         if output_path and source and os.path.realpath(source) == os.path.realpath(output_path):
             raise CommandError(f"--output would overwrite {option}")
     answer = _load(model, device, seed, system, raw, compiling, decoding)
     # A failure should leave an earlier output as it is.
-    document = None if input_path else _document(answer(jobs)[0], max_new_tokens, after)
+    document = None if input_path else _document(answer(jobs)[0], jobs[0], after)
 
     with (
         output_path.open("w", encoding="utf-8", errors="backslashreplace")
@@ -88,10 +100,13 @@ def generate(
             return
         failures = 0
         for record in _records(jobs, answer, batch_size):
+            note = record.pop("note", None)
             print(json.dumps(record, ensure_ascii=False), file=output, flush=True)
             if "error" in record:
                 complain(f"{input_path}, line {record['line']}: {record['error']}")
                 failures += 1
+            elif note:
+                complain(f"{input_path}, line {record['line']}: {note}", level="note")
     if failures:
         raise Exit(1)
 
@@ -105,11 +120,26 @@ def _sampling(temperature: float, **cutoffs: float | None) -> dict[str, Any]:
     return {"do_sample": False}
 
 
+def _named_schema(
+    schema: str | None, choice: list[str] | None, regex: str | None
+) -> NamedSchema | None:
+    if sum(given is not None for given in (schema, choice, regex)) > 1:
+        raise CommandError("give only one of --schema, --choice and --regex")
+    if choice is not None:
+        labels = [label.strip() for label in choice[0].split(",")] if len(choice) == 1 else choice
+        return NamedSchema("--choice", Choice(labels))
+    if regex is not None:
+        return NamedSchema("--regex", Regex(regex))
+    return None if schema is None else find_schema(schema)
+
+
 def _read_jobs(
-    prompt: str | None, schema: str | None, input_path: Path | None, compiling: dict[str, Any]
+    prompt: str | None,
+    named: NamedSchema | None,
+    input_path: Path | None,
+    compiling: dict[str, Any],
 ) -> list[Job]:
     """Find the faults of the input before the model takes its time to load."""
-    named = None if schema is None else find_schema(schema)
     if named is not None:
         named.compile(byte_vocabulary(), **compiling)
     if input_path is not None and prompt is None:
@@ -120,7 +150,7 @@ def _read_jobs(
     if prompt is None or input_path is not None:
         raise CommandError("give either a prompt or --input")
     if named is None:
-        raise CommandError("give a schema with --schema")
+        raise CommandError("give a schema with --schema, or else --choice or --regex")
     return [Job(prompt=read_text(Path("-")).strip() if prompt == "-" else prompt, schema=named)]
 
 
@@ -136,6 +166,7 @@ def _load(
     import transformers
 
     from constrain.integrations.transformers import generate
+    from constrain.integrations.transformers.prompts import runs_on
 
     model, tokenizer = load_model(name, device)
     vocabulary = vocabulary_of(model, tokenizer)
@@ -147,8 +178,8 @@ def _load(
         transformers.set_seed(seed)
 
     @lru_cache  # `compile` does not keep a schema that may refer to files
-    def compiled(schema: NamedSchema | None) -> Grammar | None:
-        return None if schema is None else schema.compile(vocabulary, **compiling)
+    def compiled(schema: NamedSchema | None, runs_on: bool) -> Grammar | None:
+        return None if schema is None else schema.compile(vocabulary, runs_on=runs_on, **compiling)
 
     def answer(jobs: Sequence[Job]) -> list["Result"]:
         prompts = [
@@ -157,18 +188,29 @@ def _load(
             else job.prompt
             for job in jobs
         ]
-        grammars = [compiled(job.schema) for job in jobs]
+        grammars = [
+            compiled(job.schema, runs_on(prompt, tokenizer, {}))
+            for job, prompt in zip(jobs, prompts, strict=True)
+        ]
         return generate(model, tokenizer, prompts, grammars, **decoding)
 
     return answer
 
 
-def _document(result: "Result", limit: int, after: str | None) -> str:
+def _document(result: "Result", job: Job, after: str | None) -> str:
     if result.error is not None:
         raise result.error
-    if result.closed_early:
-        complain(f"the document was closed early, to fit --max-new-tokens {limit}", level="note")
+    if note := _note(result):
+        complain(note, level="note")
+    if job.schema and isinstance(job.schema.document, Constraint):
+        return str(result.value)
     return result.text if after is None else result.text.partition(after)[2].lstrip()
+
+
+def _note(result: "Result") -> str | None:
+    from constrain.integrations.transformers.results import overruling
+
+    return overruling([result], {TOKENS: "raise --max-new-tokens"})
 
 
 def _records(jobs: Sequence[Job], answer: _Answer, batch_size: int) -> Iterator[dict[str, Any]]:
@@ -191,7 +233,12 @@ def _findings(jobs: Sequence[Job], answer: _Answer) -> list[dict[str, Any]]:
             return [finding for job in jobs for finding in _findings([job], answer)]
         return [{"error": describe(error)}]
     return [
-        {"value": result.value, "closed_early": result.closed_early}
+        {
+            "value": result.value,
+            "closed_early": result.closed_early,
+            "forced": list(result.forced),
+            "note": _note(result),
+        }
         if result.error is None
         else {"error": str(result.error), "text": result.text}
         for result in results

@@ -15,7 +15,7 @@ from referencing import Registry, Resource
 from referencing.exceptions import NoSuchResource
 
 from constrain.cli.terminal import CommandError, complain
-from constrain.compiler import compile
+from constrain.compiler import compile, compile_continuation
 from constrain.errors import ConstrainError, InvalidSchema
 from constrain.grammar import Grammar
 from constrain.limits import DEFAULT_LIMITS
@@ -34,11 +34,15 @@ class NamedSchema:
     registry: Registry[Any] | None = None
     _warned: set[str] = field(default_factory=set, init=False)
 
-    def compile(self, vocabulary: Vocabulary, **options: Any) -> Grammar:
+    def compile(self, vocabulary: Vocabulary, *, runs_on: bool = False, **options: Any) -> Grammar:
         """A command may compile a schema several times, and gives each warning once."""
         with naming(self.name), warnings.catch_warnings(action="always"):
             warnings.showwarning = self._warn
-            return compile(self.document, vocabulary, registry=self.registry, **options)
+            compiler: Any = compile_continuation if runs_on else compile
+            grammar: Grammar = compiler(
+                self.document, vocabulary, registry=self.registry, **options
+            )
+            return grammar
 
     def _warn(self, message: Warning | str, *_: Any, **__: Any) -> None:
         if str(message) not in self._warned:

@@ -20,6 +20,7 @@ from constrain.framing.messages import (
     called_function,
     is_data,
     joined_parts,
+    media_kind,
     text_key,
 )
 
@@ -124,6 +125,8 @@ class _Tagger:
         return tagged
 
     def _part(self, part: Mapping[str, Any], place: str) -> Mapping[str, Any]:
+        if media_kind(part):
+            return part
         key = text_key(part)
         return {**part, key: self._text(part[key], place)}
 
@@ -241,7 +244,9 @@ def _content_as_strings(chat: Chat) -> Chat:
 def _content_as_parts(chat: Chat) -> Chat:
     """The templates of some models that read images take nothing else."""
     messages = [
-        {**message, "content": [{"type": "text", "text": _text_of(message)}]}
+        message
+        if isinstance(message.get("content"), list) and any(map(media_kind, message["content"]))
+        else {**message, "content": [{"type": "text", "text": _text_of(message)}]}
         for message in chat.messages
     ]
     return chat._replace(messages=messages)

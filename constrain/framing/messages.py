@@ -53,6 +53,12 @@ def is_data(message: Message) -> bool:
     return not any(map(_is_part, content if isinstance(content, list | tuple) else [content]))
 
 
+def media_kind(part: Any) -> str | None:
+    """Which of image, audio and video the type of a part names, if any."""
+    match = isinstance(part, Mapping) and _PART_TYPE.fullmatch(str(part.get("type")))
+    return match[2] if match and match[2] != "text" else None
+
+
 def _is_part(value: Any) -> bool:
     if not isinstance(value, Mapping) or not _PART_TYPE.fullmatch(kind := str(value.get("type"))):
         return False

@@ -8,6 +8,8 @@ from typing import Any
 import torch
 from transformers import MinPLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
 
+from constrain.integrations.transformers.choosing import Chooser
+from constrain.matcher import Matcher
 from constrain.server.protocol import ChatRequest
 
 _GREEDY_BELOW = 1e-5
@@ -32,9 +34,20 @@ class Sampler:
         if request.min_p > 0:
             self._cutoffs.append(MinPLogitsWarper(request.min_p))
 
-    def adjust(self, logits: torch.Tensor) -> None:
+    def chooser(self, matcher: Matcher) -> Chooser:
+        if self._request.temperature < _GREEDY_BELOW:
+            return Chooser(matcher=matcher, adjust=self._adjust)
+        return Chooser(
+            matcher=matcher, adjust=self._adjust, warp=self._warp, generator=self._generator
+        )
+
+    def count(self, token: int) -> None:
+        self._counts[token] += 1
+        self._seen.add(token)
+
+    def _adjust(self, scores: torch.Tensor) -> torch.Tensor:
         """Apply penalties and biases in place. They are finite, so they never empty a mask."""
-        request = self._request
+        request, logits = self._request, scores[0]
         if request.repetition_penalty != 1:
             seen, penalty = list(self._seen), request.repetition_penalty
             before = logits[seen]
@@ -46,15 +59,10 @@ class Sampler:
             )
         if request.logit_bias:
             logits[list(request.logit_bias)] += logits.new_tensor(list(request.logit_bias.values()))
+        return scores
 
-    def pick(self, logits: torch.Tensor) -> int:
-        if self._request.temperature < _GREEDY_BELOW:
-            token = int(logits.argmax())
-        else:
-            scores = logits[None] / self._request.temperature
-            for cutoff in self._cutoffs:
-                scores = cutoff(None, scores)
-            token = int(torch.multinomial(scores.softmax(dim=1), 1, generator=self._generator))
-        self._counts[token] += 1
-        self._seen.add(token)
-        return token
+    def _warp(self, scores: torch.Tensor) -> torch.Tensor:
+        scores = scores / self._request.temperature
+        for cutoff in self._cutoffs:
+            scores = cutoff(None, scores)
+        return scores

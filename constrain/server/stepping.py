@@ -11,10 +11,8 @@ from transformers.generation.continuous_batching.cb_logits_processors import (
 )
 from transformers.generation.continuous_batching.requests import FutureRequestState
 
-from constrain.integrations.transformers.pressure import limit_verdicts
-from constrain.integrations.transformers.scores import Mask
-from constrain.masking import allocate_mask, apply_mask
-from constrain.matcher import Matcher, fill_masks
+from constrain.integrations.transformers.choosing import choose
+from constrain.matcher import Matcher
 from constrain.server.errors import ApiError
 from constrain.server.sampling import Sampler
 from constrain.vocabulary import Vocabulary
@@ -77,13 +75,11 @@ class Stepper(ContinuousBatchingLogitsProcessor):
         generations = list(map(self._generations.get, self._identifiers))
         if generations:
             self._on_batch(len(generations))
-        mask = allocate_mask(len(generations), self._vocabulary)
-        fill_masks([each.matcher if each else None for each in generations], mask)
         for row, generation in enumerate(generations):
             token = self._vocabulary.eos[0]  # ends a row that was cancelled or has failed
             if generation is not None:
                 try:
-                    step = self._step(generation, scores[row], mask[row])
+                    step = self._step(generation, scores[row])
                 except Exception:  # anything that escapes would stop the whole batch
                     _logger.exception("A token could not be sampled")
                     generation.deliver(ApiError("a token could not be sampled", status=500))
@@ -94,12 +90,9 @@ class Stepper(ContinuousBatchingLogitsProcessor):
             scores[row, token] = 0
         return scores
 
-    def _step(self, generation: Generation, logits: torch.Tensor, mask: Mask) -> Step:
-        matcher = generation.matcher
-        generation.sampler.adjust(logits)
-        shaped = any(limit_verdicts([matcher], logits[None], mask[None]).values())
-        apply_mask(logits, mask)
-        token = generation.sampler.pick(logits)
-        if not matcher.accept(token):
-            raise RuntimeError(f"token {token} is masked; the logits may not be finite")
-        return Step(token=token, shaped=shaped)
+    def _step(self, generation: Generation, logits: torch.Tensor) -> Step:
+        [step] = choose([generation.sampler.chooser(generation.matcher)], logits[None])
+        if step.had_nan:
+            raise RuntimeError("the logits are not finite")
+        generation.sampler.count(step.token)
+        return Step(token=step.token, shaped=bool(step.overruled))

@@ -32,6 +32,7 @@ class LocalModel:
             max_new_tokens=limit,
             do_sample=False,
             num_beams=1,
+            on_limit="accept",
             logits_processor=[_SeededNoise([request.seed for request in requests])],
         )
         # `result.error` is left out on purpose: the harness reaches its own verdict.

@@ -8,14 +8,23 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from constrain.grammar import Grammar
+from constrain.integrations.transformers.scores import Mask, masks_of
 from constrain.matcher import Matcher
 
 Tokens = NDArray[np.int64]
+
+
+class Room(NamedTuple):
+    """The options of `Grammar.matcher`."""
+
+    max_tokens: int | None
+    reserve: bool
 
 
 class Batch:
@@ -24,9 +33,7 @@ class Batch:
     A row stops at its first token that the matcher refuses: padding, a dead beam or a bad draft.
     """
 
-    def __init__(
-        self, grammars: Sequence[Grammar | None], prompts: Tokens, max_tokens: int | None
-    ) -> None:
+    def __init__(self, grammars: Sequence[Grammar | None], prompts: Tokens, room: Room) -> None:
         rows, length = prompts.shape
         if rows % len(grammars):
             raise ValueError(
@@ -36,7 +43,7 @@ class Batch:
         self.rows_per_grammar = rows // len(grammars)
         self.grammars = [grammars[row // self.rows_per_grammar] for row in range(rows)]
         self.length = length
-        self._max_tokens = max_tokens
+        self._room = room
         self._tokens = prompts.copy()
         self._begin()
         self._earlier: tuple[tuple[int, list[Matcher | None], list[int]], ...] = ()
@@ -44,7 +51,7 @@ class Batch:
     def _begin(self) -> None:
         self.start = self.length
         self.matchers = [
-            None if grammar is None else grammar.matcher(max_tokens=self._max_tokens)
+            None if grammar is None else grammar.matcher(**self._room._asdict())
             for grammar in self.grammars
         ]
         self._followed_to = [self.length] * len(self.grammars)
@@ -55,6 +62,18 @@ class Batch:
 
     def stopped_rows(self) -> list[int]:
         return [row for row, end in enumerate(self._followed_to) if end < self.length]
+
+    def mask(self) -> Mask:
+        mask = masks_of(self.matchers)
+        # Finished rows and dead beams are still sampled, and a row with no token would crash that.
+        for row in self.stopped_rows():
+            grammar = self.grammars[row]
+            assert grammar is not None
+            words = mask[row].view(np.uint32)
+            words[:] = 0
+            for token in grammar.vocabulary.eos:
+                words[token // 32] |= 1 << token % 32
+        return mask
 
     def parents(self, tokens: Tokens) -> Sequence[int] | None:
         """For each row of `tokens`, a known row that starts with all but its last token."""

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from constrain.grammar import Grammar
-from constrain.integrations.transformers.batch import Batch, Tokens
+from constrain.integrations.transformers.batch import Batch, Room, Tokens
 
 # A processor is never told that a call is over, so old calls are forgotten by these bounds.
 _REMEMBERED_CALLS = 32
@@ -14,10 +14,10 @@ class KnownCall:
     """One call, whose output starts at `prompt_length`, or else after the first rows seen."""
 
     def __init__(
-        self, grammars: Sequence[Grammar | None], max_tokens: int | None, prompt_length: int | None
+        self, grammars: Sequence[Grammar | None], room: Room, prompt_length: int | None
     ) -> None:
         self._grammars = grammars
-        self._max_tokens = max_tokens
+        self._room = room
         self._prompt_length = prompt_length
         self._batch: Batch | None = None
 
@@ -32,7 +32,7 @@ class KnownCall:
             )
         batch = self._batch
         if batch is None or (parents := batch.parents(tokens)) is None:
-            batch = Batch(self._grammars, tokens[:, : self._prompt_length], self._max_tokens)
+            batch = Batch(self._grammars, tokens[:, : self._prompt_length], self._room)
         elif batch.length >= length or parents != range(len(tokens)):
             batch = batch.branch(parents, length - 1)
         for position in range(batch.length, length):
@@ -44,15 +44,15 @@ class KnownCall:
 class InferredCalls:
     """The recent calls of one thread. Rows that continue none of them are a new call's prompts."""
 
-    def __init__(self, grammars: Sequence[Grammar | None], max_tokens: int | None) -> None:
+    def __init__(self, grammars: Sequence[Grammar | None], room: Room) -> None:
         self._grammars = grammars
-        self._max_tokens = max_tokens
+        self._room = room
         self._batches: list[Batch] = []  # newest first
 
     def follow(self, tokens: Tokens) -> Batch:
         batch = self._take_continued(tokens)
         if batch is None:
-            batch = Batch(self._grammars, tokens, self._max_tokens)
+            batch = Batch(self._grammars, tokens, self._room)
         elif not batch.append(tokens[:, -1]):
             # Masked scores cannot have given these tokens: "Item 10" has followed "Item 1".
             batch.restart()

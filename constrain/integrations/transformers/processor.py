@@ -12,15 +12,16 @@ import torch
 import transformers
 
 from constrain.grammar import Grammar
+from constrain.integrations.transformers.batch import Room
 from constrain.integrations.transformers.calls import InferredCalls, KnownCall
 from constrain.integrations.transformers.models import logits_width
-from constrain.integrations.transformers.pressure import LimitPressure
+from constrain.integrations.transformers.recording import Recording
 from constrain.integrations.transformers.schemas import (
     COMPILE_OPTIONS,
     check_token_limits,
     compile_schemas,
 )
-from constrain.integrations.transformers.scores import batch_mask, mask_scores, revive_empty_rows
+from constrain.integrations.transformers.scores import Survey, mask_scores, revive_empty_rows
 from constrain.vocabulary import token_list
 
 # Calls are kept apart by the width of their scores, because an assistant with its own tokenizer
@@ -40,12 +41,16 @@ class LogitsProcessor(transformers.LogitsProcessor):
     """Masks the tokens that would break a schema. Reusable, and shareable between threads.
 
     `schema` is a schema, a `Grammar`, or a list with one of either for each prompt (None for free
-    text). With `max_new_tokens`, the document is complete within that many tokens. `model` or `eos`
-    adds the model's EOS ids to the tokenizer's. Other options are those of `compile`, with
-    `extra_keys=False` by default.
+    text). With `max_new_tokens`, the document is complete within that many tokens, and `reserve`
+    keeps room for the values still to come. `model` or `eos` adds the model's EOS ids to the
+    tokenizer's. Other options are those of `compile`, with `extra_keys=False` by default.
     """
 
     supports_continuous_batching = False
+    _reserve = False  # an earlier release's pickle lacks it
+    # Only `generate`, which knows the whole call, sets these two.
+    _recording: Recording | None = None
+    _in_place = False
 
     def __init__(
         self,
@@ -53,6 +58,7 @@ class LogitsProcessor(transformers.LogitsProcessor):
         tokenizer: Any = None,
         *,
         max_new_tokens: int | None = None,
+        reserve: bool = False,
         model: Any = None,
         eos: int | Iterable[int] | None = None,
         **options: Any,
@@ -67,6 +73,7 @@ class LogitsProcessor(transformers.LogitsProcessor):
         self._tokenizer = tokenizer
         self._options = options
         self._max_new_tokens = max_new_tokens
+        self._reserve = reserve
         self._eos = token_list(eos)
         self._width = None if model is None else logits_width(model)
         if model is not None:
@@ -75,9 +82,6 @@ class LogitsProcessor(transformers.LogitsProcessor):
         self._thread_calls = _ThreadCalls()
         self._single_call: _CallsByWidth | None = None
         self._prompt_length: int | None = None
-        # Only `generate`, which knows the whole call, sets these two.
-        self._pressure: LimitPressure | None = None
-        self._in_place = False
 
     def for_call(self, prompt_length: int | None = None) -> LogitsProcessor:
         """A cheap processor for exactly one `generate` call, which need not infer where it begins.
@@ -97,16 +101,17 @@ class LogitsProcessor(transformers.LogitsProcessor):
                 "expected input_ids of shape (rows, length) and scores of shape (rows, tokens), "
                 f"not {tuple(input_ids.shape)} and {tuple(scores.shape)}"
             )
-        if not any(self._grammars):
+        if not any(self._grammars) and self._recording is None:
             return scores
         # The step's one wait for the device.
         tokens = input_ids.numpy(force=True).astype(np.int64, copy=False)
         batch = self._calls(scores.shape[1]).follow(tokens)
-        mask = batch_mask(batch)
-        if self._pressure is not None:
-            self._pressure.observe(batch, tokens, scores, mask)
-        masked = mask_scores(scores, mask, batch, in_place=self._in_place)
-        return revive_empty_rows(masked, mask, batch)
+        mask, matchers = batch.mask(), batch.matchers
+        if self._recording is None:
+            return revive_empty_rows(mask_scores(scores, mask, matchers), mask, matchers)
+        masked, survey = Survey.while_masking(scores, mask, matchers, in_place=self._in_place)
+        self._recording.observe(batch, tokens, survey)
+        return masked
 
     def _calls(self, width: int) -> InferredCalls | KnownCall:
         shared = self._single_call is None
@@ -118,10 +123,11 @@ class LogitsProcessor(transformers.LogitsProcessor):
             ):
                 # An ending must not count on tokens for which the model has no logits.
                 grammars = self._compile(width)
+            room = Room(self._max_new_tokens, self._reserve)
             calls[width] = (
-                InferredCalls(grammars, self._max_new_tokens)
+                InferredCalls(grammars, room)
                 if shared
-                else KnownCall(grammars, self._max_new_tokens, self._prompt_length)
+                else KnownCall(grammars, room, self._prompt_length)
             )
         return calls[width]
 

@@ -1,28 +1,50 @@
 """Turn generated tokens into validated results."""
 
-from collections.abc import Collection, Sequence
+import math
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import takewhile
-from typing import Any
+from typing import Any, Literal
 
-from constrain.errors import InvalidOutput
+from constrain.answers import forced
+from constrain.answers.confidence import confidence
+from constrain.answers.transcript import Step, Transcript
+from constrain.errors import InvalidOutput, LimitExceeded
 from constrain.grammar import Grammar
+from constrain.schema.warning import warn
+
+OnLimit = Literal["warn", "raise", "accept"]
+
+_REMEDIES = {
+    forced.TOKENS: "raise max_new_tokens, or shorten a prompt that fills the model's context",
+    forced.DIGITS: "give the number a maximum, or raise Limits.number_digits",
+    forced.FRACTION: "ask for fewer decimal places, or for the number as a string",
+    forced.DEPTH: "raise Limits.output_depth",
+    forced.WORK: "raise Limits.mask_work, since a mask left out tokens that it had not judged",
+}
+_MOST_REPORTED = 5
+_LONGEST_REPR = 1000
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, repr=False)
 class Result:
     """One generated sequence.
 
-    `token_ids` spell `text`, without the prompt or EOS. `closed_early` says that the token limit
-    shaped the ending. `error` is None unless the row failed for a reason outside the schema.
+    `token_ids` spell `text`, without the prompt or EOS. `forced` has the JSON pointer of each value
+    in which a limit overruled the model, and `confidence` the probability of each scalar, by its
+    pointer. `closed_early` says that something was forced, or that no token was left to spare.
+    `error` is None unless the row failed for a reason outside the schema.
     """
 
     text: str
-    token_ids: list[int] = field(repr=False)
+    token_ids: list[int]
     prompt_index: int
     closed_early: bool = False
     error: InvalidOutput | None = None
-    _value: Any = field(default=None, repr=False)
+    forced: tuple[str, ...] = ()
+    # Its last digits depend on the shape of the batch.
+    confidence: dict[str, float] = field(default_factory=dict, compare=False)
+    _value: Any = None
+    _causes: tuple[str, ...] = field(default=(), compare=False)
 
     @property
     def value(self) -> Any:
@@ -31,9 +53,23 @@ class Result:
             raise self.error
         return self._value
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """An earlier release's pickle lacks the later fields."""
+        vars(self).update({"confidence": {}, **state})
 
-def before_eos(tokens: Sequence[int], eos: Collection[int]) -> list[int]:
-    return list(takewhile(lambda token: token not in eos, tokens))
+    def __repr__(self) -> str:
+        shown = {"value": self._value}
+        if self.error is not None:
+            shown = {"error": self.error, "text": self.text}
+        if self.forced:
+            shown["forced"] = self.forced
+        shown["prompt_index"] = self.prompt_index
+        fields = (f"{name}={_shortened(repr(value))}" for name, value in shown.items())
+        return f"Result({', '.join(fields)})"
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= _LONGEST_REPR else text[:_LONGEST_REPR] + "..."
 
 
 def is_document(grammar: Grammar, token_ids: Sequence[int]) -> bool:
@@ -41,34 +77,15 @@ def is_document(grammar: Grammar, token_ids: Sequence[int]) -> bool:
     return all(map(matcher.accept, token_ids)) and matcher.is_complete
 
 
-def living_beams(
-    beams: Sequence[list[int]], grammar: Grammar | None, eos: Collection[int], limit: int
-) -> list[list[int]]:
-    """The distinct beams that really ended, or else the best one, which will carry the error.
-
-    When candidates run short, beam search fills its quota with copies, with unfinished beams and
-    with beams that took a masked token.
-    """
-    living: list[list[int]] = []
-    seen = set()
-    for beam in beams:
-        token_ids = before_eos(beam, eos)
-        ended = len(token_ids) < len(beam) or len(beam) == limit
-        if not ended or tuple(token_ids) in seen:
-            continue
-        if grammar is None or is_document(grammar, token_ids):
-            seen.add(tuple(token_ids))
-            living.append(beam)
-    return living or [beams[0]]
-
-
 def document_result(
-    grammar: Grammar, token_ids: list[int], *, prompt_index: int, closed_early: bool
+    grammar: Grammar, steps: Sequence[Step], *, prompt_index: int, limit: int, eos: Collection[int]
 ) -> Result:
+    token_ids = [step.token for step in steps if step.token not in eos]
     text = grammar.vocabulary.decode(token_ids)
     value, error = None, None
+    is_whole = is_document(grammar, token_ids)
     try:
-        if not is_document(grammar, token_ids):
+        if not is_whole:
             raise InvalidOutput(
                 f"generation was stopped after {len(token_ids)} tokens, before the document was "
                 "complete, by an option such as max_time, stop_strings or stopping_criteria"
@@ -79,24 +96,65 @@ def document_result(
     except Exception as raised:  # a caller's Pydantic validator may raise anything
         error = InvalidOutput(f"validation raised {type(raised).__name__}: {raised}")
         error.__cause__ = raised
+    transcript = Transcript(grammar, steps, value)
+    is_at_limit = len(token_ids) == limit
+    causes = forced.forced_values(transcript, is_at_limit=is_at_limit) if is_whole else {}
     return Result(
         text=text,
         token_ids=token_ids,
         prompt_index=prompt_index,
-        closed_early=closed_early,
+        closed_early=bool(causes) or is_at_limit,
         error=error,
+        forced=tuple(causes),
+        confidence=confidence(transcript) if is_whole else {},
         _value=value,
+        _causes=tuple(cause for each in causes.values() for cause in each),
     )
 
 
 def text_result(
-    tokenizer: Any, token_ids: list[int], *, prompt_index: int, closed_early: bool
+    tokenizer: Any, steps: Sequence[Step], *, prompt_index: int, limit: int, eos: Collection[int]
 ) -> Result:
+    token_ids = [step.token for step in steps if step.token not in eos]
     text = tokenizer.decode(token_ids, skip_special_tokens=True, clean_up_tokenization_spaces=False)
+    is_cut = len(token_ids) == limit
     return Result(
         text=text,
         token_ids=token_ids,
         prompt_index=prompt_index,
-        closed_early=closed_early,
+        closed_early=is_cut,
+        forced=("",) * is_cut,
+        confidence={"": math.exp(sum(step.log_probability for step in steps))},
         _value=text,
+        _causes=(forced.TOKENS,) * is_cut,
     )
+
+
+def overruling(results: Sequence[Result], remedies: Mapping[str, str] = {}) -> str | None:
+    """A sentence on what was forced and how to avoid that, if anything was."""
+    pressed = [result for result in results if result.forced]
+    if not pressed:
+        return None
+    places = [
+        _some([repr(pointer) if pointer else "the whole output" for pointer in result.forced], ", ")
+        + (f" (prompt {result.prompt_index})" if len(results) > 1 else "")
+        for result in pressed
+    ]
+    causes = dict.fromkeys(cause for result in pressed for cause in result._causes)
+    advice = "; ".join(remedies.get(cause, _REMEDIES[cause]) for cause in causes)
+    return (
+        f"a limit overruled the model in {_some(places, '; ')}, "
+        f"so what stands there is not its own answer: {advice}"
+    )
+
+
+def report_limits(results: Sequence[Result], on_limit: OnLimit) -> None:
+    if on_limit != "accept" and (message := overruling(results)):
+        if on_limit == "raise":
+            raise LimitExceeded(message)
+        warn(f"{message}. See Result.forced, or pass on_limit='accept'")
+
+
+def _some(items: Sequence[str], separator: str) -> str:
+    more = len(items) - _MOST_REPORTED
+    return separator.join(items[:_MOST_REPORTED]) + (f" and {more} more" if more > 0 else "")

@@ -3,12 +3,23 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from constrain.compiler import compile
+from constrain.compiler import compile, compile_continuation
 from constrain.errors import ConstrainError
 from constrain.grammar import Grammar
 from constrain.integrations.transformers.models import model_vocabulary
 
 COMPILE_OPTIONS = ("whitespace", "key_order", "extra_keys", "exact", "registry", "limits", "after")
+
+
+def list_schemas(schema: Any, prompts: int) -> list[Any]:
+    """One for each prompt."""
+    if not isinstance(schema, list | tuple):
+        return [schema] * prompts
+    if len(schema) != prompts:
+        are_labels = schema and all(isinstance(one, str) and "{" not in one for one in schema)
+        hint = "; for one of several labels, pass constrain.Choice(labels)" if are_labels else ""
+        raise ValueError(f"there are {prompts} prompts, but {len(schema)} schemas{hint}")
+    return list(schema)
 
 
 def compile_schemas(
@@ -18,23 +29,27 @@ def compile_schemas(
     width: int | None,
     eos: Sequence[int],
     options: Mapping[str, Any],
+    run_on: Sequence[bool] | None = None,
 ) -> list[Grammar | None]:
-    """A grammar for each schema. Grammars and None, for free text, pass through."""
-    grammars: dict[int, Grammar | None] = {}
+    """A grammar for each schema. Grammars and None, for free text, pass through.
+
+    `run_on` says which outputs carry on a sentence.
+    """
+    keys = list(zip(map(id, schemas), run_on or [False] * len(schemas), strict=True))
+    grammars: dict[tuple[int, bool], Grammar | None] = {}
     vocabulary = None
-    for index, schema in enumerate(schemas):
+    for index, (schema, key) in enumerate(zip(schemas, keys, strict=True)):
         if schema is None or isinstance(schema, Grammar):
-            grammars[id(schema)] = schema
-        elif id(schema) not in grammars:
+            grammars[key] = schema
+        elif key not in grammars:
             vocabulary = vocabulary or model_vocabulary(tokenizer, width, eos)
+            compiler: Any = compile_continuation if key[1] else compile
             try:
-                grammars[id(schema)] = compile(
-                    schema, vocabulary, **{"extra_keys": False, **options}
-                )
+                grammars[key] = compiler(schema, vocabulary, **{"extra_keys": False, **options})
             except ConstrainError as error:
                 _note_prompt(error, index, len(schemas))
                 raise
-    return [grammars[id(schema)] for schema in schemas]
+    return [grammars[key] for key in keys]
 
 
 def check_token_limits(grammars: Sequence[Grammar | None], limits: Sequence[int | None]) -> None:

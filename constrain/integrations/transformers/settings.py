@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from constrain.errors import LimitExceeded
-from constrain.integrations.transformers.models import context_size
+from constrain.integrations.transformers.models import context_size, is_whisper
 
 # transformers' own default, 20, is too few for most documents.
 DEFAULT_MAX_NEW_TOKENS = 1024
@@ -22,7 +22,9 @@ _REFUSED = {
     "force_words_ids": _REMOTE,
 }
 _ASSISTANTS = ("assistant_model", "prompt_lookup_num_tokens", "assistant_early_exit", "use_mtp")
-_PER_BATCH = ("streamer", "logits_processor", "stopping_criteria", "prefix_allowed_tokens_fn")
+_CALLBACKS = ("logits_processor", "stopping_criteria", "prefix_allowed_tokens_fn")
+_PER_BATCH = ("streamer", *_CALLBACKS)
+_BY_COLUMN = ("watermarking_config", *_CALLBACKS)
 
 
 class Settings:
@@ -86,6 +88,23 @@ class Settings:
             isinstance(value, torch.Tensor) and value.ndim > 1 for value in self.options.values()
         )
 
+    def suits_own_loop(self, prompts: int) -> bool:
+        """Whether it is plain greedy search or sampling, in which rows need not keep in step."""
+        rows = prompts * (self["num_return_sequences"] or 1)
+        is_compiled = "static" in str(self["cache_implementation"]) or any(
+            getattr(value, "is_compileable", False) for value in self.options.values()
+        )
+        is_distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
+        needs_columns = any(self[name] for name in _BY_COLUMN) or (self["guidance_scale"] or 1) != 1
+        return not (
+            self.uses_beams
+            or self.is_contrastive
+            or self.is_assisted
+            or is_compiled
+            or (is_distributed if self["synced_gpus"] is None else self["synced_gpus"])
+            or (needs_columns and rows > 1)
+        )
+
     def token_limits(self, prompt_lengths: Sequence[int]) -> list[int]:
         """How many tokens each prompt may generate."""
         config = self._model.config
@@ -117,7 +136,7 @@ class Settings:
     def decoder_prompt_length(self) -> int:
         given = self.options.get("decoder_input_ids")
         if given is None:
-            return 1
+            return 4 if is_whisper(self._model) else 1  # start, language, task, no timestamps
         start = self["decoder_start_token_id"]
         start = self["bos_token_id"] if start is None else start
         return int(given.shape[1]) + bool((given[:, 0].cpu() != torch.as_tensor(start)).all())

@@ -1,0 +1,126 @@
+"""A finished output, with what is known of each of its tokens and where each of its values lies."""
+
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate
+from typing import Any, Literal, NamedTuple
+
+from constrain.answers.cursor import Cursor, Path
+from constrain.answers.subject import subject_of
+from constrain.framing.replies import Reply
+from constrain.grammar import Grammar
+from constrain.schema.form import pointer
+from constrain.vocabulary import Vocabulary
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Step:
+    """One chosen token, which may be EOS. Probabilities are those under the mask."""
+
+    token: int
+    log_probability: float
+    likeliest: Sequence[int] = ()
+    """The best allowed tokens, best first."""
+    likeliest_log_probabilities: Sequence[float] = ()
+    overruled: Sequence[int] = ()
+    """Tokens that only the token limit bans, and that beat every allowed one. Best first."""
+    banned_favourite: int | None = None
+    """The model's best token of all, if the mask bans it for any reason."""
+    mask_is_partial: bool = False
+    had_nan: bool = False
+    """The logits held NaN. Where that spoilt them, the allowed tokens were equally likely."""
+
+
+class Span(NamedTuple):
+    """The bytes of one value. A "text" is not JSON: a choice, a match, prose or reasoning."""
+
+    pointer: str
+    kind: Literal["container", "string", "number", "literal", "text"]
+    start: int
+    end: int
+    depth: int = 0
+    """How many containers are open within it."""
+
+
+def token_bytes(vocabulary: Vocabulary, token: int, position: int) -> bytes:
+    """Nothing for EOS, and for any other token that is not text."""
+    spelling = vocabulary._spelling
+    table = spelling.tokens if position else spelling.first_tokens
+    return spelling.markers.get(token, table[token] if token < len(table) else None) or b""
+
+
+class Transcript:
+    """`value` is what `grammar.validate` made of the text. EOS has a step if it was chosen."""
+
+    def __init__(self, grammar: Grammar, steps: Sequence[Step], value: Any) -> None:
+        self.grammar = grammar
+        self.subject = subject_of(grammar)
+        self.steps = steps
+        self._value = value
+        self.pieces = [self.bytes_of(step.token, index) for index, step in enumerate(steps)]
+        self.offsets = [0, *accumulate(map(len, self.pieces))]
+        self.data = b"".join(self.pieces)
+
+    def bytes_of(self, token: int, position: int) -> bytes:
+        return token_bytes(self.grammar.vocabulary, token, position)
+
+    def position_at(self, offset: int) -> int:
+        """The step that wrote that byte. The end belongs to EOS, or else to the last step."""
+        return min(bisect_right(self.offsets, offset), len(self.steps)) - 1
+
+    def span_at(self, offset: int, *, or_ending: bool = False) -> Span:
+        """The innermost value at a byte, or with `or_ending` a number or text that ends there."""
+        index = bisect_right(self.spans, offset, key=lambda span: span.start)
+        for span in reversed(self.spans[:index]):
+            is_open_ended = or_ending and span.kind in ("number", "text")
+            if offset < span.end + is_open_ended:
+                return span
+        return Span("", "container", 0, len(self.data))
+
+    @cached_property
+    def spans(self) -> list[Span]:
+        """In the order in which they start."""
+        data, value, start = self.data, self._value, 0
+        if self.subject.after is not None:
+            before, marker, _ = data.partition(self.subject.after.encode())
+            start = len(before + marker)
+        if self.subject.is_json:
+            spans = list(self._document(start, ()))
+        elif isinstance(value, Reply):
+            spans = list(self._reply(value, start))
+        else:
+            if isinstance(value, str) and data.endswith(value.encode()):
+                start = len(data) - len(value.encode())
+            spans = [Span("", "text", start, len(data))]
+        return sorted(spans, key=lambda span: span.start)
+
+    def _reply(self, reply: Reply, start: int) -> Iterator[Span]:
+        if reply.reasoning is not None:
+            yield Span("/reasoning", "text", 0, len(reply.reasoning.encode()))
+        if reply.content:
+            start = max(start, self.data.find(reply.content.encode(), start))
+            if self.subject.recipe.arguments["response_schema"] is None:
+                yield Span("/content", "text", start, start + len(reply.content.encode()))
+            else:
+                yield from self._document(start, ("value",))
+            start += len(reply.content.encode())
+        for index, call in enumerate(reply.calls):
+            if (found := self.data.find(call.text.encode(), start)) >= 0:
+                yield from self._document(found, ("calls", index, "arguments"))
+                start = found + len(call.text.encode())
+
+    def _document(self, start: int, root: Path) -> Iterator[Span]:
+        starts = []
+        for kind, begin, end, path in Cursor(start).feed(self.data[start:] + b" "):
+            if kind in ("{", "["):
+                starts.append(begin)
+            elif kind in ("}", "]"):
+                yield Span(_pointer(root + path), "container", starts.pop(), end, len(path) + 1)
+            elif kind in ("string", "number", "literal"):
+                yield Span(_pointer(root + path), kind, begin, end, len(path))
+
+
+def _pointer(path: Path) -> str:
+    return pointer((None, *path))
