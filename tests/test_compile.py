@@ -130,6 +130,21 @@ def test_a_narrowing_is_reported_and_exact_refuses_it():
     assert compiled(unique(STRING), exact=True).narrowings == ()
 
 
+def test_demands_that_only_a_search_can_meet_are_a_narrowing():
+    def has_key(letter):
+        return {"not": {"patternProperties": {f"^{letter}": False}}}
+
+    counted = [{"contains": {"multipleOf": factor}, "minContains": 50} for factor in (2, 3, 5)]
+    for schema in (
+        {"type": "object", "allOf": [has_key("a"), has_key("b")], "maxProperties": 2},
+        {"type": "array", "items": INTEGER, "allOf": counted},
+    ):
+        [narrowing] = compiled(closed(a=schema)).narrowings
+        assert narrowing.pointer == "/properties/a"
+        assert "bounded search" in narrowing.reason
+    assert compiled({"type": "object", "allOf": [has_key("a"), has_key("b")]}).narrowings == ()
+
+
 def test_too_many_alternatives_are_narrowed_soundly():
     schema = {"type": "object", "dependentRequired": {f"a{n}": [f"b{n}"] for n in range(8)}}
     grammar = compiled(schema, limits=constrain.Limits(alternatives=20))

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from constrain.automaton.lowering import Lowering
+from constrain.automaton.lowering import DEMAND_SEARCH, Lowering
 from constrain.automaton.options import Options
 from constrain.automaton.refusals import warn_of_dead_members, why_no_plan, why_no_value
 from constrain.core import _native
@@ -118,6 +118,9 @@ def _build(
         # Other keys may be all that can tell enough unique items apart.
         opened = options._replace(extra_keys=True)
         return _build(layout, documents, parts, context, vocabulary, opened, quoted=quoted)
+    for row, place in lowering.demanding.items():
+        if machine.has_hard_quotas(row):
+            context.narrow(place, DEMAND_SEARCH)
     if machine.abandoned:
         context.narrow(None, "values were left out where a search for one took too long")
     narrowings = tuple(context.narrowings)

@@ -26,7 +26,8 @@ from constrain.schema.numbers import number_rule
 Member = int | list[tuple[int, int]]
 """A node, or options: pairs of a node and the quotas, as bits, that it counts towards."""
 
-BOUNDED_SEARCH = "unique items that are containers, in a tuple or counted take a bounded search"
+ITEM_SEARCH = "unique items that are containers, in a tuple or counted take a bounded search"
+DEMAND_SEARCH = "several demands that compete for the members of one value take a bounded search"
 _MOST_QUOTAS = 30
 _MOST_OPTIONS = 64
 # The core lists as many scalars as a unique array needs, and counts the tokens of each.
@@ -60,6 +61,8 @@ class Lowering:
         """Closed objects that may need the keys that they were denied, and their numbers."""
         self.members: dict[int, dict[str, Formula]] = {}
         """The declared keys of each object shape, by its number."""
+        self.demanding: dict[int, Place] = {}
+        """The places of the shapes that have quotas, by their numbers."""
 
     def lower(self, roots: Sequence[Formula]) -> list[int]:
         """Adds all that the roots can reach, and returns their nodes."""
@@ -111,7 +114,7 @@ class Lowering:
         elif isinstance(shape, StringShape):
             self._add_string(shape)
         elif isinstance(shape, ArrayShape):
-            self._add_array(shape)
+            self._add_array(shape, number)
         elif isinstance(shape, NumberShape):
             self.tables.add_number(number_rule(shape, self._context))
         else:
@@ -163,16 +166,18 @@ class Lowering:
         """The core searches for the members that are owed, and again as each one is written."""
         self._context.spend(members * members // 10)
 
-    def _check_quotas(self, count: int) -> None:
+    def _note_quotas(self, count: int, number: int) -> None:
+        if count:
+            self.demanding[number] = self._place
         if count > _MOST_QUOTAS:
             raise LimitExceeded(f"one value has to meet more than {_MOST_QUOTAS} separate demands")
 
-    def _add_array(self, shape: ArrayShape) -> None:
+    def _add_array(self, shape: ArrayShape, number: int) -> None:
         quotas = shape.quotas
         if not (quotas or shape.prefix or shape.unique):
             rest = self.node(shape.rest)
             return self.tables.add_array(shape.minimum, shape.maximum, [rest], [], False)
-        self._check_quotas(len(quotas))
+        self._note_quotas(len(quotas), number)
         # A maximum that the array is too short to pass need not be counted up to.
         counts = [
             (quota.minimum, UNBOUNDED if quota.maximum >= shape.maximum else quota.maximum)
@@ -201,7 +206,7 @@ class Lowering:
         elif unique:
             self._context.spend(_WORK_PER_LISTED_ITEM * shape.minimum)
         if searches:
-            self._context.narrow(self._place, BOUNDED_SEARCH)
+            self._context.narrow(self._place, ITEM_SEARCH)
         return self.tables.add_array(shape.minimum, shape.maximum, items, counts, unique)
 
     def _has_containers(self, formula: Formula) -> bool:
@@ -221,7 +226,7 @@ class Lowering:
 
         members: list[Member]
         if shape.demands:
-            self._check_quotas(len(shape.demands))
+            self._note_quotas(len(shape.demands), number)
             slots = (
                 Slot(value, self._keys.demands_met(shape, name)) for name, value in values.items()
             )

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from constrain.automaton.lowering import BOUNDED_SEARCH, Lowering
+from constrain.automaton.lowering import DEMAND_SEARCH, ITEM_SEARCH, Lowering
 from constrain.core._native import Grammar, JsonMachine, Lexicon
 from constrain.errors import (
     ConstrainError,
@@ -34,7 +34,7 @@ def why_no_value(
         return LimitExceeded("the search for a valid document took too long")
     # A search that was not abandoned has left nothing out.
     for narrowing in context.narrowings:
-        if narrowing.reason != BOUNDED_SEARCH:
+        if narrowing.reason not in (ITEM_SEARCH, DEMAND_SEARCH):
             reason = f"no valid document is left after narrowing: {narrowing.reason}"
             return UnsupportedSchema(reason, narrowing.pointer)
 

@@ -171,6 +171,11 @@ void bind_json(nb::module_& module) {
            [](const SharedJsonMachine& self, size_t node) {
              return self.tables().nodes.at(node).height != kNeverFits;
            })
+      .def("has_hard_quotas",
+           [](const SharedJsonMachine& self, size_t number) {
+             const Shape& shape = self.tables().shapes.at(number);
+             return shape.height != kNeverFits && shape.has_hard_quotas();
+           })
       .def("shape_has_value",
            [](const SharedJsonMachine& self, size_t shape) {
              return self.tables().shapes.at(shape).height != kNeverFits;

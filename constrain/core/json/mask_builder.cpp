@@ -123,11 +123,11 @@ void MaskBuilder::descend(const Trie& trie, uint32_t node, const State& state) {
 
 void MaskBuilder::step_children(const Trie& trie, uint32_t node, const State& state,
                                 const ByteSet& candidates) {
-  for (uint32_t child = trie[node].first_child; child < trie[node].children_end; ++child) {
-    if (!candidates.has(trie.byte(child)) || !may_step(state)) continue;
+  trie.each_child(node, candidates, [&](uint32_t child) {
+    if (!may_step(state)) return;
     State next = state;
     if (stepper_.step(next, trie.byte(child))) visit(trie, child, next);
-  }
+  });
 }
 
 void MaskBuilder::take_markers(const State& state) {

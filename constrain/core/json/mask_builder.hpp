@@ -68,6 +68,8 @@ class MaskBuilder {
   // These take a state that has only the scanners in question.
   void take_by_ending(const Trie& trie, uint32_t node, const State& state, const Run& run,
                       bool repeated);
+  void take_closing_tokens(const Trie& trie, State readings,
+                           const std::vector<std::shared_ptr<const Run>>& runs);
   void take_tails(const Trie& tails, State state);
   // `hidden` is for a remembered string whose text may not be in the key of the cached mask.
   void visit_after_string(const Trie& trie, uint32_t node, const State& state, bool hidden);

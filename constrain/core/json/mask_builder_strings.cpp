@@ -5,21 +5,17 @@
 
 namespace constrain {
 
+namespace {
+
+const Followers kFollowers{ByteSet::of(",:]} \n")};
+
+}  // namespace
+
 void MaskBuilder::take_string(const Trie& trie, uint32_t node, const State& state) {
-  static const Followers followers{ByteSet::of(",:]} \n")};
-  State readings = state;
-  readings.scanners.retain([](const Scanner& scanner) { return scanner.rule; });
-  const Scanner& first = readings.scanners[0];
-  const bool alike =
-      std::all_of(readings.scanners.begin(), readings.scanners.end(), [&](const Scanner& scanner) {
-        return scanner.rule == first.rule && scanner.state == first.state;
-      });
-  // A union of readings may end otherwise than each does alone, so where the ending decides, what
-  // follows the quote has to be judged for the union. Readings that are alike close together.
-  const bool ending_decides = budget_.is_limited() || tables_.plans || !tables_.spellable;
-  Corrections corrections{{}, false, ending_decides && !alike, false};
+  Corrections corrections{{}, false, false, false};
   bool all_fit = is_plain(state);
-  for (const Scanner& scanner : readings.scanners) {
+  for (const Scanner& scanner : state.scanners) {
+    if (!scanner.rule) continue;
     all_fit = all_fit && surely_fits_within(state, scanner);
     corrections.every_quote |= state.in_key && stepper_.key_matters(*scanner.rule);
     corrections.may_overreach |= state.must_differ() && !scanner.rule->endless();
@@ -27,25 +23,30 @@ void MaskBuilder::take_string(const Trie& trie, uint32_t node, const State& stat
   }
   corrections.quotes_only &= all_fit;
 
+  State readings = state;
+  readings.scanners.retain([](const Scanner& scanner) { return scanner.rule; });
+  std::vector<std::shared_ptr<const Run>> runs;
   for (const Scanner& scanner : readings.scanners) {
-    const bool repeats_first = alike && &scanner != &first;
-    if ((repeats_first && all_fit) || !may_step(state)) break;
-    const std::shared_ptr<const Run> run = lexicon_.text_run(
-        trie, node, *scanner.rule, state.place(scanner), tables_.quoted ? &followers : nullptr);
-    steps_left_ -= repeats_first ? 0 : run->steps;
-    const auto alone = [&] {
-      State reading = readings;
-      reading.scanners.keep_only(&scanner - &first);
-      return reading;
+    if (!may_step(state)) break;
+    auto run = lexicon_.text_run(trie, node, *scanner.rule, state.place(scanner),
+                                 tables_.quoted ? &kFollowers : nullptr);
+    const auto is_alike = [&](const Scanner& other) {
+      return other.rule == scanner.rule && other.state == scanner.state;
     };
-    if (all_fit) {
+    const bool is_repeated =
+        std::any_of(std::as_const(readings.scanners).begin(), &scanner, is_alike);
+    steps_left_ -= is_repeated ? 0 : run->steps;
+    if (!all_fit) {
+      State alone = readings;
+      alone.scanners.keep_only(runs.size());
+      take_by_ending(trie, node, alone, *run, is_repeated);
+    } else if (!is_repeated) {
       writer_.add(run->inside);
-    } else {
-      take_by_ending(trie, node, alone(), *run, repeats_first);
     }
-    if (run->tails && !corrections.every_quote && !repeats_first)
-      take_tails(*run->tails, alike ? readings : alone());
+    runs.push_back(std::move(run));
   }
+  if (!corrections.every_quote && runs.size() == readings.scanners.size())
+    take_closing_tokens(trie, std::move(readings), runs);
 
   if (state.keeps_text) {
     std::sort(log_.begin(), log_.end());
@@ -73,6 +74,26 @@ bool MaskBuilder::close_anonymous(State& state) const {
   return stepper_.close_string(state);
 }
 
+// A union of readings may end otherwise than each does alone, so a token is judged for all the
+// readings that it closes at once.
+void MaskBuilder::take_closing_tokens(const Trie& trie, State readings,
+                                      const std::vector<std::shared_ptr<const Run>>& runs) {
+  const auto is_like_first = [&](const auto& run) { return run->tails == runs[0]->tails; };
+  if (std::all_of(runs.begin(), runs.end(), is_like_first)) {
+    if (runs[0]->tails) take_tails(runs[0]->tails->trie, std::move(readings));
+    return;
+  }
+  std::vector<const Tails*> tails;
+  for (const auto& run : runs) tails.push_back(run->tails.get());
+  const std::shared_ptr<const SharedTails> parts = lexicon_.share_out(trie, tails, kFollowers);
+  for (const auto& part : *parts) {
+    State takers = readings;
+    takers.scanners.retain(
+        [&, reading = 0](const Scanner&) mutable -> bool { return part.first[reading++]; });
+    take_tails(part.second->trie, std::move(takers));
+  }
+}
+
 void MaskBuilder::take_tails(const Trie& tails, State state) {
   const bool remembered = state.keeps_text;
   if (!close_anonymous(state)) return;
@@ -98,9 +119,10 @@ void MaskBuilder::take_by_ending(const Trie& trie, uint32_t node, const State& s
   if (!way) return;
   const TextRule& rule = *state.scanners[0].rule;
   const TextPlace start = state.place(state.scanners[0]);
+  Cost rest{kUnbounded, 0};
   if (tables_.spellable) {
     // Counting the rest also tells which strings it writes, and the corrections have to know.
-    const Cost rest = budget_.is_limited() ? *endings().cost(*way) : endings().bound(*way);
+    rest = budget_.is_limited() ? *endings().cost(*way) : endings().bound(*way);
     if (surely_fits(rest + Cost{tables_.survey->ending_tokens(rule, start, false), 0}))
       return writer_.add(run.inside);
   }
@@ -115,8 +137,9 @@ void MaskBuilder::take_by_ending(const Trie& trie, uint32_t node, const State& s
     place.length += start.length;
     const bool is_live =
         place.decoder.pending() ? rule.live(place) : rule.live(place.state, place.length);
-    bool is_allowed = is_live && may_work(8) && endings().end_string(*way, state, rule, place);
-    if (is_allowed) {
+    bool is_allowed =
+        is_live && surely_fits(rest + Cost{tables_.survey->own_ending_tokens(rule, place), 0});
+    if (is_live && !is_allowed && may_work(8) && endings().end_string(*way, state, rule, place)) {
       const auto [verdict, is_new] = verdicts.try_emplace({way->bytes, way->padding});
       if (is_new) verdict->second = fits(endings().cost(*way));
       is_allowed = verdict->second;
@@ -160,14 +183,13 @@ void MaskBuilder::correct(const Trie& trie, uint32_t node, const State& state,
                           const Corrections& corrections) {
   const ByteSet doubtful = doubtful_bytes(state, corrections);
   if (doubtful.empty() && !corrections.every_quote) return;
-  for (uint32_t child = trie[node].first_child; child < trie[node].children_end; ++child) {
+  trie.each_child(node, corrections.every_quote ? ByteSet::all() : doubtful, [&](uint32_t child) {
     const uint8_t byte = trie.byte(child);
-    if (!doubtful.has(byte) && !corrections.every_quote) continue;
     const TrieNode& below = trie[child];
-    if (!below.quote_below && (corrections.quotes_only || !doubtful.has(byte))) continue;
+    if (!below.quote_below && (corrections.quotes_only || !doubtful.has(byte))) return;
     if (!may_step(state)) {
       writer_.clear(trie, below.begin, below.end);
-      continue;
+      return;
     }
 
     State next = state;
@@ -175,10 +197,10 @@ void MaskBuilder::correct(const Trie& trie, uint32_t node, const State& state,
     const bool closes = byte == '"' && !state.decoder.pending() && tables_.quoted;
     if (closes || (!alive && corrections.may_overreach))
       writer_.clear(trie, below.begin, below.end);
-    if (!alive) continue;
+    if (!alive) return;
     if (closes) {
       visit_after_string(trie, child, next, state.keeps_text);
-      continue;
+      return;
     }
     if (below.own_end > below.begin) {
       if (admits(next)) {
@@ -188,7 +210,7 @@ void MaskBuilder::correct(const Trie& trie, uint32_t node, const State& state,
       }
     }
     if (below.own_end < below.end) correct(trie, child, next, corrections);
-  }
+  });
 }
 
 }  // namespace constrain

@@ -14,6 +14,8 @@ namespace {
 
 // For all the searches of one grammar: a few seconds.
 constexpr int64_t kMostMoves = 1'500'000;
+constexpr size_t kListedKeys = 16;
+constexpr int64_t kLongestListedKey = 64;
 
 bool is_uniform_and_unique(const Shape& shape) {
   return shape.unique && shape.tuple_size() == 0 && shape.quotas.empty();
@@ -64,9 +66,22 @@ class Settler {
         tables_.spellable &= speller.can_write(character_at(word, at));
       }
     }
+    for (KeyClass& key_class : shape.classes)
+      key_class.known_keys = count_keys(shape, *key_class.rule);
     if (shape.text && !tables_.quoted) tables_.spellable &= every_class_writable(shape.text->dfa());
     tables_.has_distinct_members |=
         shape.unique || !shape.quotas.empty() || (shape.keys_can_run_out && shape.minimum > 1);
+  }
+
+  // Each comma asks whether a key is left, and for most objects this count is the answer.
+  size_t count_keys(const Shape& shape, const TextRule& rule) const {
+    if (rule.has_many_strings()) return SIZE_MAX;
+    size_t count = 0;
+    if (rule.shortest_ending(0, 0) > kLongestListedKey) return count;
+    stepper_.speller.any_ending(rule, {0, 0, {}}, [&](const std::string& key) {
+      return (count += !shape.words.contains(key)) == kListedKeys;
+    });
+    return count;
   }
 
   bool every_class_writable(const Dfa& dfa) const {

@@ -102,7 +102,8 @@ bool Stepper::begin_key(State& state) const {
     for (; scanner.key_class < shape.classes.size(); ++scanner.key_class) {
       const KeyClass& key_class = shape.classes[scanner.key_class];
       scanner.rule = key_class.rule.get();
-      if (progress.usable(key_class.member) && has_unused_ending(state, scanner)) {
+      if (progress.usable(key_class.member) &&
+          (frame.memory.size() < key_class.known_keys || has_unused_ending(state, scanner))) {
         state.scanners.push_back(scanner);
         state.keeps_text = true;
       }

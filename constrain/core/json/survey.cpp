@@ -8,6 +8,8 @@ namespace {
 
 // The bytes of "\u0000", and of a surrogate pair.
 constexpr int64_t kEscapeBytes = 6, kPairBytes = 12;
+// The bytes that UTF-8 may have after the first of a character.
+constexpr int64_t kMostContinuations = 3;
 
 ByteSet bytes_between(int first, int last) {
   ByteSet bytes;
@@ -91,6 +93,23 @@ int64_t Survey::ending_tokens(const TextRule& rule, const TextPlace& place, bool
       unused ? times(rule.unused_ending(), tokens_for(rule.width()))
              : rule.farthest_ending(place.state, place.length) * tokens_for(rule.preferred_width());
   return plus(begun + missing_tokens(rule, place.length, unused), rest);
+}
+
+int64_t Survey::own_ending_tokens(const TextRule& rule, const TextPlace& place) const {
+  int64_t characters = rule.shortest_ending(place.state, place.length), begun = 0;
+  if (place.decoder.pending()) {
+    characters = kUnbounded, begun = place.decoder.escaping() ? kPairBytes - 1 : kMostContinuations;
+    for (const CharacterRange range : place.decoder.candidates()) {
+      rule.dfa().alphabet().any_in(range, [&](uint32_t column, CharacterRange) {
+        const int32_t next = rule.dfa().next(place.state, column);
+        if (next != kDead)
+          characters = std::min(characters, rule.shortest_ending(next, place.length + 1));
+        return false;
+      });
+    }
+  }
+  return characters >= kLongestEnding ? kUnbounded
+                                      : begun + characters * tokens_for(rule.preferred_width());
 }
 
 }  // namespace constrain

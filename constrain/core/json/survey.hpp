@@ -26,7 +26,9 @@ class Survey {
   // Enough tokens to end a string, short of its quote, from this place or any that a token leads
   // to. `unused` is for a string that has to differ from others.
   int64_t ending_tokens(const TextRule& rule, const TextPlace& place, bool unused) const;
-  // The part of that which is for the length still missing.
+  // The same for this live place alone, where the string may equal any other.
+  int64_t own_ending_tokens(const TextRule& rule, const TextPlace& place) const;
+  // The part of `ending_tokens` which is for the length still missing.
   int64_t missing_tokens(const TextRule& rule, int64_t length, bool unused) const;
 
  private:

@@ -3,6 +3,7 @@
 #include <map>
 #include <unordered_map>
 
+#include "masks/number_walk.hpp"
 #include "masks/sweep.hpp"
 
 namespace constrain {
@@ -56,23 +57,6 @@ void walk_text(const Trie& trie, uint32_t node, const Rule& rule, const TextPlac
     if (visitor.inside(child, next, swept)) {
       walk_text(trie, child, rule, next, quoted, swept ? sweep : nullptr, visitor);
     }
-  }
-}
-
-// Calls `visit(node, accepted)` for each live node, while `text` is the number so far.
-template <typename Visit>
-void walk_number(const Trie& trie, uint32_t node, const NumberRule& rule, std::string& text,
-                 const Visit& visit) {
-  static const ByteSet numeric = ByteSet::of("0123456789.eE+-");
-  for (uint32_t child = trie[node].first_child; child < trie[node].children_end; ++child) {
-    const uint8_t byte = trie.byte(child);
-    if (!numeric.has(byte) || !continues_number(text, byte)) continue;
-    text += static_cast<char>(byte);
-    if (const bool accepted = rule.accepts(text); accepted || rule.live(text)) {
-      visit(child, accepted);
-      walk_number(trie, child, rule, text, visit);
-    }
-    text.pop_back();
   }
 }
 
@@ -153,14 +137,13 @@ std::shared_ptr<const Run> Lexicon::number_run(const Trie& trie, uint32_t node,
   };
   if (rule.accepts(text)) may_end(node);
   std::vector<Token> inside;
-  std::string number = text;
-  walk_number(trie, node, rule, number, [&](uint32_t child, bool accepted) {
+  NumberWalk::run(trie, node, rule, text, [&](uint32_t child, NumberWalk::State& state) {
     append_own(trie, child, inside);
-    if (accepted) return may_end(child);
-    if (!trie.ends_token(child)) return;
-    const std::vector<std::string> endings = rule.endings(number, 1);
-    const int64_t bytes = endings.empty() ? kUnbounded : endings[0].size();
-    run->longest_ending = std::max(run->longest_ending, bytes);
+    if (state.accepted) return may_end(child);
+    if (!trie.ends_token(child) || state.note >= 0) return;
+    const std::vector<std::string> endings = rule.endings(state.text, 1);
+    state.note = endings.empty() ? kUnbounded : endings[0].size();
+    run->longest_ending = std::max(run->longest_ending, state.note);
   });
   run->steps = 4 * static_cast<int64_t>(inside.size());
   run->inside = pack(std::move(inside));
@@ -179,10 +162,11 @@ std::shared_ptr<const NumberSplit> Lexicon::number_split(const Trie& trie, uint3
 
   auto split = std::make_shared<NumberSplit>();
   std::vector<Token> tokens;
-  std::string number = text;
-  walk_number(trie, node, rule, number, [&](uint32_t child, bool accepted) {
+  NumberWalk::run(trie, node, rule, text, [&](uint32_t child, NumberWalk::State& state) {
     if (!trie.ends_token(child)) return;
-    const bool is_alike = by_many_endings ? rule.has_many_endings(number) : accepted;
+    if (state.note < 0)
+      state.note = by_many_endings ? rule.has_many_endings(state.text) : state.accepted;
+    const bool is_alike = state.note;
     (is_alike ? split->alike_nodes : split->other_nodes).push_back(child);
     if (is_alike) append_own(trie, child, tokens);
   });
@@ -313,12 +297,13 @@ TokenSet Lexicon::pack(std::vector<Token> tokens, Bits dense) {
   return {shared(std::move(dense)), {}};
 }
 
-std::shared_ptr<const Trie> Lexicon::tails_of(const Trie& trie, const std::vector<uint32_t>& quotes,
-                                              const Followers& followers) {
+std::shared_ptr<const Tails> Lexicon::tails_of(const Trie& trie,
+                                               const std::vector<uint32_t>& quotes,
+                                               const Followers& followers) {
   Key key;
   key.add(trie.identity(), followers.identity);
   key.add_text({reinterpret_cast<const char*>(quotes.data()), quotes.size() * sizeof(uint32_t)});
-  if (auto known = tails_.find<Trie>(key)) return known;
+  if (auto known = tails_.find<Tails>(key)) return known;
 
   std::vector<TrieEntry> entries;
   for (const uint32_t quote : quotes) {
@@ -328,9 +313,32 @@ std::shared_ptr<const Trie> Lexicon::tails_of(const Trie& trie, const std::vecto
         entries.push_back({tail, trie.token(place)});
     }
   }
-  auto tails = std::make_shared<const Trie>(std::move(entries));
-  tails_.store(key, tails, tails->bytes());
+  auto tails = std::make_shared<const Tails>(Tails{Trie(std::move(entries)), quotes});
+  tails_.store(key, tails, tails->trie.bytes() + 4 * quotes.size());
   return tails;
+}
+
+std::shared_ptr<const SharedTails> Lexicon::share_out(const Trie& trie,
+                                                      const std::vector<const Tails*>& readings,
+                                                      const Followers& followers) {
+  Key key;
+  for (const Tails* tails : readings) key.add(tails ? tails->trie.identity() : 0);
+  if (auto known = shared_tails_.find<SharedTails>(key)) return known;
+
+  std::map<uint32_t, std::vector<bool>> takers;
+  for (size_t reading = 0; reading < readings.size(); ++reading) {
+    if (!readings[reading]) continue;
+    for (const uint32_t quote : readings[reading]->quotes) {
+      takers.try_emplace(quote, readings.size()).first->second[reading] = true;
+    }
+  }
+  std::map<std::vector<bool>, std::vector<uint32_t>> quotes_by_takers;
+  for (const auto& [quote, those] : takers) quotes_by_takers[those].push_back(quote);
+  auto parts = std::make_shared<SharedTails>();
+  for (const auto& [those, quotes] : quotes_by_takers)
+    parts->emplace_back(those, tails_of(trie, quotes, followers));
+  shared_tails_.store(key, parts, parts->size() * (sizeof parts->front() + readings.size()));
+  return parts;
 }
 
 }  // namespace constrain

@@ -19,11 +19,18 @@ struct Followers {
   uint64_t identity = new_identity();
 };
 
+// The tokens that close a string.
+struct Tails {
+  Trie trie;                     // By the bytes after their quote.
+  std::vector<uint32_t> quotes;  // The nodes of those quotes in the trie of whole tokens.
+};
+// The same where a string has several readings, apart by which of them take a token.
+using SharedTails = std::vector<std::pair<std::vector<bool>, std::shared_ptr<const Tails>>>;
+
 // What becomes of the tokens below one trie node, read from one place in a scalar.
 struct Run {
-  TokenSet inside;  // Those that are live and do not end the scalar.
-  // In a string, those that close it, by the bytes after their quote. Null if there are none.
-  std::shared_ptr<const Trie> tails;
+  TokenSet inside;                     // Those that are live and do not end the scalar.
+  std::shared_ptr<const Tails> tails;  // Null if no token closes a string.
   // In a number, the nodes at which it may end before a follower.
   std::vector<uint32_t> ends;
   int64_t longest_ending = 0;  // In a number, the most bytes that an inside token leaves to write.
@@ -72,6 +79,10 @@ class Lexicon {
   // `followers` is null for a bare text, which has neither escapes nor a closing quote.
   std::shared_ptr<const Run> text_run(const Trie& trie, uint32_t node, const TextRule& rule,
                                       const TextPlace& place, const Followers* followers);
+  // `readings` has the tails of runs below one node, some of which may be null.
+  std::shared_ptr<const SharedTails> share_out(const Trie& trie,
+                                               const std::vector<const Tails*>& readings,
+                                               const Followers& followers);
   std::shared_ptr<const TextGroups> text_groups(const Trie& trie, uint32_t node, const Dfa& dfa,
                                                 const TextPlace& place, bool quoted);
   // The union of the groups that are chosen.
@@ -89,14 +100,14 @@ class Lexicon {
   std::shared_ptr<const Bits> swept(const ByteSet& first, const ByteSet& later);
   std::shared_ptr<const Bits> shared(Bits bits);
   TokenSet pack(std::vector<Token> tokens, Bits dense = {});
-  std::shared_ptr<const Trie> tails_of(const Trie& trie, const std::vector<uint32_t>& quotes,
-                                       const Followers& followers);
+  std::shared_ptr<const Tails> tails_of(const Trie& trie, const std::vector<uint32_t>& quotes,
+                                        const Followers& followers);
 
   const Columns columns_;
   std::mutex surveys_mutex_;
   std::map<std::type_index, std::shared_ptr<const void>> surveys_;
   Cache runs_{budget}, outline_runs_{budget}, groups_{budget}, unions_{budget}, splits_{budget},
-      sweeps_{budget}, bits_{budget}, tails_{budget};
+      sweeps_{budget}, bits_{budget}, tails_{budget}, shared_tails_{budget};
 };
 
 }  // namespace constrain

@@ -4,10 +4,14 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <bitset>
 #include <cstdint>
 #include <stdexcept>
 #include <string>
 #include <string_view>
+#ifdef _MSC_VER
+#include <intrin.h>
+#endif
 
 namespace constrain {
 
@@ -37,6 +41,16 @@ inline bool starts_with(std::string_view text, std::string_view prefix) {
 
 inline bool is_continuation(uint8_t byte) { return byte >> 6 == 2; }
 
+inline uint32_t lowest_bit(uint64_t word) {
+#ifdef _MSC_VER
+  unsigned long index;
+  _BitScanForward64(&index, word);
+  return index;
+#else
+  return __builtin_ctzll(word);
+#endif
+}
+
 struct ByteSet {
   std::array<uint64_t, 4> words{};
 
@@ -51,6 +65,18 @@ struct ByteSet {
   void remove(uint8_t byte) { words[byte >> 6] &= ~(uint64_t{1} << (byte & 63)); }
   bool has(uint8_t byte) const { return words[byte >> 6] >> (byte & 63) & 1; }
   bool empty() const { return (words[0] | words[1] | words[2] | words[3]) == 0; }
+  size_t size() const {
+    size_t count = 0;
+    for (const uint64_t word : words) count += word ? std::bitset<64>(word).count() : 0;
+    return count;
+  }
+  template <typename Visit>
+  void each(Visit visit) const {
+    for (size_t index = 0; index < words.size(); ++index) {
+      for (uint64_t left = words[index]; left != 0; left &= left - 1)
+        visit(static_cast<uint8_t>(64 * index + lowest_bit(left)));
+    }
+  }
 
   ByteSet operator~() const { return {{~words[0], ~words[1], ~words[2], ~words[3]}}; }
   ByteSet operator&(const ByteSet& other) const { return ~(~*this | ~other); }

@@ -2,25 +2,12 @@
 #pragma once
 
 #include <memory>
-#ifdef _MSC_VER
-#include <intrin.h>
-#endif
 
 #include "tokens/trie.hpp"
 
 namespace constrain {
 
 using Bits = std::vector<uint32_t>;
-
-inline uint32_t lowest_bit(uint64_t word) {
-#ifdef _MSC_VER
-  unsigned long index;
-  _BitScanForward64(&index, word);
-  return index;
-#else
-  return __builtin_ctzll(word);
-#endif
-}
 
 inline bool has_bit(const uint32_t* words, Token token) {
   return words[token / 32] >> token % 32 & 1;

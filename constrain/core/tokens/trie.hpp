@@ -36,9 +36,30 @@ class Trie {
   std::string_view text(uint32_t place) const { return texts_[place]; }
   bool ends_token(uint32_t node) const { return nodes_[node].own_end > nodes_[node].begin; }
   uint32_t child(uint32_t node, uint8_t byte) const;
+  // Calls `visit(child)` for each child whose byte is among `bytes`, in order.
+  template <typename Visit>
+  void each_child(uint32_t node, const ByteSet& bytes, Visit visit) const {
+    const TrieNode& parent = nodes_[node];
+    uint32_t child = parent.first_child;
+    if (parent.children_end - child > kFewChildren && bytes.size() <= kFewChildren) {
+      bytes.each([&](uint8_t byte) {
+        // The root of a byte-level vocabulary has nearly every byte, each at its own place.
+        const uint32_t guess = child + byte;
+        const uint32_t found =
+            guess < parent.children_end && bytes_[guess] == byte ? guess : this->child(node, byte);
+        if (found != kNone) visit(found);
+      });
+      return;
+    }
+    for (; child < parent.children_end; ++child) {
+      if (bytes.has(bytes_[child])) visit(child);
+    }
+  }
   size_t bytes() const { return nodes_.size() * (sizeof(TrieNode) + 1) + tokens_.size() * 20; }
 
  private:
+  static constexpr uint32_t kFewChildren = 24;
+
   void build(uint32_t node, uint32_t begin, uint32_t end, uint16_t depth);
 
   uint64_t identity_ = new_identity();
