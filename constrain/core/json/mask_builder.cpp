@@ -12,6 +12,18 @@ bool has_rule(const State& state) {
                      [](const Scanner& scanner) { return scanner.rule; });
 }
 
+// The next byte of a string that can only be one word, unless an escape could take its place.
+std::optional<uint8_t> only_next_byte(const Stepper& stepper, const State& state) {
+  if (state.phase != Phase::kString || state.scanners.size() != 1 || state.decoder.pending())
+    return std::nullopt;
+  const Scanner& scanner = state.scanners[0];
+  const Shape& shape = stepper.tables.shapes[scanner.shape];
+  if (scanner.rule || scanner.span.end != scanner.span.begin + 1 || shape.words_may_escape)
+    return std::nullopt;
+  const std::string& word = shape.words[scanner.span.begin];
+  return state.offset < word.size() ? word[state.offset] : '"';
+}
+
 std::string_view text_between(const Trie& trie, uint32_t node, uint32_t below) {
   const size_t depth = trie[node].depth;
   return below == node ? "" : trie.text(trie[below].begin).substr(depth, trie[below].depth - depth);
@@ -99,10 +111,14 @@ bool MaskBuilder::judge(const State& state) {
   return fits(budget_.covers(bound) ? bound : endings().cost(state, budget_));
 }
 
+void MaskBuilder::take_own(const Trie& trie, uint32_t node, const State& state) {
+  if (trie.ends_token(node) && admits(state))
+    writer_.set(trie, trie[node].begin, trie[node].own_end);
+}
+
 void MaskBuilder::visit(const Trie& trie, uint32_t node, const State& state) {
-  const TrieNode& here = trie[node];
-  if (here.own_end > here.begin && admits(state)) writer_.set(trie, here.begin, here.own_end);
-  if (here.own_end < here.end) descend(trie, node, state);
+  take_own(trie, node, state);
+  if (trie[node].own_end < trie[node].end) descend(trie, node, state);
 }
 
 void MaskBuilder::descend(const Trie& trie, uint32_t node, const State& state) {
@@ -116,6 +132,16 @@ void MaskBuilder::descend(const Trie& trie, uint32_t node, const State& state) {
     take_number(trie, node, state);
   } else if (state.phase == Phase::kOutline && many) {
     take_outline(trie, node, state);
+  } else if (node == Trie::kRoot && state.phase == Phase::kValue && !state.frame->capture &&
+             is_plain(state)) {
+    // All the tokens that begin a number are one run, where each digit would be another.
+    static const ByteSet kNumberStart = ByteSet::of("-0123456789");
+    const ByteSet candidates = stepper_.candidates(state);
+    if (!(candidates & kNumberStart).empty()) {
+      if (State begun = state; stepper_.begin_kind(begun, Kind::kNumber))
+        take_number(trie, node, begun);
+    }
+    step_children(trie, node, state, candidates & ~kNumberStart);
   } else {
     step_children(trie, node, state, stepper_.candidates(state));
   }
@@ -124,9 +150,14 @@ void MaskBuilder::descend(const Trie& trie, uint32_t node, const State& state) {
 void MaskBuilder::step_children(const Trie& trie, uint32_t node, const State& state,
                                 const ByteSet& candidates) {
   trie.each_child(node, candidates, [&](uint32_t child) {
-    if (!may_step(state)) return;
     State next = state;
-    if (stepper_.step(next, trie.byte(child))) visit(trie, child, next);
+    // Where only one byte can follow, the state need not be copied again.
+    while (may_step(next) && stepper_.step(next, trie.byte(child))) {
+      const std::optional<uint8_t> only = only_next_byte(stepper_, next);
+      if (!only) return visit(trie, child, next);
+      take_own(trie, child, next);
+      if ((child = trie.child(child, *only)) == Trie::kNone) return;
+    }
   });
 }
 

@@ -50,6 +50,7 @@ class MaskBuilder {
   bool admits(const State& state);
   bool judge(const State& state);
 
+  void take_own(const Trie& trie, uint32_t node, const State& state);
   void visit(const Trie& trie, uint32_t node, const State& state);
   void descend(const Trie& trie, uint32_t node, const State& state);
   void step_children(const Trie& trie, uint32_t node, const State& state,

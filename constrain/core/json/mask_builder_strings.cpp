@@ -130,7 +130,8 @@ void MaskBuilder::take_by_ending(const Trie& trie, uint32_t node, const State& s
   const auto groups = lexicon_.text_groups(trie, node, rule.dfa(), start, tables_.quoted);
   steps_left_ -= repeated ? 0 : groups->steps;
   std::string chosen;
-  std::map<std::pair<std::string, int64_t>, bool> verdicts;
+  // Places that the rule describes alike have the same ending.
+  std::unordered_map<Key, bool, Key::Hash> verdicts;
   bool takes_all = true;
   for (const auto& group : groups->by_place) {
     TextPlace place = group.first;
@@ -139,9 +140,13 @@ void MaskBuilder::take_by_ending(const Trie& trie, uint32_t node, const State& s
         place.decoder.pending() ? rule.live(place) : rule.live(place.state, place.length);
     bool is_allowed =
         is_live && surely_fits(rest + Cost{tables_.survey->own_ending_tokens(rule, place), 0});
-    if (is_live && !is_allowed && may_work(8) && endings().end_string(*way, state, rule, place)) {
-      const auto [verdict, is_new] = verdicts.try_emplace({way->bytes, way->padding});
-      if (is_new) verdict->second = fits(endings().cost(*way));
+    if (is_live && !is_allowed && may_work(8)) {
+      Key described;
+      rule.describe(place, kLongestEnding, described);
+      const auto [verdict, is_new] = verdicts.try_emplace(described);
+      if (is_new)
+        verdict->second =
+            endings().end_string(*way, state, rule, place) && fits(endings().cost(*way));
       is_allowed = verdict->second;
     }
     takes_all &= is_allowed == is_live;

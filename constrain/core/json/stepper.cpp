@@ -113,6 +113,13 @@ bool Stepper::step_value(State& state, uint8_t byte) const {
     default:
       if (!continues_number("", byte)) return false;
   }
+  if (!begin_kind(state, kind)) return false;
+  if (kind >= Kind::kArray) return true;
+  return (kind == Kind::kNumber || drop_repeats(state)) &&
+         (kind > Kind::kNumber || step(state, byte));
+}
+
+bool Stepper::begin_kind(State& state, Kind kind) const {
   Shapes shapes;
   for (const Thread& thread : state.frame->threads) {
     for (const int32_t number : tables.nodes[thread.node].shapes) {
@@ -128,10 +135,7 @@ bool Stepper::step_value(State& state, uint8_t byte) const {
     shapes.retain(
         [last = -1](int32_t shape) mutable { return std::exchange(last, shape) != shape; });
   }
-  if (shapes.empty() || !begin_value(state, shapes)) return false;
-  if (kind >= Kind::kArray) return true;
-  return (kind == Kind::kNumber || drop_repeats(state)) &&
-         (kind > Kind::kNumber || step(state, byte));
+  return !shapes.empty() && begin_value(state, shapes);
 }
 
 bool Stepper::begin_value(State& state, int32_t shape) const {

@@ -39,6 +39,8 @@ class Stepper {
   // Starts a value of these shapes, which all begin alike, as if its quote or bracket was read.
   bool begin_value(State& state, const SmallVector<int32_t, 8>& shapes) const;
   bool begin_value(State& state, int32_t shape) const;
+  // The same for all the shapes of a kind that the value may have.
+  bool begin_kind(State& state, Kind kind) const;
   // Calls `visit(begun)` with each scalar that can begin as a set's next item, until it says true.
   bool any_scalar_item(const State& state, const std::function<bool(const State&)>& visit) const;
 

@@ -150,13 +150,13 @@ struct Shape {
     }
     return counts;
   }
-  // The quotas that are still below their minimum, as bits.
   // Whether members can be dealt to its quotas in too many ways for a search to try them all.
   bool has_hard_quotas() const {
     constexpr size_t kFewDemands = 6;
     if (kind == Kind::kArray) return !quotas.empty() && covers.empty();
     return quotas.size() > (maximum < kUnbounded ? 1 : kFewDemands);
   }
+  // The quotas that are still below their minimum, as bits.
   uint32_t unmet_quotas(uint64_t counts) const {
     if (counts_are_bits) {
       return ~static_cast<uint32_t>(counts) & ((uint32_t{1} << quotas.size()) - 1);

@@ -13,6 +13,8 @@ using Result = Decoder::Result;
 
 // Setting more bits than this, one by one, is slower than copying a whole mask.
 constexpr size_t kMostSparse = 768;
+// Walking fewer tokens than this is quicker than putting their cached groups together.
+constexpr uint32_t kTokensWorthSharing = 200;
 
 void append_own(const Trie& trie, uint32_t node, std::vector<Token>& tokens) {
   for (uint32_t place = trie[node].begin; place < trie[node].own_end; ++place) {
@@ -206,10 +208,17 @@ std::shared_ptr<const TextGroups> Lexicon::text_groups(const Trie& trie, uint32_
   describe_place(dfa, place, key);
   if (auto known = groups_.find<TextGroups>(key)) return known;
 
+  struct Group {
+    TextPlace place;
+    std::vector<Token> tokens = {};
+    Bits dense = {};
+  };
   struct Visitor {
+    Lexicon& lexicon;
     const Trie& trie;
     const Dfa& dfa;
-    std::vector<std::pair<TextPlace, std::vector<Token>>> groups = {};
+    bool quoted, is_root;
+    std::vector<Group> groups = {};
     std::unordered_map<uint64_t, size_t> between_characters = {};
     std::unordered_map<Key, size_t, Key::Hash> within_characters = {};
     int64_t nodes = 0;
@@ -217,11 +226,21 @@ std::shared_ptr<const TextGroups> Lexicon::text_groups(const Trie& trie, uint32_
     void closed(uint32_t) {}
     bool inside(uint32_t child, const TextPlace& next, bool) {
       ++nodes;
-      if (!trie.ends_token(child)) return true;
+      if (trie.ends_token(child)) append_own(trie, child, group_of(next).tokens);
+      if (!is_root || trie[child].end - trie[child].own_end < kTokensWorthSharing) return true;
+      // Many states of a pattern lead to the same one by a first letter, and share all below it.
+      const auto below = lexicon.text_groups(trie, child, dfa, next, quoted);
+      nodes += below->steps;
+      for (const auto& [reached, tokens] : below->by_place) {
+        Group& group = group_of({reached.state, reached.length + next.length, reached.decoder});
+        lexicon.gather(tokens, group.tokens, group.dense);
+      }
+      return false;
+    }
+    Group& group_of(const TextPlace& next) {
       const size_t number = number_of(next);
-      if (number == groups.size()) groups.push_back({next, {}});
-      append_own(trie, child, groups[number].second);
-      return true;
+      if (number == groups.size()) groups.push_back({next});
+      return groups[number];
     }
     size_t number_of(const TextPlace& next) {
       const uint64_t both = static_cast<uint64_t>(next.length) << 32 | next.state;
@@ -232,18 +251,26 @@ std::shared_ptr<const TextGroups> Lexicon::text_groups(const Trie& trie, uint32_
       describe_place(dfa, next, described);
       return within_characters.try_emplace(described, groups.size()).first->second;
     }
-  } visitor{trie, dfa};
+  } visitor{*this, trie, dfa, quoted, node == Trie::kRoot};
   walk_text(trie, node, AnyLength{dfa}, {place.state, 0, place.decoder}, quoted, nullptr, visitor);
 
   auto groups = std::make_shared<TextGroups>();
   groups->steps = visitor.nodes;
   size_t bytes = 0;
-  for (auto& [reached, tokens] : visitor.groups) {
-    const auto& group = groups->by_place.emplace_back(reached, pack(std::move(tokens)));
+  for (auto& [reached, tokens, dense] : visitor.groups) {
+    const auto& group =
+        groups->by_place.emplace_back(reached, pack(std::move(tokens), std::move(dense)));
     bytes += sizeof group + 4 * group.second.sparse.capacity();
   }
   groups_.store(key, groups, bytes);
   return groups;
+}
+
+void Lexicon::gather(const TokenSet& set, std::vector<Token>& tokens, Bits& dense) const {
+  tokens.insert(tokens.end(), set.sparse.begin(), set.sparse.end());
+  if (!set.dense) return;
+  dense.resize(index.mask_words());
+  unite(dense.data(), *set.dense);
 }
 
 std::shared_ptr<const TokenSet> Lexicon::some_of(const TextGroups& groups,
@@ -256,12 +283,7 @@ std::shared_ptr<const TokenSet> Lexicon::some_of(const TextGroups& groups,
   std::vector<Token> tokens;
   Bits dense;
   for (size_t number = 0; number < chosen.size(); ++number) {
-    if (!chosen[number]) continue;
-    const TokenSet& group = groups.by_place[number].second;
-    tokens.insert(tokens.end(), group.sparse.begin(), group.sparse.end());
-    if (!group.dense) continue;
-    dense.resize(index.mask_words());
-    unite(dense.data(), *group.dense);
+    if (chosen[number]) gather(groups.by_place[number].second, tokens, dense);
   }
   auto united = std::make_shared<const TokenSet>(pack(std::move(tokens), std::move(dense)));
   unions_.store(key, united, 4 * united->sparse.capacity());

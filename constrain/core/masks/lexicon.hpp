@@ -99,6 +99,8 @@ class Lexicon {
  private:
   std::shared_ptr<const Bits> swept(const ByteSet& first, const ByteSet& later);
   std::shared_ptr<const Bits> shared(Bits bits);
+  // Adds a set to what `pack` will be given.
+  void gather(const TokenSet& set, std::vector<Token>& tokens, Bits& dense) const;
   TokenSet pack(std::vector<Token> tokens, Bits dense = {});
   std::shared_ptr<const Tails> tails_of(const Trie& trie, const std::vector<uint32_t>& quotes,
                                         const Followers& followers);

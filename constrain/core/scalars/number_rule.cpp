@@ -393,8 +393,8 @@ std::vector<std::string> NumberRule::endings(std::string_view text, size_t wante
 
   std::vector<std::string> numbers;
   for (const std::string& start : starts) {
-    // Nothing is shorter than one digit.
-    if (wanted == 1 && !numbers.empty() && numbers.back().size() == 1) break;
+    // Nothing is shorter than one more digit.
+    if (wanted == 1 && !numbers.empty() && numbers.back().size() == text.size() + 1) break;
     const NumberSearch search(*this, start, wanted, steps);
     std::set<double> values;
     size_t goal = 0;
