@@ -3,8 +3,14 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from constrain.compiler import compile, compile_choice, compile_regex, compile_tools
-from constrain.constraints import Choice, Regex
+from constrain.compiler import (
+    compile,
+    compile_choice,
+    compile_grammar,
+    compile_regex,
+    compile_tools,
+)
+from constrain.constraints import Choice, ContextFree, Regex
 from constrain.errors import (
     ConstrainError,
     InvalidOutput,
@@ -35,6 +41,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Choice",
     "ConstrainError",
+    "ContextFree",
     "Grammar",
     "InvalidOutput",
     "InvalidSchema",
@@ -56,6 +63,7 @@ __all__ = [
     "classify",
     "compile",
     "compile_choice",
+    "compile_grammar",
     "compile_regex",
     "compile_tools",
     "fill_masks",

@@ -11,7 +11,9 @@ from referencing import Registry
 from constrain.automaton.build import Built, build_json, build_text
 from constrain.automaton.cache import cache_of
 from constrain.automaton.options import KeyOrder, Options, Whitespace, checked_options
-from constrain.constraints import Choice, Constraint, Regex, as_constraint
+from constrain.constraints import Choice, Constraint, ContextFree, Regex, as_constraint
+from constrain.context_free.build import build_grammar
+from constrain.context_free.reading import Syntax, read_grammar
 from constrain.errors import InvalidOutput, InvalidSchema
 from constrain.framing.calls import FormatName, call_format
 from constrain.framing.documents import RESPONSE
@@ -65,7 +67,7 @@ def compile(
 ) -> Grammar:
     """Compile a JSON Schema: a dict, a bool, JSON text, a path, a Pydantic model or a Python type.
 
-    A `Choice`, a `Regex` or an `re.Pattern` may stand in its place.
+    A `Choice`, a `Regex`, a `ContextFree` or an `re.Pattern` may stand in its place.
 
     Args:
         whitespace: "compact" allows none. "flexible" allows a space, or a newline and an indent.
@@ -187,6 +189,24 @@ def compile_choice(
     return _text_grammar(Choice(strings), vocabulary, limits, after)
 
 
+@makes("compile_grammar")
+@_keeps_warnings
+def compile_grammar(
+    text: str,
+    vocabulary: Vocabulary,
+    *,
+    syntax: Syntax | None = None,
+    limits: Limits | None = None,
+    after: str | None = None,
+) -> Grammar:
+    """Compile a context-free grammar. The output is bare text. docs/grammars.md has the syntaxes.
+
+    Args:
+        syntax: "lark" or "gbnf". By default it is GBNF if its rules have `::=`.
+    """
+    return _context_free_grammar(ContextFree(text, syntax=syntax), vocabulary, limits, after)
+
+
 @makes("compile_continuation")
 @_keeps_warnings
 def compile_continuation(schema: Any, vocabulary: Vocabulary, **options: Any) -> Grammar:
@@ -209,7 +229,31 @@ def _constraint_grammar(
     match constraint:
         case Choice() | Regex():
             return _text_grammar(constraint, vocabulary, limits, after)
+        case ContextFree():
+            return _context_free_grammar(constraint, vocabulary, limits, after)
     raise InvalidSchema(f"{type(constraint).__name__} is not a constraint that can be compiled")
+
+
+def _context_free_grammar(
+    grammar: ContextFree, vocabulary: Vocabulary, limits: Limits | None, after: str | None
+) -> Grammar:
+    _check_vocabulary(vocabulary)
+    options = checked_options(whitespace="flexible", limits=limits)
+    check_size(len(grammar.text), options.limits)
+    layout = Layout(after=after)
+    read = partial(read_grammar, grammar.text, grammar.syntax, options.limits)
+    build = partial(build_grammar, read, after, vocabulary, options)
+    built = _cached(vocabulary, (layout, grammar, options), len(grammar.text), build)
+    assert built.check
+
+    def recipe() -> Recipe:
+        shared = {"vocabulary": vocabulary, "limits": _stored_limits(options.limits)}
+        return Recipe(
+            "compile_grammar", text=grammar.text, syntax=grammar.syntax, after=after, **shared
+        )
+
+    validate = partial(read_text, marker=after, gaps=text_gaps(after), check=built.check)
+    return Grammar(built, vocabulary, validate, recipe)
 
 
 def _check_vocabulary(vocabulary: object) -> None:

@@ -5,8 +5,8 @@ They only hold their arguments. `compile` hands each kind to its own compiler.
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 from constrain.errors import InvalidSchema
 from constrain.regex.syntax import python_source
@@ -52,6 +52,24 @@ class Regex(Constraint):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Recipe("Regex", pattern=self.pattern).__reduce__()
+
+
+@makes("ContextFree")
+@dataclass(frozen=True)
+class ContextFree(Constraint):
+    """Bare text of a grammar in Lark or GBNF. By default it is GBNF if it has `::=`."""
+
+    text: str
+    syntax: Literal["lark", "gbnf"] | None = field(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.text, str):
+            raise InvalidSchema(f"a grammar is a string, not {type(self.text).__name__}", place="")
+        if self.syntax not in (None, "lark", "gbnf"):
+            raise ValueError(f"syntax must be 'lark', 'gbnf' or None, not {self.syntax!r}")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Recipe("ContextFree", text=self.text, syntax=self.syntax).__reduce__()
 
 
 def as_constraint(schema: Any) -> Constraint | None:

@@ -6,15 +6,20 @@ class ConstrainError(Exception):
 
 
 class SchemaError(ConstrainError):
-    """A fault at one place in a schema. `pointer` is that place as a JSON Pointer."""
+    """A fault at one place in a schema. `pointer` is that place as a JSON Pointer.
 
-    def __init__(self, reason: str, pointer: str = "") -> None:
+    In a grammar, `place` has the line, the column and the rule.
+    """
+
+    def __init__(self, reason: str, pointer: str = "", place: str | None = None) -> None:
         super().__init__(reason, pointer)
+        self.place = place
         self.reason = reason
         self.pointer = pointer
 
     def __str__(self) -> str:
-        return f"{self.reason} (at #{self.pointer})"
+        place = f"#{self.pointer}" if self.place is None else self.place
+        return f"{self.reason} (at {place})" if place else self.reason
 
 
 class InvalidSchema(SchemaError):

@@ -19,6 +19,8 @@ class Limits:
     indent: int = 64
     work: int = 2_000_000
     mask_work: int = 400_000
+    grammar_size: int = 2_000_000
+    ambiguity: int = 2000
 
     def __post_init__(self) -> None:
         for field in fields(self):

@@ -19,6 +19,7 @@ torch.set_num_threads(1)
 BUNDLED = {
     file.name.removesuffix(".json"): json.loads(file.read_bytes())
     for file in sorted((files("constrain") / "grammars").iterdir(), key=str)
+    if file.name.endswith(".json")
 }
 REVIEW = BUNDLED["review"]
 

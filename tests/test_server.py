@@ -172,6 +172,8 @@ def test_every_way_to_give_a_schema(client, fields):
     [
         ({"guided_regex": r" \d{3}-[a-f]+ "}, r" \d{3}-[a-f]+ "),
         ({"structured_outputs": {"regex": r"\d{3}"}}, r"\d{3}"),
+        ({"guided_grammar": 'root ::= "(" root ")" | [0-9]'}, r"\(*\d\)*"),
+        ({"structured_outputs": {"grammar": 'start: "a" start | /[0-9]/'}}, r"a*\d"),
         ({"guided_choice": ["긍정", "부정"]}, "긍정|부정"),
         ({"structured_outputs": {"choice": ["yes", "no"]}}, "yes|no"),
         ({"response_format": {"type": "json_object"}}, r"(?s) ?\{.*\}"),
@@ -355,7 +357,7 @@ BAD_CALL = {"id": "1", "function": {"name": "clock", "arguments": "{"}}
         ({"guided_json": {"$ref": "other.json"}}, "guided_json"),
         ({"guided_regex": r"(a)\1"}, "guided_regex"),
         ({"guided_choice": []}, "guided_choice"),
-        ({"guided_grammar": 'root ::= "a"'}, "guided_grammar"),
+        ({"guided_grammar": "root ::= a"}, "guided_grammar"),
         ({"guided_whitespace_pattern": " "}, "guided_whitespace_pattern"),
         ({"structured_outputs": {"grammar": "a"}}, "structured_outputs.grammar"),
         ({"structured_outputs": {"structural_tag": "{}"}}, "structured_outputs.structural_tag"),

@@ -223,7 +223,8 @@ def test_a_prefill_server_leaves_the_limit_to_the_decode_server(start):
 @pytest.mark.parametrize("seed", range(3))
 def test_draft_trees_get_the_masks_of_plain_decoding(start, tokenizer, reasoning, seed):
     scheduler, choose = start(reasoning_parser="qwen3"), random.Random(seed)
-    options = {"regex": "(AB|C)+", "max_new_tokens": 9, "reasoning": reasoning}
+    language = {"ebnf": 'root ::= ("AB" | "C") root?'} if seed == 0 else {"regex": "(AB|C)+"}
+    options = {**language, "max_new_tokens": 9, "reasoning": reasoning}
     request = scheduler.add(**options)
     tokens = [END, *tokenizer.encode("ABCCX</think></think>")]
     paths = [(), (1,), (2,), (1, 3), (1, 4), (1, 3, 5)]
@@ -283,7 +284,7 @@ def test_every_stop_id_waits_for_the_end(scheduler, stop):
         ({"json_schema": '{"type": "text"}'}, "InvalidSchema.*#/type"),
         ({"json_schema": "false"}, "UnsatisfiableSchema"),
         ({"regex": r"(a)\1"}, "UnsupportedSchema"),
-        ({"ebnf": 'root ::= "a"'}, "not EBNF"),
+        ({"ebnf": "root ::= a"}, "'a' is not defined"),
         ({"structural_tag": "{}"}, "not a structural tag"),
         ({"json_schema": SCHEMA, "max_new_tokens": 3}, r"needs \d+ tokens, but the limit is 3"),
         ({"json_schema": SCHEMA, "min_new_tokens": 3}, "min_new_tokens"),

@@ -122,6 +122,7 @@ def test_options_arrive_over_http(engine, tokenizer, text):
 def test_reordering_slot_reuse_preemption_chunks_and_drafts(engine, text, seed):
     choose = random.Random(seed)
     kinds = [{"schema": SCHEMA}, {"regex": "(ab)+c"}, {}, {"choice": ["maybe", "no no"]}] * 2
+    kinds[5] = {"grammar": 'start: "ab" start | "abc"'}
     requests = [
         engine.admit(
             parameters(kind, max_tokens=28 if "schema" in kind else 6, seed=seed),

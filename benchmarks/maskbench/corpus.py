@@ -20,6 +20,14 @@ class Document:
 
 
 @dataclass(frozen=True)
+class GrammarText:
+    """It stands in a case where a schema would."""
+
+    text: str
+    syntax: str
+
+
+@dataclass(frozen=True)
 class Case:
     id: str
     schema: Any

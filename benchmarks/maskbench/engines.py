@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.maskbench.corpus import Document
+from benchmarks.maskbench.corpus import Document, GrammarText
 
 NAMES = ("constrain", "llguidance", "glrmask", "xgrammar", "xgrammar-dynamic")
 
@@ -74,6 +74,8 @@ class Constrain(Engine):
         self.fill_arguments = (self.mask, 0)
 
     def compile(self, schema: Any) -> None:
+        if isinstance(schema, GrammarText):
+            schema = self._library.ContextFree(schema.text, syntax=schema.syntax)
         try:
             self._grammar = self._library.compile(
                 schema, self._vocabulary, key_order=self._key_order
@@ -111,7 +113,10 @@ class LLGuidance(Engine):
 
     def compile(self, schema: Any) -> None:
         try:
-            self._grammar = self._matcher_type.grammar_from_json_schema(json.dumps(schema))
+            if isinstance(schema, GrammarText):
+                self._grammar = self._matcher_type.grammar_from_lark(_as_lark(schema))
+            else:
+                self._grammar = self._matcher_type.grammar_from_json_schema(json.dumps(schema))
         except ValueError as error:
             raise Refused(str(error)) from error
         self._matcher = self._matcher_type(self._vocabulary, self._grammar, log_level=0)
@@ -138,6 +143,7 @@ class XGrammar(Engine):
 
         super().__init__(tokenizer)
         self._matcher_type = xgrammar.GrammarMatcher
+        self._readers = {"gbnf": xgrammar.Grammar.from_ebnf, "lark": xgrammar.Grammar.from_lark}
         self._compiler = xgrammar.GrammarCompiler(
             self._build_vocabulary(lambda: xgrammar.TokenizerInfo.from_huggingface(tokenizer)),
             max_threads=1,
@@ -149,10 +155,14 @@ class XGrammar(Engine):
 
     def compile(self, schema: Any) -> None:
         try:
-            # Strict mode bans the keys and items that a schema does not mention.
-            self._grammar = self._compiler.compile_json_schema(
-                json.dumps(schema), strict_mode=False
-            )
+            if isinstance(schema, GrammarText):
+                read = self._readers[schema.syntax]
+                self._grammar = self._compiler.compile_grammar(read(schema.text))
+            else:
+                # Strict mode bans the keys and items that a schema does not mention.
+                self._grammar = self._compiler.compile_json_schema(
+                    json.dumps(schema), strict_mode=False
+                )
         except (RuntimeError, ValueError) as error:
             raise Refused(str(error)) from error
 
@@ -195,7 +205,10 @@ class GLRMask(Engine):
 
     def compile(self, schema: Any) -> None:
         try:
-            grammar = self._grammar_type.from_json_schema(json.dumps(schema))
+            if isinstance(schema, GrammarText):
+                grammar = self._grammar_type.from_lark(_as_lark(schema))
+            else:
+                grammar = self._grammar_type.from_json_schema(json.dumps(schema))
             self._constraint = grammar.compile(self._vocabulary)
         except ValueError as error:
             raise Refused(str(error)) from error
@@ -216,6 +229,16 @@ class GLRMask(Engine):
 
     def release(self) -> None:
         self._constraint = self._state = None
+
+
+def _as_lark(grammar: GrammarText) -> str:
+    """llguidance reads GBNF only through its converter, and GLRMask not at all."""
+    from llguidance.gbnf_to_lark import gbnf_to_lark
+
+    try:
+        return gbnf_to_lark(grammar.text) if grammar.syntax == "gbnf" else grammar.text
+    except Exception as error:  # It raises nothing more specific.
+        raise Refused(str(error)) from error
 
 
 def create(name: str, tokenizer: Any, **options: Any) -> Engine:

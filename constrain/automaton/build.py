@@ -1,6 +1,6 @@
 """From a schema, a pattern or a list of strings to an automaton for one vocabulary."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from constrain.automaton.lowering import DEMAND_SEARCH, Lowering
@@ -29,6 +29,10 @@ class Built(NamedTuple):
     markers: tuple[str, ...]
     """The names of the special tokens that it allows."""
     warnings: tuple[str, ...] = ()
+    work: int = 0
+    """What it took of `Limits.work`."""
+    check: Callable[[str], None] | None = None
+    """Final validation, where that comes of the same build."""
 
 
 def build_json(
@@ -131,5 +135,6 @@ def _build(
     automaton = _native.Grammar(machine, vocabulary._lexicon)
     if automaton.needs_plan and automaton.tokens_needed() is None:
         raise why_no_plan(automaton, vocabulary._lexicon)
+    work = options.limits.work - context.work_left
     warn_of_dead_members(machine, lowering, algebra, context, is_empty)
-    return Built(automaton, narrowings, tuple(markers))
+    return Built(automaton, narrowings, tuple(markers), work=work)

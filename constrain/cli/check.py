@@ -1,16 +1,19 @@
-"""`constrain check`: how a schema compiles, and where a document leaves it."""
+"""`constrain check`: how a schema or a grammar compiles, and where a document leaves it."""
 
 from pathlib import Path
 from typing import Annotated
 
 from rich.cells import cell_len
-from typer import Argument, Exit
+from typer import Argument, Exit, Option
 
 from constrain.cli.departure import Departure, find_departure
-from constrain.cli.files import read_text
+from constrain.cli.files import read_as_saved, read_text, with_plain_newlines
+from constrain.cli.models import load_vocabulary
 from constrain.cli.options import Exact, ExtraKeys, KeyOrder, Whitespace
-from constrain.cli.schemas import NamedSchema, find_schema
+from constrain.cli.schemas import NamedSchema, find_grammar, find_schema
 from constrain.cli.terminal import CommandError, complain, one_line
+from constrain.constraints import ContextFree
+from constrain.context_free.validation import LeftGrammar
 from constrain.errors import InvalidOutput
 from constrain.grammar import Grammar
 from constrain.schema.warning import Collected
@@ -20,25 +23,32 @@ _EXCERPT_RADIUS = 35
 
 
 def check(
-    schema: Annotated[str, Argument(help="A JSON or YAML file, or a bundled schema's name.")],
+    schema: Annotated[str, Argument(help="A JSON, YAML, .lark or .gbnf file, or a bundled name.")],
     document: Annotated[
-        Path | None, Argument(help="A JSON file to check, or - for standard input.")
+        Path | None, Argument(help="A file to check, or - for standard input.")
     ] = None,
     whitespace: Whitespace = "flexible",
     key_order: KeyOrder = "schema",
     extra_keys: ExtraKeys = False,
     exact: Exact = False,
+    as_grammar: Annotated[
+        bool, Option("--grammar", help="Read a grammar, whatever the file's name.")
+    ] = False,
+    tokenizer: Annotated[str | None, Option(help="For a grammar that names tokens.")] = None,
 ) -> None:
-    """Say how exactly a schema compiles, and where a document leaves it.
+    """Say how exactly a schema or a grammar compiles, and where a document leaves it.
 
     The exit status is 1 if the document is invalid.
     """
     with Collected(pass_on=False) as of_wrappers:
-        named = find_schema(schema)
+        named = find_grammar(schema) if as_grammar else find_schema(schema)
     for message in of_wrappers:
         complain(f"{named.name}: {message}", level="warning")
+    is_grammar = isinstance(named.document, ContextFree)
+    if tokenizer and not is_grammar:
+        raise CommandError("--tokenizer is for grammars")
     grammar = named.compile(
-        byte_vocabulary(),
+        load_vocabulary(tokenizer) if tokenizer else byte_vocabulary(),
         whitespace=whitespace,
         key_order=key_order,
         extra_keys=extra_keys,
@@ -52,8 +62,29 @@ def check(
         _say(f"{named.name}: compiles{warned or ' exactly'}")
     for narrowing in grammar.narrowings:
         _say(f"at #{narrowing.pointer}: {narrowing.reason}", indent=True)
-    if document is not None:
+    if document is not None and is_grammar:
+        _check_text(grammar, document)
+    elif document is not None:
         _check_document(named, grammar, document)
+
+
+def _check_text(grammar: Grammar, path: Path) -> None:
+    """An editor may have chosen the line ends, and added the last."""
+    saved = read_as_saved(path)
+    plain = with_plain_newlines(saved)
+    faults = []
+    for text in dict.fromkeys((plain.removesuffix("\n"), plain, saved)):
+        try:
+            grammar.validate(text)
+        except LeftGrammar as fault:
+            faults.append((text.count("\n", 0, fault.offset), text, fault))
+        else:
+            _say(f"{path}: valid")
+            return
+    line, text, farthest = max(faults, key=lambda entry: entry[0])
+    _say(f"{path}: invalid: {farthest}")
+    _point_at(text, line + 1, farthest.offset - text.rfind("\n", 0, farthest.offset))
+    raise Exit(1)
 
 
 def _check_document(named: NamedSchema, grammar: Grammar, path: Path) -> None:
@@ -91,7 +122,11 @@ def _lenient(named: NamedSchema, grammar: Grammar) -> Grammar:
 def _show(departure: Departure, text: str) -> None:
     place = f"line {departure.line}, column {departure.column}"
     _say(f"{place}: found {departure.found}, expected {departure.expected}", indent=True)
-    line, offset = text.split("\n")[departure.line - 1], departure.column - 1
+    _point_at(text, departure.line, departure.column)
+
+
+def _point_at(text: str, line_number: int, column: int) -> None:
+    line, offset = text.split("\n")[line_number - 1], column - 1
     start = max(0, offset - _EXCERPT_RADIUS)
     excerpt = "".join(
         each if each.isprintable() else " " for each in line[start : offset + _EXCERPT_RADIUS]

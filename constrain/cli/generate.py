@@ -16,11 +16,10 @@ from constrain.cli.files import read_text
 from constrain.cli.jobs import Job, read_jobs
 from constrain.cli.models import load_model, vocabulary_of
 from constrain.cli.options import Device, Exact, ExtraKeys, KeyOrder, Whitespace
-from constrain.cli.schemas import NamedSchema, find_schema
+from constrain.cli.schemas import NamedSchema, find_grammar, find_schema
 from constrain.cli.terminal import CommandError, complain, describe, progress_bar
 from constrain.constraints import Choice, Constraint, Regex
 from constrain.grammar import Grammar
-from constrain.vocabulary import byte_vocabulary
 
 if TYPE_CHECKING:
     from constrain.integrations.transformers import Result
@@ -40,6 +39,10 @@ def generate(
     ] = None,
     regex: Annotated[
         str | None, Option(help="In place of a schema: a pattern for the whole output.")
+    ] = None,
+    grammar: Annotated[
+        str | None,
+        Option("--grammar", "-g", help="In place of a schema: a Lark or GBNF file, or its name."),
     ] = None,
     input_path: Annotated[
         Path | None, Option("--input", "-i", help="A JSON Lines file of prompts.")
@@ -82,8 +85,8 @@ def generate(
     decoding = _sampling(temperature, top_p=top_p, top_k=top_k)
     decoding |= {"max_new_tokens": max_new_tokens, "num_beams": beams, "num_return_sequences": 1}
     decoding |= {"describe": show_schema, "on_limit": "accept"}
-    jobs = _read_jobs(prompt, _named_schema(schema, choice, regex), input_path, compiling)
-    for option, source in (("--input", input_path), ("--schema", schema)):
+    jobs = _read_jobs(prompt, _named_schema(schema, choice, regex, grammar), input_path, compiling)
+    for option, source in (("--input", input_path), ("--schema", schema), ("--grammar", grammar)):
         if output_path and source and os.path.realpath(source) == os.path.realpath(output_path):
             raise CommandError(f"--output would overwrite {option}")
     answer = _load(model, device, seed, system, raw, compiling, decoding)
@@ -121,10 +124,12 @@ def _sampling(temperature: float, **cutoffs: float | None) -> dict[str, Any]:
 
 
 def _named_schema(
-    schema: str | None, choice: list[str] | None, regex: str | None
+    schema: str | None, choice: list[str] | None, regex: str | None, grammar: str | None
 ) -> NamedSchema | None:
-    if sum(given is not None for given in (schema, choice, regex)) > 1:
-        raise CommandError("give only one of --schema, --choice and --regex")
+    if sum(given is not None for given in (schema, choice, regex, grammar)) > 1:
+        raise CommandError("give only one of --schema, --choice, --regex and --grammar")
+    if grammar is not None:
+        return find_grammar(grammar)
     if choice is not None:
         labels = [label.strip() for label in choice[0].split(",")] if len(choice) == 1 else choice
         return NamedSchema("--choice", Choice(labels))
@@ -141,7 +146,7 @@ def _read_jobs(
 ) -> list[Job]:
     """Find the faults of the input before the model takes its time to load."""
     if named is not None:
-        named.compile(byte_vocabulary(), **compiling)
+        named.try_out(**compiling)
     if input_path is not None and prompt is None:
         jobs = read_jobs(input_path, named)
         if all(job.error for job in jobs):
@@ -150,7 +155,7 @@ def _read_jobs(
     if prompt is None or input_path is not None:
         raise CommandError("give either a prompt or --input")
     if named is None:
-        raise CommandError("give a schema with --schema, or else --choice or --regex")
+        raise CommandError("give a schema with --schema, or else --choice, --regex or --grammar")
     return [Job(prompt=read_text(Path("-")).strip() if prompt == "-" else prompt, schema=named)]
 
 

@@ -1,6 +1,7 @@
 """Load models and tokenizers by name."""
 
 import sys
+from pathlib import Path
 from typing import Any
 
 from constrain.cli.terminal import CommandError
@@ -48,6 +49,11 @@ def load_model(name: str, device_name: str | None) -> tuple[Any, Any]:
     except (OSError, ValueError) as error:
         raise CommandError(f"cannot load the model {name}: {_first_line(error)}") from error
     return model.to(device), load_tokenizer(name)
+
+
+def load_vocabulary(name: str) -> Vocabulary:
+    """That of a `tokenizer.json`, or of a model's name or folder."""
+    return Vocabulary.from_tokenizer(Path(name) if Path(name).is_file() else load_tokenizer(name))
 
 
 def vocabulary_of(model: Any, tokenizer: Any) -> Vocabulary:

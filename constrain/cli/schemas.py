@@ -14,9 +14,11 @@ from urllib.parse import unquote, urljoin, urlsplit
 from referencing import Registry, Resource
 from referencing.exceptions import NoSuchResource
 
+from constrain.cli.files import read_text
 from constrain.cli.terminal import CommandError, complain
 from constrain.compiler import compile, compile_continuation
-from constrain.errors import ConstrainError, InvalidSchema
+from constrain.constraints import ContextFree
+from constrain.errors import ConstrainError, InvalidSchema, UnsupportedTokenizer
 from constrain.grammar import Grammar
 from constrain.limits import DEFAULT_LIMITS
 from constrain.schema.drafts import UNDECLARED, draft_of
@@ -24,7 +26,9 @@ from constrain.schema.references import OUTSIDE_THE_FOLDER, check_uri
 from constrain.schema.source.bulk import Budget
 from constrain.schema.source.loading import load_schema, load_within
 from constrain.schema.source.registries import load_resource
-from constrain.vocabulary import Vocabulary
+from constrain.vocabulary import Vocabulary, byte_vocabulary
+
+GRAMMAR_SUFFIXES = (".lark", ".gbnf", ".ebnf")
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +47,14 @@ class NamedSchema:
                 self.document, vocabulary, registry=self.registry, **options
             )
             return grammar
+
+    def try_out(self, **options: Any) -> None:
+        """Finds the faults that need no tokenizer. A grammar may name tokens that it must have."""
+        try:
+            self.compile(byte_vocabulary(), **options)
+        except CommandError as error:
+            if not isinstance(error.__cause__, UnsupportedTokenizer):
+                raise
 
     def _warn(self, message: Warning | str, *_: Any, **__: Any) -> None:
         if str(message) not in self._warned:
@@ -69,12 +81,38 @@ def bundled_schema(name: str) -> NamedSchema:
     return NamedSchema(name, load_schema(data).document)
 
 
+def _bundled_grammars() -> dict[str, str]:
+    names = sorted(file.name for file in (files("constrain") / "grammars").iterdir())
+    return {Path(name).stem: name for name in names if name.endswith(GRAMMAR_SUFFIXES)}
+
+
+def find_grammar(name: str, *, folder: Path = Path()) -> NamedSchema:
+    """The Lark or GBNF grammar that `name` is the file of, or is the bundled name of."""
+    path = folder / name
+    if path.exists() and not path.is_dir():
+        return NamedSchema(name, ContextFree(read_text(path)))
+    bundled = _bundled_grammars()
+    if name not in (*bundled, *bundled.values()):
+        raise CommandError(f"{name} is neither a file nor a bundled grammar ({', '.join(bundled)})")
+    if name not in bundled:
+        complain(f"there is no file {path}; using the bundled grammar {path.stem}", level="note")
+    text = (files("constrain") / "grammars" / bundled[path.stem]).read_text("utf-8")
+    return NamedSchema(path.stem, ContextFree(text))
+
+
 def find_schema(name: str, *, folder: Path = Path()) -> NamedSchema:
-    """The schema that `name` spells out, or is the file of, or is the bundled name of."""
+    """The schema that `name` spells out, or is the file of, or is the bundled name of.
+
+    It is a grammar if its name says so.
+    """
     if name.lstrip().startswith("{"):
         with naming("the schema"):
             return NamedSchema("the schema", load_schema(name).document)
     path = folder / name
+    if name.lower().endswith(GRAMMAR_SUFFIXES) or (
+        name in _bundled_grammars() and not path.is_file()
+    ):
+        return find_grammar(name, folder=folder)
     if path.exists() and not path.is_dir():
         budget = Budget(DEFAULT_LIMITS)
         with naming(name):

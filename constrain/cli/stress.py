@@ -8,22 +8,31 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Exit, Option
 
-from constrain.cli.models import choose_device, load_model, load_tokenizer, vocabulary_of
+from constrain.cli.models import choose_device, load_model, load_vocabulary, vocabulary_of
 from constrain.cli.options import Device, Exact, ExtraKeys, KeyOrder, Whitespace
-from constrain.cli.schemas import NamedSchema, bundled_names, bundled_schema, find_schema, naming
+from constrain.cli.schemas import (
+    GRAMMAR_SUFFIXES,
+    NamedSchema,
+    bundled_names,
+    bundled_schema,
+    find_grammar,
+    find_schema,
+    naming,
+)
 from constrain.cli.stress_report import print_report
 from constrain.cli.terminal import CommandError, progress_bar
+from constrain.constraints import ContextFree
 from constrain.grammar import Grammar
 from constrain.schema.rewriting import standard_copy
 from constrain.schema.validation import explain_invalid_schema
 from constrain.stress import Target, make_requests, run
 from constrain.stress.summary import summarize
-from constrain.vocabulary import Vocabulary
+from constrain.vocabulary import Vocabulary, byte_vocabulary
 
 if TYPE_CHECKING:
     from constrain.stress.server import Server
 
-_SCHEMA_SUFFIXES = (".json", ".yaml", ".yml")
+_SCHEMA_SUFFIXES = (".json", ".yaml", ".yml", *GRAMMAR_SUFFIXES)
 
 
 def stress(
@@ -41,6 +50,10 @@ def stress(
             "-s",
             help="A file, a folder or a bundled name; repeat for more.  [default: all bundled]",
         ),
+    ] = None,
+    grammar: Annotated[
+        list[str] | None,
+        Option("--grammar", "-g", help="A Lark or GBNF file, or a bundled name; repeat for more."),
     ] = None,
     requests: Annotated[
         int | None,
@@ -87,7 +100,8 @@ def stress(
         raise CommandError("--tokenizer is for the random model; leave out --model and --url")
     if (bad_requests or disconnects) and url is None:
         raise CommandError("--bad-requests and --disconnects are for a server; give --url")
-    schemas = _find_schemas(schema or [])
+    schemas = _find_schemas(schema or []) if schema or not grammar else {}
+    schemas |= {name: find_grammar(name) for name in grammar or ()}
     if replay is None:
         asked = make_requests(
             {name: named.document for name, named in schemas.items()},
@@ -175,7 +189,7 @@ def _find_schemas(names: list[str]) -> dict[str, NamedSchema]:
             paths = sorted(Path(name).iterdir())
             inside = [str(path) for path in paths if path.suffix.lower() in _SCHEMA_SUFFIXES]
             if not inside:
-                raise CommandError(f"{name} holds no JSON or YAML files")
+                raise CommandError(f"{name} holds no JSON or YAML files, and no grammars")
         schemas |= {each: find_schema(each) for each in inside}
     return schemas
 
@@ -184,7 +198,9 @@ def _server(url: str, schemas: dict[str, NamedSchema], field: str, **options: An
     from constrain.stress.server import SchemaField, Server
 
     for name, named in schemas.items():
-        if error := explain_invalid_schema(standard_copy(named.document, named.registry)[0]):
+        if isinstance(named.document, ContextFree):
+            named.compile(byte_vocabulary())
+        elif error := explain_invalid_schema(standard_copy(named.document, named.registry)[0]):
             raise CommandError(f"{name}: {error}")
     return Server(url, field=SchemaField(field), **options)
 
@@ -212,10 +228,5 @@ def _in_process(
 
     from constrain.stress.random_model import RandomModel, awkward_vocabulary
 
-    if tokenizer_name is None:
-        vocabulary = awkward_vocabulary()
-    elif Path(tokenizer_name).is_file():
-        vocabulary = Vocabulary.from_tokenizer(Path(tokenizer_name))
-    else:
-        vocabulary = Vocabulary.from_tokenizer(load_tokenizer(tokenizer_name))
+    vocabulary = awkward_vocabulary() if tokenizer_name is None else load_vocabulary(tokenizer_name)
     return RandomModel(compiled(vocabulary), device=choose_device(device))

@@ -18,6 +18,10 @@ class Dfa:
     def of_strings(strings: Sequence[str], max_states: int, /) -> Dfa: ...
     def intersection(self, other: Dfa, max_states: int, /) -> Dfa: ...
     def complement(self) -> Dfa: ...
+    def after(self, state: int, character: int, /) -> int:
+        """State 0 is the start. The result is negative if no text goes on so."""
+
+    def accepts(self, state: int, /) -> bool: ...
     def matches(self, text: str, /) -> bool: ...
     @property
     def size(self) -> int:
@@ -146,6 +150,66 @@ class JsonMachine(Machine):
     def too_deep(self) -> bool: ...
     @property
     def abandoned(self) -> bool: ...
+
+class Draft:
+    """A grammar under construction. Expressions, terminals and rules have numbers of their own."""
+
+    def sequence(self, parts: Sequence[int], /) -> int: ...
+    def choice(self, parts: Sequence[int], /) -> int: ...
+    def stretch(self, parts: Sequence[int], /) -> int:
+        """Any run of neighbouring parts, or none."""
+
+    def repeat(self, part: int, minimum: int, maximum: int | None) -> int: ...
+    def text(self, text: str, /) -> int: ...
+    def character(self, ranges: Sequence[tuple[int, int]], /) -> int: ...
+    def automaton(self, dfa: Dfa, /) -> int: ...
+    def name(self) -> int:
+        """Text that is defined later, and may lead back to itself at its very end."""
+
+    def define(self, name: int, body: int, /) -> None: ...
+    def terminal(self, terminal: int, /) -> int: ...
+    def rule(self, rule: int, /) -> int: ...
+    def determinize(self, body: int, shortest: bool, max_states: int, /) -> Dfa:
+        """With `shortest`, it lacks each text that another one begins."""
+
+    def add_terminal(
+        self,
+        body: int,
+        *,
+        greedy: bool = False,
+        lazy: bool = False,
+        ignored: bool = False,
+        tight: bool = False,
+        after: Sequence[int] = (),
+    ) -> int:
+        """`after` has the ignored terminals that may come before it. None follows a `tight` one."""
+
+    def add_document(self, document: Grammar, after: Sequence[int], /) -> int: ...
+    def add_tokens(
+        self, lexicon: Lexicon, tokens: Sequence[int], after: Sequence[int], /
+    ) -> int: ...
+    def add_rule(self) -> int:
+        """The first is the start."""
+
+    def define_rule(self, rule: int, body: int, /) -> None: ...
+
+class ContextFreeMachine(Machine):
+    def __init__(
+        self,
+        lexicon: Lexicon,
+        draft: Draft,
+        *,
+        may_begin_ignored: bool,
+        spelled: Sequence[tuple[int, str]],
+        most_nodes: int,
+        most_threads: int,
+        mask_steps: int,
+    ) -> None:
+        """It leaves the draft empty. `spelled` has the special tokens that stand for a text."""
+
+    def example(self) -> str | None: ...
+    def diagnose(self) -> tuple[tuple[int, int] | None, bool, bool]:
+        """A terminal and one that it swallows, whether it is too ambiguous, whether it gave up."""
 
 class Grammar:
     """A machine, with the masks of the states met so far."""

@@ -22,7 +22,7 @@ from sglang.srt.plugins.hook_registry import HookRegistry, HookType
 from sglang.srt.runtime_context import get_disagg, get_serving
 from sglang.srt.server_args import add_grammar_backend_choices
 
-from constrain.compiler import compile, compile_regex
+from constrain.compiler import compile, compile_grammar, compile_regex
 from constrain.errors import ConstrainError, TokenLimitTooSmall
 from constrain.grammar import Grammar
 from constrain.integrations.serving import ServedTokenizer
@@ -145,11 +145,11 @@ class _Backend(_Masks, interface.BaseGrammarBackend):
         return _build(key_string, lambda: compile_regex(key_string, self._vocabulary))
 
     def dispatch_ebnf(self, key_string: str) -> Any:
-        return interface.InvalidGrammarObject("constrain takes a JSON schema or a regex, not EBNF")
+        return _build(key_string, lambda: compile_grammar(key_string, self._vocabulary))
 
     def dispatch_structural_tag(self, key_string: str) -> Any:
         return interface.InvalidGrammarObject(
-            "constrain takes a JSON schema or a regex, not a structural tag"
+            "constrain takes a JSON schema, a regex or a grammar, not a structural tag"
         )
 
 

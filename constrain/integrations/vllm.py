@@ -16,7 +16,7 @@ import torch
 from vllm.tokenizers import cached_tokenizer_from_config
 from vllm.v1.worker.gpu.sample import logits_processor as interface
 
-from constrain.compiler import compile, compile_choice, compile_regex
+from constrain.compiler import compile, compile_choice, compile_grammar, compile_regex
 from constrain.errors import ConstrainError
 from constrain.grammar import Grammar
 from constrain.integrations.serving import ServedTokenizer
@@ -35,11 +35,13 @@ _COMPILERS: dict[str, Callable[..., Grammar]] = {
     "schema": compile,
     "regex": compile_regex,
     "choice": compile_choice,
+    "grammar": compile_grammar,
 }
 _ARGUMENT_TYPES: dict[str, tuple[type, ...]] = {
     "schema": (str, dict, bool),
     "regex": (str,),
     "choice": (list,),
+    "grammar": (str,),
     "after": (str,),
     "whitespace": (str,),
     "key_order": (str,),
@@ -61,8 +63,8 @@ class _Request:
 
 
 class LogitsProcessor(interface.LogitsProcessor):
-    """Constrains each request that has `constrain_schema`, `constrain_regex` or `constrain_choice`
-    in its `extra_args`, which is `vllm_xargs` over HTTP.
+    """Constrains each request that has `constrain_schema`, `constrain_regex`, `constrain_choice` or
+    `constrain_grammar` in its `extra_args`, which is `vllm_xargs` over HTTP.
 
     Compiling holds up the other requests, so `limits` is tight. A subclass can change it.
     """

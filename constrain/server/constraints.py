@@ -4,7 +4,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from constrain.compiler import compile, compile_choice, compile_regex, compile_tools
+from constrain.compiler import (
+    compile,
+    compile_choice,
+    compile_grammar,
+    compile_regex,
+    compile_tools,
+)
 from constrain.errors import ConstrainError
 from constrain.framing.calls import FORMATS, FormatName
 from constrain.grammar import Grammar
@@ -28,7 +34,7 @@ class Constraint:
 @dataclass(frozen=True)
 class _Demand:
     field: str
-    kind: Literal["json", "regex", "choice"]
+    kind: Literal["json", "regex", "choice", "grammar"]
     value: Any
 
 
@@ -57,10 +63,12 @@ def _demands(request: ChatRequest) -> Iterator[_Demand]:
     yield _Demand("guided_json", "json", request.guided_json)
     yield _Demand("guided_regex", "regex", request.guided_regex)
     yield _Demand("guided_choice", "choice", request.guided_choice)
+    yield _Demand("guided_grammar", "grammar", request.guided_grammar)
     if outputs := request.structured_outputs:
         yield _Demand("structured_outputs.json", "json", outputs.document)
         yield _Demand("structured_outputs.regex", "regex", outputs.regex)
         yield _Demand("structured_outputs.choice", "choice", outputs.choice)
+        yield _Demand("structured_outputs.grammar", "grammar", outputs.grammar)
         if outputs.json_object:
             yield _Demand("structured_outputs.json_object", "json", _ANY_OBJECT)
 
@@ -80,7 +88,7 @@ def _only_demand(request: ChatRequest) -> _Demand | None:
             message = "stop could cut a constrained reply short, which would make it invalid"
             raise ApiError(message, param="stop")
     elif request.structured_outputs:
-        message = "structured_outputs needs one of json, regex, choice and json_object"
+        message = "structured_outputs needs one of json, regex, choice, grammar and json_object"
         raise ApiError(message, param="structured_outputs")
     return demand
 
@@ -117,6 +125,8 @@ def _compile(
         return compile_regex(demand.value, vocabulary, after=after)
     if demand.kind == "choice":
         return compile_choice(demand.value, vocabulary, after=after)
+    if demand.kind == "grammar":
+        return compile_grammar(demand.value, vocabulary, after=after)
     return compile(demand.value, vocabulary, **options)
 
 
@@ -143,8 +153,9 @@ def _splitter(
 def _may_begin_with_newline(demand: _Demand) -> bool:
     if demand.kind == "choice":
         return any(text.startswith("\n") for text in demand.value)
+    compile_text = compile_grammar if demand.kind == "grammar" else compile_regex
     try:
         with Collected(pass_on=False):
-            return compile_regex(demand.value, byte_vocabulary()).matcher().accept(ord("\n"))
-    except ConstrainError:  # its limits are a little tighter without the marker
+            return compile_text(demand.value, byte_vocabulary()).matcher().accept(ord("\n"))
+    except ConstrainError:  # its limits are tighter without the marker, or it names a token
         return True

@@ -138,6 +138,7 @@ class ResponseFormat(_Fields):
 class StructuredOutputs(_Fields):
     document: Any = Field(None, alias="json")
     regex: str | None = None
+    grammar: str | None = None
     choice: list[str] | None = None
     json_object: bool = False
     disable_any_whitespace: bool = False
@@ -175,6 +176,7 @@ class ChatRequest(_Fields):
     structured_outputs: StructuredOutputs | None = None
     guided_json: Any = None
     guided_regex: str | None = None
+    guided_grammar: str | None = None
     guided_choice: list[str] | None = None
     tools: list[Tool] = []
     tool_choice: Any = "auto"

@@ -7,6 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field, PositiveInt, ValidationError
 
+from constrain.constraints import ContextFree
 from constrain.stress.harness import Outcome, Run
 from constrain.stress.requests import Request
 
@@ -32,6 +33,7 @@ class _SavedCase(BaseModel):
     concurrency: PositiveInt
     batch_size: PositiveInt
     schemas: dict[str, Any]
+    grammars: dict[str, ContextFree] = {}
     requests: list[_SavedRequest] = Field(min_length=1)
 
 
@@ -45,6 +47,8 @@ def save_failures(run: Run, folder: Path, *, target: str) -> list[Path]:
             continue
         start = position - position % window
         requests = [neighbour.request for neighbour in run.concurrent[start : start + window]]
+        schemas = {request.schema_name: request.schema for request in requests}
+        grammars = {name: one for name, one in schemas.items() if isinstance(one, ContextFree)}
         case = {
             "target": target,
             "failed_request": outcome.request.index,
@@ -53,7 +57,8 @@ def save_failures(run: Run, folder: Path, *, target: str) -> list[Path]:
             "sequential": _finding(alone) if alone else None,
             "concurrency": run.concurrency,
             "batch_size": run.batch_size,
-            "schemas": {request.schema_name: request.schema for request in requests},
+            "schemas": {name: one for name, one in schemas.items() if name not in grammars},
+            "grammars": {name: asdict(one) for name, one in grammars.items()},
             "requests": [_SavedRequest(**vars(request)).model_dump() for request in requests],
         }
         folder.mkdir(parents=True, exist_ok=True)
@@ -72,8 +77,9 @@ def _finding(outcome: Outcome) -> dict[str, Any]:
 def load_case(path: Path) -> Case:
     try:
         saved = _SavedCase.model_validate(json.loads(path.read_bytes()))
+        schemas = saved.schemas | saved.grammars
         requests = [
-            Request(schema=saved.schemas[request.schema_name], **request.model_dump())
+            Request(schema=schemas[request.schema_name], **request.model_dump())
             for request in saved.requests
         ]
     except ValidationError as error:

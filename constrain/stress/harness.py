@@ -8,10 +8,15 @@ from typing import Any
 
 from referencing import Registry
 
+from constrain.compiler import compile
+from constrain.constraints import ContextFree
+from constrain.grammar import Grammar
 from constrain.schema.rewriting import standard_copy
 from constrain.schema.validation import Validator
+from constrain.schema.warning import Collected
 from constrain.stress.requests import Reply, Request, Target
 from constrain.stress.verdicts import Verdict, judge
+from constrain.vocabulary import byte_vocabulary
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,8 +63,7 @@ def run(
     """
     schemas = {request.schema_name: request.schema for request in requests}
     validators = {
-        name: Validator(*standard_copy(schema, (registries or {}).get(name)))
-        for name, schema in schemas.items()
+        name: _validator(schema, (registries or {}).get(name)) for name, schema in schemas.items()
     }
 
     def ask(batch: Sequence[Request]) -> list[Outcome]:
@@ -90,8 +94,15 @@ def run(
     )
 
 
+def _validator(schema: Any, registry: Registry[Any] | None) -> Validator | Grammar:
+    if not isinstance(schema, ContextFree):
+        return Validator(*standard_copy(schema, registry))
+    with Collected(pass_on=False):
+        return compile(schema, byte_vocabulary())
+
+
 def _ask(
-    target: Target, batch: Sequence[Request], validators: Mapping[str, Validator]
+    target: Target, batch: Sequence[Request], validators: Mapping[str, Validator | Grammar]
 ) -> list[Outcome]:
     started = time.perf_counter()
     try:

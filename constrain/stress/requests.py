@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from constrain.constraints import ContextFree
+
 # Several scripts, quotes and backslashes, to draw out partial characters and escapes.
 _SUBJECTS = (
     'The parcel came two days late, but the "deluxe" kettle works well.',
@@ -74,6 +76,11 @@ def make_requests(
 
 
 def _prompts(schema: Any) -> list[str]:
+    if isinstance(schema, ContextFree):
+        hint = f" Follow this grammar:\n{schema.text}" * (
+            len(schema.text) <= _LONGEST_QUOTED_SCHEMA
+        )
+        return [f"{subject}\n\nDescribe that.{hint}" for subject in _SUBJECTS]
     quoted = json.dumps(schema, ensure_ascii=False, separators=(",", ":"))
     hint = f" Follow this schema: {quoted}" if len(quoted) <= _LONGEST_QUOTED_SCHEMA else ""
     return [f"{subject}\n\nDescribe that in JSON.{hint}" for subject in _SUBJECTS]

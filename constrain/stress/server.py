@@ -13,6 +13,7 @@ from typing import Any, Self
 
 import httpx2
 
+from constrain.constraints import ContextFree
 from constrain.stress.disturbances import bad_bodies
 from constrain.stress.requests import Reply, Request
 
@@ -106,6 +107,10 @@ class Server:
         return Reply(error=f"not a chat completion: {json.dumps(response)[:_LONGEST_QUOTATION]}")
 
     def _constraint(self, name: str, schema: Any) -> dict[str, Any]:
+        if isinstance(schema, ContextFree):
+            if self._field is SchemaField.GUIDED_JSON:
+                return {"guided_grammar": schema.text}
+            return {"structured_outputs": {"grammar": schema.text}}
         if self._field is SchemaField.GUIDED_JSON:
             return {self._field.value: schema}
         if self._field is SchemaField.STRUCTURED_OUTPUTS:

@@ -1,9 +1,10 @@
-"""Judge a reply from its text alone, without the compiler or the masks."""
+"""Judge a reply from its text alone, without the masks."""
 
 import json
 from enum import StrEnum
 
 from constrain.errors import InvalidOutput
+from constrain.grammar import Grammar
 from constrain.schema.validation import Validator
 from constrain.stress.requests import Reply
 
@@ -17,13 +18,15 @@ class Verdict(StrEnum):
     DIFFERS = "differs"  # valid, but a repeatable target answers otherwise when asked alone
 
 
-def judge(reply: Reply, validator: Validator) -> tuple[Verdict, str]:
+def judge(reply: Reply, validator: Validator | Grammar) -> tuple[Verdict, str]:
     """The verdict, and for a failure its reason."""
     if reply.error is not None:
         return Verdict.ERROR, reply.error
     try:
         validator.validate(reply.text)
     except InvalidOutput as error:
+        if isinstance(validator, Grammar):
+            return Verdict.CUT_OFF if reply.hit_limit else Verdict.INVALID, str(error)
         if _is_json(reply.text):
             return Verdict.INVALID, str(error)
         return Verdict.CUT_OFF if reply.hit_limit else Verdict.NOT_JSON, str(error)

@@ -1,6 +1,7 @@
 #include "matching/grammar.hpp"
 
 #include "bindings/bindings.hpp"
+#include "context_free/character_trie.hpp"
 #include "json/survey.hpp"
 
 namespace constrain {
@@ -28,7 +29,8 @@ void make_lexicon(SharedLexicon* self, const nb::list& tokens, std::optional<nb:
   if (first_tokens) first_texts = texts_of(*first_tokens);
   const nb::gil_scoped_release released;
   auto lexicon = std::make_shared<Lexicon>(texts, first_texts, eos, cache_bytes);
-  lexicon->survey<Survey>();  // So that the first schema does not wait for it.
+  // So that the first schema or grammar does not wait for them.
+  lexicon->survey<Survey>(), lexicon->survey<context_free::CharacterTries>();
   new (self) SharedLexicon{std::move(lexicon)};
 }
 

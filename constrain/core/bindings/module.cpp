@@ -1,6 +1,7 @@
 #include "bindings/bindings.hpp"
 #include "masks/cache.hpp"
 #include "support/basics.hpp"
+#include "support/fork_safe_mutex.hpp"
 
 #ifndef _WIN32
 #include <pthread.h>
@@ -23,12 +24,15 @@ NB_MODULE(_native, module) {
 
 #ifndef _WIN32
   pthread_atfork(CacheBudget::lock_all, CacheBudget::unlock_all, CacheBudget::unlock_all);
+  // The later of these locks first, as a machine does before it uses a cache.
+  pthread_atfork(ForkSafeMutex::lock_all, ForkSafeMutex::unlock_all, ForkSafeMutex::unlock_all);
 #endif
 
   module.attr("UNBOUNDED") = kUnbounded;
   bind_scalars(module);
   bind_grammar(module);
   bind_json(module);
+  bind_context_free(module);
   bind_matcher(module);
   bind_logits(module);
   bind_mask_slots(module);

@@ -61,6 +61,16 @@ void bind_scalars(nb::module_& module) {
       .def(
           "complement", [](const SharedDfa& self) { return share(self.value->complement()); },
           WithoutGil())
+      .def("after",
+           [](const SharedDfa& self, int32_t state, uint32_t character) {
+             const bool exists =
+                 state >= 0 && state < self.value->size() && character <= kLastCharacter;
+             return exists ? self.value->after(state, character) : kDead;
+           })
+      .def("accepts",
+           [](const SharedDfa& self, int32_t state) {
+             return state >= 0 && state < self.value->size() && self.value->accepts(state);
+           })
       .def("matches",
            [](const SharedDfa& self, const std::string& text) { return self.value->matches(text); })
       .def_prop_ro("steps", [](const SharedDfa& self) { return self.value->steps(); })

@@ -64,10 +64,17 @@ StatePointer JsonMachine::after(const MachineState& state, std::string_view byte
   return stepper_.step(*next, bytes) ? next : nullptr;
 }
 
-StatePointer JsonMachine::after_special(const MachineState& state, Token token) const {
-  const auto marker = std::find(tables_.markers.begin(), tables_.markers.end(), token);
+StatePointer JsonMachine::after_tokens(const MachineState& state, const Token* begin,
+                                       const Token* end, bool first) const {
   auto next = std::make_shared<State>(own(state));
-  return stepper_.step_marker(*next, marker - tables_.markers.begin()) ? next : nullptr;
+  const std::vector<Token>& markers = tables_.markers;
+  for (const Token* token = begin; token != end; ++token) {
+    const auto& text = stepper_.index.text(*token, first && token == begin);
+    const auto marker =
+        text ? 0 : std::find(markers.begin(), markers.end(), *token) - markers.begin();
+    if (!(text ? stepper_.step(*next, *text) : stepper_.step_marker(*next, marker))) return nullptr;
+  }
+  return next;
 }
 
 ByteSet JsonMachine::candidates(const MachineState& state) const {

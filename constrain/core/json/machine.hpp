@@ -17,7 +17,8 @@ class JsonMachine final : public Machine {
 
   StatePointer start() const override;
   StatePointer after(const MachineState& state, std::string_view bytes) const override;
-  StatePointer after_special(const MachineState& state, Token token) const override;
+  StatePointer after_tokens(const MachineState& state, const Token* begin, const Token* end,
+                            bool first) const override;
   ByteSet candidates(const MachineState& state) const override;
   bool is_complete(const MachineState& state) const override;
   size_t own_bytes(const MachineState& state) const override;

@@ -40,6 +40,9 @@ class MaskWriter {
     start_from(nullptr);
     touch(token), set_bit(words_, token);
   }
+  void forbid(Token token) {
+    if (has_begun_) touch(token), clear_bit(words_, token);
+  }
   void add(const TokenSet& tokens);
   // These take the tokens between two places of a trie.
   void set(const Trie& trie, uint32_t begin, uint32_t end);

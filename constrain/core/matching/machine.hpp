@@ -27,9 +27,13 @@ class Machine {
   virtual StatePointer start() const = 0;
   // Each returns null if the language does not go on so. The state need not `fit` any budget.
   virtual StatePointer after(const MachineState& state, std::string_view bytes) const = 0;
-  virtual StatePointer after_special(const MachineState& state, Token token) const = 0;
+  // `first` says that the tokens begin the output. None is EOS.
+  virtual StatePointer after_tokens(const MachineState& state, const Token* begin, const Token* end,
+                                    bool first) const = 0;
   // Every byte that `after` may take is among these.
   virtual ByteSet candidates(const MachineState& state) const = 0;
+  // Whether some token may come next whatever its bytes are.
+  virtual bool takes_whole_tokens(const MachineState&) const { return false; }
   virtual bool is_complete(const MachineState& state) const = 0;
   // The bytes that the state does not share with earlier ones, where that grows with the text.
   virtual size_t own_bytes(const MachineState& state) const = 0;

@@ -102,9 +102,7 @@ bool Matcher::accept(int64_t number) {
     return true;
   }
   if (is_at_end()) return false;
-  const auto& text = index.text(token, position() == 0);
-  StatePointer next =
-      text ? machine().after(*step_.state, *text) : machine().after_special(*step_.state, token);
+  StatePointer next = machine().after_tokens(*step_.state, &token, &token + 1, position() == 0);
   if (!next) return false;
 
   bool is_rescued = false;
@@ -159,21 +157,12 @@ void Matcher::rollback(int64_t count) {
   }
   step_ = checkpoint_->step;
   since_checkpoint_.clear();
-  const TokenIndex& index = grammar_->index();
-  std::string bytes;
-  const auto take_bytes = [&] {
-    if (!bytes.empty()) step_.state = machine().after(*step_.state, bytes);
-    bytes.clear();
-  };
-  for (const Token* token = tokens.begin(); position() < target; record(*token++)) {
-    if (const auto& text = index.text(*token, position() == 0)) {
-      bytes += *text;
-    } else if (!index.is_eos(*token)) {
-      take_bytes();
-      step_.state = machine().after_special(*step_.state, *token);
-    }
-  }
-  take_bytes();
+  const Token *begin = tokens.begin(), *end = begin + (target - position());
+  const Token* stop =
+      std::find_if(begin, end, [&](Token token) { return grammar_->index().is_eos(token); });
+  if (stop != begin)
+    step_.state = machine().after_tokens(*step_.state, begin, stop, position() == 0);
+  std::for_each(begin, end, [&](Token token) { record(token); });
 }
 
 bool Matcher::may_be_near_limit() const {
@@ -216,7 +205,8 @@ std::optional<int64_t> Matcher::spare_tokens() const {
 std::string Matcher::forced_bytes() const {
   std::string forced;
   StatePointer state = step_.state;
-  while (forced.size() < kMostForcedBytes && !machine().is_complete(*state)) {
+  while (forced.size() < kMostForcedBytes && !machine().is_complete(*state) &&
+         !machine().takes_whole_tokens(*state)) {
     const ByteSet candidates = machine().candidates(*state);
     StatePointer only;
     for (int byte = 0; byte < 256; ++byte) {

@@ -45,6 +45,7 @@ class SmallVector {
     if (size_ == capacity_) grow(size_ + 1);
     data_[size_++] = value;
   }
+  void pop_back() { --size_; }
   void append(const Value* first, const Value* last) {
     const auto count = static_cast<uint32_t>(last - first);
     if (size_ + count > capacity_) grow(size_ + count);

@@ -1,0 +1,1 @@
+"""Context-free grammars: their form, its readers, its automaton and its final validation."""

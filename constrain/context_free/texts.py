@@ -1,0 +1,169 @@
+"""The regular parts of a grammar, as expressions of the core and as automata."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import reduce
+
+from constrain.context_free.analysis import Analysis
+from constrain.context_free.form import (
+    Characters,
+    Choice,
+    Complement,
+    Computed,
+    Expression,
+    Form,
+    Intersection,
+    Literal,
+    Pattern,
+    Place,
+    Reference,
+    Repeat,
+    Sequence,
+    Shortest,
+    Stretch,
+    Terminal,
+    parts_of,
+)
+from constrain.core._native import UNBOUNDED, Dfa, Draft
+from constrain.errors import LimitExceeded, SchemaError, UnsupportedSchema
+from constrain.limits import STEPS_PER_WORK, Limits
+from constrain.regex import tree
+from constrain.regex.characters import CharacterClass
+from constrain.regex.languages import Atom, Languages
+from constrain.regex.translation import automaton
+
+_WORK_PER_AUTOMATON = 20
+
+
+@contextmanager
+def faults_at(place: Place) -> Iterator[None]:
+    """Adds the place to an error that has none, such as one of a pattern or a schema."""
+    try:
+        yield
+    except SchemaError as error:
+        if error.place is not None:
+            raise
+        within = f", at #{error.pointer}" if error.pointer else ""
+        raise type(error)(error.reason, error.pointer, f"{place}{within}") from None
+    except LimitExceeded as error:
+        if "(at line " in str(error):
+            raise
+        raise LimitExceeded(f"{error} (at {place})") from None
+
+
+class Texts:
+    def __init__(self, form: Form, analysis: Analysis, limits: Limits) -> None:
+        self.draft = Draft()
+        self.literals: list[str] = []
+        self._form = form
+        self._regular = analysis.regular
+        self._limits = limits
+        self._work = 0
+        self._numbers: dict[Expression, int] = {}
+        self._automata: dict[Expression, Dfa] = {}
+        self._named: dict[str, int] = {}
+        self._languages = Languages(limits.pattern_states, self._spend)
+        self._analysis = analysis
+
+    def define_rules(self) -> None:
+        """Callees come first, so that no chain of rules is followed by recursion."""
+        for group in self._analysis.groups:
+            if group[0] in self._regular:
+                self._named.update((name, self.draft.name()) for name in group)
+                for name in group:
+                    self.draft.define(self._named[name], self.number(self._form.rules[name].body))
+
+    def number(self, expression: Expression) -> int:
+        number = self._numbers.get(expression)
+        if number is None:
+            number = self._numbers[expression] = self._add(expression)
+        return number
+
+    def _add(self, expression: Expression) -> int:
+        draft = self.draft
+        if isinstance(expression, Literal):
+            self.literals.append(expression.text)
+            return draft.text(expression.text)
+        if isinstance(expression, Reference):
+            if expression.name not in self._named:
+                raise UnsupportedSchema(
+                    f"only a regular rule can stand here, and {expression.name!r:.80} is not one",
+                    place=str(expression.place),
+                )
+            return self._named[expression.name]
+        if isinstance(expression, Characters):
+            return draft.character(expression.ranges)
+        if isinstance(expression, Sequence):
+            return draft.sequence([self.number(part) for part in expression.parts])
+        if isinstance(expression, Choice):
+            return draft.choice([self.number(part) for part in expression.parts])
+        if isinstance(expression, Repeat):
+            part = self.number(expression.part)
+            return draft.repeat(part, expression.minimum, expression.maximum)
+        if isinstance(expression, Stretch):
+            return draft.stretch([draft.text(piece.text) for piece in expression.pieces])
+        if isinstance(expression, Terminal) and _is_word(expression):
+            return self.number(expression.part)
+        if isinstance(expression, Computed | Terminal):
+            return draft.automaton(self.automaton(expression))
+        raise UnsupportedSchema("only text can stand here", place=str(expression.place))
+
+    def has_text(self, expression: Computed | Terminal) -> bool:
+        if isinstance(expression, Stretch) or _is_word(expression):
+            return True
+        return self.automaton(expression).size > 0
+
+    def automaton(self, expression: Expression) -> Dfa:
+        if expression not in self._automata:
+            place = getattr(expression, "place", self._form.rules[self._form.start].place)
+            with faults_at(place):
+                self._automata[expression] = self._build(expression)
+        return self._automata[expression]
+
+    def _build(self, expression: Expression) -> Dfa:
+        most = self._limits.pattern_states
+        if isinstance(expression, Pattern):
+            return self._languages.automaton(
+                ((Atom("whole", expression.source), True),), outer=False
+            )
+        if isinstance(expression, Terminal) and _is_word(expression):
+            return _word_automaton(expression.part)
+        if isinstance(expression, Terminal) and not expression.lazy:
+            if isinstance(expression.part, Computed):
+                return self.automaton(expression.part)
+            return self._pay(self.draft.determinize(self.number(expression.part), False, most))
+        if isinstance(expression, Terminal | Shortest):
+            return self._pay(self.draft.determinize(self.number(expression.part), True, most))
+        if isinstance(expression, Complement):
+            return self._pay(self.automaton(expression.part).complement())
+        if isinstance(expression, Intersection):
+            parts = map(self.automaton, expression.parts)
+            return reduce(lambda left, right: self._pay(left.intersection(right, most)), parts)
+        return self._pay(self.draft.determinize(self.number(expression), False, most))
+
+    def _pay(self, dfa: Dfa) -> Dfa:
+        self._spend(_WORK_PER_AUTOMATON + dfa.steps // STEPS_PER_WORK)
+        return dfa
+
+    def _spend(self, work: int) -> None:
+        self._work += work
+        if self._work > self._limits.work:
+            raise LimitExceeded(f"the terminals take more than Limits.work ({self._limits.work:,})")
+
+
+def _is_word(expression: Expression) -> bool:
+    """Whether it is a fixed run of characters, for which only validation needs an automaton."""
+    if not isinstance(expression, Terminal):
+        return False
+    part = expression.part
+    return isinstance(part, Literal) or (
+        isinstance(part, Sequence) and all(type(one) is Characters for one in part.parts)
+    )
+
+
+def _word_automaton(word: Expression) -> Dfa:
+    if isinstance(word, Literal):
+        return Dfa.of_strings([word.text], UNBOUNDED)
+    classes = (CharacterClass(one.ranges) for one in parts_of(word) if isinstance(one, Characters))
+    pattern = tree.Pattern(tree.Sequence(tuple(classes)), ("rust",), frozenset())
+    return automaton(pattern, whole=True, outer=False, max_states=UNBOUNDED)

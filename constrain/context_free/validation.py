@@ -1,0 +1,335 @@
+"""Final validation: a plain Earley parser over the form, which shares nothing with the machine but
+the automata of single terminals.
+
+An item is what is left to read in some rule, and the call of that rule. A row is all that follows
+from some items without reading. Rows hold no position, so one is worked out only once.
+"""
+
+import heapq
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from constrain.context_free.form import (
+    Characters,
+    Choice,
+    Document,
+    Expression,
+    Form,
+    Literal,
+    Reference,
+    Repeat,
+    Sequence,
+    Stretch,
+    Terminal,
+    Token,
+    line_and_column,
+)
+from constrain.core._native import Dfa
+from constrain.errors import InvalidOutput
+
+_MOST_EXPECTED = 12
+_LONGEST_TOKEN = 512
+_NUMBER = re.compile(r"-?[0-9][0-9.eE+-]{0,400}")
+# Only the extent of a value matters here, so numbers of any size stay text.
+_JSON = json.JSONDecoder(parse_int=str, parse_float=str)
+
+
+class Parts(NamedTuple):
+    """What the parser has to be told of a form's leaves."""
+
+    automaton: Callable[[Expression], Dfa]
+    has_text: Callable[[Expression], bool]
+    is_inlined: Callable[[str], bool]
+    """Whether a rule is read in place. That saves time, and must not hold of one that nests."""
+    documents: dict[str, Callable[[str], Any]]
+    token_texts: Callable[[Token, bool], frozenset[str]]
+    """The second argument says whether the token is the first."""
+    is_eos: Callable[[Token], bool]
+
+
+class LeftGrammar(InvalidOutput):
+    """`offset` is the first character that no valid text has there."""
+
+    offset = 0
+
+
+@dataclass(eq=False, slots=True)
+class _Frame:
+    """An expression with the progress through it, and what comes after."""
+
+    expression: Expression
+    progress: int
+    rest: "_Frame | None"
+
+
+@dataclass(eq=False, slots=True)
+class _Call:
+    callers: set["_Item"] = field(default_factory=set)
+
+
+_Item = tuple[_Frame | None, _Call]
+_Kernel = tuple[frozenset[_Item], bool]
+"""The items that a row follows from, and whether ignored text may come next."""
+
+
+@dataclass(slots=True)
+class _Row:
+    characters: list[tuple[_Frame, _Call]] = field(default_factory=list)
+    leaves: dict[Terminal | Token | Document, set[_Item]] = field(default_factory=dict)
+    """Each with the items after it."""
+    is_complete: bool = False
+    steps: dict[str, frozenset[_Item]] = field(default_factory=dict)
+
+
+def check_text(form: Form, parts: Parts, text: str, *, is_whole_output: bool = True) -> None:
+    _Parser(form, parts, text, is_whole_output).run()
+
+
+class _Parser:
+    def __init__(self, form: Form, parts: Parts, text: str, is_whole_output: bool) -> None:
+        self._form, self._parts, self._text = form, parts, text
+        self._first = 0 if is_whole_output else -1
+        self._top = _Call()
+        self._frames: dict[tuple[Expression, int, _Frame | None], _Frame] = {}
+        self._rows: dict[frozenset[_Item], _Row] = {}
+        self._agenda: dict[int, set[_Kernel]] = {}
+        self._offsets: list[int] = []
+        self._farthest = 0
+        self._expected: list[Callable[[], Iterable[str]]] = []
+        self._is_greedy = False
+
+    def run(self) -> None:
+        start = self._frame(self._form.rules[self._form.start].body, 0, None)
+        self._schedule(0, {(start, self._top)}, self._form.may_begin_ignored)
+        while self._offsets:
+            offset = heapq.heappop(self._offsets)
+            for items, may_ignore in self._kernels_at(offset):
+                row = self._row(items)
+                if offset == len(self._text) and row.is_complete:
+                    return
+                self._note(offset, lambda row=row: self._describe(row))  # type: ignore[misc]
+                self._read_character(row, offset)
+                self._read_terminals(row, offset, items, may_ignore)
+                self._read_others(row, offset)
+        raise self._fault()
+
+    def _kernels_at(self, offset: int) -> Iterable[_Kernel]:
+        kernels = self._agenda.pop(offset)
+        # The terminals of one row read on for one another, so such rows have to stay apart.
+        if len(kernels) == 1 or self._is_greedy:
+            return kernels
+        items = frozenset().union(*(items for items, _ in kernels))
+        return [(items, any(may_ignore for _, may_ignore in kernels))]
+
+    def _schedule(self, offset: int, items: Iterable[_Item], may_ignore: bool = True) -> None:
+        if offset not in self._agenda:
+            self._agenda[offset] = set()
+            heapq.heappush(self._offsets, offset)
+        self._agenda[offset].add((frozenset(items), may_ignore))
+
+    def _frame(self, expression: Expression, progress: int, rest: _Frame | None) -> _Frame:
+        key = expression, progress, rest
+        return self._frames.get(key) or self._frames.setdefault(key, _Frame(*key))
+
+    def _row(self, kernel: frozenset[_Item]) -> _Row:
+        if kernel in self._rows:
+            return self._rows[kernel]
+        row = self._rows[kernel] = _Row()
+        calls: dict[str, _Call] = {}
+        ended: set[_Call] = set()
+        seen: set[_Item] = set()
+        waiting = list(kernel)
+        while waiting:
+            if (item := waiting.pop()) in seen:
+                continue
+            seen.add(item)
+            frame, call = item
+            if frame is None:
+                ended.add(call)
+                waiting += call.callers
+            elif not self._is_call(frame):
+                waiting += ((one, call) for one in self._expand(frame, call, row))
+            else:
+                name = frame.expression.name  # type: ignore[union-attr]
+                if name not in calls:
+                    calls[name] = _Call()
+                    waiting.append((self._frame(self._form.rules[name].body, 0, None), calls[name]))
+                calls[name].callers.add((frame.rest, call))
+                if calls[name] in ended:
+                    waiting.append((frame.rest, call))
+        row.is_complete = self._top in ended
+        return row
+
+    def _is_call(self, frame: _Frame) -> bool:
+        """A rule at the very end of another is read in place, so right recursion takes no stack."""
+        expression = frame.expression
+        return (
+            isinstance(expression, Reference)
+            and frame.rest is not None
+            and not self._parts.is_inlined(expression.name)
+        )
+
+    def _expand(self, frame: _Frame, call: _Call, row: _Row) -> Iterator[_Frame | None]:
+        """Notes in the row what the frame reads next, and gives those that it leads to at once."""
+        expression, progress, rest = frame.expression, frame.progress, frame.rest
+        if progress == 0 and not self._parts.has_text(expression):
+            return
+        if isinstance(expression, Reference):
+            yield self._frame(self._form.rules[expression.name].body, 0, rest)
+        elif isinstance(expression, Choice):
+            yield from (self._frame(part, 0, rest) for part in expression.parts)
+        elif isinstance(expression, Sequence):
+            if progress + 1 < len(expression.parts):
+                rest = self._frame(expression, progress + 1, rest)
+            yield self._frame(expression.parts[progress], 0, rest) if expression.parts else rest
+        elif isinstance(expression, Stretch):
+            yield rest
+            pieces = expression.pieces
+            for index in range(
+                progress, min(progress + 1, len(pieces)) if progress else len(pieces)
+            ):
+                yield self._frame(pieces[index], 0, self._frame(expression, index + 1, rest))
+        elif isinstance(expression, Repeat):
+            if progress >= expression.minimum:
+                yield rest
+            if expression.maximum is None:
+                rest = self._frame(expression, min(progress + 1, expression.minimum), rest)
+            elif progress + 1 < expression.maximum:
+                rest = self._frame(expression, progress + 1, rest)
+            if expression.maximum != 0:
+                yield self._frame(expression.part, 0, rest)
+        elif isinstance(expression, Terminal | Token | Document):
+            row.leaves.setdefault(expression, set()).add((rest, call))
+            if self._may_be_empty(expression):
+                yield rest
+        elif isinstance(expression, Literal) and progress == len(expression.text):
+            yield rest
+        else:
+            row.characters.append((frame, call))
+            is_automaton = not isinstance(expression, Literal | Characters)
+            if is_automaton and self._parts.automaton(expression).accepts(progress):
+                yield rest
+
+    def _may_be_empty(self, leaf: Terminal | Token | Document) -> bool:
+        if isinstance(leaf, Terminal):
+            self._is_greedy = True
+            return self._parts.automaton(leaf).accepts(0)
+        return isinstance(leaf, Token) and self._parts.is_eos(leaf)
+
+    def _read_character(self, row: _Row, offset: int) -> None:
+        character = self._text[offset : offset + 1]
+        if not row.characters or not character:
+            return
+        if character not in row.steps:
+            row.steps[character] = frozenset(self._step(row, character))
+        if row.steps[character]:
+            self._schedule(offset + 1, row.steps[character])
+
+    def _step(self, row: _Row, character: str) -> Iterator[_Item]:
+        code = ord(character)
+        for frame, call in () if 0xD800 <= code < 0xE000 else row.characters:
+            expression = frame.expression
+            if isinstance(expression, Literal):
+                if expression.text[frame.progress] == character:
+                    yield self._frame(expression, frame.progress + 1, frame.rest), call
+            elif isinstance(expression, Characters):
+                if any(first <= code <= last for first, last in expression.ranges):
+                    yield frame.rest, call
+            elif (state := self._parts.automaton(expression).after(frame.progress, code)) >= 0:
+                yield self._frame(expression, state, frame.rest), call
+
+    def _read_terminals(
+        self, row: _Row, start: int, kernel: frozenset[_Item], may_ignore: bool
+    ) -> None:
+        ignorings = {leaf.ignoring for leaf in row.leaves if may_ignore}
+        ignored = {one: each.once for each in ignorings if each for one in each.terminals}
+        terminals = [*ignored, *(leaf for leaf in row.leaves if isinstance(leaf, Terminal))]
+        automata = ((one, self._parts.automaton(one), 0) for one in terminals)
+        live = [entry for entry in automata if entry[1].size > 0]
+        matched: list[Terminal] = []
+        offset = start
+        while offset < len(self._text) and not any(one.lazy for one in matched):
+            code = ord(self._text[offset])
+            moved = [(one, dfa, dfa.after(state, code)) for one, dfa, state in live]
+            if not (moved := [entry for entry in moved if entry[2] >= 0]):
+                break
+            live, offset = moved, offset + 1
+            matched = [one for one, dfa, state in live if dfa.accepts(state)]
+        matched = [one for one in matched if one.lazy] or matched
+        if not matched and offset > start:
+            self._note(offset, lambda: (f"the rest of {one.name}" for one, _, _ in live))
+        elif matched:
+            items = (kernel if one in ignored else row.leaves[one] for one in matched)
+            is_tight = all(ignored.get(one) for one in matched)
+            self._schedule(offset, set().union(*items), not is_tight)
+
+    def _read_others(self, row: _Row, start: int) -> None:
+        for leaf, items in row.leaves.items():
+            if isinstance(leaf, Token):
+                texts = self._parts.token_texts(leaf, start == self._first)
+                for end in range(start + 1, min(start + _LONGEST_TOKEN, len(self._text)) + 1):
+                    if self._text[start:end] in texts:
+                        self._schedule(end, items)
+            elif isinstance(leaf, Document):
+                for end in self._document_ends(start):
+                    try:
+                        self._parts.documents[leaf.schema](self._text[start:end])
+                    except InvalidOutput as fault:
+                        self._note(start, lambda fault=fault: [f"other JSON ({fault})"])  # type: ignore[misc]
+                    else:
+                        self._schedule(end, items)
+
+    def _document_ends(self, start: int) -> Iterable[int]:
+        if number := _NUMBER.match(self._text, start):
+            return range(number.end(), start, -1)
+        try:
+            return [_JSON.raw_decode(self._text, start)[1]]
+        except (ValueError, RecursionError):
+            return []
+
+    def _note(self, offset: int, expected: Callable[[], Iterable[str]]) -> None:
+        if offset > self._farthest:
+            self._farthest, self._expected = offset, []
+        if offset == self._farthest:
+            self._expected.append(expected)
+
+    def _describe(self, row: _Row) -> Iterator[str]:
+        for frame, _ in row.characters:
+            expression = frame.expression
+            if isinstance(expression, Literal):
+                yield json.dumps(expression.text[frame.progress :][:40], ensure_ascii=False)
+            elif isinstance(expression, Characters):
+                yield _written_class(expression)
+            else:
+                yield f"more of the pattern at {expression.place}"  # type: ignore[union-attr]
+        for leaf in row.leaves:
+            if isinstance(leaf, Token):
+                yield leaf.names[0] if leaf.names and not leaf.negated else "a whole token"
+            else:
+                yield leaf.name[:40] if isinstance(leaf, Terminal) else "JSON"
+        if row.is_complete:
+            yield "the end"
+
+    def _fault(self) -> LeftGrammar:
+        offset = self._farthest
+        expected = sorted({one for describe in self._expected for one in describe()})
+        if len(expected) > _MOST_EXPECTED + 1:
+            expected[_MOST_EXPECTED:] = [f"{len(expected) - _MOST_EXPECTED} others"]
+        listed = " or ".join(filter(None, (", ".join(expected[:-1]), *expected[-1:])))
+        found = repr(self._text[offset : offset + 20]) if offset < len(self._text) else "the end"
+        fault = LeftGrammar(
+            f"at {line_and_column(self._text, offset)}, expected {listed}, but found {found}"
+        )
+        fault.offset = offset
+        return fault
+
+
+def _written_class(characters: Characters) -> str:
+    def shown(code: int) -> str:
+        return repr(chr(code))[1:-1]
+
+    ranges = (shown(low) + f"-{shown(high)}" * (high > low) for low, high in characters.ranges[:8])
+    return f"[{''.join(ranges)}{'...' * (len(characters.ranges) > 8)}]"

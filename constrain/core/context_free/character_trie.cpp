@@ -1,0 +1,125 @@
+#include "context_free/character_trie.hpp"
+
+namespace constrain::context_free {
+namespace {
+
+enum Kind {
+  // By the characters after the first, all of them ASCII.
+  kSmallLetters,
+  kLetters,
+  kPunctuation,
+  kDelimiters,  // Those that end strings and comments.
+  // With characters beyond ASCII, by what else they have.
+  kOnlyWide,
+  kSpaceAndWide,
+  kLettersAndWide,
+  kOtherWide,
+  kCutOff,
+  kKinds
+};
+
+Kind kind_of_byte(uint8_t byte) {
+  if (byte >= 'a' && byte <= 'z') return kSmallLetters;
+  if (byte >= 'A' && byte <= 'Z') return kLetters;
+  return byte < ' ' || byte == '"' || byte == '\'' || byte == '\\' || byte == 0x7F ? kDelimiters
+                                                                                   : kPunctuation;
+}
+
+// Nothing if it is not the start of any UTF-8 text.
+std::optional<Kind> kind_of(std::string_view text) {
+  Kind later = kSmallLetters;
+  size_t narrow = 0;
+  Decoder decoder;
+  for (size_t offset = 0; offset < text.size(); ++offset) {
+    const auto byte = static_cast<uint8_t>(text[offset]);
+    if (decoder.feed(byte, false) == Decoder::Result::kDead) return std::nullopt;
+    narrow += byte < 0x80;
+    if (offset > 0 && byte < 0x80) later = std::max(later, kind_of_byte(byte));
+  }
+  if (decoder.pending()) return kCutOff;
+  if (narrow == text.size()) return later;
+  const auto first = static_cast<uint8_t>(text[0]);
+  if (narrow == (first == ' ')) return narrow == 0 ? kOnlyWide : kSpaceAndWide;
+  const bool begins_word = first == ' ' || first >= 0x80 || kind_of_byte(first) <= kLetters;
+  return begins_word && later <= kLetters ? kLettersAndWide : kOtherWide;
+}
+
+size_t length_from(uint8_t lead) { return lead < 0x80 ? 1 : lead < 0xE0 ? 2 : lead < 0xF0 ? 3 : 4; }
+
+}  // namespace
+
+CharacterTrie::CharacterTrie(const Trie& bytes, size_t mask_words) : nodes_(1 + kKinds) {
+  // The byte trie has its tokens in order, and so has each kind.
+  std::array<std::vector<uint32_t>, kKinds> places;
+  for (uint32_t place = 0; place < bytes[Trie::kRoot].end; ++place) {
+    const std::string_view text = bytes.text(place);
+    if (text.empty()) {
+      empty_.push_back(bytes.token(place));
+    } else if (const auto kind = kind_of(text)) {
+      places[*kind].push_back(place);
+    } else if (is_continuation(text[0])) {
+      continuing_.push_back(bytes.token(place));
+    }
+  }
+  std::vector<std::string_view> texts;
+  nodes_.reserve(bytes.size());
+  nodes_[kRoot].first_child = 1, nodes_[kRoot].children_end = 1 + kKinds;
+  for (uint32_t kind = 0; kind < kKinds; ++kind) {
+    nodes_[1 + kind].begin = static_cast<uint32_t>(tokens_.size());
+    for (const uint32_t place : places[kind]) {
+      tokens_.push_back(bytes.token(place));
+      texts.push_back(bytes.text(place));
+    }
+    nodes_[1 + kind].end = static_cast<uint32_t>(tokens_.size());
+    build(1 + kind, texts, 0, mask_words);
+  }
+  nodes_.shrink_to_fit();
+}
+
+void CharacterTrie::build(uint32_t node, const std::vector<std::string_view>& texts, size_t offset,
+                          size_t mask_words) {
+  CharacterNode built = nodes_[node];
+  built.own_end = built.begin;
+  while (built.own_end < built.end && texts[built.own_end].size() == offset) ++built.own_end;
+  built.first_child = static_cast<uint32_t>(nodes_.size());
+  const auto bytes_at = [&](uint32_t place) {
+    return texts[place].substr(offset, length_from(texts[place][offset]));
+  };
+  std::string_view last;
+  for (uint32_t place = built.own_end; place < built.end; ++place) {
+    if (const std::string_view bytes = bytes_at(place); bytes != last) {
+      CharacterNode& child = nodes_.emplace_back();
+      child.begin = place, last = bytes;
+      if (bytes.size() == length_from(bytes[0])) {
+        child.character = character_at(bytes, 0), child.bit = Outlook::bit_of(child.character);
+      } else {
+        child.character = static_cast<uint32_t>(unfinished_.size());
+        child.bit = Outlook::kUnfinished;
+        Decoder& decoder = unfinished_.emplace_back(Decoder(), bytes).first;
+        for (const char byte : bytes) decoder.feed(byte, false);
+      }
+    }
+    nodes_.back().end = place + 1;
+  }
+  built.children_end = static_cast<uint32_t>(nodes_.size());
+  for (uint32_t child = built.first_child; child < built.children_end; ++child) {
+    build(child, texts, offset + bytes_at(nodes_[child].begin).size(), mask_words);
+    built.below.unite(nodes_[child].below);
+    built.below.add(nodes_[child].bit);
+  }
+  nodes_[node] = built;
+  if (built.end - built.begin < kManyTokens) return;
+  Bits bits(mask_words);
+  for (uint32_t place = built.begin; place < built.end; ++place)
+    set_bit(bits.data(), tokens_[place]);
+  all_tokens_[node] = std::make_shared<const Bits>(std::move(bits));
+}
+
+std::string CharacterTrie::text(const CharacterNode& node) const {
+  if (node.is_unfinished()) return std::string(unfinished_[node.character].second);
+  std::string bytes;
+  append_utf8(bytes, node.character);
+  return bytes;
+}
+
+}  // namespace constrain::context_free

@@ -1,0 +1,81 @@
+// The tokens by their characters, sorted first by what they are made of.
+//
+// Each node knows which characters lie below it, so a terminal that stays where it is on all of
+// them takes the whole subtree at once. In one trie, a few odd tokens would spoil that for every
+// large subtree. So the root has a branch for each kind of token, such as those whose characters
+// after the first are all small letters.
+#pragma once
+
+#include <unordered_map>
+
+#include "context_free/outlook.hpp"
+#include "tokens/bits.hpp"
+#include "tokens/token_index.hpp"
+
+namespace constrain::context_free {
+
+struct CharacterNode {
+  Outlook below;
+  uint32_t first_child, children_end;
+  uint32_t begin, own_end, end;  // Its own tokens come first among those below it.
+  uint32_t character : 24;       // If it is unfinished, the number of its decoder.
+  uint32_t bit : 8;
+
+  bool is_unfinished() const { return bit == Outlook::kUnfinished; }
+  bool is_ascii() const { return character < 0x80 && !is_unfinished(); }
+  bool ends_token() const { return own_end > begin; }
+};
+
+class CharacterTrie {
+ public:
+  // Its children are the kinds, which have no character.
+  static constexpr uint32_t kRoot = 0;
+
+  explicit CharacterTrie(const Trie& bytes, size_t mask_words);
+
+  const CharacterNode& operator[](uint32_t node) const { return nodes_[node]; }
+  Token token(uint32_t place) const { return tokens_[place]; }
+  const Decoder& decoder(const CharacterNode& node) const {
+    return unfinished_[node.character].first;
+  }
+  size_t unfinished_bytes(const CharacterNode& node) const {
+    return unfinished_[node.character].second.size();
+  }
+  std::string text(const CharacterNode& node) const;
+  // The node's tokens and all below it, or null unless there are very many.
+  const std::shared_ptr<const Bits>* all_tokens(uint32_t node) const {
+    if (nodes_[node].end - nodes_[node].begin < kManyTokens) return nullptr;
+    return &all_tokens_.at(node);
+  }
+  // These are not in the trie: the tokens that begin within a character, and those without text.
+  const std::vector<Token>& empty_tokens() const { return empty_; }
+  const std::vector<Token>& continuing() const { return continuing_; }
+
+ private:
+  static constexpr uint32_t kManyTokens = 2000;
+
+  void build(uint32_t node, const std::vector<std::string_view>& texts, size_t offset,
+             size_t mask_words);
+
+  std::vector<CharacterNode> nodes_;
+  std::vector<Token> tokens_;
+  std::vector<std::pair<Decoder, std::string_view>> unfinished_;
+  std::unordered_map<uint32_t, std::shared_ptr<const Bits>> all_tokens_;
+  std::vector<Token> continuing_, empty_;
+};
+
+class CharacterTries {
+ public:
+  explicit CharacterTries(const TokenIndex& index) : later_(index.trie(), index.mask_words()) {
+    if (index.first_differs()) first_.emplace(index.trie(true), index.mask_words());
+  }
+
+  // `first` is for the first token of an output.
+  const CharacterTrie& of(bool first) const { return first && first_ ? *first_ : later_; }
+
+ private:
+  CharacterTrie later_;
+  std::optional<CharacterTrie> first_;
+};
+
+}  // namespace constrain::context_free

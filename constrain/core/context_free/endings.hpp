@@ -1,0 +1,69 @@
+// How each reading can be finished, and in how many tokens.
+//
+// The grammar's cheapest derivation need not be a text: a greedy terminal may swallow the next one,
+// and the vocabulary may lack a character. So every ending is written out through the lexer and the
+// parser. From one spot, a short search finds another with a lower bound, and goes on with the
+// ending of that. Nearly always its first try works, and leads to a spot that is already known.
+#pragma once
+
+#include "context_free/parser.hpp"
+#include "tokens/splitter.hpp"
+
+namespace constrain::context_free {
+
+// One way to read the text so far: the row before the terminals under way, and their state.
+struct Reading {
+  int32_t row, state;
+
+  bool operator==(Reading other) const { return row == other.row && state == other.state; }
+};
+
+class Endings {
+ public:
+  Endings(const Language& language, Lexer& lexer, Parser& parser);
+  ~Endings();
+
+  // What is left of the work of one mask or token. Without any, no new ending is found.
+  int64_t steps_left = 0;
+  bool gave_up = false;  // Some ending was missed that a longer search might have found.
+  // The first terminal that was found to swallow another, with that other, where nothing helped.
+  std::optional<std::pair<int32_t, int32_t>> swallowed;
+
+  size_t bytes() const;
+  // The tokens of the first ending found that is within the budget, or else of the cheapest.
+  // `kNoWay` if there is none.
+  int32_t cost(Reading reading, int64_t budget);
+  // Adds the cheapest ending, with the whole tokens that stand for the marks in it.
+  void write(Reading reading, std::string& text, std::vector<Token>& tokens);
+
+ private:
+  // An ending is a list of words. Those below zero say that there is none.
+  static constexpr int32_t kEnd = 0, kNone = kNothing, kAbandoned = -3;
+  struct Cell {
+    int32_t word, rest, tokens;
+  };
+  struct Way {
+    int32_t word, rest, tokens;
+  };
+  class Search;
+
+  // The same spot, named so that as many others share the name as can.
+  std::optional<Reading> spot_of(Reading reading);
+  // Of a reading in which some terminal may end.
+  int32_t ending_of(Reading reading);
+  int32_t prepend(int32_t word, int32_t rest);
+  Way cheapest_way(Reading reading, int64_t budget);
+  // No more than the sum of the words, since a token may span several.
+  int32_t count_closely(int32_t word, int32_t rest);
+
+  const Language& language_;
+  Lexer& lexer_;
+  Parser& parser_;
+  Splitter splitter_;
+  std::vector<Cell> cells_{{kNothing, kNothing, 0}};
+  std::vector<Search> searches_;  // Each waits for the next.
+  SmallMaps known_;
+  PairMap close_counts_;
+};
+
+}  // namespace constrain::context_free

@@ -1,0 +1,210 @@
+#include "context_free/machine.hpp"
+
+#include "context_free/mask_builder.hpp"
+
+namespace constrain::context_free {
+namespace {
+
+// The cache is told of growth in steps of this, and ahead of it.
+constexpr size_t kCountedAhead = 32'768;
+
+// Some bytes or one token, with all those before it.
+struct History {
+  // Releasing a long history one step within another would overflow the stack.
+  ~History() {
+    while (previous && previous.use_count() == 1)
+      previous = std::shared_ptr(std::move(previous->previous));
+  }
+
+  mutable std::shared_ptr<const History> previous;
+  std::string bytes;
+  std::optional<Token> token;
+  bool first;
+
+  Readings applied(Stepper& stepper, const Readings& readings) const {
+    return token ? stepper.after_token(readings, *token, first) : stepper.after(readings, bytes);
+  }
+};
+
+// The machine's mutex guards all but the history.
+struct State : MachineState {
+  std::shared_ptr<const History> history;
+  mutable uint64_t stepper = 0;  // Whose numbers the readings hold.
+  mutable Readings readings;
+};
+
+}  // namespace
+
+// The use of the tables for one call.
+class ContextFreeMachine::Session {
+ public:
+  explicit Session(const ContextFreeMachine& machine)
+      : machine_(machine), lock_(machine.mutex_), stepper_(machine.stepper_.lock()) {
+    if (!stepper_) {
+      stepper_ =
+          std::make_shared<Stepper>(machine.language_, machine.lexicon_->survey<CharacterTries>());
+      machine.stepper_ = stepper_, machine.counted_bytes_ = 0;
+    }
+    begin_work();
+  }
+  ~Session() {
+    // An exception may have left a table half written.
+    const bool is_broken = std::uncaught_exceptions() > 0;
+    if (!is_broken && stepper_->bytes() <= machine_.counted_bytes_) return;
+    machine_.counted_bytes_ = stepper_->bytes() + kCountedAhead;
+    if (is_broken || machine_.counted_bytes_ > machine_.lexicon_->budget.limit() / 4) {
+      machine_.stepper_.reset();
+      machine_.cache_.store(Key(), std::make_shared<bool>(), 0);
+    } else {
+      machine_.cache_.store(Key(), stepper_, machine_.counted_bytes_);
+    }
+  }
+
+  Stepper& stepper() { return *stepper_; }
+
+  const Readings& readings(const MachineState& machine_state) {
+    const auto& state = static_cast<const State&>(machine_state);
+    if (state.stepper == stepper_->identity) return state.readings;
+    std::vector<const History*> steps;
+    for (const History* step = state.history.get(); step; step = step->previous.get())
+      steps.push_back(step);
+    state.readings = stepper_->start();
+    for (auto step = steps.rbegin(); step != steps.rend(); ++step) {
+      state.readings = (*step)->applied(*stepper_, state.readings);
+      // Each step once found the endings that the next would build on.
+      stepper_->cost(state.readings, {});
+      begin_work();
+    }
+    state.stepper = stepper_->identity;
+    return state.readings;
+  }
+
+  StatePointer after(const MachineState& state, std::string_view bytes, std::optional<Token> token,
+                     bool first) {
+    const auto step = std::make_shared<History>();
+    step->bytes = bytes, step->token = token, step->first = first;
+    const auto next = std::make_shared<State>();
+    next->readings = step->applied(*stepper_, readings(state));
+    if (next->readings.empty()) return nullptr;
+    step->previous = static_cast<const State&>(state).history;
+    next->history = step, next->stepper = stepper_->identity;
+    return next;
+  }
+
+ private:
+  void begin_work() {
+    stepper_->endings.steps_left = machine_.language_.mask_steps;
+    stepper_->endings.gave_up = false;
+  }
+
+  const ContextFreeMachine& machine_;
+  const std::lock_guard<ForkSafeMutex> lock_;
+  std::shared_ptr<Stepper> stepper_;
+};
+
+ContextFreeMachine::ContextFreeMachine(const Draft& draft, std::shared_ptr<Lexicon> lexicon)
+    : lexicon_(std::move(lexicon)), language_(draft, lexicon_->index), cache_(lexicon_->budget) {}
+
+ContextFreeMachine::Diagnosis ContextFreeMachine::diagnose() const {
+  Stepper stepper(language_, lexicon_->survey<CharacterTries>());
+  stepper.endings.steps_left = language_.mask_steps;
+  const Readings readings = stepper.start();
+  stepper.cost(readings, {});
+  return {stepper.endings.gave_up, readings.empty(), stepper.endings.swallowed};
+}
+
+StatePointer ContextFreeMachine::start() const { return std::make_shared<const State>(); }
+
+StatePointer ContextFreeMachine::after(const MachineState& state, std::string_view bytes) const {
+  return Session(*this).after(state, bytes, std::nullopt, false);
+}
+
+StatePointer ContextFreeMachine::after_tokens(const MachineState& state, const Token* begin,
+                                              const Token* end, bool first) const {
+  Session session(*this);
+  StatePointer next = session.after(state, {}, *begin, first);
+  while (next && ++begin != end) next = session.after(*next, {}, *begin, false);
+  return next;
+}
+
+ByteSet ContextFreeMachine::candidates(const MachineState& state) const {
+  Session session(*this);
+  return session.stepper().candidates(session.readings(state));
+}
+
+bool ContextFreeMachine::takes_whole_tokens(const MachineState& state) const {
+  Session session(*this);
+  return session.stepper().takes_tokens(session.readings(state));
+}
+
+bool ContextFreeMachine::is_complete(const MachineState& state) const {
+  Session session(*this);
+  return session.stepper().is_complete(session.readings(state));
+}
+
+size_t ContextFreeMachine::own_bytes(const MachineState& state) const {
+  Session session(*this);
+  size_t bytes = 0;
+  for (const DocumentReading& reading : session.readings(state).documents) {
+    bytes += session.stepper().document(reading.terminal).own_bytes(*reading.state);
+  }
+  return bytes;
+}
+
+bool ContextFreeMachine::describe(const MachineState& state, Detail detail, Key& key) const {
+  Session session(*this);
+  const Readings& readings = session.readings(state);
+  key.add(session.stepper().identity, readings.decoder.pending() ? readings.decoder.identity() : 0);
+  key.add_pair(readings.plain.size(), readings.has_dropped);
+  for (const Reading reading : readings.plain) key.add_pair(reading.row, reading.state);
+  for (const DocumentReading& reading : readings.documents) {
+    key.add_pair(reading.row, reading.terminal);
+    if (!session.stepper().document(reading.terminal).describe(*reading.state, detail, key))
+      return false;
+    key.add(key.size());
+  }
+  return true;
+}
+
+bool ContextFreeMachine::fits(const MachineState& state, Budget budget) const {
+  Session session(*this);
+  return session.stepper().fits(session.readings(state), budget);
+}
+
+int64_t ContextFreeMachine::cost(const MachineState& state) const {
+  Session session(*this);
+  return session.stepper().cost(session.readings(state), {-1, 0});
+}
+
+// A key holds the whole stack, so a mask's headroom can be all of the cost, but for a document's.
+Cost ContextFreeMachine::base_cost(const MachineState& state) const {
+  Session session(*this);
+  Cost base;
+  for (const DocumentReading& reading : session.readings(state).documents) {
+    base = greater_of(base, session.stepper().document(reading.terminal).base_cost(*reading.state));
+  }
+  return base;
+}
+
+int64_t ContextFreeMachine::full_reserve() const {
+  int64_t most = 0;
+  for (const Terminal& terminal : language_.terminals) {
+    if (terminal.document) most = std::max(most, terminal.document->machine().full_reserve());
+  }
+  return most;
+}
+
+std::optional<std::vector<Token>> ContextFreeMachine::ending(const MachineState& state,
+                                                             bool first) const {
+  Session session(*this);
+  return session.stepper().ending(session.readings(state), first);
+}
+
+MaskFacts ContextFreeMachine::fill(const MachineState& state, Budget budget, bool first,
+                                   MaskWriter& writer) const {
+  Session session(*this);
+  const Readings& readings = session.readings(state);
+  return MaskBuilder(session.stepper(), budget, first, writer).build(readings);
+}
+
+}  // namespace constrain::context_free

@@ -1,0 +1,59 @@
+// The machine for context-free grammars.
+//
+// Its tables grow with every new context, so they count towards the vocabulary's cache and go when
+// that is emptied. A state therefore keeps the text that led to it, and is worked out again if its
+// numbers are those of tables that have gone. One thread at a time uses the tables.
+#pragma once
+
+#include "context_free/stepper.hpp"
+#include "support/fork_safe_mutex.hpp"
+
+namespace constrain::context_free {
+
+class ContextFreeMachine final : public Machine {
+ public:
+  ContextFreeMachine(const Draft& draft, std::shared_ptr<Lexicon> lexicon);
+  ContextFreeMachine(const ContextFreeMachine&) = delete;
+
+  // Why no output was found, as far as is known.
+  struct Diagnosis {
+    bool gave_up, is_too_ambiguous;
+    std::optional<std::pair<int32_t, int32_t>> swallowed;
+  };
+  Diagnosis diagnose() const;
+
+  StatePointer start() const override;
+  StatePointer after(const MachineState& state, std::string_view bytes) const override;
+  StatePointer after_tokens(const MachineState& state, const Token* begin, const Token* end,
+                            bool first) const override;
+  ByteSet candidates(const MachineState& state) const override;
+  bool takes_whole_tokens(const MachineState& state) const override;
+  bool is_complete(const MachineState& state) const override;
+  size_t own_bytes(const MachineState& state) const override;
+  bool describe(const MachineState& state, Detail detail, Key& key) const override;
+
+  bool fits(const MachineState& state, Budget budget) const override;
+  int64_t cost(const MachineState& state) const override;
+  Cost base_cost(const MachineState& state) const override;
+  int64_t full_reserve() const override;
+  std::optional<std::vector<Token>> ending(const MachineState& state, bool first) const override;
+  std::optional<std::string> example() const override { return language_.example(); }
+  MaskFacts fill(const MachineState& state, Budget budget, bool first,
+                 MaskWriter& writer) const override;
+
+  bool may_run_out() const override { return true; }
+  bool may_search() const override { return true; }
+  bool is_spellable() const override { return false; }
+
+ private:
+  class Session;
+
+  std::shared_ptr<Lexicon> lexicon_;
+  const Language language_;
+  mutable ForkSafeMutex mutex_;
+  mutable Cache cache_;  // It owns the stepper.
+  mutable std::weak_ptr<Stepper> stepper_;
+  mutable size_t counted_bytes_ = 0;
+};
+
+}  // namespace constrain::context_free

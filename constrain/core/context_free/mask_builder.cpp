@@ -1,0 +1,198 @@
+#include "context_free/mask_builder.hpp"
+
+namespace constrain::context_free {
+namespace {
+
+// In the steps that a mask counts: one step of a document, and asking the parser about one thread.
+constexpr int64_t kDocumentSteps = 16, kThreadSteps = 8;
+
+}  // namespace
+
+MaskFacts MaskBuilder::build(const Readings& readings) {
+  const TokenIndex& index = stepper_.language.index;
+  // A document may take back bits that it has set, so the first one writes before all else.
+  for (const DocumentReading& reading : readings.documents) {
+    if (!readings.decoder.pending()) take_document(reading);
+  }
+  for (const Token token : index.eos()) writer_.forbid(token);
+  if (readings.decoder.pending()) {
+    facts_.is_reusable = readings.documents.empty();
+    for (const Token token : trie_.continuing()) take_singly(readings, token);
+  } else {
+    for (const DocumentReading& reading : readings.documents) {
+      const CharacterNode& root = trie_[CharacterTrie::kRoot];
+      for (uint32_t kind = root.first_child; kind < root.children_end; ++kind)
+        descend_document(reading, kind, true);
+    }
+    for (const Reading reading : readings.plain) {
+      take_below(reading, CharacterTrie::kRoot);
+      if (stepper_.language.has_tokens) take_whole_tokens(reading);
+    }
+    for (const auto& [token, text] : stepper_.language.spelled) take_singly(readings, token);
+    for (const Token token : trie_.empty_tokens()) take_singly(readings, token);
+  }
+  if (stepper_.is_complete(readings)) {
+    for (const Token token : index.eos()) writer_.allow(token);
+  }
+  writer_.finish();
+  facts_.is_empty = writer_.is_empty();
+  facts_.ran_out |= !may_work(0);
+  facts_.gave_up |= stepper_.endings.gave_up || readings.has_dropped;
+  return facts_;
+}
+
+bool MaskBuilder::fits(int64_t tokens) {
+  if (tokens == kUnbounded) return false;
+  if (!budget_.is_limited()) {
+    facts_.headroom.tokens = std::max(facts_.headroom.tokens, tokens);
+  } else if (tokens <= budget_.tokens) {
+    facts_.least_budget = std::max(facts_.least_budget, tokens);
+  } else {
+    facts_.greatest_budget = std::min(facts_.greatest_budget, tokens - 1);
+  }
+  return tokens <= budget_.tokens;
+}
+
+bool MaskBuilder::fits(int32_t row, const Run::Group& group) {
+  const Reading reading{row, group.state};
+  if (group.unfinished == kNothing)
+    return fits(widened(stepper_.endings.cost(reading, budget_.tokens)));
+  const List pairs = runs_.unfinished(group.unfinished);
+  for (size_t index = 0; index < pairs.size(); index += 2) {
+    if (fits(stepper_.cost_after(reading, pairs[index], pairs[index + 1], budget_.tokens)))
+      return true;
+  }
+  return false;
+}
+
+template <typename Find>
+void MaskBuilder::take_run(int32_t row, Find find) {
+  if (!may_work(0)) return;
+  const Run* run = &find(false);
+  may_work(run->steps);
+  bool all_fit = true;
+  for (const Run::Group& group : run->groups) {
+    if (!fits(row, group)) {
+      all_fit &= group.unfinished != kNothing;
+    } else if (group.dense) {
+      writer_.add({group.dense, {}});
+    } else {
+      for (uint32_t place = group.begin; place < group.end; ++place)
+        writer_.allow(run->tokens[place]);
+    }
+  }
+  if (!all_fit && run->lacks_exits) may_work((run = &find(true))->steps);
+  for (const Run::Exit exit : run->exits) {
+    if (!may_work(kThreadSteps * stepper_.parser.threads(row))) return;
+    const int32_t next = stepper_.parser.after(row, exit.terminals);
+    facts_.gave_up |= next == kNothing;
+    if (next != kNothing) take_entries(next, exit.entries);
+  }
+}
+
+void MaskBuilder::take_below(Reading reading, uint32_t node) {
+  take_run(reading.row, [&](bool all_exits) -> const Run& {
+    return runs_.below(node, reading.state, all_exits);
+  });
+}
+
+// Under greedy terminals a token has one way through the runs, so none is met twice.
+bool MaskBuilder::is_new(int32_t row, int32_t entries) {
+  return stepper_.language.is_all_greedy || entered_.add(row, entries);
+}
+
+void MaskBuilder::take_entries(int32_t row, int32_t entries) {
+  const Opening& opening = stepper_.parser.opening(row);
+  if (!opening.first.meets(runs_.first(entries)) || !is_new(row, entries)) return;
+  for (const int32_t start : opening.starts) {
+    take_run(row, [&](bool all_exits) -> const Run& {
+      return runs_.entering(entries, start, all_exits);
+    });
+  }
+  for (const int32_t terminal : opening.documents) {
+    const Outlook& first = stepper_.language.terminals[terminal].first;
+    if (!first.meets(runs_.first(entries))) continue;
+    for (size_t index = 1; index < runs_.entries(entries).size() && may_work(1); index += 2) {
+      const int32_t node = runs_.entries(entries)[index];
+      if (!first.has(trie_[node].bit)) continue;
+      const auto reading = stepper_.begin_document(row, terminal, trie_[node].character);
+      if (reading) enter_document(*reading, node, false);
+    }
+  }
+}
+
+void MaskBuilder::take_singly(const Readings& readings, Token token) {
+  if (!may_work(kDocumentSteps * (readings.plain.size() + readings.documents.size()))) return;
+  if (fits(stepper_.cost(stepper_.after_token(readings, token, first_), budget_)))
+    writer_.allow(token);
+}
+
+void MaskBuilder::take_whole_tokens(Reading reading) {
+  const int32_t row = stepper_.ended(reading);
+  if (row == kNothing) return;
+  for (const int32_t terminal : stepper_.parser.opening(row).tokens) {
+    const int32_t next = stepper_.parser.after_terminal(row, terminal);
+    if (next != kNothing &&
+        fits(widened(stepper_.endings.cost({next, kBetween}, budget_.tokens)))) {
+      writer_.add({stepper_.language.terminals[terminal].tokens, {}});
+    }
+  }
+}
+
+void MaskBuilder::take_document(const DocumentReading& reading) {
+  const int64_t rest = widened(stepper_.endings.cost({reading.row, kBetween}, -1));
+  const size_t words = stepper_.language.index.mask_words();
+  if (!may_work(4 * words) || !fits(rest)) return;
+  const Machine& machine = stepper_.document(reading.terminal);
+  const Budget left = without(budget_, rest);
+  MaskFacts own;
+  if (writer_.has_begun()) {
+    const auto bits = std::make_shared<Bits>(words);
+    MaskWriter writer(bits->data(), words);
+    own = machine.fill(*reading.state, left, false, writer);
+    writer_.add({bits, {}});
+  } else {
+    own = machine.fill(*reading.state, left, false, writer_);
+  }
+  facts_.headroom = greater_of(facts_.headroom, own.headroom + Cost{rest, 0});
+  facts_.least_budget = std::max(facts_.least_budget, plus(own.least_budget, rest));
+  facts_.greatest_budget = std::min(facts_.greatest_budget, plus(own.greatest_budget, rest));
+  facts_.ran_out |= own.ran_out, facts_.gave_up |= own.gave_up,
+      facts_.is_reusable &= own.is_reusable;
+}
+
+void MaskBuilder::enter_document(const DocumentReading& reading, uint32_t index, bool exits_only) {
+  const CharacterNode& node = trie_[index];
+  if (node.ends_token() && !exits_only && may_work(kDocumentSteps) &&
+      fits(stepper_.cost(reading, budget_))) {
+    for (uint32_t place = node.begin; place < node.own_end; ++place)
+      writer_.allow(trie_.token(place));
+  }
+  if (node.own_end == node.end) return;
+  if (stepper_.document(reading.terminal).is_complete(*reading.state))
+    take_below({reading.row, kBetween}, index);
+  descend_document(reading, index, exits_only);
+}
+
+void MaskBuilder::descend_document(const DocumentReading& reading, uint32_t index,
+                                   bool exits_only) {
+  const Machine& machine = stepper_.document(reading.terminal);
+  const CharacterNode& node = trie_[index];
+  const Outlook& followers = stepper_.parser.opening(reading.row).first;
+  if (exits_only && !(node.below.meets(reading.last) && node.below.meets(followers))) return;
+  const ByteSet candidates = machine.candidates(*reading.state);
+  for (uint32_t child = node.first_child; child < node.children_end; ++child) {
+    const CharacterNode& next = trie_[child];
+    if (exits_only && !((reading.last.has(next.bit) || next.below.meets(reading.last)) &&
+                        next.below.meets(followers)))
+      continue;
+    const std::string bytes = trie_.text(next);
+    if (!candidates.has(bytes[0]) || !may_work(kDocumentSteps)) continue;
+    if (StatePointer state = machine.after(*reading.state, bytes)) {
+      enter_document({reading.row, reading.terminal, std::move(state), reading.last}, child,
+                     exits_only);
+    }
+  }
+}
+
+}  // namespace constrain::context_free

@@ -1,0 +1,52 @@
+// Computes the mask of one state. It follows a tree of runs, and asks the parser once for each
+// group of tokens: whether the state that they reach has an ending, or what may follow their exit.
+#pragma once
+
+#include "context_free/stepper.hpp"
+
+namespace constrain::context_free {
+
+class MaskBuilder {
+ public:
+  MaskBuilder(Stepper& stepper, Budget budget, bool first, MaskWriter& writer)
+      : stepper_(stepper),
+        runs_(stepper.runs(first)),
+        trie_(runs_.trie()),
+        budget_(budget),
+        first_(first),
+        writer_(writer) {}
+
+  MaskFacts build(const Readings& readings);
+
+ private:
+  // Counts some work, and says whether there is time for it.
+  bool may_work(int64_t steps) { return (stepper_.endings.steps_left -= steps) >= 0; }
+  // Notes the cost of some tokens, and says whether they are allowed.
+  bool fits(int64_t tokens);
+  bool fits(int32_t row, const Run::Group& group);
+
+  // `find(all_exits)` gives the run.
+  template <typename Find>
+  void take_run(int32_t row, Find find);
+  void take_below(Reading reading, uint32_t node);
+  bool is_new(int32_t row, int32_t entries);
+  void take_entries(int32_t row, int32_t entries);
+  void take_singly(const Readings& readings, Token token);
+  void take_whole_tokens(Reading reading);
+
+  void take_document(const DocumentReading& reading);
+  // With `exits_only`, the tokens that stay within the document have been taken.
+  void enter_document(const DocumentReading& reading, uint32_t node, bool exits_only);
+  void descend_document(const DocumentReading& reading, uint32_t node, bool exits_only);
+
+  Stepper& stepper_;
+  Runs& runs_;
+  const CharacterTrie& trie_;
+  const Budget budget_;
+  const bool first_;
+  MaskWriter& writer_;
+  MaskFacts facts_;
+  PairMap entered_;
+};
+
+}  // namespace constrain::context_free

@@ -1,0 +1,295 @@
+#include "context_free/network.hpp"
+
+#include <queue>
+
+namespace constrain::context_free {
+namespace {
+
+constexpr int kDeepest = 2000;
+
+class Emitter {
+ public:
+  Emitter(Network& network, const Expressions& expressions, int64_t most_nodes,
+          const std::vector<bool>& is_optional)
+      : network_(network),
+        expressions_(expressions),
+        is_optional_(is_optional),
+        most_nodes_(most_nodes),
+        steps_left_(times(most_nodes, 8)) {}
+
+  void run(int32_t body) {
+    const int32_t end = add(Node::Kind::kEnd, kNothing, 0), entry = emit(body, end, 0);
+    while (!waiting_.empty()) {
+      const auto [part, next, node] = waiting_.back();
+      waiting_.pop_back();
+      const int32_t first = emit(part, next, 0);
+      network_.nodes[node].next = first;
+    }
+    network_.entries.push_back(entry), network_.ends.push_back(end);
+  }
+
+ private:
+  using Kind = Expression::Kind;
+  struct Waiting {
+    int32_t part, next, node;
+  };
+
+  [[noreturn]] static void fail() {
+    throw LimitError(
+        "with its repetitions written out, the grammar is larger than Limits.grammar_size allows");
+  }
+  int32_t add(Node::Kind kind, int32_t next, int32_t number) {
+    if (static_cast<int64_t>(network_.nodes.size()) >= most_nodes_) fail();
+    network_.nodes.push_back({kind, static_cast<int32_t>(network_.entries.size()), next, number});
+    return static_cast<int32_t>(network_.nodes.size()) - 1;
+  }
+  int32_t split(int32_t next = kNothing, int32_t other = kNothing) {
+    return add(Node::Kind::kSplit, next, other);
+  }
+  int32_t either(int32_t first, int32_t second) {
+    return first == kNothing ? second : split(first, second);
+  }
+
+  // Returns the entry of nodes for the expression that go on at `next`.
+  int32_t emit(int32_t index, int32_t next, int depth) {
+    if (--steps_left_ < 0 || ++depth > kDeepest) fail();
+    const Expression& expression = expressions_.all[index];
+    const std::vector<int32_t>& parts = expression.parts;
+    int32_t entry = kNothing;
+    switch (expression.kind) {
+      case Kind::kSequence:
+        for (size_t part = parts.size(); part-- > 0;) next = emit(parts[part], next, depth);
+        return next;
+      case Kind::kChoice:
+        for (const int32_t part : parts) entry = either(entry, emit(part, next, depth));
+        return entry == kNothing ? split() : entry;
+      case Kind::kRepeat:
+        return emit_repeat(expression, next, depth);
+      case Kind::kStretch:
+        entry = next;
+        for (int32_t part = static_cast<int32_t>(parts.size()), rest = next; part-- > 0;) {
+          const int32_t first = emit(parts[part], rest, depth);
+          rest = split(first, next), entry = split(first, entry);
+        }
+        return entry;
+      case Kind::kNamed:
+        // A name that recurs at its own end has the same `next`, which closes the loop.
+        if ((entry = named_.find(index, next)) != kUnknown) return entry;
+        named_.add(index, next, entry = split());
+        waiting_.push_back({parts.at(0), next, entry});
+        return entry;
+      case Kind::kCharacter:
+        return add(Node::Kind::kCharacter, next, expression.number);
+      case Kind::kAutomaton:
+        return emit_automaton(expression.number, next);
+      case Kind::kTerminal:
+        entry = add(Node::Kind::kTerminal, next, expression.number);
+        return is_optional_.at(expression.number) ? split(entry, next) : entry;
+      default:
+        return add(Node::Kind::kRule, next, expression.number);
+    }
+  }
+
+  int32_t emit_repeat(const Expression& repeat, int32_t next, int depth) {
+    const int32_t part = repeat.parts.at(0);
+    int32_t entry = next;
+    int64_t needed = repeat.minimum;
+    if (repeat.maximum >= 0) {
+      for (int64_t copy = needed; copy < repeat.maximum; ++copy) {
+        entry = split(emit(part, entry, depth), next);
+      }
+    } else {
+      const int32_t loop = split(kNothing, next), body = emit(part, loop, depth);
+      network_.nodes[loop].next = body;
+      entry = needed-- > 0 ? body : loop;
+    }
+    while (needed-- > 0) entry = emit(part, entry, depth);
+    return entry;
+  }
+
+  int32_t emit_automaton(int32_t number, int32_t next) {
+    const auto& [dfa, sets] = expressions_.automata[number];
+    if (dfa->size() == 0) return split();
+    const auto first = static_cast<int32_t>(network_.nodes.size());
+    for (int32_t state = 0; state < dfa->size(); ++state) {
+      split(kNothing, dfa->accepts(state) ? next : kNothing);
+    }
+    for (int32_t state = 0; state < dfa->size(); ++state) {
+      int32_t edges = kNothing;
+      for (uint32_t column = 1; column < sets.size(); ++column) {
+        const int32_t target = dfa->next(state, column);
+        if (target == kDead) continue;
+        edges = either(edges, add(Node::Kind::kCharacter, first + target, sets[column]));
+      }
+      network_.nodes[first + state].next = edges;
+    }
+    return first;
+  }
+
+  Network& network_;
+  const Expressions& expressions_;
+  const std::vector<bool>& is_optional_;
+  int64_t most_nodes_, steps_left_;
+  PairMap named_;
+  std::vector<Waiting> waiting_;
+};
+
+}  // namespace
+
+int32_t Expressions::add(Expression expression) {
+  for (const int32_t part : expression.parts) all.at(part);
+  const auto clipped = [](int64_t count) {
+    return static_cast<int32_t>(std::min<int64_t>(count, INT32_MAX));
+  };
+  std::vector<int32_t> key{static_cast<int32_t>(expression.kind), expression.number,
+                           clipped(expression.minimum), clipped(expression.maximum)};
+  key.insert(key.end(), expression.parts.begin(), expression.parts.end());
+  const int32_t number = known_.number(key);
+  if (static_cast<size_t>(number) == all.size()) all.push_back(std::move(expression));
+  return number;
+}
+
+int32_t Expressions::add_name() {
+  return add({Expression::Kind::kNamed, {}, static_cast<int32_t>(all.size())});
+}
+
+int32_t Expressions::add_character(const CharacterSet& set) {
+  std::vector<int32_t> bounds;
+  for (const CharacterRange range : set)
+    bounds.push_back(range.first), bounds.push_back(range.last);
+  const int32_t number = known_sets_.number(bounds);
+  if (static_cast<size_t>(number) == sets.size()) {
+    sets.push_back(set);
+    characters_.push_back(add({Expression::Kind::kCharacter, {}, number}));
+  }
+  return characters_[number];
+}
+
+int32_t Expressions::add_text(std::string_view text) {
+  std::vector<int32_t> parts;
+  for (size_t offset = 0; offset < text.size();) {
+    const char32_t character = character_at(text, offset);
+    parts.push_back(add_character({{character, character}}));
+    offset += utf8_length(character);
+  }
+  return add({Expression::Kind::kSequence, std::move(parts)});
+}
+
+int32_t Expressions::add_automaton(std::shared_ptr<const Dfa> dfa) {
+  std::vector<int32_t> numbers;
+  for (const CharacterSet& set : dfa->alphabet().classes()) {
+    const int32_t character = add_character(set);
+    numbers.push_back(all[character].number);
+  }
+  automata.emplace_back(std::move(dfa), std::move(numbers));
+  return add({Expression::Kind::kAutomaton, {}, static_cast<int32_t>(automata.size()) - 1});
+}
+
+void Network::add(const Expressions& expressions, int32_t body, int64_t most_nodes,
+                  const std::vector<bool>& is_optional) {
+  expressions.all.at(body);
+  Emitter(*this, expressions, most_nodes, is_optional).run(body);
+}
+
+// Knuth's extension of Dijkstra's algorithm to grammars.
+std::vector<int32_t> Network::distances(const std::vector<int32_t>& weights,
+                                        std::vector<int32_t>* onward) const {
+  // The nodes that depend on each, as linked lists. A node has two places in them.
+  std::vector<int32_t> first_link(nodes.size(), kNothing), next_link(2 * nodes.size());
+  const auto link = [&](int32_t target, size_t place) {
+    if (target == kNothing) return;
+    next_link[place] = first_link[target], first_link[target] = static_cast<int32_t>(place);
+  };
+  for (size_t at = 0; at < nodes.size(); ++at) {
+    link(nodes[at].next, 2 * at);
+    if (nodes[at].kind == Node::Kind::kSplit) link(nodes[at].number, 2 * at + 1);
+    if (nodes[at].kind == Node::Kind::kRule) link(entries.at(nodes[at].number), 2 * at + 1);
+  }
+
+  std::vector<int32_t> distance(nodes.size(), kNoWay);
+  if (onward) onward->assign(nodes.size(), kNothing);
+  std::priority_queue<uint64_t, std::vector<uint64_t>, std::greater<>> waiting;
+  for (const int32_t end : ends) distance[end] = 0, waiting.push(pair_of(0, end));
+  while (!waiting.empty()) {
+    const int32_t reached = first_of(waiting.top()), at = second_of(waiting.top());
+    waiting.pop();
+    if (reached != distance[at]) continue;
+    for (int32_t place = first_link[at]; place != kNothing; place = next_link[place]) {
+      const int32_t source = place / 2;
+      const Node& node = nodes[source];
+      int32_t through = reached;
+      if (node.kind == Node::Kind::kRule) {
+        through = farther(distance[entries[node.number]], distance[node.next]);
+      } else if (node.kind != Node::Kind::kSplit) {
+        through = farther(weights[node.number], reached);
+      }
+      if (through >= distance[source]) continue;
+      distance[source] = through, waiting.push(pair_of(through, source));
+      if (onward) (*onward)[source] = at;
+    }
+  }
+  return distance;
+}
+
+Classes::Classes(const Expressions& expressions, const Network& network, Effort& effort)
+    : of_set(expressions.sets.size()) {
+  std::vector<int32_t> used;
+  for (const Node& node : network.nodes) {
+    if (node.kind == Node::Kind::kCharacter) used.push_back(node.number);
+  }
+  sort_unique(used);
+  effort.spend(of_set.size() / 16);
+  std::vector<CharacterSet> sets;
+  for (const int32_t number : used) sets.push_back(expressions.sets[number]);
+  alphabet = Alphabet(sets, &effort);
+  for (const int32_t number : used) {
+    for (const CharacterRange range : expressions.sets[number]) {
+      alphabet.any_in(range, [&](uint32_t column, CharacterRange) {
+        if (column != Alphabet::kSurrogates) of_set[number].push_back(column);
+        return false;
+      });
+    }
+    sort_unique(of_set[number]);
+  }
+}
+
+Dfa determinize(const Expressions& expressions, int32_t body, bool shortest, int64_t max_states) {
+  Effort effort("the terminal is", max_states);
+  Network network;
+  network.add(expressions, body, times(max_states, 4));
+  const Classes classes(expressions, network, effort);
+  DraftDfa draft{classes.alphabet, max_states};
+  Closure closure(network.nodes.size());
+  Lists states;
+  std::vector<int32_t> members;
+  const auto state_of = [&](std::vector<int32_t>& waiting) {
+    members.clear();
+    closure.run(network, waiting, [&](int32_t node) { members.push_back(node); });
+    effort.spend(4 + 2 * members.size());
+    std::sort(members.begin(), members.end());
+    const bool accepts = !members.empty() && members[0] == network.ends[0];
+    if (accepts && shortest) members.resize(1);
+    const int32_t state = states.number(members);
+    if (static_cast<size_t>(state) == draft.accepting.size()) draft.add_state(accepts);
+    return state;
+  };
+  std::vector<int32_t> start = network.entries;
+  state_of(start);
+  std::vector<std::vector<int32_t>> moved(classes.alphabet.size());
+  for (int32_t state = 0; state < states.size(); ++state) {
+    for (const int32_t at : states[state]) {
+      const Node& node = network.nodes[at];
+      if (node.kind != Node::Kind::kCharacter) continue;
+      effort.spend(classes.of_set[node.number].size() / 4);
+      for (const int32_t column : classes.of_set[node.number]) moved[column].push_back(node.next);
+    }
+    for (uint32_t column = 1; column < moved.size(); ++column) {
+      if (moved[column].empty()) continue;
+      const int32_t target = state_of(moved[column]);
+      draft.next(state, column) = target;
+    }
+  }
+  return Dfa(draft, effort.spent());
+}
+
+}  // namespace constrain::context_free

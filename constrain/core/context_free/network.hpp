@@ -1,0 +1,117 @@
+// A grammar as Python hands it over, and the graphs that are made of it. Terminals and rules are
+// built alike, by Thompson's construction. They differ only in what their edges read.
+#pragma once
+
+#include <functional>
+#include <map>
+
+#include "context_free/numbering.hpp"
+#include "scalars/dfa.hpp"
+
+namespace constrain::context_free {
+
+// Distances saturate at the first. The second is for no way at all.
+constexpr int32_t kVeryFar = 1 << 28, kNoWay = INT32_MAX;
+inline int32_t farther(int32_t left, int32_t right) {
+  return left == kNoWay || right == kNoWay ? kNoWay : std::min(left + right, kVeryFar);
+}
+
+struct Expression {
+  enum class Kind : uint8_t {
+    kSequence,
+    kChoice,
+    kRepeat,     // A negative maximum is no bound.
+    kStretch,    // Any run of neighbouring parts, or none.
+    kNamed,      // Its part, which may come later, and may lead back here at its very end.
+    kCharacter,  // One of the set `number`.
+    kAutomaton,  // A text of the automaton `number`.
+    kTerminal,
+    kRule,
+  };
+  Kind kind;
+  std::vector<int32_t> parts = {};
+  int32_t number = 0;
+  int64_t minimum = 0, maximum = 0;
+};
+
+class Expressions {
+ public:
+  std::vector<Expression> all;
+  std::vector<CharacterSet> sets;
+  // Each with the sets of its classes.
+  std::vector<std::pair<std::shared_ptr<const Dfa>, std::vector<int32_t>>> automata;
+
+  // Equal expressions get the same number, but each name a new one.
+  int32_t add(Expression expression);
+  int32_t add_name();
+  int32_t add_character(const CharacterSet& set);
+  int32_t add_text(std::string_view text);
+  int32_t add_automaton(std::shared_ptr<const Dfa> dfa);
+
+ private:
+  Lists known_, known_sets_;
+  std::vector<int32_t> characters_;  // The expression of each set.
+};
+
+struct Node {
+  enum class Kind : uint8_t { kSplit, kEnd, kCharacter, kTerminal, kRule };
+  Kind kind;
+  int32_t owner;   // The terminal or rule that it is part of.
+  int32_t next;    // `kNothing` for an end.
+  int32_t number;  // What it reads, or a split's other branch. A split may lack both.
+};
+
+class Network {
+ public:
+  std::vector<Node> nodes;
+  std::vector<int32_t> entries, ends;  // Of each owner.
+
+  // Adds the next owner. `is_optional` says which terminals match the empty text.
+  void add(const Expressions& expressions, int32_t body, int64_t most_nodes,
+           const std::vector<bool>& is_optional = {});
+  // For each node, the least weight on a way to its end. A rule weighs what its entry does.
+  // `onward` gets the node that comes next on that way.
+  std::vector<int32_t> distances(const std::vector<int32_t>& weights,
+                                 std::vector<int32_t>* onward = nullptr) const;
+};
+
+// Finds the nodes that others reach without reading.
+class Closure {
+ public:
+  explicit Closure(size_t nodes) : visits_(nodes) {}
+
+  // Calls `visit(node)` once for each that is no split. It may add to `waiting`.
+  template <typename Visit>
+  void run(const Network& network, std::vector<int32_t>& waiting, Visit visit) {
+    if (++visit_ == 0) visits_.assign(visits_.size(), 0), visit_ = 1;
+    while (!waiting.empty()) {
+      const int32_t at = waiting.back();
+      waiting.pop_back();
+      if (at == kNothing || visits_[at] == visit_) continue;
+      visits_[at] = visit_;
+      const Node& node = network.nodes[at];
+      if (node.kind == Node::Kind::kSplit) {
+        waiting.push_back(node.next), waiting.push_back(node.number);
+      } else {
+        visit(at);
+      }
+    }
+  }
+
+ private:
+  std::vector<uint32_t> visits_;
+  uint32_t visit_ = 0;
+};
+
+// The characters of a network in classes, and for each set that it reads the classes in it.
+struct Classes {
+  Classes(const Expressions& expressions, const Network& network, Effort& effort);
+
+  Alphabet alphabet{std::vector<CharacterSet>()};
+  std::vector<std::vector<int32_t>> of_set;
+};
+
+// With `shortest`, it lacks each text that another one begins.
+Dfa determinize(const Expressions& expressions, int32_t body, bool shortest, int64_t max_states);
+
+}  // namespace constrain::context_free

@@ -1,0 +1,284 @@
+#include "context_free/stepper.hpp"
+
+namespace constrain::context_free {
+namespace {
+
+// An ambiguous grammar can double its readings with each character. Past the first number, all but
+// the cheapest few are united where they can be, and past the last they are dropped.
+constexpr uint32_t kManyReadings = 32, kKeptApart = 16, kMostReadings = 256;
+
+void add_new(SmallVector<Reading, 2>& readings, Reading reading) {
+  if (std::find(readings.begin(), readings.end(), reading) == readings.end())
+    readings.push_back(reading);
+}
+
+Outlook last_of_document(char32_t first) {
+  const std::string_view pairs = "{}[]\"\"tefenl";
+  for (size_t index = 0; index < pairs.size(); index += 2) {
+    const char32_t last = pairs[index + 1];
+    if (static_cast<char32_t>(pairs[index]) == first) return Outlook::of({{last, last}});
+  }
+  return Outlook::of({{'0', '9'}});
+}
+
+}  // namespace
+
+size_t Stepper::bytes() const {
+  return sizeof(Stepper) + lexer.bytes() + parser.bytes() + endings.bytes() + first_runs_.bytes() +
+         later_runs_.bytes();
+}
+
+Readings Stepper::start() {
+  Readings readings;
+  if (const int32_t row = parser.start(); row != kNothing)
+    readings.plain.push_back({row, kBetween});
+  return readings;
+}
+
+template <typename Visit, typename Begin>
+void Stepper::step(Reading reading, int32_t character_class, Visit visit, Begin begin) {
+  const int32_t next = lexer.next(reading.state, character_class);
+  if (next != kNothing) visit(Reading{reading.row, next});
+  if (!lexer[reading.state].followers.meets(language.class_outlooks[character_class])) return;
+  const int32_t row =
+      lexer.may_end_before(reading.state, character_class) ? ended(reading) : kNothing;
+  if (row == kNothing) return;
+  for (const int32_t start : parser.opening(row).starts) {
+    const int32_t second = lexer.next(start, character_class);
+    if (second != kNothing) visit(Reading{row, second});
+  }
+  begin(row);
+}
+
+std::optional<DocumentReading> Stepper::begin_document(int32_t row, int32_t terminal,
+                                                       char32_t character) {
+  const Terminal& begun = language.terminals[terminal];
+  if (character >= 0x80 || !begun.first.has(Outlook::bit_of(character))) return std::nullopt;
+  StatePointer state = document(terminal).after(*begun.document->start(),
+                                                std::string(1, static_cast<char>(character)));
+  const int32_t next = state ? parser.after_terminal(row, terminal) : kNothing;
+  if (next == kNothing) return std::nullopt;
+  return DocumentReading{next, terminal, std::move(state), last_of_document(character)};
+}
+
+void Stepper::step_byte(Readings& readings, char byte) {
+  std::vector<DocumentReading>& documents = readings.documents;
+  for (DocumentReading& reading : documents)
+    reading.state = document(reading.terminal).after(*reading.state, {&byte, 1});
+  const auto is_dead = [](const DocumentReading& reading) { return !reading.state; };
+  documents.erase(std::remove_if(documents.begin(), documents.end(), is_dead), documents.end());
+
+  const Decoder::Result result = readings.decoder.feed(byte, false);
+  if (result == Decoder::Result::kDead) readings = {};
+  if (result != Decoder::Result::kRaw) return;
+  const char32_t character = readings.decoder.character();
+  SmallVector<Reading, 2> next, begun;
+  for (const Reading reading : readings.plain) {
+    step(
+        reading, language.class_of(character), [&](Reading one) { add_new(next, one); },
+        [&](int32_t row) { add_new(begun, {row, kBetween}); });
+  }
+  readings.plain = next;
+  for (const Reading reading : begun) {
+    for (const int32_t terminal : parser.opening(reading.row).documents) {
+      auto one = begin_document(reading.row, terminal, character);
+      if (one && documents.size() < static_cast<size_t>(language.most_threads))
+        documents.push_back(std::move(*one));
+    }
+  }
+  for (const DocumentReading& reading : documents) {
+    if (document(reading.terminal).is_complete(*reading.state))
+      add_new(readings.plain, {reading.row, kBetween});
+  }
+  if (readings.plain.size() > 4 * kMostReadings) thin_out(readings), readings.judged = UINT32_MAX;
+}
+
+void Stepper::thin_out(Readings& readings) {
+  std::vector<std::pair<int32_t, uint32_t>> by_cost;
+  for (uint32_t index = 0; index < readings.plain.size(); ++index) {
+    const int32_t tokens = endings.cost(readings.plain[index], -1);
+    if (tokens != kNoWay) by_cost.emplace_back(tokens, index);
+  }
+  std::sort(by_cost.begin(), by_cost.end());
+  // Rows cannot be united where greedy terminals read on for one another.
+  std::vector<std::pair<int32_t, std::vector<int32_t>>> rows_by_state;
+  for (const auto& [tokens, index] : by_cost) {
+    const Reading reading = readings.plain[index];
+    const auto is_alike = [&](const auto& entry) { return entry.first == reading.state; };
+    const bool is_apart = rows_by_state.size() < kKeptApart || language.has_greedy;
+    auto entry =
+        is_apart ? rows_by_state.end()
+                 : std::find_if(rows_by_state.begin() + kKeptApart, rows_by_state.end(), is_alike);
+    if (entry == rows_by_state.end()) entry = rows_by_state.insert(entry, {reading.state, {}});
+    entry->second.push_back(reading.row);
+  }
+  readings.plain.clear();
+  readings.judged = kKeptApart;
+  for (const auto& [state, rows] : rows_by_state) {
+    const int32_t row = rows.size() == 1 ? rows[0] : parser.united(rows);
+    const bool has_room = readings.plain.size() < kMostReadings;
+    readings.has_dropped |= row == kNothing || !has_room;
+    if (has_room) add_new(readings.plain, {row == kNothing ? rows[0] : row, state});
+  }
+}
+
+Readings Stepper::after(Readings readings, std::string_view bytes) {
+  readings.judged = UINT32_MAX;
+  for (size_t offset = 0; offset < bytes.size() && !readings.empty(); ++offset)
+    step_byte(readings, bytes[offset]);
+  if (readings.decoder.pending()) {
+    // A plain reading is alive only if the character can become one that it takes.
+    const std::vector<Completion> completions = completions_of(language, readings.decoder);
+    readings.plain.retain([&](Reading reading) {
+      bool is_alive = false;
+      for (const Completion& one : completions) {
+        step(reading, one.character_class, [&](Reading) { is_alive = true; }, [](int32_t) {});
+      }
+      return is_alive;
+    });
+  } else if (readings.plain.size() > kManyReadings) {
+    thin_out(readings);
+  }
+  return readings;
+}
+
+Readings Stepper::after_token(const Readings& readings, Token token, bool first) {
+  Readings next;
+  if (const auto& text = language.index.text(token, first)) next = after(readings, *text);
+  if (readings.decoder.pending()) return next;
+  for (const auto& [special, text] : language.spelled) {
+    if (special == token) next = after({readings.plain, {}, {}}, text);
+  }
+  for (const Reading reading : readings.plain) {
+    const int32_t row = language.has_tokens ? ended(reading) : kNothing;
+    if (row == kNothing) continue;
+    for (const int32_t terminal : parser.opening(row).tokens) {
+      if (!has_bit(language.terminals[terminal].tokens->data(), token)) continue;
+      const int32_t target = parser.after_terminal(row, terminal);
+      if (target != kNothing) add_new(next.plain, {target, kBetween}), next.judged = UINT32_MAX;
+    }
+  }
+  return next;
+}
+
+bool Stepper::is_complete(const Readings& readings) {
+  return !readings.decoder.pending() &&
+         std::any_of(readings.plain.begin(), readings.plain.end(), [&](Reading reading) {
+           const int32_t row = ended(reading);
+           return row != kNothing && parser.is_complete(row);
+         });
+}
+
+bool Stepper::takes_tokens(const Readings& readings) {
+  return language.has_tokens &&
+         std::any_of(readings.plain.begin(), readings.plain.end(), [&](Reading reading) {
+           const int32_t row = ended(reading);
+           return row != kNothing && !parser.opening(row).tokens.empty();
+         });
+}
+
+ByteSet Stepper::candidates(const Readings& readings) {
+  if (readings.decoder.pending()) return ByteSet::all();
+  Outlook outlook;
+  for (const Reading reading : readings.plain) {
+    outlook.unite(lexer.expanded(reading.state).takes);
+    if (const int32_t row = ended(reading); row != kNothing)
+      outlook.unite(parser.opening(row).first);
+  }
+  ByteSet bytes;
+  for (int byte = 0; byte < 256; ++byte) {
+    if (outlook.has(byte < 0x80 ? Outlook::bit_of(byte) : Outlook::kUnfinished)) bytes.add(byte);
+  }
+  for (const DocumentReading& reading : readings.documents)
+    bytes |= document(reading.terminal).candidates(*reading.state);
+  return bytes;
+}
+
+int64_t Stepper::cost(const DocumentReading& reading, Budget budget) {
+  const Machine& machine = document(reading.terminal);
+  const int64_t rest = widened(endings.cost({reading.row, kBetween}, -1));
+  if (rest == kUnbounded) return rest;
+  const int64_t own = machine.cost(*reading.state);
+  if (own == kUnbounded || plus(rest, own) > budget.tokens) return plus(rest, own);
+  // Its reserve may still be too much.
+  return budget.share == 0 || machine.fits(*reading.state, without(budget, rest)) ? rest + own
+                                                                                  : kUnbounded;
+}
+
+int64_t Stepper::cost_after(Reading reading, int32_t character_class, int32_t tokens,
+                            int64_t budget) {
+  int64_t least = kUnbounded;
+  const auto visit = [&](Reading next) {
+    least = std::min(least, plus(tokens, widened(endings.cost(next, budget - tokens))));
+  };
+  step(reading, character_class, visit, [](int32_t) {});
+  return least;
+}
+
+int64_t Stepper::cost(const Readings& readings, Budget budget) {
+  int64_t least = kUnbounded;
+  const auto is_enough = [&](int64_t tokens) {
+    return (least = std::min(least, tokens)) <= budget.tokens && least < kUnbounded;
+  };
+  std::vector<Completion> completions;
+  if (readings.decoder.pending()) completions = completions_of(language, readings.decoder);
+  for (uint32_t index = 0; index < std::min(readings.plain.size(), readings.judged); ++index) {
+    const Reading reading = readings.plain[index];
+    if (!readings.decoder.pending() && is_enough(widened(endings.cost(reading, budget.tokens))))
+      return least;
+    for (const Completion& one : completions) {
+      if (is_enough(cost_after(reading, one.character_class, one.tokens, budget.tokens)))
+        return least;
+    }
+  }
+  for (const DocumentReading& reading : readings.documents) {
+    if (is_enough(cost(reading, budget))) break;
+  }
+  return least;
+}
+
+bool Stepper::fits(const Readings& readings, Budget budget) {
+  for (const DocumentReading& reading : readings.documents) {
+    const int64_t rest = widened(endings.cost({reading.row, kBetween}, -1));
+    if (rest == kUnbounded || rest > budget.tokens) continue;
+    if (document(reading.terminal).fits(*reading.state, without(budget, rest))) return true;
+  }
+  const int64_t tokens = cost({readings.plain, {}, readings.decoder, readings.judged}, budget);
+  return tokens < kUnbounded && tokens <= budget.tokens;
+}
+
+std::optional<std::vector<Token>> Stepper::ending(const Readings& readings, bool first) {
+  // What comes first, and the reading after it.
+  int64_t least = kUnbounded;
+  std::string text;
+  std::optional<Reading> rest;
+  const auto offer = [&](const std::string& lead, int64_t tokens, Reading reading) {
+    tokens = plus(tokens, widened(endings.cost(reading, -1)));
+    if (tokens < least) least = tokens, text = lead, rest = reading;
+  };
+  std::vector<Completion> completions;
+  if (readings.decoder.pending()) completions = completions_of(language, readings.decoder);
+  for (const Reading reading : readings.plain) {
+    if (!readings.decoder.pending()) offer("", 0, reading);
+    for (const Completion& one : completions) {
+      step(
+          reading, one.character_class, [&](Reading next) { offer(one.bytes, one.tokens, next); },
+          [](int32_t) {});
+    }
+  }
+  for (const DocumentReading& reading : readings.documents) {
+    const auto tokens = document(reading.terminal).ending(*reading.state, false);
+    if (!tokens) continue;
+    std::string lead;
+    for (const Token token : *tokens) lead += language.index.text(token, false).value();
+    offer(lead, tokens->size(), {reading.row, kBetween});
+  }
+  if (!rest) return std::nullopt;
+  std::vector<Token> marked;
+  endings.write(*rest, text, marked);
+  Splitter splitter(language.index);
+  if (splitter.count(text, {}, first) == kUnbounded) return std::nullopt;
+  return splitter.tokens(marked);
+}
+
+}  // namespace constrain::context_free

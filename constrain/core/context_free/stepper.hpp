@@ -1,0 +1,96 @@
+// The transition function, with all the tables that it builds as it goes.
+#pragma once
+
+#include "context_free/endings.hpp"
+#include "context_free/runs.hpp"
+
+namespace constrain::context_free {
+
+// A reading within an embedded document.
+struct DocumentReading {
+  int32_t row;  // After the document.
+  int32_t terminal;
+  StatePointer state;
+  Outlook last;  // What it may end in.
+};
+
+// All the ways to read a text.
+struct Readings {
+  SmallVector<Reading, 2> plain;
+  std::vector<DocumentReading> documents;
+  Decoder decoder;  // The plain readings have not seen the character that it holds.
+  // Only this many of the plain ones count towards a cost. The others are unions of readings,
+  // which a mask never saw as such.
+  uint32_t judged = UINT32_MAX;
+  bool has_dropped = false;  // There were once too many to keep.
+
+  bool empty() const { return plain.empty() && documents.empty(); }
+};
+
+class Stepper {
+ public:
+  Stepper(const Language& language, const CharacterTries& tries)
+      : language(language),
+        lexer(language),
+        parser(language, lexer),
+        endings(language, lexer, parser),
+        first_runs_(language, lexer, tries.of(true)),
+        later_runs_(language, lexer, tries.of(false)) {}
+  Stepper(const Stepper&) = delete;
+
+  const uint64_t identity = new_identity();
+  const Language& language;
+  Lexer lexer;
+  Parser parser;
+  Endings endings;
+
+  size_t bytes() const;
+  Runs& runs(bool first) {
+    return first && language.index.first_differs() ? first_runs_ : later_runs_;
+  }
+  const Machine& document(int32_t terminal) const {
+    return language.terminals[terminal].document->machine();
+  }
+
+  Readings start();
+  // The result is empty if the language does not go on so.
+  Readings after(Readings readings, std::string_view bytes);
+  Readings after_token(const Readings& readings, Token token, bool first);
+  // The row after the terminals that end here, or `kNothing`.
+  int32_t ended(Reading reading) {
+    const int32_t matched = lexer[reading.state].matched;
+    return matched == kNothing ? kNothing : parser.after(reading.row, matched);
+  }
+  // The reading of a document that begins with this character, if it may.
+  std::optional<DocumentReading> begin_document(int32_t row, int32_t terminal, char32_t character);
+  bool is_complete(const Readings& readings);
+  bool takes_tokens(const Readings& readings);
+  ByteSet candidates(const Readings& readings);
+
+  // Each is the cost of the first ending found within the budget, or else of the cheapest.
+  // It is `kUnbounded` if there is none.
+  int64_t cost(const Readings& readings, Budget budget);
+  int64_t cost(const DocumentReading& reading, Budget budget);
+  // After a character of the class, which takes `tokens` to finish.
+  int64_t cost_after(Reading reading, int32_t character_class, int32_t tokens, int64_t budget);
+  // The same as comparing the cost, but it need not count a document's.
+  bool fits(const Readings& readings, Budget budget);
+  std::optional<std::vector<Token>> ending(const Readings& readings, bool first);
+
+ private:
+  // Calls `visit` with each plain reading after the character, and `begin` with each row from which
+  // a terminal begins.
+  template <typename Visit, typename Begin>
+  void step(Reading reading, int32_t character_class, Visit visit, Begin begin);
+  void step_byte(Readings& readings, char byte);
+  void thin_out(Readings& readings);
+
+  Runs first_runs_, later_runs_;
+};
+
+inline Budget without(Budget budget, int64_t tokens) {
+  return {budget.is_limited() ? budget.tokens - tokens : kUnbounded, budget.share};
+}
+inline int64_t widened(int32_t tokens) { return tokens == kNoWay ? kUnbounded : tokens; }
+
+}  // namespace constrain::context_free
