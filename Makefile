@@ -6,6 +6,9 @@ CORE := $(shell find constrain/core -name '*.cpp' -o -name '*.hpp')
 MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
 MASKBENCH ?= ../shared/data/maskbench.jsonl.xz
 FUNCTION_CALLS ?= ../shared/data/function-calls.jsonl
+GRAMMARS ?= ../shared/data/grammars.jsonl.xz
+LONG_TESTS := generated_schemas outside_data concurrency hostile media real_answers grammar_masks \
+	grammars structural_tags call_formats chat_templates
 
 .PHONY: build demo test test-long test-load test-llama-cpp test-stacks test-installs fuzz lint format \
 	sanitize benchmark gpu
@@ -34,11 +37,12 @@ demo: build
 test: build $(VENV)/with-test
 	OMP_NUM_THREADS=1 $(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --dist worksteal
 
-test-long: build $(VENV)/with-test
+test-long: build $(VENV)/with-test $(VENV)/with-benchmark build/downloaded
 	CONSTRAIN_LONG=1 CONSTRAIN_EXAMPLES=20000 OMP_NUM_THREADS=1 $(BIN)/pytest --quiet \
-		--numprocesses auto --maxprocesses 4 \
-		tests/test_generated_schemas.py tests/test_outside_data.py tests/test_concurrency.py \
-		tests/test_hostile.py tests/test_media.py tests/test_real_answers.py
+		--numprocesses auto --maxprocesses 4 --dist worksteal $(LONG_TESTS:%=tests/test_%.py)
+
+build/downloaded: | build
+	PATH="$(BIN):$$PATH" tests/download.sh
 
 test-load: build $(VENV)/with-test
 	$(BIN)/python -m benchmarks.server_load
@@ -69,6 +73,8 @@ benchmark: build $(VENV)/with-benchmark
 	$(BIN)/python -m benchmarks.maskbench $(MASKBENCH) --engines constrain,llguidance
 	$(BIN)/python -m benchmarks.maskbench $(MASKBENCH) --engines constrain,llguidance,glrmask --every 60
 	$(BIN)/python -m benchmarks.hard_schemas
+	$(BIN)/python -m benchmarks.grammars $(GRAMMARS)
+	$(BIN)/python -m benchmarks.grammars $(GRAMMARS) --tags --engines xgrammar --tools $(FUNCTION_CALLS)
 	$(BIN)/python -m benchmarks.cpu_masking
 	$(BIN)/python -m benchmarks.generate_step
 	$(BIN)/python -m benchmarks.function_calls $(FUNCTION_CALLS)

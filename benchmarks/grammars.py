@@ -1,25 +1,28 @@
-"""Replay real Lark and GBNF grammars through each engine: `python -m benchmarks.grammars PATH`."""
+"""Replay real grammars or tags through each engine: `python -m benchmarks.grammars PATH`."""
 
 import json
 import lzma
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import cycle
 from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
 import typer
+from jsonschema import Draft202012Validator
 from rich.console import Console
 from rich.table import Table
 
 from benchmarks.llama3 import llama3_tokenizer
 from benchmarks.maskbench import report
-from benchmarks.maskbench.corpus import Case, Document, GrammarText
+from benchmarks.maskbench.corpus import TAG, Case, Document, GrammarText
 from benchmarks.maskbench.replay import Outcome, Result
 from benchmarks.maskbench.worker import Worker
 from benchmarks.tables import figure, table
 
 _SPARE_TOKENS = 200
+_MANY_TOOLS = 500
 _BUNDLED = Path(__file__).parents[1] / "grammars"
 _AMBIGUOUS = 'start: sum\nsum: sum "+" sum | "(" sum ")" | /[0-9]+/'
 _RIGHT_RECURSIVE = 'root ::= item ("," root)?\nitem ::= [a-z]+ | "[" root "]"'
@@ -33,12 +36,14 @@ def _case(name: str, grammar: GrammarText, texts: Mapping[str, bool], tokenizer:
     return Case(name, grammar, documents)
 
 
-def _corpus(path: Path, timed: bool, only: str, tokenizer: Any) -> Iterator[Case]:
+def _corpus(path: Path, timed: bool, tags: bool, only: str, tokenizer: Any) -> Iterator[Case]:
     with lzma.open(path) as lines:
         for record in map(json.loads, lines):
             is_chosen = only in record["id"] and (record.get("timed") or not timed)
-            if is_chosen and record["syntax"] in ("lark", "gbnf"):
-                grammar = GrammarText(record["grammar"], record["syntax"])
+            if is_chosen and (record["syntax"] == TAG) == tags:
+                text = record["grammar"]
+                text = text if isinstance(text, str) else json.dumps(text)
+                grammar = GrammarText(text, record["syntax"])
                 texts = dict.fromkeys(record["accept"], True) | dict.fromkeys(
                     record["reject"], False
                 )
@@ -75,6 +80,36 @@ def _growth(tokenizer: Any, timeout: float) -> Table:
     return table("Microseconds a token", headers, ([name, *row] for name, row in rows.items()))
 
 
+def _many_tools(path: Path, tokenizer: Any, timeout: float) -> Table:
+    """One tag for all the tools, and a reply with some prose and a call for every tenth."""
+    records = [json.loads(line) for line in path.read_text("utf-8").splitlines()]
+    tools = [
+        (f'<tool_call>\n{{"name": "{one["name"]}_{index}", "arguments": ', one)
+        for index, one in zip(range(_MANY_TOOLS), cycle(records))
+    ]
+    structures = [
+        {"begin": begin, "schema": one["schema"], "end": "}\n</tool_call>"} for begin, one in tools
+    ]
+    tag = GrammarText(json.dumps({"structures": structures, "triggers": ["<tool_call>"]}), TAG)
+    texts = {}
+    for begin, one in tools[::10]:
+        first = {key: one["answers"].get(key, [""])[0] for key in one["schema"]["properties"]}
+        arguments = {key: value for key, value in first.items() if value != ""}
+        is_flat = not any(isinstance(value, dict | list) for value in arguments.values())
+        if is_flat and Draft202012Validator(one["schema"]).is_valid(arguments):
+            call = f"{begin}{json.dumps(arguments, ensure_ascii=False)}}}\n</tool_call>"
+            texts[f"I will look that up for you.\n{call}"] = True
+    case = _case(f"{_MANY_TOOLS} tools, {len(texts)} replies", tag, texts, tokenizer)
+    runs = {name: _run(name, [case], tokenizer, timeout) for name in ("constrain", "llguidance")}
+    return _by_grammar(runs)
+
+
+def _run(name: str, cases: Sequence[Case], tokenizer: Any, timeout: float) -> report.Run:
+    with Worker(name, tokenizer, timeout=timeout, spare_tokens=_SPARE_TOKENS) as worker:
+        results = [worker.run(case) for case in cases]
+    return report.Run(name, worker.vocabulary_seconds, worker.peak_bytes, results)
+
+
 def _on_common_ground(runs: Mapping[str, report.Run], peer: str) -> dict[str, report.Run]:
     """Our run and the peer's, cut down to the grammars that both pass."""
     pairs = zip(runs["constrain"].results, runs[peer].results, strict=True)
@@ -102,19 +137,19 @@ def main(
         str, typer.Option(help="The peers, separated by commas.")
     ] = "llguidance,glrmask,xgrammar",
     timed: Annotated[bool, typer.Option("--timed/--all", help="Only the large grammars.")] = True,
+    tags: Annotated[bool, typer.Option(help="Structural tags, in place of grammars.")] = False,
+    tools: Annotated[
+        Path | None, typer.Option(exists=True, help="Function calls, for a tag of 500 tools.")
+    ] = None,
     only: Annotated[str, typer.Option(help="Take the grammars whose id contains this.")] = "",
     timeout: Annotated[float, typer.Option(min=0.001, help="Seconds for one grammar.")] = 20,
 ) -> None:
     """Each grammar starts from cold, on one thread, with Llama 3's vocabulary."""
     console = Console(width=140)
     tokenizer = llama3_tokenizer()
-    cases = list(_corpus(path, timed, only, tokenizer))
+    cases = list(_corpus(path, timed, tags, only, tokenizer))
     peers = list(filter(None, engines.split(",")))
-    runs = {}
-    for name in ("constrain", *peers):
-        with Worker(name, tokenizer, timeout=timeout, spare_tokens=_SPARE_TOKENS) as worker:
-            results = [worker.run(case) for case in cases]
-        runs[name] = report.Run(name, worker.vocabulary_seconds, worker.peak_bytes, results)
+    runs = {name: _run(name, cases, tokenizer, timeout) for name in ("constrain", *peers)}
 
     if timed:
         console.print(_by_grammar(runs))
@@ -124,7 +159,9 @@ def main(
     for result in runs["constrain"].results:
         if result.outcome != Outcome.PASSED:
             console.print(f"{result.id}: {result.outcome}: {result.reasons[0]}", markup=False)
-    if timed and not only:
+    if tools:
+        console.print(_many_tools(tools, tokenizer, timeout))
+    if timed and not (only or tags):
         console.print(_growth(tokenizer, timeout))
 
 

@@ -8,9 +8,10 @@ from constrain.compiler import (
     compile_choice,
     compile_grammar,
     compile_regex,
+    compile_structural_tag,
     compile_tools,
 )
-from constrain.constraints import Choice, ContextFree, Regex
+from constrain.constraints import Choice, ContextFree, Regex, Tools
 from constrain.errors import (
     ConstrainError,
     InvalidOutput,
@@ -21,6 +22,7 @@ from constrain.errors import (
     UnsupportedSchema,
     UnsupportedTokenizer,
 )
+from constrain.framing.detection import call_format
 from constrain.framing.replies import Reply, ToolCall
 from constrain.grammar import Grammar
 from constrain.limits import Limits
@@ -54,17 +56,20 @@ __all__ = [
     "Result",
     "TokenLimitTooSmall",
     "ToolCall",
+    "Tools",
     "UnsatisfiableSchema",
     "UnsupportedSchema",
     "UnsupportedTokenizer",
     "Vocabulary",
     "allocate_mask",
     "apply_mask",
+    "call_format",
     "classify",
     "compile",
     "compile_choice",
     "compile_grammar",
     "compile_regex",
+    "compile_structural_tag",
     "compile_tools",
     "fill_masks",
     "generate",

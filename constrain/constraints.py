@@ -4,17 +4,19 @@ They only hold their arguments. `compile` hands each kind to its own compiler.
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from constrain.errors import InvalidSchema
+from constrain.framing.formats import CallFormat
+from constrain.framing.tools import listed_tools
 from constrain.regex.syntax import python_source
 from constrain.stored import Recipe, makes
 
 
 class Constraint:
-    """The base of those that are not JSON Schemas. The options of JSON mean nothing to them."""
+    """The base of those that are not JSON Schemas."""
 
 
 @makes("Choice")
@@ -70,6 +72,41 @@ class ContextFree(Constraint):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Recipe("ContextFree", text=self.text, syntax=self.syntax).__reduce__()
+
+
+@makes("Tools")
+@dataclass(frozen=True, init=False, eq=False)
+class Tools(Constraint):
+    """A reply that may call the tools. `compile_tools` describes the arguments.
+
+    Without a `format`, calls are written as the tokenizer's chat template writes them.
+    """
+
+    tools: tuple[Any, ...]
+    tool_choice: str | Mapping[str, Any]
+    format: str | CallFormat | None
+    parallel_tool_calls: bool
+    response_schema: Any
+
+    def __init__(
+        self,
+        tools: Iterable[Any],
+        tool_choice: str | Mapping[str, Any] = "auto",
+        *,
+        format: str | CallFormat | None = None,
+        parallel_tool_calls: bool = True,
+        response_schema: Any = None,
+    ) -> None:
+        vars(self).update(
+            tools=listed_tools(tools),
+            tool_choice=tool_choice,
+            format=format,
+            parallel_tool_calls=parallel_tool_calls,
+            response_schema=response_schema,
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Recipe("Tools", **vars(self)).__reduce__()
 
 
 def as_constraint(schema: Any) -> Constraint | None:

@@ -2,12 +2,14 @@
 
 import operator
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from constrain.automaton.build import Built
 from constrain.automaton.refusals import why_no_plan
 from constrain.core._native import UNBOUNDED
-from constrain.errors import TokenLimitTooSmall
+from constrain.errors import InvalidOutput, TokenLimitTooSmall
+from constrain.framing.replies import ReplyReader
 from constrain.matcher import Matcher
 from constrain.schema.context import Narrowing
 from constrain.stored import Recipe
@@ -15,7 +17,10 @@ from constrain.vocabulary import Vocabulary
 
 
 class Grammar:
-    """A schema, a pattern or a choice, compiled for one vocabulary. Threads may share it."""
+    """A constraint of any kind, compiled for one vocabulary. Threads may share it."""
+
+    _reader: ReplyReader | None = None
+    """That of `compile_tools`, which also reads a reply that is not yet whole."""
 
     def __init__(
         self,
@@ -28,6 +33,7 @@ class Grammar:
         self._vocabulary = vocabulary._with_markers(built.markers) if built.markers else vocabulary
         self._narrowings = built.narrowings
         self._warnings = built.warnings
+        self._final_markers = built.final_markers
         self._validate = validate
         self._recipe = recipe
 
@@ -72,7 +78,14 @@ class Grammar:
         Raises:
             InvalidOutput: The text is not valid.
         """
-        return self._validate(text)
+        try:
+            return self._validate(text)
+        except InvalidOutput:
+            # Where an EOS token stands for the grammar's last marker, `decode` has left it out.
+            for marker in self._final_markers:
+                with suppress(InvalidOutput):
+                    return self._validate(text + marker)
+            raise
 
     def _tokens_needed(self) -> int:
         """The least `max_tokens` that `matcher` takes."""

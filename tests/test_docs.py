@@ -13,6 +13,7 @@ ROOT = Path(__file__).parents[1]
     [
         ("README.md", "is_capital="),
         ("docs/generation.md", "is_capital"),
+        ("docs/grammars.md", "SELECT"),
         ("docs/interface.md", "{'ok': "),
         ("docs/patterns.md", "DE-Köln"),
         ("docs/schemas.md", "the key 'size' is never written"),

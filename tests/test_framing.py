@@ -10,7 +10,6 @@ import pydantic
 import pytest
 
 import constrain
-from constrain.framing.calls import FORMATS
 from tests import vocabularies
 from tests.schemas import SCHEMAS, STRING, closed
 from tests.walks import (
@@ -364,7 +363,7 @@ def test_faulty_markers(after):
     ("name", "spelled"),
     [
         *((name, True) for name in ("</think>", "[/THINK]", "</seed:think>", "<|END_THINKING|>")),
-        *((name, True) for form in FORMATS.values() for name in form.markers if name),
+        *((name, True) for name in MARKERS[1:-1]),
         ("[ARGS]", True),
         *((name, False) for name in ("</s>", "<s>", "<pad>", "[/INST]", "<|im_start|>", "<|x|>")),
     ],

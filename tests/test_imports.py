@@ -7,9 +7,9 @@ PACKAGE = Path(__file__).parents[1] / "constrain"
 # Each may import from those before it.
 LAYERS = [
     *("errors", "limits", "caching", "forking", "stored", "core", "masking", "vocabulary", "regex"),
-    *("schema", "constraints", "framing", "automaton", "context_free", "matcher", "grammar"),
-    *("compiler", "stored_version1", "answers", "integrations", "server", "stress", "cli"),
-    "__init__",
+    *("schema", "styles", "framing", "constraints", "automaton", "context_free", "matcher"),
+    *("grammar", "compiler", "stored_version1", "answers", "integrations", "server", "stress"),
+    *("cli", "__init__"),
 ]
 
 

@@ -10,9 +10,10 @@ import pytest
 import constrain
 from constrain.integrations.transformers.prompts import encode_prompts, list_prompts
 from constrain.server import Settings
+from constrain.server.bodies import parse_body
 from constrain.server.errors import ApiError
 from constrain.server.prompts import Prompter
-from constrain.server.protocol import parse_request
+from constrain.server.protocol import ChatRequest
 from tests import vocabularies
 
 EACH = "{% for m in messages %}BODY{% endfor %}"
@@ -84,8 +85,8 @@ def generated(template, messages):
 
 
 def served(template, messages):
-    request = parse_request(json.dumps({"messages": messages}))
-    return tokenizer_with(template).decode(prompter_with(template).encode(request, context=999))
+    request = ChatRequest.from_fields({"messages": messages})
+    return prompter_with(template).text(request)
 
 
 def words(text):
@@ -175,10 +176,10 @@ REPEATING = '{"properties": {"a": {"type": "string", "type": "integer"}}}'
 def test_an_inline_schema_with_a_repeated_key_is_refused(field, value):
     body = f'{{"messages": [{json.dumps(QUESTION)}], "{field}": {value}}}'
     with pytest.raises(ApiError, match=rf"{field}.*properties\.a: .*'type'") as refusal:
-        parse_request(body)
+        parse_body(body)
     assert (refusal.value.param, refusal.value.code) == (field, "invalid_constraint")
 
 
 def test_a_message_with_two_contents_is_refused():
     with pytest.raises(ApiError, match=r"messages\.0: .*'content'"):
-        parse_request('{"messages": [{"role": "user", "content": "a", "content": "b"}]}')
+        parse_body('{"messages": [{"role": "user", "content": "a", "content": "b"}]}')

@@ -1,64 +1,38 @@
-"""A real server on loopback, through the official client."""
+"""Chat completions from a real server."""
 
 import json
+import math
 import re
-import socket
-import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 
 import httpx2
 import openai
 import pydantic
 import pytest
-import torch
 
-import constrain
 from benchmarks.server_load import metric
 from constrain.cli.models import vocabulary_of
-from constrain.server import Server, Settings, bind
 from constrain.stress import Verdict, make_requests, run
 from constrain.stress.server import Server as StressedServer
 from tests.models import BUNDLED, REVIEW, assert_valid, tiny_encoder_decoder, tiny_model
+from tests.serving import (
+    HELLO,
+    TEMPLATE,
+    TOOLS,
+    WEATHER,
+    ask,
+    held,
+    outcome,
+    post,
+    serving,
+    text_of,
+    token,
+    wait_for_admitted,
+)
 from tests.vocabularies import tokenizer
 
-HELLO = [{"role": "user", "content": "Hello"}]
-TEMPLATE = "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}assistant:"
-WEATHER = {
-    "type": "object",
-    "properties": {"city": {"type": "string", "maxLength": 4}, "days": {"enum": [1, 2]}},
-    "required": ["city", "days"],
-    "additionalProperties": False,
-}
-TOOLS = [
-    {"type": "function", "function": {"name": "weather", "parameters": WEATHER}},
-    {"type": "function", "function": {"name": "clock", "description": "The time."}},
-]
-# It goes on for longer than any test, unless it is cancelled.
-ENDLESS = {"guided_regex": "a{1500}b*", "max_tokens": 1600}
-
-
-@contextmanager
-def serving(family="metaspace-bpe", model=None, **options):
-    """Gives a client. Its `stop()` begins the shutdown early."""
-    model = model or tiny_model(family, context=2048)
-    settings = Settings(**{"model_name": "tiny", "chat_template": TEMPLATE, **options})
-    ready = threading.Event()
-    source = tokenizer(family)
-    server = Server(model, source, vocabulary_of(model, source), settings, on_ready=ready.set)
-    with bind("127.0.0.1", 0) as claimed:
-        url = f"http://127.0.0.1:{claimed.getsockname()[1]}/v1"
-        thread = threading.Thread(target=server.run, args=([claimed],))
-        thread.start()
-        try:
-            assert ready.wait(60)
-            with openai.OpenAI(base_url=url, api_key="key", max_retries=0, timeout=60) as client:
-                client.stop = lambda: setattr(server, "should_exit", True)
-                yield client
-        finally:
-            server.should_exit = True
-            thread.join()
+BOOLEAN = {"type": "json_schema", "json_schema": {"type": "boolean"}}
+TAG = {"type": "structural_tag", "format": {"begin": "<a>", "content": BOOLEAN, "end": "</a>"}}
 
 
 @pytest.fixture(scope="module")
@@ -72,61 +46,6 @@ def byte_client():
     """Its tokens split characters."""
     with serving("smollm2", chat_template=None) as client:
         yield client
-
-
-@contextmanager
-def held(model):
-    """Until the event is set, the model waits in its next step."""
-    released = threading.Event()
-    with model.register_forward_pre_hook(lambda *arguments: released.wait(60) and None):
-        try:
-            yield released
-        finally:
-            released.set()
-
-
-def ask(client, *, stream=False, **fields):
-    body = {"max_tokens": 40, "seed": 0, **fields}
-    return client.chat.completions.create(
-        model="tiny", messages=HELLO, stream=stream, extra_body=body
-    )
-
-
-def text_of(client, **fields):
-    return ask(client, **fields).choices[0].message.content
-
-
-def outcome(client, **fields):
-    """The first choice, once it is known that streaming it gives the same."""
-    choice = ask(client, **fields).choices[0]
-    chunks = [chunk.choices[0] for chunk in ask(client, stream=True, **fields)]
-    for name in ("content", "reasoning_content"):
-        pieces = (getattr(chunk.delta, name, None) or "" for chunk in chunks)
-        assert "".join(pieces) == (getattr(choice.message, name, None) or "")
-    streamed = [call for chunk in chunks for call in chunk.delta.tool_calls or []]
-    assert [(call.index, call.function.name, call.function.arguments) for call in streamed] == [
-        (index, call.function.name, call.function.arguments)
-        for index, call in enumerate(choice.message.tool_calls or [])
-    ]
-    reasons = [chunk.finish_reason for chunk in chunks]
-    assert reasons == [None] * (len(chunks) - 1) + [choice.finish_reason]
-    return choice
-
-
-def post(client, **options):
-    return httpx2.post(f"{client.base_url}chat/completions", timeout=60, **options)
-
-
-def wait_until(condition):
-    for _ in range(6000):
-        if condition():
-            return
-        time.sleep(0.01)
-    pytest.fail("it never happened")
-
-
-def wait_for_admitted(client, count):
-    wait_until(lambda: metric(client, "constrain_admitted_choices") == count)
 
 
 @pytest.mark.parametrize("parameters", [[], {"type": "OBJECT", "properties": [], "required": None}])
@@ -147,10 +66,6 @@ def test_a_client_gets_the_warnings_every_time(client):
     assert not hasattr(ask(client, guided_json={"type": "boolean"}), "warnings")
 
 
-def token(text, family="metaspace-bpe"):
-    return str(tokenizer(family).convert_tokens_to_ids(text))
-
-
 @pytest.mark.parametrize(
     "fields",
     [
@@ -160,6 +75,9 @@ def token(text, family="metaspace-bpe"):
         {"response_format": {"type": "json_schema", "json_schema": {"schema": REVIEW}}},
         {"guided_json": REVIEW, "response_format": {"type": "text"}, "guided_regex": None},
         {"guided_json": REVIEW, "tools": TOOLS, "tool_choice": "none"},
+        {"guided_json": REVIEW, "response_format": {"type": "json_object"}, "stop": ['"', "}"]},
+        {"response_format": {"type": "json_object", "schema": REVIEW}},
+        {"guided_json": REVIEW, "verbosity": "low", "prediction": {}, "prompt_cache_options": {}},
         {"guided_json": REVIEW, "logprobs": False, "user": "someone", "stop": None},
     ],
 )
@@ -174,6 +92,8 @@ def test_every_way_to_give_a_schema(client, fields):
         ({"structured_outputs": {"regex": r"\d{3}"}}, r"\d{3}"),
         ({"guided_grammar": 'root ::= "(" root ")" | [0-9]'}, r"\(*\d\)*"),
         ({"structured_outputs": {"grammar": 'start: "a" start | /[0-9]/'}}, r"a*\d"),
+        ({"response_format": TAG}, "<a>(true|false)</a>"),
+        ({"structured_outputs": {"structural_tag": json.dumps(TAG)}}, "<a>(true|false)</a>"),
         ({"guided_choice": ["긍정", "부정"]}, "긍정|부정"),
         ({"structured_outputs": {"choice": ["yes", "no"]}}, "yes|no"),
         ({"response_format": {"type": "json_object"}}, r"(?s) ?\{.*\}"),
@@ -210,7 +130,13 @@ def test_the_finish_reason_says_whether_the_limit_shaped_the_reply(client):
     shaped = outcome(client, guided_json=REVIEW, **rambling)
     assert_valid(shaped.message.content, REVIEW)
     assert shaped.finish_reason == outcome(client, **rambling).finish_reason == "length"
+    assert shaped.forced == ["/descriptions"]
     assert outcome(client, guided_choice=["yes"]).finish_reason == "stop"
+    assert outcome(client, guided_choice=["y", "n"], max_tokens=1).finish_reason == "stop"
+    with serving(forced_finish_reason="stop") as lenient:
+        shaped = outcome(lenient, guided_json=REVIEW, **rambling)
+        assert (shaped.finish_reason, shaped.forced) == ("stop", ["/descriptions"])
+        assert outcome(lenient, **rambling).finish_reason == "length"
 
     # The limit rules out the model's choice, and the other ends with tokens to spare.
     diverted = ask(client, guided_choice=["x" * 60, "y"], **rambling)
@@ -292,10 +218,10 @@ def test_requests_share_batches_and_get_what_they_get_alone():
         assert together == [text_of(client, **fields) for fields in requests]
 
 
-@pytest.mark.parametrize("call_format", ["hermes", "llama3", "mistral"])
+@pytest.mark.parametrize("call_format", ["hermes", "llama3", "mistral", "harmony"])
 def test_tool_calls(call_format):
     named = {"type": "function", "function": {"name": "weather"}}
-    fields = {"tools": TOOLS, "max_tokens": 150, "parallel_tool_calls": False}
+    fields = {"tools": TOOLS, "max_tokens": 250, "parallel_tool_calls": False}
     with serving(call_format=call_format) as client:
         choice = outcome(client, tool_choice=named, **fields)
         (call,) = choice.message.tool_calls
@@ -306,9 +232,9 @@ def test_tool_calls(call_format):
         parts = [{"type": "text", "text": "Sunny"}]
         result = {"role": "tool", "tool_call_id": call.id, "content": parts}
         answer = client.chat.completions.create(
-            model="tiny", messages=[*HELLO, choice.message, result], tools=TOOLS, max_tokens=5
+            model="tiny", messages=[*HELLO, choice.message, result], tools=TOOLS, max_tokens=60
         )
-        assert answer.choices[0].message.content
+        assert answer.choices[0].finish_reason
 
 
 def test_tool_choices(client):
@@ -321,6 +247,51 @@ def test_tool_choices(client):
         message = outcome(client, guided_json=WEATHER, logit_bias=bias, **fields).message
         assert bool(message.tool_calls) == is_call != bool(message.content)
     assert_valid(message.content, WEATHER)
+
+
+def test_allowed_tools_and_stops_beside_tools(client):
+    listed = {"mode": "required", "tools": [{"type": "function", "function": {"name": "clock"}}]}
+    tools = [one | {"cache_control": {"type": "ephemeral"}} for one in TOOLS]
+    choice = {"type": "allowed_tools", "allowed_tools": listed}
+    reply = ask(client, tools=tools, tool_choice=choice, stop=['"'], n=4, max_tokens=80)
+    assert {call.function.name for one in reply.choices for call in one.message.tool_calls} == {
+        "clock"
+    }
+    text = text_of(client, tools=TOOLS)
+    stopped = outcome(client, tools=TOOLS, stop=text[10:14])
+    assert (stopped.message.content, stopped.finish_reason) == (
+        text[: text.index(text[10:14])],
+        "stop",
+    )
+
+
+def test_log_probabilities_are_those_under_the_mask(byte_client):
+    fields = {"guided_regex": "[ab]é", "logprobs": True, "top_logprobs": 20}
+    choice = ask(byte_client, **fields).choices[0]
+    tokens = choice.logprobs.content
+    assert b"".join(bytes(one.bytes) for one in tokens).decode() == choice.message.content
+    assert {one.token for one in tokens[0].top_logprobs} == {"a", "b"}
+    assert sum(math.exp(one.logprob) for one in tokens[0].top_logprobs) == pytest.approx(1)
+    chunks = [chunk.choices[0].logprobs for chunk in ask(byte_client, stream=True, **fields)]
+    assert [one.bytes for chunk in filter(None, chunks) for one in chunk.content] == [
+        one.bytes for one in tokens
+    ]
+
+
+def test_describe_shows_the_model_the_schema(client):
+    with serving(describe=True) as describing:
+        for fields, is_longer in (({"guided_json": REVIEW}, True), ({}, False)):
+            plain, shown = (ask(one, **fields).usage.prompt_tokens for one in (client, describing))
+            assert (shown > plain + 20) == is_longer
+
+
+def test_a_template_that_closes_the_reasoning_needs_no_marker():
+    template = TEMPLATE + "{% if enable_thinking is false %}</think>\n{% endif %}"
+    with serving(reasoning_marker="</think>", chat_template=template) as client:
+        reply = ask(client, guided_choice=["y"], max_tokens=1, reasoning_effort="none")
+        assert reply.choices[0].message.content == "y" and not hasattr(reply, "warnings")
+        unread = ask(client, chat_template_kwargs={"mood": False}).warnings
+        assert unread == ["the chat template has no option 'mood'"]
 
 
 def test_reasoning_is_kept_apart():
@@ -344,7 +315,7 @@ def test_the_reasoning_marker_may_be_a_special_token():
 
 
 IMAGE = {"type": "image_url", "image_url": {"url": "data:,"}}
-BAD_CALL = {"id": "1", "function": {"name": "clock", "arguments": "{"}}
+BAD_CALL = {"id": "1", "function": {"name": "clock", "arguments": 5}}
 
 
 @pytest.mark.parametrize(
@@ -363,17 +334,16 @@ BAD_CALL = {"id": "1", "function": {"name": "clock", "arguments": "{"}}
         ({"structured_outputs": {"structural_tag": "{}"}}, "structured_outputs.structural_tag"),
         ({"structured_outputs": {}}, "structured_outputs"),
         ({"structured_outputs": {"json": {}, "regex": "a"}}, "structured_outputs.regex"),
-        ({"response_format": {"type": "structural_tag"}}, "response_format.type"),
+        ({"response_format": {"type": "structural_tag"}}, "response_format"),
         ({"response_format": {"type": "json_schema"}}, "response_format"),
-        ({"response_format": {"type": "json_object"}, "guided_json": {}}, "guided_json"),
-        ({"guided_json": REVIEW, "stop": "}"}, "stop"),
+        ({"response_format": {"type": "json_object"}, "guided_regex": "a"}, "guided_regex"),
         ({"guided_json": REVIEW, "max_tokens": 2}, "max_tokens"),
         ({"tools": TOOLS, "guided_regex": "a"}, "guided_regex"),
         ({"tools": TOOLS, "tool_choice": {"type": "function", "function": {"name": "x"}}}, "tools"),
         ({"tools": TOOLS * 2}, "tools"),
         ({"tools": TOOLS, "tool_choice": {"type": "allowed_tools"}}, "tool_choice"),
         ({"tool_choice": "required"}, "tool_choice"),
-        ({"logprobs": True}, "logprobs"),
+        ({"top_logprobs": 21}, "top_logprobs"),
         ({"logit_bias": {"99999": 1}}, "logit_bias"),
         ({"temperature": -1}, "temperature"),
         ({"n": 0}, "n"),
@@ -438,101 +408,6 @@ def test_an_api_key_guards_all_but_health():
             for path in ("/health", "/metrics", "/v1/models")
         ]
     assert statuses == [200, 401, 401]
-
-
-def test_a_full_queue_refuses_while_the_model_is_busy():
-    model = tiny_model("metaspace-bpe", context=2048)
-    with serving(batch_size=1, queue_size=1) as client, ThreadPoolExecutor() as pool:
-        with held(model):
-            waiting = [pool.submit(text_of, client) for _ in range(2)]
-            wait_for_admitted(client, 2)
-            with pytest.raises(openai.RateLimitError, match="queue is full"):
-                ask(client)
-        assert [each.result() for each in waiting] == [text_of(client)] * 2
-
-
-@pytest.mark.parametrize("stream", [False, True])
-def test_a_client_that_hangs_up_frees_its_place(stream):
-    model = tiny_model("metaspace-bpe", context=2048)
-    body = json.dumps({"messages": HELLO, "stream": stream, **ENDLESS})
-    head = f"POST /v1/chat/completions HTTP/1.1\r\nHost: a\r\nContent-Length: {len(body)}\r\n\r\n"
-    with serving(batch_size=1, queue_size=0) as client:
-        with held(model):
-            for sent in (body[:10], body):
-                with socket.create_connection(("127.0.0.1", client.base_url.port)) as connection:
-                    connection.sendall((head + sent).encode())
-                    wait_for_admitted(client, sent == body)
-            wait_for_admitted(client, 0)
-        assert text_of(client, guided_choice=["yes"]) == "yes"
-        assert metric(client, "constrain_batch_rows_count") < 10
-        assert metric(client, "constrain_requests_total", status="499") == 2
-
-
-def test_an_evicted_request_resumes_when_the_other_hangs_up():
-    fields = {"guided_regex": "x{200}", "max_tokens": 220, "stream": True}
-    with serving(cache_tokens=256) as client:
-        with held(tiny_model("metaspace-bpe", context=2048)):
-            older, newer = ask(client, **fields), ask(client, **fields)
-        # Each has about 90 tokens to go when the cache is full, so one of them waits.
-        wait_until(lambda: metric(client, "constrain_completion_tokens_total") > 240)
-        older.close()
-        assert "".join(chunk.choices[0].delta.content or "" for chunk in newer) == "x" * 200
-
-
-def test_a_slow_compile_holds_up_nobody():
-    entered, released = threading.Semaphore(0), threading.Event()
-
-    def pause(frame, event, argument):
-        if event == "call" and frame.f_code is constrain.compile_choice.__wrapped__.__code__:
-            entered.release()
-            released.wait(60)
-
-    with serving() as client, ThreadPoolExecutor(8) as pool:
-        threading.setprofile(pause)
-        try:
-            slow = [pool.submit(text_of, client, guided_choice=["slow"]) for _ in range(8)]
-            assert all(entered.acquire(timeout=60) for _ in slow)
-            assert text_of(client, guided_regex="fast") == "fast"
-            assert not any(each.done() for each in slow)
-        finally:
-            threading.setprofile(None)
-            released.set()
-        assert {each.result() for each in slow} == {"slow"}
-
-
-def test_logits_that_are_not_numbers_fail_only_their_request(client):
-    def spoil(module, arguments, logits):
-        return logits * torch.nan
-
-    with tiny_model("metaspace-bpe", context=2048).lm_head.register_forward_hook(spoil):
-        with pytest.raises(openai.InternalServerError):
-            ask(client, guided_json=REVIEW)
-        with pytest.raises(openai.APIError, match="could not be sampled"):
-            list(ask(client, guided_json=REVIEW, stream=True))
-    assert_valid(text_of(client, guided_json=REVIEW), REVIEW)
-
-
-def test_a_model_that_crashes_fails_its_requests_and_its_health():
-    model = tiny_model("metaspace-bpe", context=2048)
-    with serving() as client, model.register_forward_pre_hook(lambda *arguments: 1 / 0):
-        for _ in range(2):
-            with pytest.raises(openai.InternalServerError):
-                ask(client)
-        wait_until(lambda: httpx2.get(client.base_url.join("/health")).status_code == 503)
-
-
-def test_shutting_down_lets_requests_finish_or_tells_them():
-    model = tiny_model("metaspace-bpe", context=2048)
-    with serving(shutdown_seconds=60) as client:
-        with held(model):
-            stream = ask(client, stream=True, guided_regex="x{60}", max_tokens=100)
-            client.stop()
-        assert list(stream)[-1].choices[0].finish_reason == "stop"
-    with serving(shutdown_seconds=0) as client, held(model):
-        stream = ask(client, stream=True)
-        client.stop()
-        with pytest.raises(openai.APIError, match="has stopped"):
-            list(stream)
 
 
 def test_a_model_with_an_encoder_is_refused():

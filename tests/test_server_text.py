@@ -2,19 +2,18 @@
 
 import copy
 import itertools
-import json
 import random
-from types import SimpleNamespace
 
 import pytest
 
+import constrain
+from constrain.answers.transcript import Step
 from constrain.server import Settings
-from constrain.server.calls import guess_call_format
 from constrain.server.choices import Choice
 from constrain.server.constraints import compile_constraint
 from constrain.server.errors import ApiError
 from constrain.server.prompts import Prompter
-from constrain.server.protocol import parse_request
+from constrain.server.protocol import ChatRequest
 from constrain.server.text import Decoder, Parts, Splitter
 from constrain.stress.random_model import awkward_vocabulary
 from constrain.vocabulary import byte_vocabulary
@@ -39,8 +38,7 @@ def test_the_decoder_gives_a_prefix_of_the_whole_text(family):
     [
         Splitter(stops=("aab", "<a")),
         Splitter(reasoning_marker="</a"),
-        Splitter(reasoning_marker="b", trims=True, opener="<a", leading_openers=("<a", "/")),
-        Splitter(trims=True, leading_openers=("<a",)),
+        Splitter(reasoning_marker="b", trims=True, stops=("<a",)),
     ],
 )
 def test_nothing_that_was_sent_is_taken_back(splitter):
@@ -56,7 +54,8 @@ def test_nothing_that_was_sent_is_taken_back(splitter):
 
 
 def test_reasoning_loses_its_tags_and_content_its_calls():
-    splitter = Splitter(reasoning_marker="</think>", trims=True, opener="<tool_call>")
+    grammar = constrain.compile_tools([{"name": "a"}], byte_vocabulary(), after="</think>")
+    splitter = Splitter(reasoning_marker="</think>", reader=grammar._reader)
     parts = splitter.split("<think>\nHm.\n</think>\n\nOne moment.\n<tool_call>{")
     assert parts == Parts(reasoning="Hm.", content="One moment.")
 
@@ -71,12 +70,11 @@ def test_reasoning_loses_its_tags_and_content_its_calls():
     ],
 )
 def test_the_blank_line_after_reasoning_is_not_content(fields, content, is_streamed):
-    request = parse_request(json.dumps({"messages": [{"role": "user", "content": ""}], **fields}))
-    settings = Settings(model_name="any", reasoning_marker="</think>")
-    choice = Choice(
-        0, compile_constraint(request, byte_vocabulary(), settings, "hermes"), 99, "hermes"
-    )
-    steps = (SimpleNamespace(token=byte, shaped=False) for byte in b"Hm.</think>\n\nyes")
+    request = ChatRequest.from_fields(CONVERSATION | {"tools": [], "stream": True} | fields)
+    settings = Settings(model_name="any")
+    constraint = compile_constraint(request, byte_vocabulary(), settings, after="</think>")
+    choice = Choice(0, request, constraint, 99, settings)
+    steps = (Step(token=byte, log_probability=0) for byte in b"Hm.</think>\n\nyes")
     streamed = "".join(choice.advance(step).content for step in steps)
     assert (streamed + choice.finish().content, bool(streamed)) == (content, is_streamed)
 
@@ -108,9 +106,11 @@ ALTERNATES = (
 
 def prompt(template, **changes):
     source = tokenizer("smollm2")
-    prompter = Prompter(source, Settings(model_name="any", chat_template=template))
-    request = parse_request(json.dumps(CONVERSATION | changes))
-    return source.decode(prompter.encode(request, context=200))
+    prompter = Prompter(
+        source, Settings(model_name="any", chat_template=template, call_format="hermes")
+    )
+    request = ChatRequest.from_fields(CONVERSATION | changes)
+    return source.decode(prompter.encode(prompter.text(request), context=200))
 
 
 def test_a_template_that_knows_tools_renders_them_itself():
@@ -144,9 +144,37 @@ def test_a_tokenizer_without_a_template_is_refused():
         Prompter(tokenizer("metaspace-bpe"), Settings(model_name="any"))
 
 
-def test_the_call_format_is_guessed_from_the_template_and_then_the_tokens():
+def test_a_template_without_calls_gets_the_format_of_its_markers_or_tokens():
+    def format_of(template):
+        return Prompter(source, Settings(model_name="any", chat_template=template)).call_format.name
+
     source = copy.deepcopy(tokenizer("metaspace-bpe"))
-    assert guess_call_format(source, "") == "hermes"
+    assert format_of(ALTERNATES) == "hermes"
     source.add_tokens(["<|python_tag|>"], special_tokens=True)
-    assert guess_call_format(source, "") == "llama3"
-    assert guess_call_format(source, "[TOOL_CALLS]") == "mistral"
+    assert format_of(ALTERNATES) == "llama3"
+    assert format_of(ALTERNATES + "[TOOL_CALLS]") == "mistral"
+
+
+def test_tools_are_refused_where_the_calls_of_the_template_cannot_be_read():
+    prompter = Prompter(tokenizer("smollm2"), Settings(model_name="any", chat_template=KNOWS_TOOLS))
+    assert prompter.text(ChatRequest.from_fields(CONVERSATION | {"tools": []}))
+    with pytest.raises(ApiError, match="cannot be read back.*--call-format"):
+        prompter.text(ChatRequest.from_fields(CONVERSATION))
+
+
+@pytest.mark.parametrize("template", [KNOWS_TOOLS, ALTERNATES])
+@pytest.mark.parametrize(("arguments", "shown"), [('{"at": "sk', "sk"), ("null", "{}"), ("", "{}")])
+def test_past_calls_that_are_cut_off_or_null(template, arguments, shown):
+    messages = copy.deepcopy(CONVERSATION["messages"])
+    messages[2]["tool_calls"][0]["function"]["arguments"] = arguments
+    assert shown in prompt(template, messages=messages)
+
+
+def test_options_of_the_template():
+    template = ALTERNATES + "[{{ enable_thinking }} {{ reasoning_effort }} {{ mood }}]"
+    options = {"reasoning_effort": "none", "chat_template_kwargs": {"mood": "calm"}}
+    assert prompt(template, **options).endswith("[False none calm]")
+    with pytest.raises(ApiError, match="cannot hold 'chat_template'"):
+        prompt(template, chat_template_kwargs={"chat_template": "{{ 1 }}"})
+    begun = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Well"}]
+    assert prompt(None, messages=begun, tools=[], continue_final_message=True).endswith("\nWell")

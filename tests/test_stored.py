@@ -112,9 +112,14 @@ from pathlib import Path
 from constrain.stored_version1 import OLD_NAMES, provide_old_names
 import constrain.schema.source.python_types
 
+class Gone:
+    def find_spec(self, name, *others):
+        if name in OLD_NAMES:
+            raise ModuleNotFoundError(name)
+
+sys.meta_path.insert(0, Gone())
 for path in OLD_NAMES:
     del sys.modules[path]
-    sys.modules[path.rpartition(".")[0]].__path__ = []
 provide_old_names()
 assert not any(hasattr(sys.modules[path], "__file__") for path in OLD_NAMES)
 for path in sorted(Path("tests/fixtures/version1").glob("grammar-*")):

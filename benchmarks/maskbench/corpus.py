@@ -8,6 +8,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+TAG = "structural_tag"
+
 
 class CorpusError(Exception):
     """The path does not hold MaskBench cases."""

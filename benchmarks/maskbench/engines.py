@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.maskbench.corpus import Document, GrammarText
+from benchmarks.maskbench.corpus import TAG, Document, GrammarText
 
 NAMES = ("constrain", "llguidance", "glrmask", "xgrammar", "xgrammar-dynamic")
 
@@ -74,13 +74,16 @@ class Constrain(Engine):
         self.fill_arguments = (self.mask, 0)
 
     def compile(self, schema: Any) -> None:
-        if isinstance(schema, GrammarText):
-            schema = self._library.ContextFree(schema.text, syntax=schema.syntax)
+        library, vocabulary = self._library, self._vocabulary
         try:
-            self._grammar = self._library.compile(
-                schema, self._vocabulary, key_order=self._key_order
-            )
-        except self._library.ConstrainError as error:
+            if not isinstance(schema, GrammarText):
+                self._grammar = library.compile(schema, vocabulary, key_order=self._key_order)
+            elif schema.syntax == TAG:
+                self._grammar = library.compile_structural_tag(schema.text, vocabulary)
+            else:
+                syntax: Any = schema.syntax
+                self._grammar = library.compile_grammar(schema.text, vocabulary, syntax=syntax)
+        except library.ConstrainError as error:
             raise Refused(f"{type(error).__name__}: {error}") from error
 
     def start(self, document: Document) -> Step:
@@ -143,7 +146,11 @@ class XGrammar(Engine):
 
         super().__init__(tokenizer)
         self._matcher_type = xgrammar.GrammarMatcher
-        self._readers = {"gbnf": xgrammar.Grammar.from_ebnf, "lark": xgrammar.Grammar.from_lark}
+        self._readers = {
+            "gbnf": xgrammar.Grammar.from_ebnf,
+            "lark": xgrammar.Grammar.from_lark,
+            TAG: xgrammar.Grammar.from_structural_tag,
+        }
         self._compiler = xgrammar.GrammarCompiler(
             self._build_vocabulary(lambda: xgrammar.TokenizerInfo.from_huggingface(tokenizer)),
             max_threads=1,
@@ -232,9 +239,19 @@ class GLRMask(Engine):
 
 
 def _as_lark(grammar: GrammarText) -> str:
-    """llguidance reads GBNF only through its converter, and GLRMask not at all."""
+    """llguidance reads GBNF and tags only through its converters, and GLRMask not at all."""
+    from llguidance import StructTag
     from llguidance.gbnf_to_lark import gbnf_to_lark
 
+    if grammar.syntax == TAG:
+        tag = json.loads(grammar.text)
+        if "structures" not in tag:
+            raise Refused("it reads only the legacy form of a tag")
+        [trigger] = tag["triggers"]
+        tags = [
+            StructTag(trigger, one["begin"], one["schema"], one["end"]) for one in tag["structures"]
+        ]
+        return StructTag.to_grammar(tags, assume_special=False)
     try:
         return gbnf_to_lark(grammar.text) if grammar.syntax == "gbnf" else grammar.text
     except Exception as error:  # It raises nothing more specific.

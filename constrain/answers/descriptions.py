@@ -9,9 +9,13 @@ from urllib.parse import urldefrag, urljoin
 from referencing.exceptions import NoSuchResource, Unretrievable
 
 from constrain.answers.subject import subject_of
-from constrain.constraints import Choice, Regex
+from constrain.constraints import Choice, Regex, Tools
+from constrain.framing.tools import as_definition, as_function, is_custom, read_tools
 from constrain.grammar import Grammar
+from constrain.limits import Limits
 from constrain.regex.syntax import without_dialect
+from constrain.schema.source.bulk import Budget
+from constrain.schema.warning import Collected
 
 # Longer ones spell out a type such as a URL or a date, and would tell a model nothing.
 _LONGEST_PATTERN = 120
@@ -27,6 +31,9 @@ def describe_grammar(grammar: Grammar) -> str:
         is_type = not isinstance(arguments["schema"], dict | bool)
         text = f"Answer with JSON that follows this schema:\n{_shown(subject.schemas[0], is_type)}"
         return text + "".join(_referred_documents(subject.schemas[0], arguments["registry"]))
+    if subject.is_reply and (schema := arguments["response_schema"]) is not None:
+        shown = _shown(subject.schemas[0], not isinstance(schema, dict | bool))
+        return f"Unless you call a tool, answer with JSON that follows this schema:\n{shown}"
     constraint = arguments.get("schema")
     if isinstance(constraint, Choice | Regex):
         arguments = vars(constraint)
@@ -39,8 +46,41 @@ def describe_grammar(grammar: Grammar) -> str:
         return f"Answer with text that follows this grammar:\n{arguments['text'].strip()}"
     raise ValueError(
         f"describe=True has no words for a grammar from {subject.recipe.name}; "
-        "tools reach the model through chat_template_kwargs={'tools': ...}"
+        "to show the model its tools, pass constrain.Tools"
     )
+
+
+def shown_tools(given: Tools, limits: Limits | None) -> list[dict[str, Any]]:
+    """The definitions as chat templates take them, whatever form the tools were given in."""
+    with Collected(pass_on=False):  # compiling gives these warnings
+        read = read_tools(given.tools, Budget(limits or Limits()))
+    shown = []
+    for original, tool in zip(given.tools, read.values(), strict=True):
+        definition = as_function(original) if is_custom(original) else as_definition(original)
+        description = definition.get("function", definition).get("description") or ""
+        parameters = _readable(tool.parameters.document, tool.parameters.convert is not None)
+        parameters = {
+            "type": "object",
+            "properties": {},
+            **(parameters if isinstance(parameters, dict) else {}),
+        }
+        if callable(original):
+            description = _without_arguments(description, parameters)
+        function = {"name": tool.name, "description": description, "parameters": parameters}
+        shown.append({"type": "function", "function": function})
+    return [] if given.tool_choice == "none" else shown
+
+
+def _without_arguments(docstring: str, parameters: dict[str, Any]) -> str:
+    """Moves what a docstring says under `Args:` to the parameters. Returns its summary."""
+    from transformers.utils.chat_template_utils import parse_google_format_docstring
+
+    summary, arguments, _ = parse_google_format_docstring(docstring)
+    parameters.pop("description", None)
+    for name, schema in parameters["properties"].items():
+        if isinstance(schema, dict):  # Some templates fail without a description.
+            schema.setdefault("description", (arguments or {}).get(name, ""))
+    return summary or ""
 
 
 def describe_choice(strings: Iterable[str]) -> str:

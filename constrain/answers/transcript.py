@@ -12,7 +12,13 @@ from constrain.answers.subject import subject_of
 from constrain.framing.replies import Reply
 from constrain.grammar import Grammar
 from constrain.schema.form import pointer
+from constrain.styles.reading import Value
 from constrain.vocabulary import Vocabulary
+
+Kind = Literal["container", "string", "number", "literal", "text"]
+# By the first character of the value as JSON. A string in a style may have no quotes.
+_KINDS: dict[str, Kind] = {"{": "container", "[": "container", '"': "text"}
+_KINDS |= {"t": "literal", "f": "literal", "n": "literal"}
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -37,7 +43,7 @@ class Span(NamedTuple):
     """The bytes of one value. A "text" is not JSON: a choice, a match, prose or reasoning."""
 
     pointer: str
-    kind: Literal["container", "string", "number", "literal", "text"]
+    kind: Kind
     start: int
     end: int
     depth: int = 0
@@ -107,9 +113,19 @@ class Transcript:
                 yield from self._document(start, ("value",))
             start += len(reply.content.encode())
         for index, call in enumerate(reply.calls):
-            if (found := self.data.find(call.text.encode(), start)) >= 0:
+            if call._styled:
+                yield from self._styled(call._styled, ("calls", index, "arguments"))
+            elif (found := self.data.find(call.text.encode(), start)) >= 0:
                 yield from self._document(found, ("calls", index, "arguments"))
                 start = found + len(call.text.encode())
+
+    def _styled(self, arguments: Value, root: Path) -> Iterator[Span]:
+        text = self.data.decode(errors="replace")
+        for path, value in arguments.walk():
+            kind = _KINDS.get(value.json[0], "number")
+            start, end = (len(text[:offset].encode()) for offset in (value.start, value.end))
+            depth = len(path) + (kind == "container")
+            yield Span(_pointer(root + path), kind, start, end, depth)
 
     def _document(self, start: int, root: Path) -> Iterator[Span]:
         starts = []

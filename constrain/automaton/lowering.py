@@ -1,8 +1,9 @@
 """Numbers the formulas and shapes that a document can reach, and adds each to the core's tables."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable
 
 from constrain.automaton.keys import Keys, Slot
+from constrain.automaton.styling import Writable
 from constrain.core._native import UNBOUNDED, Tables, TextRule
 from constrain.errors import LimitExceeded, SchemaError
 from constrain.regex.languages import Atom, writable
@@ -28,6 +29,8 @@ Member = int | list[tuple[int, int]]
 
 ITEM_SEARCH = "unique items that are containers, in a tuple or counted take a bounded search"
 DEMAND_SEARCH = "several demands that compete for the members of one value take a bounded search"
+_UNWRITABLE = "{!r:.60} cannot be written here: it holds a marker or an excluded text"
+_ALL_STRINGS = Writable()
 _MOST_QUOTAS = 30
 _MOST_OPTIONS = 64
 # The core lists as many scalars as a unique array needs, and counts the tokens of each.
@@ -42,15 +45,22 @@ class Lowering:
     """
 
     def __init__(
-        self, algebra: Algebra, context: Context, *, close: bool, kept_open: Collection[Shape] = ()
+        self,
+        algebra: Algebra,
+        context: Context,
+        *,
+        close: bool,
+        kept_open: Collection[Shape] = (),
+        allowed: Writable = _ALL_STRINGS,
     ) -> None:
         self._algebra = algebra
         self._context = context
         self._keys = Keys(algebra, context)
         self._close = close
         self._kept_open = kept_open
+        self._allowed = allowed
         self._node_numbers: dict[Formula, int] = {}
-        self._shape_numbers: dict[tuple[Shape, bool], int] = {}
+        self._shape_numbers: dict[tuple[Shape, bool, bool], int] = {}
         self._place: Place = None
         self._is_root = False
         self._any_string = context.languages.text_rule((), 0, UNBOUNDED)
@@ -64,16 +74,16 @@ class Lowering:
         self.demanding: dict[int, Place] = {}
         """The places of the shapes that have quotas, by their numbers."""
 
-    def lower(self, roots: Sequence[Formula]) -> list[int]:
-        """Adds all that the roots can reach, and returns their nodes."""
-        if self._close:
-            # A root has a node of its own, since an equal schema within a document may stay open.
-            self.formulas += dict.fromkeys(roots)
-            self._node_numbers.update((root, number) for number, root in enumerate(self.formulas))
-        numbers, root_count = list(map(self.node, roots)), len(self.formulas)
+    def lower(self, root: Formula) -> int:
+        """Adds all that the root can reach, and returns its node."""
+        if self._close or self._allowed.top_keys:
+            # It has a node of its own, since an equal schema within a document may differ from it.
+            self.formulas.append(root)
+            self._node_numbers[root] = 0
+        number = self.node(root)
         # The list grows as shapes name further formulas.
         for formula in self.formulas:
-            self._is_root = len(self.nodes) < root_count
+            self._is_root = not self.nodes
             self._place = (resolved(formula) if self._is_root else formula).place
             try:
                 self.nodes.append(list(map(self._shape, self._algebra.expand(formula))))
@@ -82,7 +92,7 @@ class Lowering:
             except LimitExceeded as error:
                 raise LimitExceeded(f"{error} (at #{pointer(self._place)})") from None
             self.tables.add_node(self.nodes[-1])
-        return numbers
+        return number
 
     def node(self, formula: Formula) -> int:
         numbers = self._node_numbers
@@ -101,9 +111,10 @@ class Lowering:
         closed = False
         if self._close and isinstance(shape, ObjectShape) and not shape.mentions_others:
             closed = bool(shape.listed) and (self._is_root or bool(shape.key_order()))
-        number = self._shape_numbers.get((shape, closed))
+        key = shape, closed, self._is_root and self._allowed.top_keys is not None
+        number = self._shape_numbers.get(key)
         if number is None:
-            number = self._shape_numbers[shape, closed] = len(self._shape_numbers)
+            number = self._shape_numbers[key] = len(self._shape_numbers)
             self._add(shape, closed, number)
         return number
 
@@ -123,7 +134,19 @@ class Lowering:
     def _add_nothing(self) -> None:
         self.tables.add_words([])
 
+    def _unwritable(self, strings: Iterable[str], allowed: StringShape) -> set[str]:
+        has_string = self._algebra.intersection.has_string
+        lost = {one for one in strings if not has_string(allowed, one)}
+        if lost:
+            self._context.narrow(self._place, _UNWRITABLE.format(min(lost)))
+        return lost
+
     def _add_string(self, shape: StringShape) -> None:
+        if allowed := self._allowed.strings:
+            self._unwritable(shape.values or (), allowed)
+            shape = self._algebra.intersection.strings(shape, allowed) or StringShape(
+                values=frozenset()
+            )
         if shape.values is None:
             return self.tables.add_text(self._text(shape))
         words = "".join(shape.values)
@@ -217,6 +240,9 @@ class Lowering:
             self.doubtful[shape] = number
             closed = shape not in self._kept_open
         values = self.members[number] = self._keys.declared(shape, closed=closed)
+        allowed = self._allowed.top_keys if self._is_root else self._allowed.nested_keys
+        if allowed and (lost := self._unwritable(values, allowed)):
+            values = values | dict.fromkeys(lost, NOTHING)
         names = "".join(values)
         self._context.spend(2 * len(values) + len(names) // 64)
         if not writable(names):
@@ -236,12 +262,16 @@ class Lowering:
 
         classes: list[tuple[TextRule, Member]] = []
         is_open = not closed and shape.maximum > len(shape.required)
-        if is_open and (shape.rules or shape.demands or shape.names is not ANYTHING):
+        if is_open and (allowed or shape.rules or shape.demands or shape.names is not ANYTHING):
             undeclared = self._keys.undeclared(shape)
             if shape.demands or any(keys != WHOLE_KINDS["string"] for keys, _ in undeclared):
                 # Each byte of a key may be compared with all keys before it.
                 self._pay_for_search(8 * max(shape.minimum - len(shape.required), 0))
-            classes = [(self._text(keys), self._slot(shape, slot)) for keys, slot in undeclared]
+            classes = [
+                (self._text(kept), self._slot(shape, slot))
+                for keys, slot in undeclared
+                if (kept := self._writable_keys(keys, allowed) if allowed else keys)
+            ]
         elif is_open:
             classes = [(self._any_string, self.node(ANYTHING))]
 
@@ -250,6 +280,15 @@ class Lowering:
         return self.tables.add_object(
             shape.minimum, shape.maximum, list(values), members, required, classes, counts
         )
+
+    def _writable_keys(self, keys: StringShape, allowed: StringShape) -> StringShape | None:
+        strings = self._algebra.intersection.strings
+        made_up = (
+            self._allowed.made_up_top_keys if self._is_root else self._allowed.made_up_nested_keys
+        )
+        if made_up and keys == WHOLE_KINDS["string"]:
+            keys = made_up
+        return strings(keys, allowed)
 
     def _slot(self, shape: ObjectShape, slot: Slot) -> Member:
         counted = [(index, shape.demands[index].value, False) for index in slot.demands]

@@ -3,6 +3,7 @@
 from typing import Literal, NamedTuple, get_args
 
 from constrain.limits import DEFAULT_LIMITS, Limits
+from constrain.styles.style import Style
 
 Whitespace = Literal["flexible", "compact"]
 KeyOrder = Literal["schema", "any"]
@@ -16,6 +17,20 @@ class Options(NamedTuple):
     extra_keys: bool
     exact: bool
     limits: Limits
+
+
+class Writing(NamedTuple):
+    """How a document is written within a grammar."""
+
+    is_object: bool = False
+    style: Style | None = None
+    excluded: tuple[str, ...] = ()
+    """Texts that no string or key may hold."""
+    escapes_any: bool = True
+    """Whether `\\u` may write any character, or only those that have to be escaped."""
+    is_in_tag: bool = False
+    """Then the order of keys, their set and the whitespace are a part of what is valid. A key
+    without quotes, of which the schema says nothing, has to be an identifier."""
 
 
 def checked_options(

@@ -6,7 +6,7 @@ import signal
 import sys
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Argument, Option
 
@@ -14,7 +14,7 @@ from constrain.cli.files import read_text
 from constrain.cli.models import load_model, vocabulary_of
 from constrain.cli.options import Device, Exact, ExtraKeys, KeyOrder, Whitespace
 from constrain.cli.terminal import CommandError, complain
-from constrain.framing.calls import FormatName
+from constrain.framing.formats import FORMATS
 
 _EXTRA_MODULES = ("fastapi", "prometheus_client", "uvicorn")
 # The model gives up the GIL at each of a step's thousands of operations. At Python's usual 5 ms to
@@ -37,8 +37,11 @@ def serve(
         Path | None, Option(help="A Jinja file to use in place of the tokenizer's template.")
     ] = None,
     call_format: Annotated[
-        FormatName | None,
-        Option(help="How the model writes tool calls.  [default: guessed from the tokenizer]"),
+        str | None,
+        Option(
+            help=f"How the model writes tool calls: {', '.join(FORMATS)}.  "
+            "[default: read from the chat template]"
+        ),
     ] = None,
     reasoning_marker: Annotated[
         str | None, Option(help="The text that ends the model's reasoning, such as </think>.")
@@ -60,12 +63,22 @@ def serve(
     key_order: KeyOrder = "schema",
     extra_keys: ExtraKeys = False,
     exact: Exact = False,
+    stall_seconds: Annotated[
+        float, Option(min=0.1, help="How long a step, or a client that does not read, may take.")
+    ] = 20,
+    describe: Annotated[bool, Option("--describe", help="Show the model each schema.")] = False,
+    forced_finish_reason: Annotated[
+        Literal["length", "stop"],
+        Option(help="For a valid reply in which a limit overruled the model."),
+    ] = "length",
 ) -> None:
-    """Serve a model through OpenAI's chat completions API, with every constraint enforced."""
+    """Serve a model through OpenAI's API, with every constraint enforced."""
     if not all(map(find_spec, _EXTRA_MODULES)):
         raise CommandError("serve needs an extra: pip install 'constrain-decoding[server]'")
     if "" in (api_key, reasoning_marker):
         raise CommandError("--api-key and --reasoning-marker cannot be empty")
+    if call_format is not None and call_format not in FORMATS:
+        raise CommandError(f"--call-format is one of {', '.join(FORMATS)}, not {call_format!r:.60}")
     template = None if chat_template is None else read_text(chat_template)
 
     from constrain.server import Server, Settings, bind
@@ -86,6 +99,9 @@ def serve(
         key_order=key_order,
         extra_keys=extra_keys,
         exact=exact,
+        stall_seconds=stall_seconds,
+        describe=describe,
+        forced_finish_reason=forced_finish_reason,
     )
     try:
         claimed = bind(host, port)
@@ -97,6 +113,7 @@ def serve(
             complain("whoever can reach this address can use it; set --api-key", level="warning")
         url = f"http://{f'[{address}]' if ':' in address else address}:{port}/v1"
         loaded, tokenizer = load_model(model, device)
+        logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
         server = Server(
             loaded,
             tokenizer,
@@ -104,7 +121,6 @@ def serve(
             settings,
             on_ready=lambda: print(f"Serving {settings.model_name} at {url}", flush=True),
         )
-        logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
         sys.setswitchinterval(_SWITCH_SECONDS)
         # uvicorn raises a signal again once it has shut down, which would skip the clean-up.
         for number in (signal.SIGINT, signal.SIGTERM):

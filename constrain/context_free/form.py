@@ -3,11 +3,13 @@
 Expressions are compared by identity, and may be shared.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from constrain.automaton.options import Options, Writing
 from constrain.regex.characters import LAST, Ranges
+from constrain.schema.references import Resources
 
 
 class Place(NamedTuple):
@@ -16,8 +18,12 @@ class Place(NamedTuple):
     source: str
     offset: int
     rule: str = ""
+    pointer: str | None = None
+    """It takes the place of all that where the grammar is given as JSON."""
 
     def __str__(self) -> str:
+        if self.pointer is not None:
+            return f"#{self.pointer}"
         return line_and_column(self.source, self.offset) + (
             f", in {self.rule:.80}" if self.rule else ""
         )
@@ -135,11 +141,15 @@ class Token:
 
 @dataclass(eq=False, slots=True)
 class Document:
-    """A JSON value. `schema` is JSON text."""
+    """A JSON value. `schema` is JSON text, or has been read already."""
 
-    schema: str
+    schema: str | Resources
     place: Place
     ignoring: Ignoring | None = None
+    writing: Writing = Writing()
+    options: Options | None = None
+    """Where they differ from the grammar's."""
+    label: str = ""
 
 
 Computed = Pattern | Stretch | Intersection | Complement | Shortest
@@ -194,10 +204,53 @@ def until(part: Expression, place: Place) -> Expression:
     return Shortest(Sequence((ANYTHING, part)), place)
 
 
+def one_of(texts: Iterable[str]) -> Expression:
+    return Choice(tuple(map(Literal, texts)))
+
+
+def optional(part: Expression) -> Expression:
+    return Repeat(part, 0, 1)
+
+
+def triggered(
+    pairs: Iterable[tuple[str, Expression]], excluded: Iterable[str], place: Place
+) -> tuple[list[Expression], Expression]:
+    """Free text up to each trigger, with what that leads to, and free text with no trigger."""
+    pairs, excluded = list(pairs), list(excluded)
+    stop = one_of([*(trigger for trigger, _ in pairs), *excluded])
+    texts = [until(stop, place), *([without(one_of(excluded), place)] if excluded else [])]
+    calls: list[Expression] = [
+        Sequence((Intersection((*texts, Sequence((ANYTHING, Literal(trigger)))), place), then))
+        for trigger, then in pairs
+    ]
+    return calls, without(stop, place)
+
+
+def dispatch(calls: list[Expression], free: Expression, loops: bool) -> Expression:
+    """Any number of the calls and then free text, or without `loops` one or the other."""
+    if loops:
+        return Sequence((Repeat(Choice(tuple(calls)), 0, None), free))
+    return Choice((*calls, free))
+
+
 def any_token_but(token: Token) -> Expression:
     """A character that is cut into several tokens counts as one, so that all text stays whole."""
     other = Token(token.names, token.ids, True, token.place, token.ignoring)
     return Choice((other, WIDE_CHARACTER))
+
+
+def embedded(inner: Form, rules: dict[str, Rule]) -> Reference:
+    """Moves a grammar's rules in among others, under new names. Returns its start."""
+    prefix = f"{len(rules)}/"
+    waiting, seen = [rule.body for rule in inner.rules.values()], set()
+    while waiting:
+        if (expression := waiting.pop()) not in seen:
+            seen.add(expression)
+            waiting += parts_of(expression)
+            if isinstance(expression, Reference):
+                expression.name = prefix + expression.name
+    rules.update((prefix + name, rule) for name, rule in inner.rules.items())
+    return Reference(prefix + inner.start, inner.rules[inner.start].place)
 
 
 def parts_of(expression: Expression) -> Iterator[Expression]:

@@ -4,10 +4,10 @@ Each longest stretch of regular text becomes one terminal, so a grammar that spe
 character by character runs as if it had a lexer. Such a terminal may end at any match.
 """
 
-from collections.abc import Callable
 from itertools import groupby
 
 from constrain.context_free.analysis import Analysis
+from constrain.context_free.documents import Documents
 from constrain.context_free.form import (
     Choice,
     Document,
@@ -22,7 +22,6 @@ from constrain.context_free.form import (
 )
 from constrain.context_free.texts import Texts
 from constrain.context_free.tokens import Tokens
-from constrain.core import _native
 
 # The parser keeps a thread for each rule that may be called next. A wider choice than this becomes
 # a rule, within which its branches share one.
@@ -36,7 +35,7 @@ class Lowering:
         analysis: Analysis,
         texts: Texts,
         tokens: Tokens,
-        embed: Callable[[Document], _native.Grammar],
+        documents: Documents,
     ) -> None:
         self.origins: dict[int, Expression] = {}
         """What each terminal stands for, if the grammar spells it as one."""
@@ -45,7 +44,7 @@ class Lowering:
         self._texts = texts
         self._draft = texts.draft
         self._tokens = tokens
-        self._embed = embed
+        self._documents = documents
         self._terminals: dict[object, int] = {}
         self._ignored: dict[Ignoring | None, list[int]] = {None: []}
         self._is_text: dict[Expression, bool] = {}
@@ -122,14 +121,16 @@ class Lowering:
             body = self._texts.number(expression)
             number = draft.add_terminal(body, greedy=True, lazy=expression.lazy, after=ignored)
         elif isinstance(expression, Document):
-            number = draft.add_document(self._embed(expression), ignored)
+            number = draft.add_document(self._documents.automaton(expression), ignored)
         else:
             number = draft.add_tokens(
                 self._tokens.lexicon, list(self._tokens.ids(expression)), ignored
             )
         self.origins[number] = expression
         symbol = draft.terminal(number)
-        is_optional = isinstance(expression, Token) and self._tokens.is_eos(expression)
+        is_optional = (isinstance(expression, Token) and self._tokens.is_eos(expression)) or (
+            isinstance(expression, Document) and self._documents.may_be_empty(expression)
+        )
         return draft.repeat(symbol, 0, 1) if is_optional else symbol
 
     def _ignored_before(self, ignoring: Ignoring | None) -> list[int]:

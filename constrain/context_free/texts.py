@@ -43,10 +43,12 @@ def faults_at(place: Place) -> Iterator[None]:
     except SchemaError as error:
         if error.place is not None:
             raise
+        if place.pointer is not None:
+            raise type(error)(error.reason, place.pointer + error.pointer) from None
         within = f", at #{error.pointer}" if error.pointer else ""
         raise type(error)(error.reason, error.pointer, f"{place}{within}") from None
     except LimitExceeded as error:
-        if "(at line " in str(error):
+        if "(at line " in str(error) or place.pointer == "":
             raise
         raise LimitExceeded(f"{error} (at {place})") from None
 
@@ -81,6 +83,8 @@ class Texts:
 
     def _add(self, expression: Expression) -> int:
         draft = self.draft
+        if isinstance(expression, Pattern):
+            self.literals.append(expression.source.replace("\\", ""))
         if isinstance(expression, Literal):
             self.literals.append(expression.text)
             return draft.text(expression.text)

@@ -7,10 +7,9 @@ from some items without reading. Rows hold no position, so one is worked out onl
 
 import heapq
 import json
-import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from constrain.context_free.form import (
     Characters,
@@ -32,9 +31,6 @@ from constrain.errors import InvalidOutput
 
 _MOST_EXPECTED = 12
 _LONGEST_TOKEN = 512
-_NUMBER = re.compile(r"-?[0-9][0-9.eE+-]{0,400}")
-# Only the extent of a value matters here, so numbers of any size stay text.
-_JSON = json.JSONDecoder(parse_int=str, parse_float=str)
 
 
 class Parts(NamedTuple):
@@ -44,7 +40,9 @@ class Parts(NamedTuple):
     has_text: Callable[[Expression], bool]
     is_inlined: Callable[[str], bool]
     """Whether a rule is read in place. That saves time, and must not hold of one that nests."""
-    documents: dict[str, Callable[[str], Any]]
+    document_ends: Callable[[Document, str, int], Iterable[int | InvalidOutput]]
+    """Where a document that begins at an offset may end, or why it is not valid there."""
+    may_be_empty: Callable[[Document], bool]
     token_texts: Callable[[Token, bool], frozenset[str]]
     """The second argument says whether the token is the first."""
     is_eos: Callable[[Token], bool]
@@ -217,7 +215,9 @@ class _Parser:
         if isinstance(leaf, Terminal):
             self._is_greedy = True
             return self._parts.automaton(leaf).accepts(0)
-        return isinstance(leaf, Token) and self._parts.is_eos(leaf)
+        return (
+            self._parts.is_eos(leaf) if isinstance(leaf, Token) else self._parts.may_be_empty(leaf)
+        )
 
     def _read_character(self, row: _Row, offset: int) -> None:
         character = self._text[offset : offset + 1]
@@ -274,21 +274,11 @@ class _Parser:
                     if self._text[start:end] in texts:
                         self._schedule(end, items)
             elif isinstance(leaf, Document):
-                for end in self._document_ends(start):
-                    try:
-                        self._parts.documents[leaf.schema](self._text[start:end])
-                    except InvalidOutput as fault:
-                        self._note(start, lambda fault=fault: [f"other JSON ({fault})"])  # type: ignore[misc]
-                    else:
-                        self._schedule(end, items)
-
-    def _document_ends(self, start: int) -> Iterable[int]:
-        if number := _NUMBER.match(self._text, start):
-            return range(number.end(), start, -1)
-        try:
-            return [_JSON.raw_decode(self._text, start)[1]]
-        except (ValueError, RecursionError):
-            return []
+                for found in self._parts.document_ends(leaf, self._text, start):
+                    if isinstance(found, InvalidOutput):
+                        self._note(start, lambda fault=found: [f"other JSON ({fault})"])  # type: ignore[misc]
+                    elif found > start:
+                        self._schedule(found, items)
 
     def _note(self, offset: int, expected: Callable[[], Iterable[str]]) -> None:
         if offset > self._farthest:

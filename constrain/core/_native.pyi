@@ -1,4 +1,5 @@
 from collections.abc import Iterable, Sequence
+from enum import Enum
 from typing import Any, SupportsIndex, overload
 
 UNBOUNDED: int
@@ -68,6 +69,8 @@ class Lexicon:
         eos: Sequence[int],
         cache_bytes: int,
     ) -> None: ...
+    def count_tokens(self, text: str, /) -> int: ...
+    def has_single(self, byte: int, /) -> bool: ...
     def lacks(self, character: int, /) -> bool: ...
     @property
     def cached_bytes(self) -> int: ...
@@ -109,18 +112,12 @@ class Tables:
 
     def add_node(self, shapes: Sequence[int], /) -> None: ...
 
-class Outline:
-    """The text around documents. Its states are numbered as they are added, and 0 is the start."""
+class Quoting(Enum):
+    """How a string is written. A plain one escapes only what has to be escaped."""
 
-    def add_state(
-        self,
-        edges: dict[int, int],
-        markers: dict[int, int],
-        accepting: bool,
-        document: int,
-        resume: int,
-        opening: bytes,
-    ) -> None: ...
+    BARE = 0
+    ESCAPED = 1
+    PLAIN = 2
 
 class Machine:
     """A language, as matchers and the cache of masks see it."""
@@ -131,10 +128,9 @@ class JsonMachine(Machine):
         lexicon: Lexicon,
         tables: Tables,
         *,
-        documents: Sequence[int],
-        outline: Outline | None,
-        markers: Sequence[int],
-        quoted: bool,
+        root: int,
+        quoted: Quoting,
+        counts_bytes: bool,
         ordered: bool,
         whitespace: bool,
         max_depth: int,
@@ -150,6 +146,43 @@ class JsonMachine(Machine):
     def too_deep(self) -> bool: ...
     @property
     def abandoned(self) -> bool: ...
+
+class Operation(Enum):
+    """`styled/program.hpp` says what each does."""
+
+    TEXT = 0
+    NAME = 1
+    BLANKS = 2
+    CHARACTER = 3
+    COPY = 4
+    END = 5
+    SPLIT = 6
+    WRITE = 7
+    END_KEY = 8
+    BEGIN_NUMBER = 9
+    END_NUMBER = 10
+    CALL = 11
+    RETURN = 12
+
+class Program:
+    def __init__(
+        self, instructions: Sequence[tuple[Operation, int, int, bytes]], start: int, /
+    ) -> None:
+        """Each has the next one, the other one, and its text or else its set of bytes."""
+
+class StyledMachine(Machine):
+    def __init__(
+        self,
+        lexicon: Lexicon,
+        json: JsonMachine,
+        program: Program,
+        *,
+        markers: Sequence[tuple[int, str]],
+        value_tokens: int,
+        byte_tokens: int,
+    ) -> None: ...
+    def translate(self, text: str, /) -> tuple[bytes, bytes | None]:
+        """The JSON that the text is sure to begin, and that of its longest whole document."""
 
 class Draft:
     """A grammar under construction. Expressions, terminals and rules have numbers of their own."""
@@ -200,12 +233,13 @@ class ContextFreeMachine(Machine):
         draft: Draft,
         *,
         may_begin_ignored: bool,
-        spelled: Sequence[tuple[int, str]],
+        markers: Sequence[tuple[int, str]],
+        final_markers: Sequence[tuple[int, str]],
         most_nodes: int,
         most_threads: int,
         mask_steps: int,
     ) -> None:
-        """It leaves the draft empty. `spelled` has the special tokens that stand for a text."""
+        """It leaves the draft empty. Markers stand for their names, and final ones are EOS."""
 
     def example(self) -> str | None: ...
     def diagnose(self) -> tuple[tuple[int, int] | None, bool, bool]:
@@ -219,6 +253,7 @@ class Grammar:
         """The length of the cheapest output, or None if none can be written out."""
 
     def example(self) -> str | None: ...
+    def takes(self, text: str, /) -> bool: ...
     def precompute(self) -> bool: ...
     @property
     def needs_plan(self) -> bool: ...

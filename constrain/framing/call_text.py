@@ -4,26 +4,27 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from constrain.framing.calls import FORMATS, FormatName
+from constrain.framing.formats import CallFormat
+from constrain.styles.writing import write_object
 
 _EXAMPLE = {"name": "the tool's name", "arguments": {"parameter": "value"}}
 
 
-def describe_tools(tools: Sequence[Mapping[str, Any]], call_format: FormatName) -> str:
+def describe_tools(tools: Sequence[Mapping[str, Any]], call_format: CallFormat) -> str:
     definitions = "\n".join(_json(tool["function"]) for tool in tools)
     example = write_calls([_EXAMPLE], call_format)
     return f"You can call these tools:\n{definitions}\n\nTo call one, write:\n{example}"
 
 
-def write_calls(calls: Sequence[Mapping[str, Any]], call_format: FormatName) -> str:
+def write_calls(calls: Sequence[Mapping[str, Any]], call_format: CallFormat) -> str:
     """Each call has a `name` and `arguments`."""
-    form = FORMATS[call_format]
-    objects = [{"name": call.get("name"), form.arguments: _arguments(call)} for call in calls]
-    if form.listed:
-        return form.opener + _json(objects)
-    if form.separator:
-        return f"{form.separator} ".join(map(_json, objects))
-    return "\n".join(f"{form.opener}\n{_json(each)}\n{form.closer}" for each in objects)
+
+    def written(arguments: Any) -> str:
+        if call_format.style and isinstance(arguments, Mapping):
+            return write_object(call_format.style, json.loads(_json(arguments)))
+        return _json(arguments)
+
+    return call_format.written([(str(one.get("name")), written(_arguments(one))) for one in calls])
 
 
 def write_result(content: str) -> str:

@@ -13,7 +13,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from constrain.framing.call_text import describe_tools, write_calls, write_result
-from constrain.framing.calls import FormatName
+from constrain.framing.formats import FORMATS, CallFormat
 from constrain.framing.messages import (
     RESULT_ROLES,
     Message,
@@ -44,7 +44,9 @@ class LeftOut(ValueError):
     """However the conversation is rewritten, the template leaves some of it out."""
 
 
-def fit_chat(chat: Chat, render: Callable[[Chat], str], call_format: FormatName = "hermes") -> Chat:
+def fit_chat(
+    chat: Chat, render: Callable[[Chat], str], call_format: CallFormat = FORMATS["hermes"]
+) -> Chat:
     """The conversation in the closest form that `render` shows whole.
 
     Raises `LeftOut`, or else the template's own error if it takes no form at all.
@@ -176,7 +178,7 @@ def _text_before_calls(chat: Chat) -> Chat:
     return chat._replace(messages=messages)
 
 
-def _calls_as_text(call_format: FormatName, chat: Chat) -> Chat:
+def _calls_as_text(call_format: CallFormat, chat: Chat) -> Chat:
     messages = [dict(message) for message in chat.messages]
     for message in messages:
         if calls := message.pop("tool_calls", None):
@@ -187,7 +189,7 @@ def _calls_as_text(call_format: FormatName, chat: Chat) -> Chat:
     return _given_to_user(chat._replace(messages=messages), RESULT_ROLES)
 
 
-def _tools_as_text(call_format: FormatName, chat: Chat) -> Chat:
+def _tools_as_text(call_format: CallFormat, chat: Chat) -> Chat:
     if not chat.tools:
         return chat
     text = describe_tools(chat.tools, call_format)

@@ -1,26 +1,32 @@
 """Takes an output apart and validates each part, independently of the masks."""
 
 import json
-import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from constrain.errors import InvalidOutput
-from constrain.framing.calls import CallFormat
 from constrain.framing.layout import Layout
-from constrain.schema.validation import Validator
+from constrain.framing.parts import Parts, WrittenCall, find_parts
+from constrain.framing.tools import INPUT
+from constrain.styles.reading import Member, Value, valid_reading
 
+Translate = Callable[[str], tuple[bytes, bytes | None]]
+"""From arguments in a style, the JSON that they are sure to begin, and that of a whole object."""
 Validate = Callable[[str], Any]
 
 
 @dataclass(frozen=True, kw_only=True)
 class ToolCall:
-    """One call, with its validated arguments. `text` is the arguments as they were written."""
+    """One call, with its validated arguments. `text` is their JSON, as written if they are JSON."""
 
     name: str
     arguments: Any
     text: str = field(repr=False)
+    _styled: Value | None = field(default=None, repr=False, compare=False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_styled"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,119 +76,88 @@ def read_text(
     raise faults[0]
 
 
-def read_reply(
-    text: str,
-    layout: Layout,
-    form: CallFormat,
-    tools: Mapping[str, Validate],
-    response: Validate | None,
-) -> Reply:
-    reasoning, text = split_reasoning(text, layout.after)
-    text = text.lstrip(" \n")
+@dataclass(frozen=True, kw_only=True)
+class ReplyReader:
+    layout: Layout
+    tools: Mapping[str, Validate]
+    response: Validate | None
+    translators: Mapping[str, Translate]
 
-    def with_calls(content: str, rest: str) -> Reply:
-        calls = tuple(_validated(name, raw, tools) for name, raw in _Cursor(rest).calls(form))
-        if len(calls) > 1 and not layout.parallel:
-            raise InvalidOutput(f"there are {len(calls)} calls, but only one is allowed")
-        return Reply(reasoning=reasoning, content=content.rstrip() or None, calls=calls)
-
-    content, opener, rest = text.partition(form.opener)
-    if tools and form.separator and text.startswith("{"):
+    def read(self, text: str) -> Reply:
+        parts = find_parts(text, self.layout, is_whole=True)
         try:
-            return with_calls("", text)
-        except InvalidOutput:
-            if not response:
+            return self._reply(text, parts)
+        except InvalidOutput as fault:
+            form = self.layout.format
+            if not (self.response and form and form.bare):
                 raise
-    elif opener and (layout.free_text or not content):
-        return with_calls(content, rest)
-    if response:
-        return Reply(reasoning=reasoning, content=text, value=response(text))
-    if not layout.free_text:
-        raise InvalidOutput(f"a tool call is required, but the reply is {text!r:.80}")
-    return Reply(reasoning=reasoning, content=text)
+            try:  # The response may begin as a call does.
+                return self._reply(
+                    text, find_parts(text, self.layout, is_whole=True, may_call=False)
+                )
+            except InvalidOutput as other:
+                raise fault if parts.calls else other from None
 
+    def read_so_far(self, text: str) -> tuple[Parts, list[tuple[str, str]]]:
+        """What is certain of an unfinished reply, with each call's name and arguments as JSON."""
+        parts, calls = find_parts(text, self.layout, is_whole=False), []
+        for name, start, end, _, is_raw in parts.calls:
+            if is_raw:  # What looks like its end may still turn out to be input.
+                break
+            if name not in self.translators:
+                calls.append((name, text[start:end]))
+                continue
+            certain = self.translators[name](text[start:])[0].decode(errors="ignore")
+            # What looks like the start of another member may still be that of a closing tag.
+            calls.append((name, certain.rstrip(',"')))
+        return parts, calls
 
-def _validated(name: Any, text: str, tools: Mapping[str, Validate]) -> ToolCall:
-    if not isinstance(name, str) or name not in tools:
-        raise InvalidOutput(f"{name!r:.200} is not a tool that may be called")
-    if not text.startswith("{"):
-        raise InvalidOutput(f"the arguments of {name} are not an object")
-    try:
-        return ToolCall(name=name, arguments=tools[name](text), text=text)
-    except InvalidOutput as error:
-        raise InvalidOutput(f"in the arguments of {name}: {error}") from error
+    def _reply(self, text: str, parts: Parts) -> Reply:
+        layout = self.layout
+        if parts.fault:
+            raise InvalidOutput(parts.fault)
+        if len(parts.calls) > 1 and not layout.parallel:
+            raise InvalidOutput(f"there are {len(parts.calls)} calls, but only one is allowed")
+        if parts.calls and (layout.free_text or not parts.content):
+            calls = tuple(self._call(text, call) for call in parts.calls)
+            return Reply(reasoning=parts.reasoning, content=parts.content or None, calls=calls)
+        if self.response and not parts.calls:
+            value = self.response(parts.content)
+            return Reply(reasoning=parts.reasoning, content=parts.content, value=value)
+        if not layout.free_text:
+            wanted = "a tool call or a document" if self.response else "a tool call"
+            raise InvalidOutput(f"{wanted} is required, but the reply has {parts.content!r:.80}")
+        return Reply(reasoning=parts.reasoning, content=parts.content)
 
-
-class _Cursor:
-    """Finds where each part of the calls begins and ends."""
-
-    _BLANK = re.compile(r"[ \t\r\n]*")
-    # Only the extent of a value matters here, so numbers of any size stay text.
-    _DECODER = json.JSONDecoder(parse_int=str, parse_float=str)
-
-    def __init__(self, text: str) -> None:
-        self._text = text
-        self._offset = 0
-
-    def calls(self, form: CallFormat) -> Iterator[tuple[Any, str]]:
-        """The name and the arguments' text of each call, from just after the first opener."""
-        if form.listed:
-            self._expect("[")
-        yield self._call(form)
-        while self._take("," if form.listed else form.separator or form.opener):
-            yield self._call(form)
-        if form.listed:
-            self._expect("]")
-        if rest := self._text[self._offset :].strip():
-            raise InvalidOutput(f"{rest!r:.80} follows the last call")
-
-    def _call(self, form: CallFormat) -> tuple[Any, str]:
-        if form.infix:
-            name = self._text[self._offset :].partition(form.infix)[0]
-            self._offset += len(name)
-            self._expect(form.infix)
-            return name, self._value()
-        members = self._members()
-        self._expect(form.closer)
-        needed, optional = {"name", form.arguments}, dict(form.before + form.after)
-        for key in members.keys() & optional.keys():
-            Validator(json.loads(optional[key])).validate(members[key])
-        if not needed <= members.keys() <= needed | optional.keys():
-            raise InvalidOutput(
-                f"a call has the keys 'name' and {form.arguments!r}, not {list(members)!r:.200}"
-            )
-        return json.loads(members["name"], parse_int=float), members[form.arguments]
-
-    def _members(self) -> dict[str, str]:
-        members: dict[str, str] = {}
-        self._expect("{")
-        while not members or self._take(","):
-            written = self._value()
-            if not written.startswith('"') or (key := json.loads(written)) in members:
-                raise InvalidOutput(f"{written:.80} is no key, or is given twice in a call")
-            self._expect(":")
-            members[key] = self._value()
-        self._expect("}")
-        return members
-
-    def _value(self) -> str:
-        self._take("")
-        start = self._offset
+    def _call(self, text: str, call: WrittenCall) -> ToolCall:
+        name, written = call.name, text[call.start : call.end]
+        if name not in self.tools:
+            raise InvalidOutput(f"{name!r:.200} is not a tool that may be called")
+        if call.is_raw != (name in dict(self.layout.grammars)):
+            raise InvalidOutput(f"a call of the custom tool {name} has to be the only one")
+        if not (call.is_raw or call.value or written.startswith("{")):
+            raise InvalidOutput(f"the arguments of {name} are not an object")
         try:
-            _, self._offset = self._DECODER.raw_decode(self._text, start)
-        except (ValueError, RecursionError) as error:
-            raise InvalidOutput(f"a call is not JSON: {error}") from None
-        return self._text[start : self._offset]
-
-    def _take(self, text: str) -> bool:
-        blank = self._BLANK.match(self._text, self._offset)
-        start = blank.end() if blank else self._offset
-        if not self._text.startswith(text, start):
-            return False
-        self._offset = start + len(text)
-        return True
-
-    def _expect(self, text: str) -> None:
-        if not self._take(text):
-            found = self._text[self._offset : self._offset + 40]
-            raise InvalidOutput(f"expected {text!r} in a call, but found {found!r}")
+            if call.is_raw:
+                given = {INPUT: self.tools[name](written)}
+                value = Value(call.start, call.start + len(written), json.dumps(written))
+                whole = value._replace(
+                    json="{", members=(Member(json.dumps(INPUT), (value,), value.end),)
+                )
+                return ToolCall(
+                    name=name,
+                    arguments=given,
+                    text=json.dumps(given, ensure_ascii=False),
+                    _styled=whole,
+                )
+            if call.value is None:
+                return ToolCall(name=name, arguments=self.tools[name](written), text=written)
+            hint = self.translators[name](written.encode(errors="replace").decode())[1]
+            reading, arguments = valid_reading(call.value, hint, self.tools[name])
+        except InvalidOutput as error:
+            raise InvalidOutput(f"in the arguments of {name}: {error}") from error
+        # A stream has sent the start of the hint, so where that says the same, it is the text.
+        text = reading.text()
+        if hint and json.loads(hint, parse_int=str) == json.loads(text, parse_int=str):
+            text = hint.decode()
+        return ToolCall(name=name, arguments=arguments, text=text, _styled=reading)

@@ -1,7 +1,8 @@
-"""An OpenAI-compatible chat completions server. It needs the `server` extra.
+"""An OpenAI-compatible server. It needs the `server` extra.
 
-A request passes through `protocol`, `prompts` and `constraints`, which `service` ties together, and
-then through `engine` and `stepping`. Its text comes back through `text` and `responses`.
+A route turns a body into a request of `protocol`. That passes through `prompts` and `constraints`,
+which `service` ties together, and then through `engine` and `stepping`. Its text comes back through
+`text` and `choices`, and the route puts it into shape.
 """
 
 from constrain.server.running import Server, bind

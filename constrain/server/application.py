@@ -4,7 +4,7 @@ import asyncio
 import logging
 import secrets
 import time
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Iterable
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
@@ -12,12 +12,13 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from constrain.server.bodies import encode, parse_body
 from constrain.server.errors import ApiError
-from constrain.server.protocol import parse_request
-from constrain.server.responses import Responder, encode, event
-from constrain.server.service import Job, Service
+from constrain.server.jobs import Job
+from constrain.server.routes import ROUTES, Route
+from constrain.server.service import Service
 
 _HUNG_UP = 499  # as nginx logs it
 _STREAM_HEADERS = [
@@ -49,8 +50,7 @@ def make_application(service: Service) -> FastAPI:
 
     @application.get("/health")
     async def health() -> dict[str, str]:
-        if not service.engine.is_running:
-            raise ApiError("the model has stopped", status=503, code="unavailable")
+        service.check_health()
         return {"status": "ok"}
 
     @application.get("/metrics")
@@ -66,8 +66,9 @@ def make_application(service: Service) -> FastAPI:
         message = f"{request.method} {request.scope['path']}: {error.detail}"
         return _error_response(ApiError(message, status=error.status_code))
 
-    chat: Any = _ChatCompletions(service)
-    application.add_route("/v1/chat/completions", chat, methods=["POST"])
+    for path, route in ROUTES.items():
+        endpoint: Any = _Endpoint(service, route)
+        application.add_route(path, endpoint, methods=["POST"])
     if service.settings.api_key is not None:
         application.add_middleware(_RequireKey, key=service.settings.api_key)
     return application
@@ -93,47 +94,65 @@ class _RequireKey:
             await _error_response(error)(scope, receive, send)
 
 
-class _ChatCompletions:
+class _Endpoint:
     """Plain ASGI, so that one scope holds a request's place from admission to its last byte."""
 
-    def __init__(self, service: Service) -> None:
+    def __init__(self, service: Service, route: type[Route]) -> None:
         self._service = service
+        self._route = route
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        service = self._service
+        service, settings = self._service, self._service.settings
+
+        async def send_in_time(message: Message) -> None:
+            try:
+                async with asyncio.timeout(settings.stall_seconds):
+                    await send(message)
+            except OSError as error:  # a timeout, or how some ASGI servers report a hang-up
+                raise ClientDisconnect from error
+
         with service.metrics.request_seconds.time():
             try:
-                body = await _read_body(Request(scope, receive), service.settings.max_body_bytes)
-                request = await asyncio.to_thread(parse_request, body)
-                async with service.admit(request) as job:
-                    status = await _unless_hung_up(self._reply(job, scope, receive, send), receive)
+                body = await _read_body(Request(scope, receive), settings.max_body_bytes)
+                route = await service.work(
+                    lambda: self._route(parse_body(body), settings.model_name)
+                )
+                async with service.admit(route.request) as job:
+                    reply = self._reply(route, job, scope, receive, send_in_time)
+                    status = await _unless_hung_up(reply, receive)
             except ClientDisconnect:
                 status = _HUNG_UP
             except Exception as raised:
-                error = _as_api_error(raised)
+                error = self._route.in_own_terms(_as_api_error(raised))
                 status = error.status
                 await _error_response(error)(scope, receive, send)
         service.metrics.requests.labels(status).inc()
 
-    async def _reply(self, job: Job, scope: Scope, receive: Receive, send: Send) -> int:
-        name, warnings = self._service.settings.model_name, job.constraint.grammar.warnings
-        responder = Responder(job.request, name, len(job.prompt), warnings)
+    async def _reply(
+        self, route: Route, job: Job, scope: Scope, receive: Receive, send: Send
+    ) -> int:
         with self._service.generate(job) as deltas:
             if not job.request.stream:
-                body = await responder.completion(deltas)
-                await Response(body, media_type="application/json")(scope, receive, send)
+                body = route.whole(job, [delta async for delta in deltas])
+                await Response(encode(body), media_type="application/json")(scope, receive, send)
                 return 200
+
+            async def send_events(events: Iterable[bytes], *, more: bool = True) -> None:
+                if (data := b"".join(events)) or not more:
+                    await send({"type": "http.response.body", "body": data, "more_body": more})
+
             await send({"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS})
-            status, ending = 200, b""
             try:
-                async for chunk in responder.chunks(deltas):
-                    await send({"type": "http.response.body", "body": chunk, "more_body": True})
-            except OSError:  # how some ASGI servers report a closed connection
-                return _HUNG_UP
+                await send_events(route.first_events(job))
+                async for delta in deltas:
+                    await send_events(route.events(job, delta))
+                status, last = 200, route.last_events(job)
+            except ClientDisconnect:
+                raise
             except Exception as raised:  # the status has gone out, so the error is an event
                 error = _as_api_error(raised)
-                status, ending = error.status, event(error.body())
-            await send({"type": "http.response.body", "body": ending})
+                status, last = error.status, route.error_events(error)
+            await send_events(last, more=False)
             return status
 
 

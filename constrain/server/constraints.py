@@ -1,6 +1,6 @@
 """From the fields of a request to one grammar. Free text gets one too, to keep characters whole."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -9,57 +9,84 @@ from constrain.compiler import (
     compile_choice,
     compile_grammar,
     compile_regex,
+    compile_structural_tag,
     compile_tools,
 )
 from constrain.errors import ConstrainError
-from constrain.framing.calls import FORMATS, FormatName
+from constrain.framing.formats import CallFormat
+from constrain.framing.tools import read_choice
 from constrain.grammar import Grammar
 from constrain.schema.warning import Collected
 from constrain.server.errors import ApiError
-from constrain.server.protocol import ChatRequest, StructuredOutputs
+from constrain.server.protocol import ChatRequest, Request, ResponseFormat, StructuredOutputs
 from constrain.server.settings import Settings
 from constrain.server.text import Splitter
 from constrain.vocabulary import Vocabulary, byte_vocabulary
 
 _ANY_TEXT = r"[\s\S]*"
 _ANY_OBJECT = {"type": "object"}
+_TEXT_COMPILERS: dict[str, Callable[..., Grammar]] = {
+    "regex": compile_regex,
+    "choice": compile_choice,
+    "grammar": compile_grammar,
+    "tag": compile_structural_tag,
+}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Constraint:
     grammar: Grammar
     splitter: Splitter
+    is_prose: bool
+    """Whether its content is free text."""
+    custom: frozenset[str] = frozenset()
+    """The names of its custom tools."""
 
 
 @dataclass(frozen=True)
 class _Demand:
     field: str
-    kind: Literal["json", "regex", "choice", "grammar"]
+    kind: Literal["json", "regex", "choice", "grammar", "tag"]
     value: Any
 
 
 def compile_constraint(
-    request: ChatRequest, vocabulary: Vocabulary, settings: Settings, call_format: FormatName
+    request: Request,
+    vocabulary: Vocabulary,
+    settings: Settings,
+    *,
+    call_format: CallFormat | None = None,
+    after: str | None = None,
 ) -> Constraint:
-    demand = _only_demand(request)
+    """Without a `call_format` the output is not a whole reply, and so has no channels or calls."""
+    tools = request.offered_tools if isinstance(request, ChatRequest) else []
+    demand = _only_demand(request, has_tools=bool(tools))
     try:
         # The warnings are for the client, who gets them from the grammar, and not for the log.
         with Collected(pass_on=False):
-            grammar = _compile(request, demand, vocabulary, settings, call_format)
+            grammar = _compile(request, demand, vocabulary, settings, call_format, after)
     except ConstrainError as error:
-        fields = ["tools"] * bool(request.offered_tools) + ([demand.field] if demand else [])
+        fields = ["tools"] * bool(tools) + ([demand.field] if demand else [])
         raise ApiError(
             f"{' with '.join(fields)} cannot be enforced: {error}",
             param=fields[0] if len(fields) == 1 else None,
             code="invalid_constraint",
         ) from error
-    return Constraint(grammar=grammar, splitter=_splitter(request, demand, settings, call_format))
+    if after is not None and demand and demand.kind != "json":
+        ambiguous = _may_begin_with_newline(demand)
+        splitter = Splitter(reasoning_marker=after, bare=True, may_begin_with_newline=ambiguous)
+    else:
+        stops = () if demand else tuple(request.stop)
+        splitter = Splitter(
+            reasoning_marker=after, reader=grammar._reader, trims=after is not None, stops=stops
+        )
+    custom = frozenset(tool["custom"]["name"] for tool in tools if "custom" in tool)
+    return Constraint(grammar=grammar, splitter=splitter, is_prose=demand is None, custom=custom)
 
 
-def _demands(request: ChatRequest) -> Iterator[_Demand]:
+def _demands(request: Request) -> Iterator[_Demand]:
     if (chosen := request.response_format) and chosen.type != "text":
-        schema = chosen.json_schema.document if chosen.json_schema else _ANY_OBJECT
-        yield _Demand("response_format", "json", schema)
+        yield _of_response_format(chosen)
     yield _Demand("guided_json", "json", request.guided_json)
     yield _Demand("guided_regex", "regex", request.guided_regex)
     yield _Demand("guided_choice", "choice", request.guided_choice)
@@ -69,38 +96,49 @@ def _demands(request: ChatRequest) -> Iterator[_Demand]:
         yield _Demand("structured_outputs.regex", "regex", outputs.regex)
         yield _Demand("structured_outputs.choice", "choice", outputs.choice)
         yield _Demand("structured_outputs.grammar", "grammar", outputs.grammar)
+        yield _Demand("structured_outputs.structural_tag", "tag", outputs.structural_tag)
         if outputs.json_object:
             yield _Demand("structured_outputs.json_object", "json", _ANY_OBJECT)
 
 
-def _only_demand(request: ChatRequest) -> _Demand | None:
+def _of_response_format(chosen: ResponseFormat) -> _Demand:
+    if chosen.type == "structural_tag":
+        return _Demand("response_format", "tag", chosen.model_dump(exclude_unset=True))
+    schema = chosen.json_schema.document if chosen.json_schema else chosen.document
+    return _Demand("response_format", "json", _ANY_OBJECT if schema is None else schema)
+
+
+def _only_demand(request: Request, *, has_tools: bool) -> _Demand | None:
     demands = [demand for demand in _demands(request) if demand.value is not None]
+    # Clients ask for JSON in one field, and give its schema in another.
+    schemas = [one for one in demands if one.value is not _ANY_OBJECT]
+    if schemas and all(one.kind == "json" for one in demands):
+        demands = schemas
     if len(demands) > 1:
         first, second, *_ = (demand.field for demand in demands)
         raise ApiError(f"{first} and {second} conflict; give one constraint", param=second)
     demand = demands[0] if demands else None
-    if request.tool_choice not in ("auto", "none") and not request.tools:
+    is_chat = isinstance(request, ChatRequest)
+    if is_chat and not has_tools and read_choice(request.tool_choice)[0] in ("required", "named"):  # type: ignore[attr-defined]
         raise ApiError("tool_choice asks for a call, but there are no tools", param="tool_choice")
-    if request.offered_tools and demand and demand.kind != "json":
+    if has_tools and demand and demand.kind != "json":
         raise ApiError(f"{demand.field} cannot be combined with tools", param=demand.field)
-    if demand or request.offered_tools:
-        if request.stop:
-            message = "stop could cut a constrained reply short, which would make it invalid"
-            raise ApiError(message, param="stop")
-    elif request.structured_outputs:
-        message = "structured_outputs needs one of json, regex, choice, grammar and json_object"
-        raise ApiError(message, param="structured_outputs")
+    if request.structured_outputs and not (demand or has_tools):
+        kinds = "json, regex, choice, grammar, structural_tag and json_object"
+        raise ApiError(f"structured_outputs needs one of {kinds}", param="structured_outputs")
     return demand
 
 
 def _compile(
-    request: ChatRequest,
+    request: Request,
     demand: _Demand | None,
     vocabulary: Vocabulary,
     settings: Settings,
-    call_format: FormatName,
+    call_format: CallFormat | None,
+    after: str | None,
 ) -> Grammar:
-    after = settings.reasoning_marker
+    if demand and demand.kind != "json":
+        return _TEXT_COMPILERS[demand.kind](demand.value, vocabulary, after=after)
     outputs = request.structured_outputs or StructuredOutputs.model_construct()
     options: dict[str, Any] = {
         "after": after,
@@ -109,9 +147,14 @@ def _compile(
         "extra_keys": settings.extra_keys and not outputs.disable_additional_properties,
         "exact": settings.exact,
     }
-    if tools := request.offered_tools:
+    # In a format with channels, even a plain answer has to name its own.
+    if (
+        call_format
+        and isinstance(request, ChatRequest)
+        and (request.offered_tools or call_format.asides)
+    ):
         return compile_tools(
-            tools,
+            request.offered_tools,
             vocabulary,
             format=call_format,
             tool_choice=request.tool_choice,
@@ -121,41 +164,15 @@ def _compile(
         )
     if demand is None:
         return compile_regex(_ANY_TEXT, vocabulary, after=after)
-    if demand.kind == "regex":
-        return compile_regex(demand.value, vocabulary, after=after)
-    if demand.kind == "choice":
-        return compile_choice(demand.value, vocabulary, after=after)
-    if demand.kind == "grammar":
-        return compile_grammar(demand.value, vocabulary, after=after)
     return compile(demand.value, vocabulary, **options)
-
-
-def _splitter(
-    request: ChatRequest, demand: _Demand | None, settings: Settings, call_format: FormatName
-) -> Splitter:
-    marker = settings.reasoning_marker
-    if marker is not None and demand and demand.kind != "json":
-        ambiguous = _may_begin_with_newline(demand)
-        return Splitter(reasoning_marker=marker, bare=True, may_begin_with_newline=ambiguous)
-    if not request.offered_tools:
-        return Splitter(
-            reasoning_marker=marker, trims=marker is not None, stops=tuple(request.stop)
-        )
-    opener = FORMATS[call_format].opener
-    return Splitter(
-        reasoning_marker=marker,
-        trims=True,
-        opener=None if demand else opener,  # a document may quote it
-        leading_openers=(opener, "{") if call_format == "llama3" else (opener,),
-    )
 
 
 def _may_begin_with_newline(demand: _Demand) -> bool:
     if demand.kind == "choice":
         return any(text.startswith("\n") for text in demand.value)
-    compile_text = compile_grammar if demand.kind == "grammar" else compile_regex
     try:
         with Collected(pass_on=False):
-            return compile_text(demand.value, byte_vocabulary()).matcher().accept(ord("\n"))
+            alone = _TEXT_COMPILERS[demand.kind](demand.value, byte_vocabulary())
+            return alone.matcher().accept(ord("\n"))
     except ConstrainError:  # its limits are tighter without the marker, or it names a token
         return True

@@ -2,7 +2,8 @@
 
 import logging
 import threading
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from transformers import ContinuousBatchingConfig, GenerationConfig, LogitsProcessorList
@@ -15,7 +16,7 @@ from transformers.generation.continuous_batching.scheduler import SCHEDULER_MAPP
 from constrain.integrations.transformers.models import context_size
 from constrain.server.errors import ApiError
 from constrain.server.settings import Settings
-from constrain.server.stepping import Generation, Stepper
+from constrain.server.stepping import BatchProcessor, Generation
 from constrain.vocabulary import Vocabulary
 
 _PAGE_TOKENS = 16  # prompts share their beginnings in whole pages
@@ -25,12 +26,29 @@ _STEP_TOKENS = 2048
 
 
 class _Scheduler(FIFOScheduler):
-    """After an eviction, transformers admits nothing until some request finishes.
+    generations: Mapping[str, Generation] = {}
 
-    A cancellation has to count as well, or the queue stalls for good when all who run hang up.
-    """
+    def _process_candidates(self, candidates: list[RequestState], *others: Any) -> Any:
+        """A row that rests takes part only in a step that nobody else has a use for."""
+        now = time.monotonic()
+        found = (self.generations.get(state.request_id) for state in candidates)
+        awake = [
+            state
+            for state, one in zip(candidates, found, strict=True)
+            if not one or one.rests_until <= now
+        ]
+        batch = super()._process_candidates(awake, *others)
+        return (
+            batch
+            if batch[0] or len(awake) == len(candidates)
+            else super()._process_candidates(candidates, *others)
+        )
 
     def clear_cancelled_requests(self) -> list[RequestState]:
+        """After an eviction, transformers admits nothing until some request finishes.
+
+        A cancellation has to count as well, or the queue stalls for good when all who run hang up.
+        """
         cancelled = super().clear_cancelled_requests()
         if cancelled:
             self.block_new_requests = False
@@ -57,21 +75,37 @@ class Engine:
         self._generations: dict[str, Generation] = {}
         self._lock = threading.Lock()
         self._stopped = False
-        stepper = Stepper(self._generations, vocabulary, on_batch)
+        self._busy_since = 0.0
+        self._processor = BatchProcessor(self._generations, vocabulary, on_batch)
         try:
-            self._manager = _make_manager(model, vocabulary, settings, stepper)
+            self._manager = _make_manager(model, vocabulary, settings, self._processor)
         except Exception as error:  # each architecture fails in its own way
             raise ValueError(
                 f"transformers cannot run {type(model).__name__} with continuous batching: {error}"
             ) from error
+        self._manager.batch_processor.scheduler.generations = self._generations
         cached = self._manager.batch_processor.cache.max_single_request_tokens
         positions = context_size(model.config.get_text_config(decoder=True))
         self.context: int = min(cached, positions or cached)
-        self._watcher = threading.Thread(target=self._watch, name="constrain-engine-watcher")
+        self._watcher = threading.Thread(
+            target=self._watch, name="constrain-engine-watcher", daemon=True
+        )
 
     @property
     def is_running(self) -> bool:
         return not self._stopped and self._manager.is_running()
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._generations)
+
+    @property
+    def seconds_in_step(self) -> float:
+        """How long the current step has taken, or requests have waited for the next."""
+        ended, began = self._processor.last_step_ended, self._processor.last_step_began
+        if began > ended:  # whoever it was for may have hung up
+            return time.monotonic() - began
+        return time.monotonic() - max(ended, self._busy_since) if self.is_busy else 0
 
     def start(self) -> None:
         self._manager.start()
@@ -89,6 +123,8 @@ class Engine:
         with self._lock:
             if self._stopped:
                 raise _unavailable()
+            if not self._generations:
+                self._busy_since = time.monotonic()
             self._generations[generation.identifier] = generation
         self._manager.add_request(generation.prompt, generation.identifier, generation.limit)
 
@@ -99,7 +135,7 @@ class Engine:
             self._manager.cancel_request(generation.identifier)
 
     def _watch(self) -> None:
-        # Tokens come straight from the stepper, so only failures are news here.
+        # Tokens come straight from the processor, so only failures are news here.
         while self._manager.is_running():
             output = self._manager.get_result(timeout=0.1)
             if output and output.error and (failed := self._generations.get(output.request_id)):
@@ -120,7 +156,7 @@ def _unavailable() -> ApiError:
     return ApiError("the model has stopped", status=503, code="unavailable")
 
 
-def _make_manager(model: Any, vocabulary: Vocabulary, settings: Settings, stepper: Any) -> Any:
+def _make_manager(model: Any, vocabulary: Vocabulary, settings: Settings, processor: Any) -> Any:
     if model.config.is_encoder_decoder:
         raise ValueError("it has an encoder")
     step_tokens = _STEP_TOKENS_ON_CPU if model.device.type == "cpu" else _STEP_TOKENS
@@ -139,7 +175,7 @@ def _make_manager(model: Any, vocabulary: Vocabulary, settings: Settings, steppe
         ),
     )
     # No argument takes a processor, but the list is not read until the cache is built.
-    processors = ContinuousBatchingLogitsProcessorList(LogitsProcessorList([stepper]))
+    processors = ContinuousBatchingLogitsProcessorList(LogitsProcessorList([processor]))
     processors.tensors_required = 1
     manager.logit_processor = processors
     manager.warmup()

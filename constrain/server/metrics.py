@@ -13,7 +13,7 @@ class Metrics:
         ProcessCollector(registry=registry)
         self.requests = Counter(
             "constrain_requests",
-            "Chat requests by HTTP status; 499 is a client that hung up.",
+            "Requests by HTTP status; 499 is a client that hung up.",
             ["status"],
             registry=registry,
         )
@@ -51,7 +51,7 @@ class Metrics:
         )
         self.request_seconds = Histogram(
             "constrain_request_seconds",
-            "Time from the start of a chat request to its end.",
+            "Time from the start of a request to its end.",
             buckets=_SECONDS,
             registry=registry,
         )

@@ -1,14 +1,14 @@
-"""The body of a chat completions request. A field is honoured, harmless, or refused."""
+"""The fields of a request. A field is honoured, harmless, or refused."""
 
-import json
-from dataclasses import dataclass
-from typing import Annotated, Any, Literal, NoReturn
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from constrain.errors import InvalidSchema
 from constrain.framing.messages import joined_parts, refuse_media
-from constrain.schema.source.json_text import without_conflicts
+from constrain.framing.tools import INPUT, as_function, read_choice
+from constrain.server.bodies import parse_json
 from constrain.server.errors import ApiError
 
 # These say nothing about the reply.
@@ -16,17 +16,20 @@ _HARMLESS = frozenset(
     {
         "guided_decoding_backend",
         "metadata",
+        "prediction",
         "prompt_cache_key",
+        "prompt_cache_options",
         "prompt_cache_retention",
         "safety_identifier",
         "service_tier",
         "store",
         "user",
+        "verbosity",
     }
 )
 # Some clients always send these, with the value that asks for nothing.
-_IDLE_VALUES = {"logprobs": False, "top_logprobs": 0, "modalities": ["text"]}
-_SCHEMA_FIELDS = ("guided_json", "response_format", "structured_outputs", "tools")
+_IDLE_VALUES = {"modalities": ["text"], "best_of": 1, "suffix": ""}
+MOST_LOGPROBS = 20
 
 _Text = Annotated[str, Field(min_length=1, max_length=1000)]
 
@@ -50,18 +53,38 @@ class _Echoed(_Fields):
 
 class CalledFunction(_Echoed):
     name: str
-    arguments: dict[str, Any]
+    arguments: dict[str, Any] | str = {}
+    """Text that is not an object, such as a call that was cut off, stays as it is."""
 
     @field_validator("arguments", mode="before")
     @classmethod
     def _parse(cls, arguments: Any) -> Any:
-        return _parse_json(arguments or "{}") if isinstance(arguments, str) else arguments
+        if not isinstance(arguments, str | dict):
+            raise ValueError("they are JSON text, or an object")
+        try:
+            value = (
+                parse_json(arguments.strip() or "{}") if isinstance(arguments, str) else arguments
+            )
+        except ValueError:
+            return arguments
+        return {} if value is None else value if isinstance(value, dict) else arguments
 
 
 class PastCall(_Echoed):
     id: str
     type: Literal["function"] = "function"
     function: CalledFunction
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_custom(cls, call: Any) -> Any:
+        match call:
+            case {"type": "custom", "custom": {"name": name, "input": text}}:
+                return {
+                    "id": call.get("id"),
+                    "function": {"name": name, "arguments": {INPUT: text}},
+                }
+        return call
 
 
 class Message(_Echoed):
@@ -81,6 +104,8 @@ class Message(_Echoed):
         if not isinstance(fields, dict):
             return fields
         refuse_media(fields)
+        if isinstance(fields.get("reasoning"), str) and not fields.get("reasoning_content"):
+            fields = fields | {"reasoning_content": fields["reasoning"]}
         if fields.get("refusal") and not fields.get("content"):
             return fields | {"content": fields["refusal"]}
         return fields
@@ -91,7 +116,7 @@ class Message(_Echoed):
         return joined_parts(content)
 
     @model_validator(mode="after")
-    def _check_role(self) -> "Message":
+    def _check_role(self) -> Self:
         if self.role != "assistant" and "content" not in self.model_fields_set:
             raise ValueError(f"a {self.role} message needs content")
         if self.role != "assistant" and self.tool_calls:
@@ -112,9 +137,23 @@ class Function(_Fields):
         return {"type": "object", "properties": {}} if parameters == [] else parameters
 
 
+class Custom(_Fields):
+    name: _Text
+    description: str | None = None
+    format: dict[str, Any] | None = None
+
+
 class Tool(_Fields):
-    type: Literal["function"]
-    function: Function
+    type: Literal["function", "custom"]
+    function: Function | None = None
+    custom: Custom | None = None
+    cache_control: Any = Field(None, exclude=True)
+
+    @model_validator(mode="after")
+    def _check_type(self) -> Self:
+        if self.model_fields_set & {"function", "custom"} != {self.type}:
+            raise ValueError(f"a tool of the type {self.type} has the field {self.type}")
+        return self
 
 
 class JsonSchema(_Fields):
@@ -125,13 +164,23 @@ class JsonSchema(_Fields):
 
 
 class ResponseFormat(_Fields):
-    type: Literal["text", "json_object", "json_schema"]
+    type: Literal["text", "json_object", "json_schema", "structural_tag"]
     json_schema: JsonSchema | None = None
+    document: Any = Field(None, alias="schema")  # as llama.cpp's clients send it
+    format: Any = None
+    structures: Any = None
+    triggers: Any = None
 
     @model_validator(mode="after")
-    def _check_type(self) -> "ResponseFormat":
-        if (self.type == "json_schema") != (self.json_schema is not None):
-            raise ValueError("the type json_schema and the field json_schema go together")
+    def _check_type(self) -> Self:
+        given = self.model_fields_set - {"type"}
+        if self.type == "structural_tag":
+            fits = bool(given) and given <= {"format", "structures", "triggers"}
+        else:
+            has_schema = given in ({"json_schema"}, {"document"})
+            fits = self.type != "text" if has_schema else not given and self.type != "json_schema"
+        if not fits:
+            raise ValueError(f"the type {self.type} does not go with the fields {sorted(given)}")
         return self
 
 
@@ -140,6 +189,7 @@ class StructuredOutputs(_Fields):
     regex: str | None = None
     grammar: str | None = None
     choice: list[str] | None = None
+    structural_tag: str | dict[str, Any] | None = None
     json_object: bool = False
     disable_any_whitespace: bool = False
     disable_additional_properties: bool = False
@@ -150,9 +200,10 @@ class StreamOptions(_Fields):
     include_obfuscation: bool = False  # padding, which changes no reply
 
 
-class ChatRequest(_Fields):
+class Request(_Fields):
+    """What every route takes."""
+
     model: str | None = None
-    messages: list[Message] = Field(min_length=1)
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
     n: int = Field(1, ge=1, le=128)
@@ -178,97 +229,102 @@ class ChatRequest(_Fields):
     guided_regex: str | None = None
     guided_grammar: str | None = None
     guided_choice: list[str] | None = None
-    tools: list[Tool] = []
-    tool_choice: Any = "auto"
-    parallel_tool_calls: bool = True
 
     @field_validator("stop", mode="before")
     @classmethod
     def _list_stop(cls, stop: Any) -> Any:
         return [stop] if isinstance(stop, str) else stop
 
+    @property
+    def choice_count(self) -> int:
+        return self.n
+
+    @property
+    def alternatives(self) -> int | None:
+        """How many of the likeliest tokens are listed beside each one. None lists no tokens."""
+        return None
+
+    @classmethod
+    def from_fields(cls, fields: Mapping[str, Any]) -> Self:
+        meant = {
+            name: value
+            for name, value in fields.items()
+            if name not in _HARMLESS and value != _IDLE_VALUES.get(name)
+        }
+        try:
+            return cls.model_validate(meant)
+        except ValidationError as error:
+            first = error.errors(include_input=False)[0]
+            place = ".".join(map(str, first["loc"]))
+            if first["type"] == "extra_forbidden":
+                message = f"{place} is not supported by this server"
+                raise ApiError(message, param=place, code="unsupported_parameter") from error
+            reason = first["msg"].removeprefix("Value error, ")
+            raise ApiError(f"{place}: {reason}", param=place) from error
+
+
+class ChatRequest(Request):
+    messages: list[Message] = Field(min_length=1)
+    chat_template_kwargs: dict[str, Any] = {}
+    reasoning_effort: _Text | None = None
+    continue_final_message: bool = False
+    add_generation_prompt: bool | None = None
+    logprobs: bool = False
+    top_logprobs: int = Field(0, ge=0, le=MOST_LOGPROBS)
+    tools: list[Tool] = []
+    tool_choice: Any = "auto"
+    parallel_tool_calls: bool = True
+
     @field_validator("tool_choice")
     @classmethod
     def _check_tool_choice(cls, choice: Any) -> Any:
-        match choice:
-            case "none" | "auto" | "required" | {"type": "function", "function": {"name": str()}}:
-                return choice
-        raise ValueError('it must be "none", "auto", "required" or a named function')
+        try:
+            read_choice(choice)
+        except InvalidSchema as error:
+            raise ValueError(error.reason) from None
+        return choice
+
+    @property
+    def alternatives(self) -> int | None:
+        return self.top_logprobs if self.logprobs or self.top_logprobs else None
 
     @property
     def offered_tools(self) -> list[dict[str, Any]]:
-        """The definitions of the tools that the model may call."""
+        """The definitions of the tools that the model is shown."""
         tools = [] if self.tool_choice == "none" else self.tools
         return [tool.model_dump(exclude_unset=True) for tool in tools]
 
-
-@dataclass(eq=False)
-class _RepeatedKey(ValueError):
-    """An object that gives one key two values, of which a parser would keep only the last."""
-
-    reason: str
-    path: tuple[str, ...] = ()
-
-    def __str__(self) -> str:
-        return f"{'.'.join(self.path):.200}: {self.reason}" if self.path else self.reason
+    @property
+    def shown_tools(self) -> list[dict[str, Any]]:
+        """The same, as chat templates take them."""
+        return [
+            {"type": "function", "function": as_function(tool)} if "custom" in tool else tool
+            for tool in self.offered_tools
+        ]
 
 
-def _parse_json(text: str | bytes) -> Any:
-    """Raises ValueError for anything but standard JSON that has one meaning."""
-    is_ambiguous = False
+class CompletionRequest(Request):
+    prompt: list[str | list[Annotated[int, Field(ge=0)]]] = Field(min_length=1, max_length=128)
+    echo: bool = False
+    logprobs: int | None = Field(None, ge=0, le=MOST_LOGPROBS)
 
-    def refuse(constant: str) -> NoReturn:
-        raise ValueError(f"{constant} is not a JSON number")
+    @field_validator("prompt", mode="before")
+    @classmethod
+    def _list_prompt(cls, prompt: Any) -> Any:
+        is_tokens = isinstance(prompt, list) and bool(prompt) and type(prompt[0]) is int
+        return [prompt] if is_tokens or isinstance(prompt, str) else prompt
 
-    def members(pairs: list[tuple[str, Any]]) -> dict[str, Any] | _RepeatedKey:
-        nonlocal is_ambiguous
-        try:
-            return without_conflicts(pairs)
-        except InvalidSchema as error:
-            # The parser does not say where it is, so the fault stands in for the object.
-            is_ambiguous = True
-            return _RepeatedKey(error.reason)
+    @field_validator("logprobs")
+    @classmethod
+    def _check_echo(cls, count: int, others: Any) -> int:
+        if others.data.get("echo"):
+            raise ValueError("with echo it would score the prompt, which this server cannot")
+        return count
 
-    try:
-        value = json.loads(text, parse_constant=refuse, object_pairs_hook=members)
-        if is_ambiguous and (fault := _find_repeated_key(value)):
-            raise fault
-    except RecursionError:
-        raise ValueError("it is nested too deeply") from None
-    return value
+    @property
+    def choice_count(self) -> int:
+        return self.n * len(self.prompt)
 
-
-def _find_repeated_key(value: Any) -> _RepeatedKey | None:
-    if isinstance(value, dict | list):
-        for key, member in value.items() if isinstance(value, dict) else enumerate(value):
-            if fault := _find_repeated_key(member):
-                return _RepeatedKey(fault.reason, (str(key), *fault.path))
-    return value if isinstance(value, _RepeatedKey) else None
-
-
-def parse_request(body: bytes) -> ChatRequest:
-    try:
-        fields = _parse_json(body)
-    except _RepeatedKey as error:
-        field = error.path[0] if error.path else None
-        code = "invalid_constraint" if field in _SCHEMA_FIELDS else None
-        raise ApiError(str(error), param=field, code=code) from error
-    except ValueError as error:
-        raise ApiError(f"the body is not JSON: {error}") from error
-    if not isinstance(fields, dict):
-        raise ApiError("the body must be a JSON object")
-    meant = {
-        name: value
-        for name, value in fields.items()
-        if name not in _HARMLESS and value != _IDLE_VALUES.get(name)
-    }
-    try:
-        return ChatRequest.model_validate(meant)
-    except ValidationError as error:
-        first = error.errors(include_input=False)[0]
-        place = ".".join(map(str, first["loc"]))
-        if first["type"] == "extra_forbidden":
-            message = f"{place} is not supported by this server"
-            raise ApiError(message, param=place, code="unsupported_parameter") from error
-        reason = first["msg"].removeprefix("Value error, ")
-        raise ApiError(f"{place}: {reason}", param=place) from error
+    @property
+    def alternatives(self) -> int | None:
+        return self.logprobs

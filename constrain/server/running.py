@@ -1,8 +1,12 @@
 """Start and stop the whole server."""
 
 import asyncio
+import math
+import os
 import socket
+import threading
 from collections.abc import Callable
+from types import FrameType
 from typing import Any
 
 import uvicorn
@@ -13,7 +17,8 @@ from constrain.server.service import Service
 from constrain.server.settings import Settings
 from constrain.vocabulary import Vocabulary
 
-_SECONDS_TO_SEND_ERRORS = 5
+_SECONDS_TO_SEND_ERRORS = 1
+_SECONDS_TO_EXIT = 0.4  # for the system to take back the memory of a model
 _TICKS_BETWEEN_TRIMS = 50  # uvicorn ticks ten times a second
 # Longer than clients keep an idle connection, or they would race the server to close it.
 _KEEP_ALIVE_SECONDS = 75
@@ -53,9 +58,19 @@ class Server(uvicorn.Server):
             log_config=None,
             access_log=False,
             timeout_keep_alive=_KEEP_ALIVE_SECONDS,
-            timeout_graceful_shutdown=int(settings.shutdown_seconds) + _SECONDS_TO_SEND_ERRORS,
+            timeout_graceful_shutdown=math.ceil(
+                max(settings.shutdown_seconds, _SECONDS_TO_SEND_ERRORS)
+            ),
         )
         super().__init__(config)
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        """Neither a step nor a compile can be interrupted, so in the end the process exits."""
+        seconds = max(self._service.settings.shutdown_seconds, _SECONDS_TO_SEND_ERRORS)
+        last_resort = threading.Timer(seconds - _SECONDS_TO_EXIT, os._exit, [0])
+        last_resort.daemon = True
+        last_resort.start()
+        super().handle_exit(sig, frame)
 
     async def serve(self, sockets: list[socket.socket] | None = None) -> None:
         with self._service:
@@ -72,8 +87,7 @@ class Server(uvicorn.Server):
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         # Requests that outlast the grace get an error that they can read, not a closed connection.
-        deadline = asyncio.get_running_loop().call_later(
-            self._service.settings.shutdown_seconds, self._service.engine.refuse_all
-        )
+        seconds = max(0, self._service.settings.shutdown_seconds - _SECONDS_TO_SEND_ERRORS)
+        deadline = asyncio.get_running_loop().call_later(seconds, self._service.engine.refuse_all)
         await super().shutdown(sockets)
         deadline.cancel()

@@ -3,6 +3,7 @@
 import secrets
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -10,36 +11,54 @@ from transformers import MinPLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
 
 from constrain.integrations.transformers.choosing import Chooser
 from constrain.matcher import Matcher
-from constrain.server.protocol import ChatRequest
+from constrain.server.protocol import Request
 
 _GREEDY_BELOW = 1e-5
+
+
+@dataclass(frozen=True)
+class _Warp:
+    """Rows with equal ones are warped together."""
+
+    temperature: float
+    top_k: int
+    top_p: float
+    min_p: float
+
+    def __call__(self, scores: torch.Tensor) -> torch.Tensor:
+        cutoffs: list[Any] = [TopKLogitsWarper(self.top_k)] if self.top_k > 0 else []
+        cutoffs += [TopPLogitsWarper(self.top_p)] if self.top_p < 1 else []
+        cutoffs += [MinPLogitsWarper(self.min_p)] if self.min_p > 0 else []
+        scores = scores / self.temperature
+        for cutoff in cutoffs:
+            scores = cutoff(None, scores)
+        return scores
 
 
 class Sampler:
     """It has its own generator, so that a seed means the same whatever shares the batch."""
 
     def __init__(
-        self, request: ChatRequest, choice: int, prompt: Sequence[int], device: torch.device
+        self, request: Request, choice: int, prompt: Sequence[int], device: torch.device
     ) -> None:
         self._request = request
         self._counts: Counter[int] = Counter()
         self._seen = set(prompt)
         seed = secrets.randbits(64) if request.seed is None else request.seed + choice
         self._generator = torch.Generator(device).manual_seed(seed % 2**64)
-        self._cutoffs: list[Any] = []
-        if request.top_k > 0:
-            self._cutoffs.append(TopKLogitsWarper(request.top_k))
-        if request.top_p < 1:
-            self._cutoffs.append(TopPLogitsWarper(request.top_p))
-        if request.min_p > 0:
-            self._cutoffs.append(MinPLogitsWarper(request.min_p))
+        self._warp = _Warp(request.temperature, request.top_k, request.top_p, request.min_p)
 
     def chooser(self, matcher: Matcher) -> Chooser:
-        if self._request.temperature < _GREEDY_BELOW:
-            return Chooser(matcher=matcher, adjust=self._adjust)
-        return Chooser(
-            matcher=matcher, adjust=self._adjust, warp=self._warp, generator=self._generator
+        request = self._request
+        penalties = (
+            request.presence_penalty,
+            request.frequency_penalty,
+            request.repetition_penalty - 1,
         )
+        adjust = self._adjust if any(penalties) or request.logit_bias else None
+        if request.temperature < _GREEDY_BELOW:
+            return Chooser(matcher=matcher, adjust=adjust)
+        return Chooser(matcher=matcher, adjust=adjust, warp=self._warp, generator=self._generator)
 
     def count(self, token: int) -> None:
         self._counts[token] += 1
@@ -59,10 +78,4 @@ class Sampler:
             )
         if request.logit_bias:
             logits[list(request.logit_bias)] += logits.new_tensor(list(request.logit_bias.values()))
-        return scores
-
-    def _warp(self, scores: torch.Tensor) -> torch.Tensor:
-        scores = scores / self._request.temperature
-        for cutoff in self._cutoffs:
-            scores = cutoff(None, scores)
         return scores

@@ -2,41 +2,29 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, contextmanager
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from constrain.errors import ConstrainError, InvalidOutput, TokenLimitTooSmall
-from constrain.matcher import Matcher
+from constrain.answers.transcript import Step
+from constrain.errors import InvalidOutput
 from constrain.server.choices import Choice, Delta
-from constrain.server.constraints import Constraint, compile_constraint
 from constrain.server.engine import Engine
 from constrain.server.errors import ApiError
+from constrain.server.jobs import Job, Preparer
 from constrain.server.metrics import Metrics
-from constrain.server.prompts import Prompter
-from constrain.server.protocol import ChatRequest
+from constrain.server.pacing import Pacer, Value
+from constrain.server.protocol import Request
 from constrain.server.sampling import Sampler
 from constrain.server.settings import Settings
-from constrain.server.stepping import Generation, Step
+from constrain.server.stepping import Generation
 from constrain.vocabulary import Vocabulary
 
 _Inbox = asyncio.Queue[tuple[int, Step | ApiError]]
 
 _logger = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Job:
-    """A request that is known to be possible. Each choice gets a fork of `matcher`."""
-
-    request: ChatRequest
-    prompt: list[int]
-    limit: int
-    constraint: Constraint
-    matcher: Matcher
 
 
 class Service:
@@ -47,19 +35,16 @@ class Service:
     ) -> None:
         self.settings = settings
         self.metrics = Metrics()
-        self._vocabulary = vocabulary
         self._device = model.device
-        self._embeddings = model.get_input_embeddings().num_embeddings
-        self._prompter = Prompter(tokenizer, settings)
-        # A marker that the vocabulary cannot spell is the operator's fault, so it fails now.
-        self._compile(ChatRequest.model_construct(messages=[]))
+        self._preparer = Preparer(model, tokenizer, vocabulary, settings)
         self.engine = Engine(model, vocabulary, settings, self.metrics.batch_rows.observe)
         self._capacity = settings.batch_size + settings.queue_size
         self._admitted = 0
         self.metrics.admitted.set_function(lambda: self._admitted)
         self.metrics.mask_cache_bytes.set_function(lambda: vocabulary._lexicon.cached_bytes)
-        # A thread for each place, made on demand, so that nobody queues behind a slow compile.
-        self._workers = ThreadPoolExecutor(self._capacity, "constrain-worker")
+        # Threads are made on demand, and suffice for nobody to queue behind a slow compile.
+        self._workers = ThreadPoolExecutor(2 * self._capacity, "constrain-worker")
+        self._pacer = Pacer(lambda: self.engine.is_busy)
 
     def __enter__(self) -> None:
         self.engine.start()
@@ -67,6 +52,17 @@ class Service:
     def __exit__(self, *raised: object) -> None:
         self.engine.stop()
         self._workers.shutdown(cancel_futures=True)
+
+    async def work(self, slow: Callable[[], Value]) -> Value:
+        return await asyncio.wrap_future(self._workers.submit(self._pacer.run, slow))
+
+    def check_health(self) -> None:
+        if not self.engine.is_running:
+            raise ApiError("the model has stopped", status=503, code="unavailable")
+        if (seconds := self.engine.seconds_in_step) > self.settings.stall_seconds:
+            raise ApiError(
+                f"no step has ended for {seconds:.0f} seconds", status=503, code="stalled"
+            )
 
     def check_model(self, name: str | None) -> None:
         if name is not None and name != self.settings.model_name:
@@ -78,21 +74,21 @@ class Service:
             )
 
     @asynccontextmanager
-    async def admit(self, request: ChatRequest) -> AsyncIterator[Job]:
+    async def admit(self, request: Request) -> AsyncIterator[Job]:
         """Hold a place for each choice. A compile cannot be interrupted, so it keeps its place."""
         self.check_model(request.model)
-        if request.n > self._capacity:
+        if (count := request.choice_count) > self._capacity:
             raise ApiError(f"n is at most {self._capacity} on this server", param="n")
-        if self._admitted + request.n > self._capacity:
+        if self._admitted + count > self._capacity:
             raise ApiError("the queue is full; try again soon", status=429, code="queue_full")
-        self._admitted += request.n
+        self._admitted += count
         try:
             with self.metrics.preparation_seconds.time():
-                job = await asyncio.wrap_future(self._workers.submit(self._prepare, request))
-            self.metrics.prompt_tokens.inc(len(job.prompt))
+                job = await self.work(partial(self._preparer.prepare, request, self.engine.context))
+            self.metrics.prompt_tokens.inc(sum(map(len, job.prompts)))
             yield job
         finally:
-            self._admitted -= request.n
+            self._admitted -= count
 
     @contextmanager
     def generate(self, job: Job) -> Iterator[AsyncIterator[Delta]]:
@@ -104,13 +100,13 @@ class Service:
 
         generations = [
             Generation(
-                prompt=job.prompt,
+                prompt=prompt,
                 limit=job.limit,
                 matcher=job.matcher.fork(),
-                sampler=Sampler(job.request, index, job.prompt, self._device),
+                sampler=Sampler(job.request, index % job.request.n, prompt, self._device),
                 deliver=partial(deliver, index),
             )
-            for index in range(job.request.n)
+            for index, prompt in enumerate(one for one in job.prompts for _ in range(job.request.n))
         ]
         try:
             for generation in generations:
@@ -124,7 +120,7 @@ class Service:
         self, job: Job, generations: list[Generation], inbox: _Inbox
     ) -> AsyncIterator[Delta]:
         running = {
-            index: Choice(index, job.constraint, job.limit, self._prompter.call_format)
+            index: Choice(index, job.request, job.constraint, job.limit, self.settings)
             for index in range(len(generations))
         }
         while running:
@@ -141,7 +137,7 @@ class Service:
 
     async def _finish(self, choice: Choice) -> Delta:
         try:
-            last = await asyncio.wrap_future(self._workers.submit(choice.finish))
+            last = await self.work(choice.finish)
         except InvalidOutput as error:
             self.metrics.invalid_replies.inc()
             _logger.error("A reply failed final validation: %s", error)
@@ -149,48 +145,3 @@ class Service:
             raise ApiError(message, status=500, code="invalid_output") from error
         self.metrics.replies.labels(last.finish_reason).inc()
         return last
-
-    def _prepare(self, request: ChatRequest) -> Job:
-        prompt = self._prompter.encode(request, self.engine.context)
-        limit = self._limit(request, len(prompt))
-        # One request with such a token would stop the model for everyone.
-        if not prompt or max(prompt) >= self._embeddings:
-            raise ApiError("the prompt is empty, or has a token the model lacks", param="messages")
-        if max(request.logit_bias, default=0) >= self._vocabulary.size:
-            message = f"logit_bias takes token ids below {self._vocabulary.size}"
-            raise ApiError(message, param="logit_bias")
-        constraint = self._compile(request)
-        try:
-            matcher = constraint.grammar.matcher(max_tokens=limit)
-        except TokenLimitTooSmall as error:
-            raise ApiError(
-                str(error), param=_limit_field(request), code="limit_too_small"
-            ) from error
-        except ConstrainError as error:
-            raise ApiError(str(error), code="invalid_constraint") from error
-        return Job(
-            request=request, prompt=prompt, limit=limit, constraint=constraint, matcher=matcher
-        )
-
-    def _compile(self, request: ChatRequest) -> Constraint:
-        call_format = self._prompter.call_format
-        return compile_constraint(request, self._vocabulary, self.settings, call_format)
-
-    def _limit(self, request: ChatRequest, prompt_length: int) -> int:
-        limits = {request.max_completion_tokens, request.max_tokens} - {None}
-        if len(limits) > 1:
-            raise ApiError("max_tokens and max_completion_tokens differ", param="max_tokens")
-        wanted = limits.pop() if limits else None
-        room = self.engine.context - prompt_length
-        if room < (wanted or 1):
-            raise ApiError(
-                f"the prompt has {prompt_length} tokens, which leaves no room for "
-                f"{wanted or 'any'} more in the context of {self.engine.context}",
-                param="messages" if room < 1 else _limit_field(request),
-                code="context_length_exceeded",
-            )
-        return wanted or min(room, self.settings.default_max_tokens)
-
-
-def _limit_field(request: ChatRequest) -> str:
-    return "max_tokens" if request.max_tokens else "max_completion_tokens"

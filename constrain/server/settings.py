@@ -1,9 +1,9 @@
 """What the operator of a server chooses."""
 
 from dataclasses import dataclass, field
+from typing import Literal
 
 from constrain.automaton.options import KeyOrder, Whitespace
-from constrain.framing.calls import FormatName
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -13,7 +13,7 @@ class Settings:
     model_name: str
     api_key: str | None = field(default=None, repr=False)
     chat_template: str | None = None
-    call_format: FormatName | None = None
+    call_format: str | None = None
     reasoning_marker: str | None = None
     default_max_tokens: int = 1024
     batch_size: int = 32
@@ -21,6 +21,9 @@ class Settings:
     cache_tokens: int = 16_384
     max_body_bytes: int = 2_000_000
     shutdown_seconds: float = 10
+    stall_seconds: float = 20
+    describe: bool = False
+    forced_finish_reason: Literal["length", "stop"] = "length"
     whitespace: Whitespace = "flexible"
     key_order: KeyOrder = "schema"
     extra_keys: bool = False

@@ -1,8 +1,9 @@
 """From tokens to the text that can be sent so far. What was sent can never be taken back."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 
+from constrain.framing.parts import without_beginning_of
+from constrain.framing.replies import Reply, ReplyReader
 from constrain.vocabulary import Vocabulary
 
 
@@ -33,6 +34,8 @@ class Decoder:
 class Parts:
     reasoning: str = ""
     content: str = ""
+    calls: tuple[tuple[str, str], ...] = ()
+    """The name of each, and its arguments as JSON."""
     hit_stop: bool = False
 
 
@@ -40,60 +43,55 @@ class Parts:
 class Splitter:
     """Tells a reply's reasoning, content and calls apart while it is still being written.
 
-    `opener` begins a call anywhere in free text, and `leading_openers` only before any content.
-    `trims` drops the blanks before the content, which a pattern or a choice has to keep. Those
-    are `bare`, and lose only the newlines after the reasoning. If the content itself
-    `may_begin_with_newline`, just final validation can tell how many.
+    A `reader` does so for a reply with tools. `trims` drops the blanks before the content, which a
+    pattern or a choice has to keep. Those are `bare`, and lose only the newlines after the
+    reasoning. If the content itself `may_begin_with_newline`, just final validation can tell how
+    many. `stops` end content that is free text.
     """
 
     reasoning_marker: str | None = None
+    reader: ReplyReader | None = None
     trims: bool = False
     bare: bool = False
     may_begin_with_newline: bool = False
     stops: tuple[str, ...] = ()
-    opener: str | None = None
-    leading_openers: tuple[str, ...] = ()
 
     def split(self, text: str, *, is_whole: bool = False) -> Parts:
         """The parts that are certain. Each is a prefix of what any longer text gives."""
         reasoning = ""
-        if self.reasoning_marker is not None:
-            reasoning, marker, text = text.partition(self.reasoning_marker)
-            if not marker:
-                reasoning = _without_beginning_of([self.reasoning_marker], reasoning)
-            reasoning = self._without_opening_tag(reasoning.strip(), is_whole=bool(marker))
+        calls: list[tuple[str, str]] = []
+        has_reasoned = self.reasoning_marker is None or self.reasoning_marker in text
+        if self.reader:
+            parts, calls = self.reader.read_so_far(text)
+            reasoning, text = parts.reasoning or "", parts.content.strip()
+        elif self.reasoning_marker is not None:
+            reasoning, _, text = text.partition(self.reasoning_marker)
+            if not has_reasoned:
+                reasoning = without_beginning_of([self.reasoning_marker], reasoning)
             if self.bare and text.startswith("\n"):
                 text = "" if self.may_begin_with_newline else text.lstrip("\n")
+        reasoning = self._without_opening_tag(reasoning, is_whole=has_reasoned)
         if self.trims:
             text = text.lstrip()
-        for opener in self.leading_openers:
-            if text.startswith(opener) or (not is_whole and opener.startswith(text)):
-                return Parts(reasoning=reasoning)
-        if self.opener is not None:
-            text, found, _ = text.partition(self.opener)
-            if not found and not is_whole:
-                text = _without_beginning_of([self.opener], text)
-            text = text.rstrip()
         if hits := [place for stop in self.stops if (place := text.find(stop)) >= 0]:
             return Parts(reasoning=reasoning, content=text[: min(hits)], hit_stop=True)
-        content = text if is_whole else _without_beginning_of(self.stops, text)
-        return Parts(reasoning=reasoning, content=content)
+        content = text if is_whole or calls else without_beginning_of(self.stops, text)
+        return Parts(reasoning=reasoning, content=content, calls=tuple(calls))
+
+    def split_valid(self, text: str, value: object) -> Parts:
+        """Those of a whole text, given what final validation made of it."""
+        if isinstance(value, Reply):
+            return Parts(
+                reasoning=self._without_opening_tag(value.reasoning or "", is_whole=True),
+                content=(value.content or "").strip(),
+                calls=tuple((call.name, call.text) for call in value.calls),
+            )
+        parts = self.split(text, is_whole=True)
+        return Parts(reasoning=parts.reasoning, content=str(value)) if self.bare else parts
 
     def _without_opening_tag(self, reasoning: str, *, is_whole: bool) -> str:
         """Some templates write `<think>` into the prompt, and others leave it to the model."""
-        tag = (self.reasoning_marker or "").replace("/", "", 1)
+        tag, reasoning = (self.reasoning_marker or "").replace("/", "", 1), reasoning.strip()
         if not is_whole and tag.startswith(reasoning):
             return ""
         return reasoning.removeprefix(tag).lstrip()
-
-
-def _without_beginning_of(markers: Iterable[str], text: str) -> str:
-    """`text` without the longest ending that may yet grow into one of the markers."""
-    end = len(text)
-    for marker in markers:
-        place = text.find(marker[0], max(0, len(text) - len(marker) + 1))
-        while 0 <= place < end and not marker.startswith(text[place:]):
-            place = text.find(marker[0], place + 1)
-        if place >= 0:
-            end = min(end, place)
-    return text[:end]

@@ -60,6 +60,12 @@ def read(tokenizer: Any, *, needs_eos: bool = True) -> Reading:
     )
 
 
+def is_mistral(tokenizer: object) -> bool:
+    """Whether it is one of Mistral's own, which have code in place of a chat template."""
+    is_own = _is(tokenizer, "mistral_common", "MistralTokenizer")
+    return is_own or _is(tokenizer, "transformers", "MistralCommonBackend")
+
+
 def _is(value: object, package: str, name: str) -> bool:
     return any(
         base.__name__ == name and base.__module__.partition(".")[0] == package

@@ -13,6 +13,7 @@ from constrain.vocabulary.encoders import ExactEncoder
 from constrain.vocabulary.markers import is_conventional_marker
 from constrain.vocabulary.readers import read
 from constrain.vocabulary.spelling import Spelling
+from constrain.vocabulary.templates import Template, template_of
 
 DEFAULT_CACHE_BYTES = 256_000_000
 
@@ -62,6 +63,7 @@ class Vocabulary:
         }
         self._cache_bytes = _integer(cache_bytes, "cache_bytes")
         self._encode = encode
+        self._template: Template | None = None
 
         padding = [None] * (size - len(later))
         # An empty token makes no progress, so it could be repeated for ever.
@@ -111,6 +113,7 @@ class Vocabulary:
             cache_bytes=cache_bytes,
         )
         vocabulary._encode = ExactEncoder(vocabulary._spelling.tokens, reading.encode)
+        vocabulary._template = template_of(tokenizer)
         return vocabulary
 
     @property
@@ -153,6 +156,7 @@ class Vocabulary:
             encode=self._encode if _can_be_pickled(self._encode) else None,
             cache_bytes=self._cache_bytes,
             markers=[name.decode() for name in self._spelling.markers.values()],
+            chat_template=self._template,
             subclass=None if type(self) is Vocabulary else type(self),
             attributes={name: value for name, value in vars(self).items() if name not in _OWN},
         ).__reduce__()
@@ -178,7 +182,10 @@ class Vocabulary:
 
 
 # Any other attribute was set by a caller or a subclass, and is stored as it is.
-_OWN = ("_eos", "_special", "_usable_special", "_cache_bytes", "_encode", "_spelling", "_lexicon")
+_OWN = (
+    *("_eos", "_special", "_usable_special", "_cache_bytes"),
+    *("_encode", "_spelling", "_lexicon", "_template"),
+)
 
 
 @makes("Vocabulary")
@@ -186,11 +193,12 @@ def _restored(
     markers: Iterable[str],
     subclass: type[Vocabulary] | None,
     attributes: Mapping[str, Any],
+    chat_template: Template | None = None,
     **arguments: Any,
 ) -> Vocabulary:
     vocabulary = object.__new__(subclass or Vocabulary)
     Vocabulary.__init__(vocabulary, **arguments)
-    vars(vocabulary).update(attributes)
+    vars(vocabulary).update(attributes, _template=chat_template)
     return vocabulary._with_markers(markers)
 
 

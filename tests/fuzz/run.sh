@@ -3,7 +3,7 @@
 #
 #   tests/fuzz/run.sh [SECONDS [TARGET...]]      or FUZZ_SECONDS and FUZZ_TARGETS in the environment
 #
-# The targets are pattern, schema and matcher. Corpora and findings are kept in build/fuzz, and
+# The targets are those of targets.py. Corpora and findings are kept in build/fuzz, and
 # `python -m tests.fuzz.replay TARGET FILE` shows what a finding is.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
@@ -27,7 +27,7 @@ runtimes+=" $(clang++ -print-file-name=libstdc++.so)"
 export ASAN_OPTIONS=detect_leaks=0:malloc_context_size=8:quarantine_size_mb=64
 export OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
 
-for target in ${targets:-${FUZZ_TARGETS:-pattern schema matcher}}; do
+for target in ${targets:-${FUZZ_TARGETS:-pattern schema matcher gbnf lark machine calls}}; do
   mkdir -p "$folder/corpus/$target"
   echo "Fuzzing $target for $seconds s"
   time LD_PRELOAD="$runtimes" python -m tests.fuzz.with_core "$folder"/core/_native*.so \

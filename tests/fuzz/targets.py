@@ -5,7 +5,10 @@ from contextlib import suppress
 from dataclasses import replace
 
 import constrain
+from constrain.framing.formats import FORMATS
 from constrain.schema.validation import Validator
+from tests.grammar_reference import RandomGrammar
+from tests.test_grammar_masks import check_grammar
 from tests.walks import (
     AWKWARD_TOKENS,
     EOS,
@@ -171,4 +174,97 @@ def _drive(grammar, limit, moves, draw):
         grammar.validate(vocabulary.decode(tokens))
 
 
-TARGETS = {"pattern": pattern, "schema": schema, "matcher": matcher}
+def _reader(syntax, seeds, pieces):
+    def target(draw):
+        """Whatever text is read, it is refused, or gives a grammar whose walks end valid."""
+        text = draw.choice(seeds) if draw.one_in(2) else RandomGrammar(draw.below, syntax).text
+        for _ in range(draw.below(5)):
+            start = draw.below(256) * (len(text) + 1) // 256
+            text = text[:start] + draw.choice(pieces) + text[start + draw.below(4) :]
+        draw.note(text)
+        if grammar := compiled(
+            constrain.compile_grammar, text, awkward_vocabulary(), syntax=syntax
+        ):
+            walks_end_valid(grammar, draw.below(256))
+
+    return target
+
+
+_SHARED_PIECES = [
+    *'()[]{}|*+?"\\\n #-,^!~<>é\0',
+    "",
+    "{2,3}",
+    "{99999}",
+    '""',
+    "<[97]>",
+    "<[1-300]>",
+    '"\\u00',
+    "\\x",
+]
+gbnf = _reader(
+    "gbnf",
+    [
+        'root ::= (a | [^x-z]{1,2}) root? | .\na[lazy] ::= [a-c]* "b" (= "c")',
+        'root ::= TagDispatch(("<a", a), excludes=("x",))\na ::= Regex("a|b+") Substring("x", "y") !<[97]>',
+        'root ::= TokenTagDispatch((97, a)) ExcludeToken(98)\na[max_chars=2] ::= "é"+',
+    ],
+    [*_SHARED_PIECES, "::=", "root", "\nb ::= ", "[^]", "Token(97)", "."],
+)
+lark = _reader(
+    "lark",
+    [
+        'start: a+ B~1..2 | %json {"enum": [1, "a"]} start\na[lazy]: /.*;/\nB: "b"i & ~"B"\n%ignore " "',
+        'start: l{N} [s]\nl{x}: x ("," x)*\ns[suffix="!"]: /a*/\n%import common.NUMBER -> N\n%extend s: "a".."c"',
+        'start: %lark { start: "a" <[^97]> } %regex {"substring_chars": "aé"}\n%llguidance {"ignore_once": true}',
+    ],
+    [
+        *_SHARED_PIECES,
+        *":/&",
+        "start",
+        "\nA: ",
+        "\n%ignore ",
+        " A ",
+        "/a*/",
+        "%json {}",
+        "~3",
+        ".2",
+        "[lazy]",
+    ],
+)
+
+
+def machine(draw):
+    """The masks of a small grammar equal those of the brute-force reference."""
+    reference = RandomGrammar(draw.below, draw.choice(["gbnf", "lark"]))
+    draw.note(reference.text)
+    check_grammar(reference, draw.below, draw.choice([2**24, 2**12]))
+
+
+def calls(draw):
+    """As `matcher`, with the schema as an argument in some model's format."""
+    slack, format = draw.choice([0, 1, 3, 20]), draw.choice(list(FORMATS))
+    moves = [(draw.below(12), draw.below(256)) for _ in range(3)]
+    tools = [{"name": "f", "parameters": {"properties": {"a": draw.schema()}, "required": ["a"]}}]
+    draw.note(tools, format, slack, moves)
+    grammar = compiled(
+        constrain.compile_tools,
+        tools,
+        awkward_vocabulary(),
+        format=format,
+        tool_choice="required",
+        extra_keys=draw.one_in(3),
+    )
+    if grammar and (least := needed(grammar)) <= 2 * LONGEST_WALK:
+        _drive(grammar, least + slack, moves, draw)
+        walks_end_valid(grammar, draw.below(256))
+
+
+TARGETS = {
+    "pattern": pattern,
+    "schema": schema,
+    "matcher": matcher,
+    "gbnf": gbnf,
+    "lark": lark,
+    "machine": machine,
+    "calls": calls,
+}

@@ -166,7 +166,7 @@ class _Resolver:
         if key not in self._uses:
             self._reader.spend(_WORK_PER_TEMPLATE_USE)
             name = self._uses[key] = f"{use.name}{{{len(self._uses)}}}"
-            given = {}
+            given: dict[str, Expression] = {}
             for parameter, argument in zip(definition.parameters, arguments, strict=True):
                 # As a rule, it is written once however often it is handed on.
                 if isinstance(argument, Sequence | Choice | Repeat):

@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from constrain.automaton.options import Writing
 from constrain.context_free.form import (
     Characters,
     Complement,
@@ -190,10 +191,10 @@ class Reader(Cursor):
         elif self.take("%import"):
             self._import(found)
         elif word.kind in ("%llguidance", "%grammar_options"):
-            for name, value in self._json()[1].items():
-                if name not in _OPTIONS or (value and name == "allow_invalid_utf8"):
-                    self.refuse(f"the option {name!r:.40}", word)
-                found.options[name] = value
+            for option, value in self._json()[1].items():
+                if option not in _OPTIONS or (value and option == "allow_invalid_utf8"):
+                    self.refuse(f"the option {option!r:.40}", word)
+                found.options[option] = value
         else:
             self.refuse(f"`{word.text:.40}`")
 
@@ -373,11 +374,13 @@ class Reader(Cursor):
         word = self.word
         schema, keywords = self._json()
         settings = keywords.get("x-guidance")
-        # Every escape of JSON is allowed anyway.
         for name, value in settings.items() if isinstance(settings, dict) else ():
-            if (name, value) != ("json_allow_general_unicode_escapes", True):
+            if name != "json_allow_general_unicode_escapes" or not isinstance(value, bool):
                 self.refuse(f"the x-guidance option {name!r:.60}", word)
-        return Document(schema, self.place(word))
+        # As in llguidance, they have to be asked for, and a pattern never takes them.
+        is_asked = isinstance(settings, dict) and any(settings.values())
+        writing = Writing(escapes_any=is_asked and '"pattern"' not in schema)
+        return Document(schema, self.place(word), writing=writing)
 
     def _substrings(self) -> Stretch:
         word = self.word

@@ -4,9 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
 from constrain.context_free.form import (
-    ANYTHING,
     Characters,
-    Choice,
     Expression,
     Intersection,
     Literal,
@@ -18,8 +16,8 @@ from constrain.context_free.form import (
     Stretch,
     Token,
     any_token_but,
-    until,
-    without,
+    dispatch,
+    triggered,
 )
 from constrain.errors import InvalidSchema
 from constrain.regex.characters import LAST, union
@@ -90,29 +88,13 @@ def _token(arguments: Arguments) -> Token:
     return _tokens(arguments.all_of(arguments.listed, int, "token ids"), arguments.place)
 
 
-def _dispatch(calls: list[Expression], free: Expression, loops: bool) -> Expression:
-    if loops:
-        return Sequence((Repeat(Choice(tuple(calls)), 0, None), free))
-    return Choice((*calls, free))
-
-
 def _tag_dispatch(arguments: Arguments) -> Expression:
     loops, written = arguments.options(loop_after_dispatch=True, excludes=())
     pairs = arguments.pairs(str, "pairs of a string and a rule")
     excludes = arguments.all_of(written, str, "strings to exclude")
-    stops = [*(trigger for trigger, _ in pairs), *excludes]
-    if "" in stops:
+    if "" in [*(trigger for trigger, _ in pairs), *excludes]:
         arguments.fail("takes no empty string")
-    place = arguments.place
-    stop = Choice(tuple(map(Literal, stops)))
-    allowed = Intersection(
-        (until(stop, place), without(Choice(tuple(map(Literal, excludes))), place)), place
-    )
-    calls: list[Expression] = [
-        Sequence((Intersection((allowed, Sequence((ANYTHING, Literal(trigger)))), place), rule))
-        for trigger, rule in pairs
-    ]
-    return _dispatch(calls, without(stop, place), loops)
+    return dispatch(*triggered(pairs, excludes, arguments.place), loops)
 
 
 def _token_tag_dispatch(arguments: Arguments) -> Expression:
@@ -123,7 +105,7 @@ def _token_tag_dispatch(arguments: Arguments) -> Expression:
     calls: list[Expression] = [
         Sequence((free, _tokens([token], arguments.place), rule)) for token, rule in pairs
     ]
-    return _dispatch(calls, free, loops)
+    return dispatch(calls, free, loops)
 
 
 MACROS: dict[str, Callable[[Arguments], Expression]] = {

@@ -25,6 +25,7 @@ struct Shared {
 void bind_scalars(nb::module_& module);
 void bind_grammar(nb::module_& module);
 void bind_json(nb::module_& module);
+void bind_styled(nb::module_& module);
 void bind_context_free(nb::module_& module);
 void bind_matcher(nb::module_& module);
 void bind_logits(nb::module_& module);

@@ -112,9 +112,12 @@ void bind_definitions(nb::class_<Draft>& draft) {
 }
 
 void make_machine(SharedContextFreeMachine* self, const Shared<Lexicon>& lexicon, Draft& draft,
-                  bool may_begin_ignored, std::vector<std::pair<Token, std::string>> spelled,
-                  int64_t most_nodes, int64_t most_threads, int64_t mask_steps) {
-  draft.may_begin_ignored = may_begin_ignored, draft.spelled = std::move(spelled);
+                  bool may_begin_ignored, std::vector<Markers::Entry> markers,
+                  std::vector<Markers::Entry> final_markers, int64_t most_nodes,
+                  int64_t most_threads, int64_t mask_steps) {
+  draft.may_begin_ignored = may_begin_ignored;
+  draft.markers = Markers(std::move(markers)),
+  draft.final_markers = Markers(std::move(final_markers));
   draft.most_nodes = most_nodes, draft.most_threads = most_threads, draft.mask_steps = mask_steps;
   const nb::gil_scoped_release released;
   new (self)
@@ -132,7 +135,7 @@ void bind_context_free(nb::module_& module) {
 
   nb::class_<SharedContextFreeMachine, Shared<const Machine>>(module, "ContextFreeMachine")
       .def("__init__", &make_machine, "lexicon"_a, "draft"_a, nb::kw_only(), "may_begin_ignored"_a,
-           "spelled"_a, "most_nodes"_a, "most_threads"_a, "mask_steps"_a)
+           "markers"_a, "final_markers"_a, "most_nodes"_a, "most_threads"_a, "mask_steps"_a)
       .def(
           "example", [](const SharedContextFreeMachine& self) { return self.value->example(); },
           WithoutGil())

@@ -3,6 +3,7 @@
 #include "bindings/bindings.hpp"
 #include "context_free/character_trie.hpp"
 #include "json/survey.hpp"
+#include "tokens/splitter.hpp"
 
 namespace constrain {
 namespace {
@@ -46,6 +47,12 @@ void bind_grammar(nb::module_& module) {
       .def("__init__", &make_lexicon, "tokens"_a, "first_tokens"_a.none(), "eos"_a, "cache_bytes"_a)
       .def("lacks", [](const SharedLexicon& self,
                        uint32_t character) { return self.value->index.lacks(character); })
+      .def("count_tokens",
+           [](const SharedLexicon& self, const std::string& text) {
+             return Splitter(self.value->index).count(text);
+           })
+      .def("has_single", [](const SharedLexicon& self,
+                            uint8_t byte) { return self.value->index.has_single(byte); })
       .def_prop_ro("cached_bytes",
                    [](const SharedLexicon& self) { return self.value->budget.used(); });
 
@@ -65,6 +72,14 @@ void bind_grammar(nb::module_& module) {
            })
       .def(
           "example", [](const SharedGrammar& self) { return self.value->machine().example(); },
+          WithoutGil())
+      .def(
+          "takes",
+          [](const SharedGrammar& self, const std::string& text) {
+            const Machine& machine = self.value->machine();
+            const StatePointer state = machine.after(*self.value->start(), text);
+            return state && machine.is_complete(*state);
+          },
           WithoutGil())
       .def(
           "precompute", [](const SharedGrammar& self) { return self.value->precompute(); },

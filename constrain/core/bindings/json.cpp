@@ -1,11 +1,9 @@
 // The builders through which Python fills the tables of a JSON machine.
-#include <nanobind/stl/map.h>
+#include "bindings/json.hpp"
+
 #include <nanobind/stl/variant.h>
 
 #include <numeric>
-
-#include "bindings/bindings.hpp"
-#include "json/machine.hpp"
 
 namespace constrain {
 namespace {
@@ -14,11 +12,6 @@ using SharedText = Shared<const TextRule>;
 using Counts = std::vector<std::pair<int64_t, int64_t>>;
 // A node, or options: pairs of a node and the quotas that it counts towards.
 using GivenMember = std::variant<int32_t, std::vector<std::pair<int32_t, uint32_t>>>;
-
-struct SharedJsonMachine : Shared<const Machine> {
-  const JsonMachine& machine() const { return static_cast<const JsonMachine&>(*value); }
-  const Tables& tables() const { return machine().tables(); }
-};
 
 // The tables stay in one place, since nanobind would otherwise ask how to copy them.
 using SharedTables = Shared<Tables>;
@@ -112,13 +105,11 @@ void add_node(SharedTables& self, std::vector<int32_t> shapes) {
 }
 
 void make_machine(SharedJsonMachine* self, const Shared<Lexicon>& lexicon, SharedTables& built,
-                  std::vector<int32_t> documents, const Shared<Outline>* outline,
-                  std::vector<Token> markers, bool quoted, bool ordered, bool whitespace,
+                  int32_t root, Quoting quoted, bool counts_bytes, bool ordered, bool whitespace,
                   int32_t max_depth, int32_t max_indent, int64_t mask_steps) {
   Tables tables = std::exchange(*built.value, {});
-  tables.documents = std::move(documents), tables.markers = std::move(markers);
-  if (outline) tables.outline = outline->value;
-  tables.quoted = quoted, tables.ordered = ordered, tables.whitespace = whitespace;
+  tables.root = root, tables.quoted = quoted, tables.counts_bytes = counts_bytes;
+  tables.ordered = ordered, tables.whitespace = whitespace;
   tables.max_depth = max_depth, tables.max_indent = max_indent, tables.mask_steps = mask_steps;
   const nb::gil_scoped_release released;
   new (self)
@@ -146,27 +137,15 @@ void bind_json(nb::module_& module) {
            "required"_a, "classes"_a, "quotas"_a)
       .def("add_node", &add_node);
 
-  nb::class_<Shared<Outline>>(module, "Outline")
-      .def("__init__",
-           [](Shared<Outline>* self) { new (self) Shared<Outline>{std::make_shared<Outline>()}; })
-      .def(
-          "add_state",
-          [](Shared<Outline>& self, const std::map<uint8_t, int32_t>& edges,
-             std::map<uint32_t, int32_t> markers, bool accepting, int32_t document, int32_t resume,
-             const nb::bytes& opening) {
-            self.value->add({accepting,
-                             document,
-                             resume,
-                             {opening.c_str(), opening.size()},
-                             std::move(markers)},
-                            edges);
-          },
-          "edges"_a, "markers"_a, "accepting"_a, "document"_a, "resume"_a, "opening"_a);
+  nb::enum_<Quoting>(module, "Quoting")
+      .value("BARE", kBare)
+      .value("ESCAPED", kEscaped)
+      .value("PLAIN", kPlain);
 
   nb::class_<SharedJsonMachine, Shared<const Machine>>(module, "JsonMachine")
-      .def("__init__", &make_machine, "lexicon"_a, "tables"_a, nb::kw_only(), "documents"_a,
-           "outline"_a.none(), "markers"_a, "quoted"_a, "ordered"_a, "whitespace"_a, "max_depth"_a,
-           "max_indent"_a, "mask_steps"_a)
+      .def("__init__", &make_machine, "lexicon"_a, "tables"_a, nb::kw_only(), "root"_a, "quoted"_a,
+           "counts_bytes"_a, "ordered"_a, "whitespace"_a, "max_depth"_a, "max_indent"_a,
+           "mask_steps"_a)
       .def("has_value",
            [](const SharedJsonMachine& self, size_t node) {
              return self.tables().nodes.at(node).height != kNeverFits;

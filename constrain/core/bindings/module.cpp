@@ -32,6 +32,7 @@ NB_MODULE(_native, module) {
   bind_scalars(module);
   bind_grammar(module);
   bind_json(module);
+  bind_styled(module);
   bind_context_free(module);
   bind_matcher(module);
   bind_logits(module);

@@ -32,7 +32,7 @@ std::optional<Kind> kind_of(std::string_view text) {
   Decoder decoder;
   for (size_t offset = 0; offset < text.size(); ++offset) {
     const auto byte = static_cast<uint8_t>(text[offset]);
-    if (decoder.feed(byte, false) == Decoder::Result::kDead) return std::nullopt;
+    if (decoder.feed(byte) == Decoder::Result::kDead) return std::nullopt;
     narrow += byte < 0x80;
     if (offset > 0 && byte < 0x80) later = std::max(later, kind_of_byte(byte));
   }
@@ -96,7 +96,7 @@ void CharacterTrie::build(uint32_t node, const std::vector<std::string_view>& te
         child.character = static_cast<uint32_t>(unfinished_.size());
         child.bit = Outlook::kUnfinished;
         Decoder& decoder = unfinished_.emplace_back(Decoder(), bytes).first;
-        for (const char byte : bytes) decoder.feed(byte, false);
+        for (const char byte : bytes) decoder.feed(byte);
       }
     }
     nodes_.back().end = place + 1;

@@ -116,7 +116,7 @@ class Endings::Search {
     bool is_swallowed = false;
     for (const int32_t word : lexer_.words_of(number)) {
       const Word& written = lexer_.word(word);
-      if (written.tokens >= kVeryFar) continue;
+      if (written.weight() >= kVeryFar) continue;
       if (!written.classes.empty() &&
           !lexer_.may_end_before(here.reading.state, written.classes[0])) {
         is_swallowed = true;
@@ -140,7 +140,7 @@ class Endings::Search {
     const auto is_same = [&](const Spot& other) { return other.reading == spot; };
     if (!spot || std::any_of(spots_.begin(), spots_.end(), is_same)) return;
     const int32_t row = parser_.after(spot->row, lexer_[spot->state].matched);
-    const int32_t spent = farther(spots_[parent].spent, lexer_.word(word).tokens);
+    const int32_t spent = farther(spots_[parent].spent, lexer_.word(word).weight());
     if (spent >= kVeryFar) return;
     spots_.push_back({*spot, row, parent, word, spent});
     if (parser_.bound(row) < parser_.bound(spots_[0].row)) {
@@ -180,7 +180,10 @@ std::optional<Reading> Endings::spot_of(Reading reading) {
 }
 
 int32_t Endings::prepend(int32_t word, int32_t rest) {
-  cells_.push_back({word, rest, farther(lexer_.word(word).tokens, cells_[rest].tokens)});
+  const Word& first = lexer_.word(word);
+  const int32_t tokens =
+      first.needs_more ? count_closely(word, rest) : farther(first.tokens, cells_[rest].tokens);
+  cells_.push_back({word, rest, tokens, farther(first.reserve, cells_[rest].reserve)});
   return static_cast<int32_t>(cells_.size()) - 1;
 }
 
@@ -227,9 +230,11 @@ int32_t Endings::count_closely(int32_t word, int32_t rest) {
   if (tokens != kUnknown) return tokens;
   std::string text = lexer_.word(word).text;
   int32_t later = rest;
-  for (; later != kEnd && text.size() < kCloselyCountedBytes; later = cells_[later].rest) {
+  for (; later != kEnd && (text.size() < kCloselyCountedBytes || text.back() == ' ');
+       later = cells_[later].rest) {
     text += lexer_.word(cells_[later].word).text;
   }
+  if (later == kEnd) language_.final_markers.cut_from(text);
   steps_left -= text.size();
   tokens = farther(std::min<int64_t>(splitter_.count(text), kVeryFar), cells_[later].tokens);
   close_counts_.add(word, rest, tokens);
@@ -256,17 +261,23 @@ Endings::Way Endings::cheapest_way(Reading reading, int64_t budget) {
   return cheapest;
 }
 
-int32_t Endings::cost(Reading reading, int64_t budget) {
-  return cheapest_way(reading, budget).tokens;
+Cost Endings::cost(Reading reading, Budget budget) {
+  Cost found;
+  if (language_.has_documents) {
+    const int32_t rest = ending_of({reading.row, lexer_.first_route(reading.state).end});
+    found.reserve = rest < kEnd ? 0 : cells_[rest].reserve;
+  }
+  const int32_t tokens = cheapest_way(reading, budget.tokens - budget.charge(found)).tokens;
+  found.tokens = tokens == kNoWay ? kUnbounded : tokens;
+  return found;
 }
 
-void Endings::write(Reading reading, std::string& text, std::vector<Token>& tokens) {
+void Endings::write(Reading reading, MarkedText& text) {
   const Way way = cheapest_way(reading, -1);
-  for (Cell cell{way.word, way.rest, 0}; cell.word != kNothing; cell = cells_[cell.rest]) {
-    const Word& word = lexer_.word(cell.word);
-    text += word.text;
-    if (!word.text.empty() && word.text[0] == kMarkerPlace) tokens.push_back(word.token);
+  for (Cell cell{way.word, way.rest, 0, 0}; cell.word != kNothing; cell = cells_[cell.rest]) {
+    text.append(lexer_.word(cell.word));
   }
+  language_.final_markers.cut_from(text.text);
 }
 
 }  // namespace constrain::context_free

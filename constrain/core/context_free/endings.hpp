@@ -30,17 +30,18 @@ class Endings {
   std::optional<std::pair<int32_t, int32_t>> swallowed;
 
   size_t bytes() const;
-  // The tokens of the first ending found that is within the budget, or else of the cheapest.
-  // `kNoWay` if there is none.
-  int32_t cost(Reading reading, int64_t budget);
-  // Adds the cheapest ending, with the whole tokens that stand for the marks in it.
-  void write(Reading reading, std::string& text, std::vector<Token>& tokens);
+  // That of the first ending found that is within the budget, or else of the cheapest. Its tokens
+  // are `kUnbounded` if there is none, and its reserve is for the documents that have not begun.
+  Cost cost(Reading reading, Budget budget);
+  int64_t least_tokens(Reading reading) { return cost(reading, kCheapest).tokens; }
+  // Adds the cheapest ending.
+  void write(Reading reading, MarkedText& text);
 
  private:
   // An ending is a list of words. Those below zero say that there is none.
   static constexpr int32_t kEnd = 0, kNone = kNothing, kAbandoned = -3;
   struct Cell {
-    int32_t word, rest, tokens;
+    int32_t word, rest, tokens, reserve;
   };
   struct Way {
     int32_t word, rest, tokens;
@@ -60,7 +61,7 @@ class Endings {
   Lexer& lexer_;
   Parser& parser_;
   Splitter splitter_;
-  std::vector<Cell> cells_{{kNothing, kNothing, 0}};
+  std::vector<Cell> cells_{{kNothing, kNothing, 0, 0}};
   std::vector<Search> searches_;  // Each waits for the next.
   SmallMaps known_;
   PairMap close_counts_;

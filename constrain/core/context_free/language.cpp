@@ -1,7 +1,5 @@
 #include "context_free/language.hpp"
 
-#include "tokens/splitter.hpp"
-
 namespace constrain::context_free {
 namespace {
 
@@ -18,22 +16,24 @@ int rank_of(char32_t character) {
   return character > ' ' && character < 0x7F ? 100 : character > 0xA0 ? 200 : 300;
 }
 
+// A document that may be empty is optional in its rule, and needs no word.
 Word word_of_document(const Language& language, const Grammar& document) {
-  Word word{"", {}, kVeryFar};
   const auto tokens = document.machine().ending(*document.start(), false);
-  if (!tokens) return word;
-  for (const Token token : *tokens) word.text += language.index.text(token, false).value();
-  word.classes = {language.class_of(character_at(word.text, 0))};
+  if (!tokens || tokens->empty()) return {};
+  Word word{text_of(language.index, *tokens)};
+  word.classes = {language.class_of(character_at(language.markers.spelled(word), 0))};
   word.tokens = language.count_tokens(word.text);
+  word.reserve =
+      static_cast<int32_t>(std::min<int64_t>(document.machine().full_reserve(), kVeryFar));
   return word;
 }
 
 Word word_of_tokens(const Bits& tokens) {
   for (size_t index = 0; index < tokens.size(); ++index) {
     if (tokens[index] == 0) continue;
-    return {{kMarkerPlace}, {}, 1, static_cast<Token>(32 * index + lowest_bit(tokens[index]))};
+    return {{{kMarkerPlace}, {static_cast<Token>(32 * index + lowest_bit(tokens[index]))}}, {}, 1};
   }
-  return {"", {}, kVeryFar};
+  return {};
 }
 
 }  // namespace
@@ -42,7 +42,8 @@ Language::Language(const Draft& draft, const TokenIndex& index)
     : index(index),
       terminals(draft.terminals),
       may_begin_ignored(draft.may_begin_ignored),
-      spelled(draft.spelled),
+      markers(draft.markers),
+      final_markers(draft.final_markers),
       most_threads(draft.most_threads),
       mask_steps(draft.mask_steps) {
   for (int byte = 0x80; byte < 0xC0; ++byte) has_all_continuations &= index.has_single(byte);
@@ -50,7 +51,7 @@ Language::Language(const Draft& draft, const TokenIndex& index)
   nothing.add({Expression::Kind::kChoice});
   for (const Terminal& terminal : terminals) {
     has_greedy |= terminal.is_greedy, has_tokens |= terminal.tokens != nullptr;
-    is_all_greedy &= terminal.is_greedy;
+    has_documents |= terminal.document != nullptr, is_all_greedy &= terminal.is_greedy;
     const bool is_text = terminal.body != kNothing;
     text.add(is_text ? draft.expressions : nothing, is_text ? terminal.body : 0, draft.most_nodes);
   }
@@ -88,7 +89,10 @@ void Language::choose_examples() {
       for (char32_t character = range.first; character <= range.last; ++character) {
         const bool is_wide = character >= 0x80;
         if (is_wide && (std::get<0>(best) < kLackingWeight || ++tries > kMostTries)) break;
-        const int32_t weight = index.lacks(character) ? kLackingWeight : utf8_length(character);
+        const bool begins_words =
+            character == ' ' && index.trie().child(Trie::kRoot, ' ') != Trie::kNone;
+        const int32_t weight =
+            index.lacks(character) && !begins_words ? kLackingWeight : utf8_length(character);
         best = std::min(best, {weight, rank_of(character), character});
       }
     }
@@ -98,8 +102,7 @@ void Language::choose_examples() {
       const std::string_view bytes = trie.text(place);
       Decoder decoder;
       size_t read = 0;
-      while (read < bytes.size() && decoder.feed(bytes[read], false) == Decoder::Result::kPending)
-        ++read;
+      while (read < bytes.size() && decoder.feed(bytes[read]) == Decoder::Result::kPending) ++read;
       if (read + 1 != bytes.size() || decoder.pending() || read == 0) continue;
       if (class_of(decoder.character()) != static_cast<int32_t>(examples.size())) continue;
       best = std::min(best, {static_cast<int32_t>(bytes.size()), 0, decoder.character()});
@@ -114,6 +117,7 @@ void Language::choose_examples() {
 
 void Language::weigh_terminals() {
   Closure closure(text.nodes.size());
+  Splitter splitter(index);
   for (size_t number = 0; number < terminals.size(); ++number) {
     Terminal& terminal = terminals[number];
     if (terminal.document) {
@@ -139,8 +143,8 @@ void Language::weigh_terminals() {
       }
     });
     if (first_of(nearest) != kNoWay) append_shortest(second_of(nearest), characters);
-    terminal.word = word_of(std::move(characters));
-    terminal_weights.push_back(terminal.word.text.empty() ? kNoWay : terminal.word.tokens);
+    terminal.word = word_of(std::move(characters), splitter);
+    terminal_weights.push_back(terminal.word.text.empty() ? kNoWay : terminal.word.weight());
   }
 }
 
@@ -198,10 +202,14 @@ void Language::append_shortest(int32_t node, std::vector<int32_t>& characters) c
   }
 }
 
-Word Language::word_of(std::vector<int32_t> characters) const {
-  Word word{"", std::move(characters)};
-  for (const int32_t member : word.classes) append_utf8(word.text, examples[member]);
-  word.tokens = count_tokens(word.text);
+Word Language::word_of(std::vector<int32_t> characters, Splitter& splitter) const {
+  Word word{{}, std::move(characters)};
+  std::string plain;
+  for (const int32_t member : word.classes) append_utf8(plain, examples[member]);
+  markers.mark(plain, word);
+  word.tokens = static_cast<int32_t>(std::min<int64_t>(splitter.count(word.text), kVeryFar));
+  word.needs_more = word.tokens == kVeryFar && !plain.empty() && plain.back() == ' ' &&
+                    splitter.count(word.text + 'a') != kUnbounded;
   return word;
 }
 
@@ -226,8 +234,7 @@ std::optional<std::string> Language::example() const {
     if (distances[at] == 0) continue;
     waiting.push_back(node.kind == Node::Kind::kSplit ? onward[at] : node.next);
     if (node.kind == Node::Kind::kRule) waiting.push_back(rules.entries[node.number]);
-    if (node.kind == Node::Kind::kTerminal && !terminals[node.number].tokens)
-      example += terminals[node.number].word.text;
+    if (node.kind == Node::Kind::kTerminal) example += markers.spelled(terminals[node.number].word);
   }
   return example;
 }

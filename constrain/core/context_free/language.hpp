@@ -4,15 +4,21 @@
 #include "context_free/network.hpp"
 #include "context_free/outlook.hpp"
 #include "matching/grammar.hpp"
+#include "tokens/markers.hpp"
+#include "tokens/splitter.hpp"
 
 namespace constrain::context_free {
 
 // A text that an ending may write, with the tokens that it takes.
-struct Word {
-  std::string text;              // With `kMarkerPlace` for a whole token.
-  std::vector<int32_t> classes;  // Of its characters. A document has only the first.
-  int32_t tokens = 0;            // `kVeryFar` if the vocabulary cannot write it.
-  Token token = 0;               // The whole token, if there is one.
+struct Word : MarkedText {
+  std::vector<int32_t> classes = {};  // Of its characters. A document has only the first.
+  int32_t tokens = kVeryFar;          // So many if the vocabulary cannot write it.
+  int32_t reserve = 0;
+  // Some vocabularies have a space only at the start of a word, so it needs the text after it.
+  bool needs_more = false;
+
+  // What it counts for in the search for an ending.
+  int32_t weight() const { return needs_more ? static_cast<int32_t>(text.size()) : tokens; }
 };
 
 struct Terminal {
@@ -39,7 +45,8 @@ struct Draft {
   std::vector<Terminal> terminals;
   std::vector<int32_t> rules;  // Their bodies. The first is the start.
   bool may_begin_ignored = false;
-  std::vector<std::pair<Token, std::string>> spelled;  // Special tokens that stand for a text.
+  Markers markers;
+  Markers final_markers;  // EOS tokens. Each may take the place of its name at the very end.
   int64_t most_nodes = 0, most_threads = 0, mask_steps = 0;
 };
 
@@ -50,9 +57,9 @@ class Language {
   const TokenIndex& index;
   std::vector<Terminal> terminals;
   const bool may_begin_ignored;
-  const std::vector<std::pair<Token, std::string>> spelled;
+  const Markers markers, final_markers;
   const int64_t most_threads, mask_steps;
-  bool has_greedy = false, is_all_greedy = true, has_tokens = false;
+  bool has_greedy = false, is_all_greedy = true, has_tokens = false, has_documents = false;
   bool has_all_continuations = true;  // Each byte that goes on with a character is a token.
 
   Network text;  // Of the terminals, over characters.
@@ -71,7 +78,8 @@ class Language {
   bool is_nullable(int32_t rule) const { return rule_distances[rules.entries[rule]] == 0; }
   // Adds the classes of the shortest way from a node of `text` to its end.
   void append_shortest(int32_t node, std::vector<int32_t>& characters) const;
-  Word word_of(std::vector<int32_t> characters) const;
+  // Words that end alike are counted faster by the same splitter.
+  Word word_of(std::vector<int32_t> characters, Splitter& splitter) const;
   // The tokens of a text, or `kVeryFar`.
   int32_t count_tokens(std::string_view bytes) const;
   // The lightest derivation, whether or not the lexer and the vocabulary allow it.

@@ -124,7 +124,7 @@ int32_t Lexer::add_word(Word word) {
 int32_t Lexer::word_number(std::vector<int32_t> characters) {
   const size_t spelling = spellings_.number(characters);
   if (spelling == spelled_words_.size()) {
-    spelled_words_.push_back(add_word(language_.word_of(std::move(characters))));
+    spelled_words_.push_back(add_word(language_.word_of(std::move(characters), splitter_)));
   }
   return spelled_words_[spelling];
 }
@@ -157,7 +157,8 @@ const std::vector<int32_t>& Lexer::words_of(int32_t terminal) {
     words->push_back(word_number(std::move(characters)));
   }
   const auto rank = [&](int32_t word) {
-    return std::pair(words_[word].tokens, language_.class_ranks[words_[word].classes[0]]);
+    const Word& one = words_[word];
+    return std::tuple(one.weight(), one.classes.size(), language_.class_ranks[one.classes[0]]);
   };
   std::stable_sort(words->begin(), words->end(),
                    [&](int32_t left, int32_t right) { return rank(left) < rank(right); });

@@ -76,6 +76,7 @@ class Lexer {
   int32_t word_number(std::vector<int32_t> characters);
 
   const Language& language_;
+  Splitter splitter_{language_.index};
   int32_t narrow_ = 0;  // The classes with an ASCII member come first, and have a full table.
   Closure closure_;
   Lists members_;

@@ -138,8 +138,13 @@ bool ContextFreeMachine::takes_whole_tokens(const MachineState& state) const {
 }
 
 bool ContextFreeMachine::is_complete(const MachineState& state) const {
+  const std::vector<Token>& eos = language_.index.eos();
+  return std::any_of(eos.begin(), eos.end(), [&](Token token) { return takes_eos(state, token); });
+}
+
+bool ContextFreeMachine::takes_eos(const MachineState& state, Token token) const {
   Session session(*this);
-  return session.stepper().is_complete(session.readings(state));
+  return session.stepper().takes_eos(session.readings(state), token);
 }
 
 size_t ContextFreeMachine::own_bytes(const MachineState& state) const {
@@ -171,9 +176,9 @@ bool ContextFreeMachine::fits(const MachineState& state, Budget budget) const {
   return session.stepper().fits(session.readings(state), budget);
 }
 
-int64_t ContextFreeMachine::cost(const MachineState& state) const {
+Cost ContextFreeMachine::cost(const MachineState& state, Budget budget) const {
   Session session(*this);
-  return session.stepper().cost(session.readings(state), {-1, 0});
+  return session.stepper().cost(session.readings(state), budget);
 }
 
 // A key holds the whole stack, so a mask's headroom can be all of the cost, but for a document's.

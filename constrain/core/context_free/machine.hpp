@@ -29,11 +29,12 @@ class ContextFreeMachine final : public Machine {
   ByteSet candidates(const MachineState& state) const override;
   bool takes_whole_tokens(const MachineState& state) const override;
   bool is_complete(const MachineState& state) const override;
+  bool takes_eos(const MachineState& state, Token token) const override;
   size_t own_bytes(const MachineState& state) const override;
   bool describe(const MachineState& state, Detail detail, Key& key) const override;
 
   bool fits(const MachineState& state, Budget budget) const override;
-  int64_t cost(const MachineState& state) const override;
+  Cost cost(const MachineState& state, Budget budget) const override;
   Cost base_cost(const MachineState& state) const override;
   int64_t full_reserve() const override;
   std::optional<std::vector<Token>> ending(const MachineState& state, bool first) const override;

@@ -11,12 +11,9 @@ constexpr int64_t kDocumentSteps = 16, kThreadSteps = 8;
 MaskFacts MaskBuilder::build(const Readings& readings) {
   const TokenIndex& index = stepper_.language.index;
   // A document may take back bits that it has set, so the first one writes before all else.
-  for (const DocumentReading& reading : readings.documents) {
-    if (!readings.decoder.pending()) take_document(reading);
-  }
+  for (const DocumentReading& reading : readings.documents) take_document(reading);
   for (const Token token : index.eos()) writer_.forbid(token);
   if (readings.decoder.pending()) {
-    facts_.is_reusable = readings.documents.empty();
     for (const Token token : trie_.continuing()) take_singly(readings, token);
   } else {
     for (const DocumentReading& reading : readings.documents) {
@@ -28,11 +25,12 @@ MaskFacts MaskBuilder::build(const Readings& readings) {
       take_below(reading, CharacterTrie::kRoot);
       if (stepper_.language.has_tokens) take_whole_tokens(reading);
     }
-    for (const auto& [token, text] : stepper_.language.spelled) take_singly(readings, token);
+    for (const auto& [token, name] : stepper_.language.markers.entries())
+      take_singly(readings, token);
     for (const Token token : trie_.empty_tokens()) take_singly(readings, token);
   }
-  if (stepper_.is_complete(readings)) {
-    for (const Token token : index.eos()) writer_.allow(token);
+  for (const Token token : index.eos()) {
+    if (stepper_.takes_eos(readings, token)) writer_.allow(token);
   }
   writer_.finish();
   facts_.is_empty = writer_.is_empty();
@@ -41,26 +39,14 @@ MaskFacts MaskBuilder::build(const Readings& readings) {
   return facts_;
 }
 
-bool MaskBuilder::fits(int64_t tokens) {
-  if (tokens == kUnbounded) return false;
-  if (!budget_.is_limited()) {
-    facts_.headroom.tokens = std::max(facts_.headroom.tokens, tokens);
-  } else if (tokens <= budget_.tokens) {
-    facts_.least_budget = std::max(facts_.least_budget, tokens);
-  } else {
-    facts_.greatest_budget = std::min(facts_.greatest_budget, tokens - 1);
-  }
-  return tokens <= budget_.tokens;
-}
+bool MaskBuilder::fits(Cost cost) { return cost.tokens < kUnbounded && facts_.note(cost, budget_); }
 
 bool MaskBuilder::fits(int32_t row, const Run::Group& group) {
   const Reading reading{row, group.state};
-  if (group.unfinished == kNothing)
-    return fits(widened(stepper_.endings.cost(reading, budget_.tokens)));
+  if (group.unfinished == kNothing) return fits(stepper_.endings.cost(reading, budget_));
   const List pairs = runs_.unfinished(group.unfinished);
   for (size_t index = 0; index < pairs.size(); index += 2) {
-    if (fits(stepper_.cost_after(reading, pairs[index], pairs[index + 1], budget_.tokens)))
-      return true;
+    if (fits(stepper_.cost_after(reading, pairs[index], pairs[index + 1], budget_))) return true;
   }
   return false;
 }
@@ -122,6 +108,7 @@ void MaskBuilder::take_entries(int32_t row, int32_t entries) {
 }
 
 void MaskBuilder::take_singly(const Readings& readings, Token token) {
+  if (writer_.has(token)) return;
   if (!may_work(kDocumentSteps * (readings.plain.size() + readings.documents.size()))) return;
   if (fits(stepper_.cost(stepper_.after_token(readings, token, first_), budget_)))
     writer_.allow(token);
@@ -132,17 +119,16 @@ void MaskBuilder::take_whole_tokens(Reading reading) {
   if (row == kNothing) return;
   for (const int32_t terminal : stepper_.parser.opening(row).tokens) {
     const int32_t next = stepper_.parser.after_terminal(row, terminal);
-    if (next != kNothing &&
-        fits(widened(stepper_.endings.cost({next, kBetween}, budget_.tokens)))) {
+    if (next != kNothing && fits(stepper_.endings.cost({next, kBetween}, budget_))) {
       writer_.add({stepper_.language.terminals[terminal].tokens, {}});
     }
   }
 }
 
 void MaskBuilder::take_document(const DocumentReading& reading) {
-  const int64_t rest = widened(stepper_.endings.cost({reading.row, kBetween}, -1));
+  const int64_t rest = stepper_.endings.least_tokens({reading.row, kBetween});
   const size_t words = stepper_.language.index.mask_words();
-  if (!may_work(4 * words) || !fits(rest)) return;
+  if (!may_work(4 * words) || !fits(Cost{rest, 0})) return;
   const Machine& machine = stepper_.document(reading.terminal);
   const Budget left = without(budget_, rest);
   MaskFacts own;
@@ -157,8 +143,31 @@ void MaskBuilder::take_document(const DocumentReading& reading) {
   facts_.headroom = greater_of(facts_.headroom, own.headroom + Cost{rest, 0});
   facts_.least_budget = std::max(facts_.least_budget, plus(own.least_budget, rest));
   facts_.greatest_budget = std::min(facts_.greatest_budget, plus(own.greatest_budget, rest));
+  if (left.tokens == 0 && own.greatest_budget == 0) take_before_brackets(reading);
   facts_.ran_out |= own.ran_out, facts_.gave_up |= own.gave_up,
       facts_.is_reusable &= own.is_reusable;
+}
+
+void MaskBuilder::take_before_brackets(const DocumentReading& reading) {
+  const TokenIndex& index = stepper_.language.index;
+  const Machine& machine = stepper_.document(reading.terminal);
+  const ByteSet needed = machine.needed_bytes(*reading.state);
+  if (!needed.has('}')) return;
+  Bits bits(index.mask_words());
+  MaskWriter writer(bits.data(), bits.size());
+  facts_.ran_out |= machine.fill(*reading.state, {1, budget_.share}, false, writer).ran_out;
+  const ByteSet brackets = ByteSet::of(kClosingBrackets);
+  for (size_t word = 0; word < bits.size(); ++word) {
+    for (uint32_t rest = bits[word] & ~writer_.word(word); rest; rest &= rest - 1) {
+      const auto token = static_cast<Token>(32 * word + lowest_bit(rest));
+      const auto& text = index.text(token, false);
+      if (!text || !(needed & ~(ByteSet::of(*text) | brackets)).empty()) continue;
+      if (!may_work(kDocumentSteps)) return;
+      const StatePointer state = machine.after(*reading.state, *text);
+      if (state && fits(stepper_.cost({reading.row, reading.terminal, state}, budget_)))
+        writer_.allow(token);
+    }
+  }
 }
 
 void MaskBuilder::enter_document(const DocumentReading& reading, uint32_t index, bool exits_only) {
@@ -179,18 +188,20 @@ void MaskBuilder::descend_document(const DocumentReading& reading, uint32_t inde
   const Machine& machine = stepper_.document(reading.terminal);
   const CharacterNode& node = trie_[index];
   const Outlook& followers = stepper_.parser.opening(reading.row).first;
-  if (exits_only && !(node.below.meets(reading.last) && node.below.meets(followers))) return;
+  // A token leaves the document only if it has all that the document needs, and what may follow.
+  const Outlook needed =
+      exits_only ? Outlook::of_printable(machine.needed_bytes(*reading.state)) : Outlook();
+  if (exits_only && !(node.below.includes(needed) && node.below.meets(followers))) return;
   const ByteSet candidates = machine.candidates(*reading.state);
   for (uint32_t child = node.first_child; child < node.children_end; ++child) {
     const CharacterNode& next = trie_[child];
-    if (exits_only && !((reading.last.has(next.bit) || next.below.meets(reading.last)) &&
-                        next.below.meets(followers)))
-      continue;
+    Outlook ahead = next.below;
+    ahead.add(next.bit);
+    if (exits_only && !(ahead.includes(needed) && next.below.meets(followers))) continue;
     const std::string bytes = trie_.text(next);
     if (!candidates.has(bytes[0]) || !may_work(kDocumentSteps)) continue;
     if (StatePointer state = machine.after(*reading.state, bytes)) {
-      enter_document({reading.row, reading.terminal, std::move(state), reading.last}, child,
-                     exits_only);
+      enter_document({reading.row, reading.terminal, std::move(state)}, child, exits_only);
     }
   }
 }

@@ -22,7 +22,7 @@ class MaskBuilder {
   // Counts some work, and says whether there is time for it.
   bool may_work(int64_t steps) { return (stepper_.endings.steps_left -= steps) >= 0; }
   // Notes the cost of some tokens, and says whether they are allowed.
-  bool fits(int64_t tokens);
+  bool fits(Cost cost);
   bool fits(int32_t row, const Run::Group& group);
 
   // `find(all_exits)` gives the run.
@@ -35,6 +35,8 @@ class MaskBuilder {
   void take_whole_tokens(Reading reading);
 
   void take_document(const DocumentReading& reading);
+  // Those that fit only because the token after them can close the document and go on.
+  void take_before_brackets(const DocumentReading& reading);
   // With `exits_only`, the tokens that stay within the document have been taken.
   void enter_document(const DocumentReading& reading, uint32_t node, bool exits_only);
   void descend_document(const DocumentReading& reading, uint32_t node, bool exits_only);

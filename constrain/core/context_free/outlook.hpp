@@ -31,11 +31,20 @@ class Outlook {
     return outlook;
   }
 
+  static Outlook of_printable(const ByteSet& bytes) {
+    Outlook outlook;
+    outlook.words_ = {bytes.words[0] >> 32 << 32, bytes.words[1]};
+    return outlook;
+  }
+
   void add(uint8_t bit) { words_[bit >> 6] |= uint64_t{1} << (bit & 63); }
   bool has(uint8_t bit) const { return words_[bit >> 6] >> (bit & 63) & 1; }
   bool empty() const { return (words_[0] | words_[1]) == 0; }
   bool meets(const Outlook& other) const {
     return ((words_[0] & other.words_[0]) | (words_[1] & other.words_[1])) != 0;
+  }
+  bool includes(const Outlook& other) const {
+    return ((other.words_[0] & ~words_[0]) | (other.words_[1] & ~words_[1])) == 0;
   }
   // Returns whether it grew.
   bool unite(const Outlook& other) {

@@ -1,10 +1,16 @@
 #include "context_free/runs.hpp"
 
+#include <utility>
+
 namespace constrain::context_free {
 namespace {
 
 // Setting more bits than this, one by one, is slower than uniting two masks.
 constexpr uint32_t kMostSparse = 768;
+// Free text takes it, and hardly any marker has it.
+constexpr char32_t kCommonIdeograph = 0x4E00;
+// With more classes of first characters to walk again, a whole walk is as quick.
+constexpr int32_t kMostDiffering = 12;
 
 }  // namespace
 
@@ -100,6 +106,33 @@ class Runs::Walk {
     }
   }
 
+  // Takes over the run of a state that differs only on some first characters, and walks those.
+  void adapt(const Run& base, int32_t state, const Outlook& differing) {
+    const LexerState& from = lexer_.expanded(state);
+    const CharacterNode& root = trie_[CharacterTrie::kRoot];
+    Bits walked(runs_.language_.index.mask_words());
+    for (uint32_t kind = root.first_child; kind < root.children_end; ++kind) {
+      for (uint32_t child = trie_[kind].first_child;
+           child < trie_[kind].children_end && trie_[child].is_ascii(); ++child) {
+        const CharacterNode& node = trie_[child];
+        if (!differing.has(node.bit)) continue;
+        step(child, state, from);
+        for (uint32_t place = node.begin; place < node.end; ++place)
+          set_bit(walked.data(), trie_.token(place));
+      }
+    }
+    for (const Run::Exit exit : base.exits) {
+      const List list = runs_.entries(exit.entries);
+      for (size_t index = 0; index < list.size(); index += 2) {
+        if (!has_bit(walked.data(), trie_.token(trie_[list[index + 1]].begin)))
+          exits_.push_back({exit.terminals, list[index], list[index + 1]});
+      }
+    }
+    pack_groups();
+    for (const Run::Group& group : base.groups) add_without(base, group, walked);
+    run_.lacks_exits |= base.lacks_exits, steps_ += base.steps;
+  }
+
   Run finish() {
     pack_groups();
     pack_exits();
@@ -119,7 +152,22 @@ class Runs::Walk {
     int32_t terminals, character_class, node;
   };
 
+  void add_without(const Run& base, Run::Group group, const Bits& left_out) {
+    const auto begin = static_cast<uint32_t>(run_.tokens.size());
+    for (uint32_t place = group.begin; place < group.end; ++place) {
+      if (!has_bit(left_out.data(), base.tokens[place])) run_.tokens.push_back(base.tokens[place]);
+    }
+    group.begin = begin, group.end = static_cast<uint32_t>(run_.tokens.size());
+    if (group.dense) {
+      const auto bits = std::make_shared<Bits>(*group.dense);
+      for (size_t word = 0; word < left_out.size(); ++word) (*bits)[word] &= ~left_out[word];
+      group.dense = bits, runs_.other_bytes_ += 4 * bits->size();
+    }
+    if (group.dense || group.begin < group.end) run_.groups.push_back(std::move(group));
+  }
+
   void pack_groups() {
+    if (std::exchange(is_packed_, true)) return;
     const size_t words = runs_.language_.index.mask_words();
     std::vector<uint32_t*> dense(run_.groups.size());
     uint32_t sparse = 0;
@@ -177,6 +225,7 @@ class Runs::Walk {
   Run run_;
   PairMap groups_;
   int32_t last_ = 0;
+  bool is_packed_ = false;
   std::vector<Held> held_;
   std::vector<Exit> exits_;
   int64_t steps_ = 0;
@@ -202,10 +251,27 @@ const Run& Runs::below(uint32_t index, int32_t state, bool all_exits) {
   return find(-1 - static_cast<int32_t>(index), state, all_exits, [&](Walk& walk) {
     const CharacterNode& node = trie_[index];
     if (index != CharacterTrie::kRoot) return void(walk.descend(node, state));
+    Outlook differing;
+    if (const int32_t base = looping_state_like(state, differing); base != kNothing)
+      return walk.adapt(below(index, base, all_exits), state, differing);
     for (uint32_t kind = node.first_child; kind < node.children_end; ++kind) {
       if (trie_[kind].begin < trie_[kind].end) walk.enter(kind, state);
     }
   });
+}
+
+int32_t Runs::looping_state_like(int32_t state, Outlook& differing) {
+  const int32_t wide = language_.class_of(kCommonIdeograph), base = lexer_.next(state, wide);
+  if (base == kNothing || base == state || lexer_.next(base, wide) != base ||
+      lexer_[base].matched != lexer_[state].matched)
+    return kNothing;
+  int32_t count = 0;
+  for (int32_t member = 0; member < language_.class_count(); ++member) {
+    if (lexer_.next(state, member) == lexer_.next(base, member)) continue;
+    differing.unite(language_.class_outlooks[member]);
+    if (++count > kMostDiffering || differing.has(Outlook::kUnfinished)) return kNothing;
+  }
+  return base;
 }
 
 const Run& Runs::entering(int32_t entries, int32_t start, bool all_exits) {

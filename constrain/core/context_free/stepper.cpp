@@ -12,13 +12,10 @@ void add_new(SmallVector<Reading, 2>& readings, Reading reading) {
     readings.push_back(reading);
 }
 
-Outlook last_of_document(char32_t first) {
-  const std::string_view pairs = "{}[]\"\"tefenl";
-  for (size_t index = 0; index < pairs.size(); index += 2) {
-    const char32_t last = pairs[index + 1];
-    if (static_cast<char32_t>(pairs[index]) == first) return Outlook::of({{last, last}});
-  }
-  return Outlook::of({{'0', '9'}});
+// Keeps the cheaper of two costs, and says whether that is within the budget.
+bool keep_cheaper(Cost& least, Cost other, Budget budget) {
+  if (budget.charge(other) < budget.charge(least)) least = other;
+  return least.tokens < kUnbounded && budget.covers(least);
 }
 
 }  // namespace
@@ -58,7 +55,7 @@ std::optional<DocumentReading> Stepper::begin_document(int32_t row, int32_t term
                                                 std::string(1, static_cast<char>(character)));
   const int32_t next = state ? parser.after_terminal(row, terminal) : kNothing;
   if (next == kNothing) return std::nullopt;
-  return DocumentReading{next, terminal, std::move(state), last_of_document(character)};
+  return DocumentReading{next, terminal, std::move(state)};
 }
 
 void Stepper::step_byte(Readings& readings, char byte) {
@@ -68,7 +65,7 @@ void Stepper::step_byte(Readings& readings, char byte) {
   const auto is_dead = [](const DocumentReading& reading) { return !reading.state; };
   documents.erase(std::remove_if(documents.begin(), documents.end(), is_dead), documents.end());
 
-  const Decoder::Result result = readings.decoder.feed(byte, false);
+  const Decoder::Result result = readings.decoder.feed(byte);
   if (result == Decoder::Result::kDead) readings = {};
   if (result != Decoder::Result::kRaw) return;
   const char32_t character = readings.decoder.character();
@@ -86,18 +83,22 @@ void Stepper::step_byte(Readings& readings, char byte) {
         documents.push_back(std::move(*one));
     }
   }
-  for (const DocumentReading& reading : documents) {
-    if (document(reading.terminal).is_complete(*reading.state))
-      add_new(readings.plain, {reading.row, kBetween});
-  }
+  add_completed(readings);
   if (readings.plain.size() > 4 * kMostReadings) thin_out(readings), readings.judged = UINT32_MAX;
 }
 
+void Stepper::add_completed(Readings& readings) {
+  for (const DocumentReading& reading : readings.documents) {
+    if (document(reading.terminal).is_complete(*reading.state))
+      add_new(readings.plain, {reading.row, kBetween});
+  }
+}
+
 void Stepper::thin_out(Readings& readings) {
-  std::vector<std::pair<int32_t, uint32_t>> by_cost;
+  std::vector<std::pair<int64_t, uint32_t>> by_cost;
   for (uint32_t index = 0; index < readings.plain.size(); ++index) {
-    const int32_t tokens = endings.cost(readings.plain[index], -1);
-    if (tokens != kNoWay) by_cost.emplace_back(tokens, index);
+    const int64_t tokens = endings.least_tokens(readings.plain[index]);
+    if (tokens != kUnbounded) by_cost.emplace_back(tokens, index);
   }
   std::sort(by_cost.begin(), by_cost.end());
   // Rows cannot be united where greedy terminals read on for one another.
@@ -146,8 +147,14 @@ Readings Stepper::after_token(const Readings& readings, Token token, bool first)
   Readings next;
   if (const auto& text = language.index.text(token, first)) next = after(readings, *text);
   if (readings.decoder.pending()) return next;
-  for (const auto& [special, text] : language.spelled) {
-    if (special == token) next = after({readings.plain, {}, {}}, text);
+  if (const std::string* name = language.markers.name(token)) {
+    next = after({readings.plain, {}, {}}, *name);
+    for (DocumentReading reading : readings.documents) {
+      reading.state =
+          document(reading.terminal).after_tokens(*reading.state, &token, &token + 1, false);
+      if (reading.state) next.documents.push_back(std::move(reading));
+    }
+    add_completed(next);
   }
   for (const Reading reading : readings.plain) {
     const int32_t row = language.has_tokens ? ended(reading) : kNothing;
@@ -167,6 +174,12 @@ bool Stepper::is_complete(const Readings& readings) {
            const int32_t row = ended(reading);
            return row != kNothing && parser.is_complete(row);
          });
+}
+
+bool Stepper::takes_eos(const Readings& readings, Token token) {
+  const std::string* name = language.final_markers.name(token);
+  return is_complete(readings) || (name && !readings.decoder.pending() &&
+                                   is_complete(after({readings.plain, {}, {}}, *name)));
 }
 
 bool Stepper::takes_tokens(const Readings& readings) {
@@ -194,41 +207,48 @@ ByteSet Stepper::candidates(const Readings& readings) {
   return bytes;
 }
 
-int64_t Stepper::cost(const DocumentReading& reading, Budget budget) {
-  const Machine& machine = document(reading.terminal);
-  const int64_t rest = widened(endings.cost({reading.row, kBetween}, -1));
-  if (rest == kUnbounded) return rest;
-  const int64_t own = machine.cost(*reading.state);
-  if (own == kUnbounded || plus(rest, own) > budget.tokens) return plus(rest, own);
-  // Its reserve may still be too much.
-  return budget.share == 0 || machine.fits(*reading.state, without(budget, rest)) ? rest + own
-                                                                                  : kUnbounded;
+Cost Stepper::cost(const DocumentReading& reading, Budget budget) {
+  const Cost rest{endings.least_tokens({reading.row, kBetween}), 0};
+  if (rest.tokens == kUnbounded) return rest;
+  Cost found = rest + document(reading.terminal).cost(*reading.state, without(budget, rest.tokens));
+  if (budget.tokens <= rest.tokens && found.tokens == rest.tokens + 1 &&
+      tokens_across_end(reading) < found.tokens)
+    --found.tokens;
+  return found;
 }
 
-int64_t Stepper::cost_after(Reading reading, int32_t character_class, int32_t tokens,
-                            int64_t budget) {
-  int64_t least = kUnbounded;
+int64_t Stepper::tokens_across_end(const DocumentReading& reading) {
+  const Machine& machine = document(reading.terminal);
+  if (!machine.needed_bytes(*reading.state).has('}') ||
+      !machine.candidates(*reading.state).has('}'))
+    return kUnbounded;
+  const auto tokens = machine.ending(*reading.state, false);
+  MarkedText text = text_of(language.index, tokens.value_or(std::vector<Token>()));
+  if (text.text.empty() || text.text.find_first_not_of(kClosingBrackets) != std::string::npos)
+    return kUnbounded;
+  endings.write({reading.row, kBetween}, text);
+  return Splitter(language.index).count(text.text);
+}
+
+Cost Stepper::cost_after(Reading reading, int32_t character_class, int32_t tokens, Budget budget) {
+  Cost least{kUnbounded, 0};
   const auto visit = [&](Reading next) {
-    least = std::min(least, plus(tokens, widened(endings.cost(next, budget - tokens))));
+    keep_cheaper(least, Cost{tokens, 0} + endings.cost(next, without(budget, tokens)), budget);
   };
   step(reading, character_class, visit, [](int32_t) {});
   return least;
 }
 
-int64_t Stepper::cost(const Readings& readings, Budget budget) {
-  int64_t least = kUnbounded;
-  const auto is_enough = [&](int64_t tokens) {
-    return (least = std::min(least, tokens)) <= budget.tokens && least < kUnbounded;
-  };
+Cost Stepper::cost(const Readings& readings, Budget budget) {
+  Cost least{kUnbounded, 0};
+  const auto is_enough = [&](Cost one) { return keep_cheaper(least, one, budget); };
   std::vector<Completion> completions;
   if (readings.decoder.pending()) completions = completions_of(language, readings.decoder);
   for (uint32_t index = 0; index < std::min(readings.plain.size(), readings.judged); ++index) {
     const Reading reading = readings.plain[index];
-    if (!readings.decoder.pending() && is_enough(widened(endings.cost(reading, budget.tokens))))
-      return least;
+    if (!readings.decoder.pending() && is_enough(endings.cost(reading, budget))) return least;
     for (const Completion& one : completions) {
-      if (is_enough(cost_after(reading, one.character_class, one.tokens, budget.tokens)))
-        return least;
+      if (is_enough(cost_after(reading, one.character_class, one.tokens, budget))) return least;
     }
   }
   for (const DocumentReading& reading : readings.documents) {
@@ -239,46 +259,44 @@ int64_t Stepper::cost(const Readings& readings, Budget budget) {
 
 bool Stepper::fits(const Readings& readings, Budget budget) {
   for (const DocumentReading& reading : readings.documents) {
-    const int64_t rest = widened(endings.cost({reading.row, kBetween}, -1));
+    const int64_t rest = endings.least_tokens({reading.row, kBetween});
     if (rest == kUnbounded || rest > budget.tokens) continue;
     if (document(reading.terminal).fits(*reading.state, without(budget, rest))) return true;
+    if (budget.tokens == rest && budget.covers(cost(reading, budget))) return true;
   }
-  const int64_t tokens = cost({readings.plain, {}, readings.decoder, readings.judged}, budget);
-  return tokens < kUnbounded && tokens <= budget.tokens;
+  const Cost found = cost({readings.plain, {}, readings.decoder, readings.judged}, budget);
+  return found.tokens < kUnbounded && budget.covers(found);
 }
 
 std::optional<std::vector<Token>> Stepper::ending(const Readings& readings, bool first) {
   // What comes first, and the reading after it.
   int64_t least = kUnbounded;
-  std::string text;
+  MarkedText text;
   std::optional<Reading> rest;
-  const auto offer = [&](const std::string& lead, int64_t tokens, Reading reading) {
-    tokens = plus(tokens, widened(endings.cost(reading, -1)));
+  const auto offer = [&](const MarkedText& lead, int64_t tokens, Reading reading) {
+    tokens = plus(tokens, endings.least_tokens(reading));
     if (tokens < least) least = tokens, text = lead, rest = reading;
   };
   std::vector<Completion> completions;
   if (readings.decoder.pending()) completions = completions_of(language, readings.decoder);
   for (const Reading reading : readings.plain) {
-    if (!readings.decoder.pending()) offer("", 0, reading);
+    if (!readings.decoder.pending()) offer({}, 0, reading);
     for (const Completion& one : completions) {
       step(
-          reading, one.character_class, [&](Reading next) { offer(one.bytes, one.tokens, next); },
-          [](int32_t) {});
+          reading, one.character_class,
+          [&](Reading next) { offer({one.bytes, {}}, one.tokens, next); }, [](int32_t) {});
     }
   }
   for (const DocumentReading& reading : readings.documents) {
-    const auto tokens = document(reading.terminal).ending(*reading.state, false);
-    if (!tokens) continue;
-    std::string lead;
-    for (const Token token : *tokens) lead += language.index.text(token, false).value();
-    offer(lead, tokens->size(), {reading.row, kBetween});
+    if (const auto tokens = document(reading.terminal).ending(*reading.state, false)) {
+      offer(text_of(language.index, *tokens), tokens->size(), {reading.row, kBetween});
+    }
   }
   if (!rest) return std::nullopt;
-  std::vector<Token> marked;
-  endings.write(*rest, text, marked);
+  endings.write(*rest, text);
   Splitter splitter(language.index);
-  if (splitter.count(text, {}, first) == kUnbounded) return std::nullopt;
-  return splitter.tokens(marked);
+  if (splitter.count(text.text, {}, first) == kUnbounded) return std::nullopt;
+  return splitter.tokens(text.markers);
 }
 
 }  // namespace constrain::context_free

@@ -6,12 +6,13 @@
 
 namespace constrain::context_free {
 
+constexpr std::string_view kClosingBrackets = "]}";
+
 // A reading within an embedded document.
 struct DocumentReading {
   int32_t row;  // After the document.
   int32_t terminal;
   StatePointer state;
-  Outlook last;  // What it may end in.
 };
 
 // All the ways to read a text.
@@ -63,16 +64,15 @@ class Stepper {
   }
   // The reading of a document that begins with this character, if it may.
   std::optional<DocumentReading> begin_document(int32_t row, int32_t terminal, char32_t character);
-  bool is_complete(const Readings& readings);
+  bool takes_eos(const Readings& readings, Token token);
   bool takes_tokens(const Readings& readings);
   ByteSet candidates(const Readings& readings);
 
-  // Each is the cost of the first ending found within the budget, or else of the cheapest.
-  // It is `kUnbounded` if there is none.
-  int64_t cost(const Readings& readings, Budget budget);
-  int64_t cost(const DocumentReading& reading, Budget budget);
+  // See `Machine::cost`.
+  Cost cost(const Readings& readings, Budget budget);
+  Cost cost(const DocumentReading& reading, Budget budget);
   // After a character of the class, which takes `tokens` to finish.
-  int64_t cost_after(Reading reading, int32_t character_class, int32_t tokens, int64_t budget);
+  Cost cost_after(Reading reading, int32_t character_class, int32_t tokens, Budget budget);
   // The same as comparing the cost, but it need not count a document's.
   bool fits(const Readings& readings, Budget budget);
   std::optional<std::vector<Token>> ending(const Readings& readings, bool first);
@@ -82,7 +82,11 @@ class Stepper {
   // a terminal begins.
   template <typename Visit, typename Begin>
   void step(Reading reading, int32_t character_class, Visit visit, Begin begin);
+  // The cost where a document has only brackets left, since one token may close it and go on.
+  int64_t tokens_across_end(const DocumentReading& reading);
   void step_byte(Readings& readings, char byte);
+  void add_completed(Readings& readings);
+  bool is_complete(const Readings& readings);
   void thin_out(Readings& readings);
 
   Runs first_runs_, later_runs_;
@@ -91,6 +95,5 @@ class Stepper {
 inline Budget without(Budget budget, int64_t tokens) {
   return {budget.is_limited() ? budget.tokens - tokens : kUnbounded, budget.share};
 }
-inline int64_t widened(int32_t tokens) { return tokens == kNoWay ? kUnbounded : tokens; }
 
 }  // namespace constrain::context_free

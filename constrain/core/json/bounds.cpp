@@ -106,7 +106,6 @@ int64_t missing_length_tokens(const Stepper& stepper, const State& state, const 
 }
 
 int64_t reserve_of(const Tables& tables, const State& state) {
-  if (state.phase == Phase::kOutline) return tables.ways_out[state.outline_state].cost.reserve;
   int64_t awaited = 0;
   if (state.phase == Phase::kColon || state.phase == Phase::kValue) {
     for (const Thread& thread : state.frame->threads) {
@@ -120,8 +119,6 @@ Cost bound_of(const Stepper& stepper, const State& state) {
   const Tables& tables = stepper.tables;
   const Frame& frame = *state.frame;
   switch (state.phase) {
-    case Phase::kOutline:
-      return tables.ways_out[state.outline_state].cost;
     case Phase::kOpened:
     case Phase::kAfter:
       return frame.closing;

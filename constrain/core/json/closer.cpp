@@ -1,7 +1,5 @@
-// Down the stack, and through values and the outline.
+// Down the stack, and through values.
 #include "json/closer.hpp"
-
-#include <utility>
 
 namespace constrain {
 namespace {
@@ -27,7 +25,6 @@ Piece Closer::written_out(const State& state, const State& actual, int64_t most_
 }
 
 void Closer::add_ending(Piece& piece, const State& state) {
-  if (state.phase == Phase::kOutline) return add_outline(piece, state.outline_state);
   if (state.finished()) return;
   const SmallVector<Thread, 1>& threads = state.frame->threads;
   const Thread* best = threads.begin();
@@ -56,10 +53,7 @@ void Closer::add_ending(Piece& piece, const State& state, const Thread& thread) 
 }
 
 void Closer::add_closing(Piece& piece, const Frame& frame, const Thread& thread, Place place) {
-  if (!frame.parent) {
-    if (frame.resume != Outline::kNone) add_outline(piece, frame.resume);
-    return;
-  }
+  if (!frame.parent) return;
   if (frame.is_object) add_members(piece, frame, thread, place);
   if (!frame.is_object) add_items(piece, frame, thread, place);
   const Closing& below = closing_after(frame.parent, thread.shape);
@@ -85,48 +79,6 @@ const Closer::Closing& Closer::closing_after(const std::shared_ptr<const Frame>&
       best.thread = &thread, best.piece = std::move(piece), least = tokens;
   }
   return best;
-}
-
-void Closer::add_outline(Piece& piece, int32_t outline_state) {
-  if (!piece.is_written_out && !tables_.spellable) {
-    return counter.skip(piece, tables_.ways_out[outline_state].cost.tokens);
-  }
-  std::string text;
-  while (outline_state != Outline::kNone) {
-    const WayOut& way = tables_.ways_out[outline_state];
-    const Outline::Row& row = (*tables_.outline)[outline_state];
-    if (way.step == WayOut::Step::kStop) break;
-    if (way.step == WayOut::Step::kByte) {
-      text += static_cast<char>(way.symbol);
-      outline_state = tables_.outline->after(outline_state, way.symbol);
-    } else if (way.step == WayOut::Step::kMarker) {
-      text += kMarkerPlace;
-      piece.markers.push_back(tables_.markers[way.symbol]);
-      outline_state = row.markers.at(way.symbol);
-    } else {
-      counter.add(piece, std::exchange(text, ""));
-      add_document(piece, outline_state);
-      outline_state = row.resume;
-    }
-  }
-  counter.add(piece, text);
-}
-
-void Closer::add_document(Piece& piece, int32_t outline_state) {
-  const Outline::Row& row = (*tables_.outline)[outline_state];
-  const int32_t node = tables_.documents[row.document];
-  if (row.opening.empty()) return add_value(piece, node, tables_.nodes[node].height);
-  // An opening is the bracket of an array.
-  for (const int32_t number : tables_.nodes[node].cheapest_first) {
-    const Shape& shape = tables_.shapes[number];
-    if (shape.kind != Kind::kArray) continue;
-    Piece array =
-        piece.is_written_out ? Piece::written_out(piece.most_bytes) : shape.prices[0].text;
-    if (piece.is_written_out) add_shape(array, number, shape.height);
-    array.head.erase(0, row.opening.size());
-    return counter.add(piece, array);
-  }
-  counter.skip(piece, kUnbounded);
 }
 
 void Closer::add_value(Piece& piece, int32_t node, int32_t room) {

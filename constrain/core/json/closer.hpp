@@ -15,7 +15,8 @@ namespace constrain {
 class Closer {
  public:
   explicit Closer(const Stepper& stepper)
-      : counter(stepper.index, stepper.speller, stepper.tables.spellable),
+      : counter(stepper.index, stepper.speller, stepper.tables.spellable,
+                stepper.tables.counts_bytes),
         stepper_(stepper),
         tables_(stepper.tables) {}
 
@@ -33,8 +34,6 @@ class Closer {
   // A member from its name on, with the `,"` of the next one if `is_followed`.
   Piece member(const Piece& like, std::string_view spelled_name, const Member& value, int32_t room,
                bool is_followed);
-  // The document that begins in this state of the outline, less the bytes that were read of it.
-  void add_document(Piece& piece, int32_t outline_state);
 
  private:
   // Where in its container an ending begins.
@@ -50,7 +49,6 @@ class Closer {
   void add_closing(Piece& piece, const Frame& frame, const Thread& thread, Place place);
   // The cheapest closing of a frame whose current member turns out to have this shape.
   const Closing& closing_after(const std::shared_ptr<const Frame>& frame, int32_t shape);
-  void add_outline(Piece& piece, int32_t outline_state);
 
   void add_scalar(Piece& piece, const Shape& shape);
   void add_members(Piece& piece, const Frame& frame, const Thread& thread, Place place);

@@ -217,7 +217,7 @@ std::optional<std::string> Endings::text_of(const Way& way) const {
 // Cuts the whole of an ending into tokens.
 int64_t Endings::split(const Way& way, const std::string& text, bool first) {
   std::vector<bool> gaps;
-  if (!tables_.spellable && tables_.whitespace && !tables_.outline && !text.empty()) {
+  if (!tables_.spellable && tables_.whitespace && !text.empty()) {
     // Whitespace may stand next to any punctuation outside strings.
     const auto punctuation = [](char byte) { return ByteSet::of("{}[],:").has(byte); };
     const size_t scalar = way.bytes.size() + way.quote.size();
@@ -291,7 +291,7 @@ std::optional<Cost> Endings::judge(const State& state, Budget budget) {
   return !most || budget.covers(*most) ? most : cost(state, budget);
 }
 
-std::optional<std::vector<Token>> Endings::tokens(const State& state, bool first) {
+std::optional<Endings::Written> Endings::written(const State& state, bool first) {
   std::optional<Way> best;
   State stop;
   int64_t least = kUnbounded;
@@ -308,9 +308,15 @@ std::optional<std::vector<Token>> Endings::tokens(const State& state, bool first
   // Later on, a limit has already let the ending in, and that bounds its length.
   const int64_t most_bytes = first || least > kMostTokens ? kLongestEnding : kUnbounded;
   const Piece rest = closer_.written_out(stop, actual, most_bytes);
-  if (rest.has_failed() || split(*best, *text += rest.head, first) == kUnbounded)
-    return std::nullopt;
-  return splitter_.tokens(rest.markers);
+  if (rest.has_failed()) return std::nullopt;
+  best->stop = nullptr;
+  return Written{*text + rest.head, std::move(*best)};
+}
+
+std::optional<std::vector<Token>> Endings::tokens(const State& state, bool first) {
+  const std::optional<Written> ending = written(state, first);
+  if (!ending || split(ending->way, ending->text, first) == kUnbounded) return std::nullopt;
+  return splitter_.tokens({});
 }
 
 }  // namespace constrain

@@ -40,6 +40,12 @@ class Endings {
   std::optional<Cost> bound(const State& state);
   // The bound if the budget covers it, and otherwise the cost. It decides whether a state fits.
   std::optional<Cost> judge(const State& state, Budget budget);
+  struct Written {
+    std::string text;
+    Way way;
+  };
+  // The cheapest way, with all of its text.
+  std::optional<Written> written(const State& state, bool first);
   std::optional<std::vector<Token>> tokens(const State& state, bool first);
 
   // A mask judges many tokens of an open scalar by one way, in which only the scalar differs.

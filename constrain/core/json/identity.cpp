@@ -114,17 +114,13 @@ bool describe_state(const Stepper& stepper, const State& state, Detail detail, K
     frame = frame->parent.get();
     in_value = true;
   }
-  // No other frame's description begins with a zero.
-  if (tables.outline && !frame->parent) {
-    key.add_pair(0, state.phase == Phase::kOutline ? state.outline_state : frame->resume);
-  }
   return true;
 }
 
 Key identity_of(const Tables& tables, const State& state) {
   const Frame& frame = *state.frame;
   Key key;
-  key.add(state.phase, state.outline_state);
+  key.add(state.phase);
   if (state.phase == Phase::kKeyword) key.add(state.scanners[0].shape, state.length);
   if (frame.capture || !frame.parent) {
     key.add(reinterpret_cast<uintptr_t>(&frame));

@@ -9,8 +9,8 @@ namespace {
 
 const State& own(const MachineState& state) { return static_cast<const State&>(state); }
 
-Tables surveyed(Tables tables, Lexicon& lexicon) {
-  tables.survey = &lexicon.survey<Survey>();
+Tables surveyed(Tables tables, const Survey& survey) {
+  tables.survey = &survey;
   return tables;
 }
 
@@ -35,7 +35,9 @@ int64_t most_readings(const Tables& tables) {
 
 JsonMachine::JsonMachine(Tables tables, std::shared_ptr<Lexicon> lexicon)
     : lexicon_(std::move(lexicon)),
-      tables_(surveyed(std::move(tables), *lexicon_)),
+      survey_(tables.counts_bytes ? lexicon_->survey<Survey>().in_bytes()
+                                  : lexicon_->survey<Survey>()),
+      tables_(surveyed(std::move(tables), survey_)),
       stepper_(tables_, lexicon_->index) {
   settle(tables_, lexicon_->index);
   may_run_out_ = may_search() ||
@@ -47,13 +49,11 @@ std::optional<std::string> JsonMachine::example() const {
   Piece piece = Piece::written_out(kLongestEnding);
   Closer closer(stepper_);
   if (state.in_scalar()) {
-    closer.add_value(piece, tables_.documents[0], 0);
+    closer.add_value(piece, tables_.root, 0);
   } else {
     piece = closer.written_out(state, state, kLongestEnding);
   }
   if (piece.has_failed()) return std::nullopt;
-  piece.head.erase(std::remove(piece.head.begin(), piece.head.end(), kMarkerPlace),
-                   piece.head.end());
   return piece.head;
 }
 
@@ -67,18 +67,24 @@ StatePointer JsonMachine::after(const MachineState& state, std::string_view byte
 StatePointer JsonMachine::after_tokens(const MachineState& state, const Token* begin,
                                        const Token* end, bool first) const {
   auto next = std::make_shared<State>(own(state));
-  const std::vector<Token>& markers = tables_.markers;
   for (const Token* token = begin; token != end; ++token) {
     const auto& text = stepper_.index.text(*token, first && token == begin);
-    const auto marker =
-        text ? 0 : std::find(markers.begin(), markers.end(), *token) - markers.begin();
-    if (!(text ? stepper_.step(*next, *text) : stepper_.step_marker(*next, marker))) return nullptr;
+    if (!text || !stepper_.step(*next, *text)) return nullptr;
   }
   return next;
 }
 
 ByteSet JsonMachine::candidates(const MachineState& state) const {
   return stepper_.candidates(own(state));
+}
+
+ByteSet JsonMachine::needed_bytes(const MachineState& machine_state) const {
+  const State& state = own(machine_state);
+  ByteSet bytes;
+  if (state.phase == Phase::kString && tables_.quoted) bytes.add('"');
+  if (state.in_key || state.phase == Phase::kKey || state.phase == Phase::kColon) bytes.add(':');
+  if (state.frame->parent) bytes.add(state.frame->is_object ? '}' : ']');
+  return bytes;
 }
 
 bool JsonMachine::is_complete(const MachineState& state) const {
@@ -101,20 +107,19 @@ bool JsonMachine::fits(const MachineState& machine_state, Budget budget) const {
   return found && budget.covers(*found);
 }
 
-int64_t JsonMachine::cost(const MachineState& state) const {
-  const std::optional<Cost> found = Endings(stepper_).cost(own(state), {0, 0});
-  return found ? found->tokens : kUnbounded;
+Cost JsonMachine::cost(const MachineState& machine_state, Budget budget) const {
+  const State& state = own(machine_state);
+  if (tables_.spellable && !state.needs_search()) {
+    if (const Cost bound = bound_of(stepper_, state); budget.covers(bound)) return bound;
+  }
+  return Endings(stepper_).judge(state, budget).value_or(Cost{kUnbounded, 0});
 }
 
 Cost JsonMachine::base_cost(const MachineState& state) const {
   return base_cost_of(stepper_, own(state));
 }
 
-int64_t JsonMachine::full_reserve() const {
-  int64_t most = 0;
-  for (const int32_t node : tables_.documents) most = std::max(most, tables_.nodes[node].reserve);
-  return most;
-}
+int64_t JsonMachine::full_reserve() const { return tables_.nodes[tables_.root].reserve; }
 
 std::optional<std::vector<Token>> JsonMachine::ending(const MachineState& state, bool first) const {
   return Endings(stepper_).tokens(own(state), first);

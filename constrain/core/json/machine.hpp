@@ -1,4 +1,4 @@
-// The machine for JSON documents, and for the outline around them.
+// The machine for JSON documents.
 #pragma once
 
 #include "json/stepper.hpp"
@@ -20,12 +20,13 @@ class JsonMachine final : public Machine {
   StatePointer after_tokens(const MachineState& state, const Token* begin, const Token* end,
                             bool first) const override;
   ByteSet candidates(const MachineState& state) const override;
+  ByteSet needed_bytes(const MachineState& state) const override;
   bool is_complete(const MachineState& state) const override;
   size_t own_bytes(const MachineState& state) const override;
   bool describe(const MachineState& state, Detail detail, Key& key) const override;
 
   bool fits(const MachineState& state, Budget budget) const override;
-  int64_t cost(const MachineState& state) const override;
+  Cost cost(const MachineState& state, Budget budget) const override;
   Cost base_cost(const MachineState& state) const override;
   int64_t full_reserve() const override;
   std::optional<std::vector<Token>> ending(const MachineState& state, bool first) const override;
@@ -39,6 +40,7 @@ class JsonMachine final : public Machine {
 
  private:
   std::shared_ptr<Lexicon> lexicon_;
+  const Survey survey_;
   Tables tables_;
   Stepper stepper_;
   bool may_run_out_ = false;

@@ -1,4 +1,4 @@
-// The walk, and the tokens of outlines and numbers.
+// The walk, and the tokens of numbers.
 #include "json/mask_builder.hpp"
 
 namespace constrain {
@@ -32,7 +32,7 @@ std::string_view text_between(const Trie& trie, uint32_t node, uint32_t below) {
 }  // namespace
 
 Cost base_cost_of(const Stepper& stepper, const State& state) {
-  if (!stepper.tables.spellable || state.phase == Phase::kOutline) return {};
+  if (!stepper.tables.spellable) return {};
   int64_t missing = 0;
   for (const Scanner& scanner : state.scanners) {
     if (scanner.rule) missing = std::max(missing, missing_length_tokens(stepper, state, scanner));
@@ -46,6 +46,7 @@ MaskBuilder::MaskBuilder(const Tables& tables, Lexicon& lexicon, Budget budget, 
       lexicon_(lexicon),
       stepper_(tables, lexicon.index),
       budget_(budget),
+      quoted_(tables.quoted),
       steps_left_(most_steps),
       writer_(writer) {
   stepper_.log = &log_;
@@ -59,23 +60,33 @@ MaskFacts MaskBuilder::build(const State& state, bool first) {
   } else {
     descend(trie, Trie::kRoot, state);
   }
-  if (state.phase == Phase::kOutline) take_markers(state);
   if (stepper_.is_complete(state)) {
     for (const Token token : lexicon_.index.eos()) writer_.allow(token);
   }
-  writer_.finish();
-
-  may_work(0);
-  facts_.is_empty = writer_.is_empty();
-  facts_.gave_up = endings_ && endings_->planner.gave_up();
+  finish();
   // Other states with this key differ in the frames that no token reaches, and so in their base.
-  const Cost base =
-      tables_.spellable && state.phase != Phase::kOutline ? state.frame->closing : Cost();
+  const Cost base = tables_.spellable ? state.frame->closing : Cost();
   const auto rise = [](int64_t to, int64_t from) {
     return from == kUnbounded ? from : std::max<int64_t>(to - from, 0);
   };
-  facts_.headroom = {rise(dearest_.tokens, base.tokens), rise(dearest_.reserve, base.reserve)};
+  facts_.headroom = {rise(facts_.headroom.tokens, base.tokens),
+                     rise(facts_.headroom.reserve, base.reserve)};
   return facts_;
+}
+
+MaskFacts MaskBuilder::build_within(const State& state) {
+  quoted_ = kBare, stays_within_ = true;
+  if (state.phase == Phase::kString) take_string(lexicon_.index.trie(), Trie::kRoot, state);
+  if (state.phase == Phase::kNumber) take_number(lexicon_.index.trie(), Trie::kRoot, state);
+  finish();
+  return facts_;
+}
+
+void MaskBuilder::finish() {
+  writer_.finish();
+  may_work(0);
+  facts_.is_empty = writer_.is_empty();
+  facts_.gave_up = endings_ && endings_->planner.gave_up();
 }
 
 Endings& MaskBuilder::endings() {
@@ -84,19 +95,8 @@ Endings& MaskBuilder::endings() {
   return *endings_;
 }
 
-bool MaskBuilder::fits(std::optional<Cost> cost) {
-  if (!cost) return false;
-  if (!budget_.is_limited()) return dearest_ = greater_of(dearest_, *cost), true;
-  const int64_t charge = budget_.charge(*cost);
-  if (charge <= budget_.tokens)
-    return facts_.least_budget = std::max(facts_.least_budget, charge), true;
-  facts_.greatest_budget = std::min(facts_.greatest_budget, charge - 1);
-  return false;
-}
-
 bool MaskBuilder::admits(const State& state) {
-  const bool is_in_gap =
-      !state.in_scalar() && state.phase != Phase::kKeyword && state.phase != Phase::kOutline;
+  const bool is_in_gap = !state.in_scalar() && state.phase != Phase::kKeyword;
   // A vocabulary that is not spellable may need the gap for a token that begins with a space.
   if (!is_in_gap || !tables_.spellable) return judge(state);
   if (last_verdict_.frame != state.frame || last_verdict_.phase != state.phase) {
@@ -130,16 +130,13 @@ void MaskBuilder::descend(const Trie& trie, uint32_t node, const State& state) {
     take_string(trie, node, state);
   } else if (state.phase == Phase::kNumber && many && tables_.spellable) {
     take_number(trie, node, state);
-  } else if (state.phase == Phase::kOutline && many) {
-    take_outline(trie, node, state);
   } else if (node == Trie::kRoot && state.phase == Phase::kValue && !state.frame->capture &&
              is_plain(state)) {
     // All the tokens that begin a number are one run, where each digit would be another.
     static const ByteSet kNumberStart = ByteSet::of("-0123456789");
     const ByteSet candidates = stepper_.candidates(state);
     if (!(candidates & kNumberStart).empty()) {
-      if (State begun = state; stepper_.begin_kind(begun, Kind::kNumber))
-        take_number(trie, node, begun);
+      if (State begun = state; stepper_.begin_number(begun)) take_number(trie, node, begun);
     }
     step_children(trie, node, state, candidates & ~kNumberStart);
   } else {
@@ -161,37 +158,6 @@ void MaskBuilder::step_children(const Trie& trie, uint32_t node, const State& st
   });
 }
 
-void MaskBuilder::take_markers(const State& state) {
-  for (const auto& [marker, target] : (*tables_.outline)[state.outline_state].markers) {
-    State next = state;
-    stepper_.enter_outline(next, target);
-    if (admits(next)) writer_.allow(tables_.markers[marker]);
-  }
-}
-
-void MaskBuilder::take_outline(const Trie& trie, uint32_t node, const State& state) {
-  const auto run = lexicon_.outline_run(trie, node, *tables_.outline, state.outline_state);
-  const auto at = [&](int32_t target) {
-    State next = state;
-    stepper_.enter_outline(next, target);
-    return next;
-  };
-  std::vector<const TokenSet*> admitted;
-  for (const auto& [target, tokens] : run->by_target) {
-    if (admits(at(target))) admitted.push_back(&tokens);
-  }
-  if (admitted.size() == run->by_target.size()) admitted = {&run->inside};
-  for (const TokenSet* tokens : admitted) writer_.add(*tokens);
-  for (const auto& [entry, target] : run->entries) {
-    const State next = at(target);
-    if (next.phase == Phase::kOutline) {
-      step_children(trie, entry, next, stepper_.document_bytes(target));
-    } else {
-      descend(trie, entry, next);
-    }
-  }
-}
-
 void MaskBuilder::take_number(const Trie& trie, uint32_t node, const State& state) {
   static const Followers followers{ByteSet::of(",]} \n")};
   for (const Scanner& scanner : state.scanners) {
@@ -200,6 +166,7 @@ void MaskBuilder::take_number(const Trie& trie, uint32_t node, const State& stat
         lexicon_.number_run(trie, node, rule, state.text, followers);
     if (!may_work(run->steps) && writer_.has_begun()) return;
     take_digits(trie, node, state, scanner.shape, *run);
+    if (stays_within_) continue;
     for (const uint32_t end : run->ends) {
       if (!may_step(state)) return;
       State ended = state;

@@ -25,8 +25,12 @@ class MaskBuilder {
               MaskWriter& writer);
 
   MaskFacts build(const State& state, bool first);
+  // Only the tokens that stay within the open number, or within the open string read as bare text.
+  // The headroom is their whole cost.
+  MaskFacts build_within(const State& state);
 
  private:
+  void finish();
   Endings& endings();
   // Counts some work, and says whether there is time for it.
   bool may_work(int64_t steps) {
@@ -42,7 +46,7 @@ class MaskBuilder {
   }
   bool is_plain(const State& state) const { return tables_.spellable && !state.needs_search(); }
   // Whether the budget covers a cost. It notes the verdict for the facts.
-  bool fits(std::optional<Cost> cost);
+  bool fits(std::optional<Cost> cost) { return cost && facts_.note(*cost, budget_); }
   // The same for a bound, which says nothing if it does not fit.
   bool surely_fits(Cost bound) {
     return bound.tokens < kUnbounded && budget_.covers(bound) && fits(bound);
@@ -55,8 +59,6 @@ class MaskBuilder {
   void descend(const Trie& trie, uint32_t node, const State& state);
   void step_children(const Trie& trie, uint32_t node, const State& state,
                      const ByteSet& candidates);
-  void take_markers(const State& state);
-  void take_outline(const Trie& trie, uint32_t node, const State& state);
   void take_number(const Trie& trie, uint32_t node, const State& state);
   // The tokens that stay within one reading of the number.
   void take_digits(const Trie& trie, uint32_t node, const State& state, int32_t shape,
@@ -90,11 +92,12 @@ class MaskBuilder {
   Lexicon& lexicon_;
   Stepper stepper_;
   const Budget budget_;
+  Quoting quoted_;
+  bool stays_within_ = false;
   int64_t steps_left_;
   MaskWriter& writer_;
   MaskFacts facts_;
   const State* origin_ = nullptr;
-  Cost dearest_;                    // Among the tokens that are allowed.
   std::optional<Endings> endings_;  // Few masks need it.
   // Whitespace changes no cost, so the many tokens that differ only in that share a verdict.
   struct {

@@ -17,7 +17,7 @@ void MaskBuilder::take_string(const Trie& trie, uint32_t node, const State& stat
   for (const Scanner& scanner : state.scanners) {
     if (!scanner.rule) continue;
     all_fit = all_fit && surely_fits_within(state, scanner);
-    corrections.every_quote |= state.in_key && stepper_.key_matters(*scanner.rule);
+    corrections.every_quote |= quoted_ && state.in_key && stepper_.key_matters(*scanner.rule);
     corrections.may_overreach |= state.must_differ() && !scanner.rule->endless();
     corrections.quotes_only |= scanner.rule->unrestricted();
   }
@@ -28,8 +28,8 @@ void MaskBuilder::take_string(const Trie& trie, uint32_t node, const State& stat
   std::vector<std::shared_ptr<const Run>> runs;
   for (const Scanner& scanner : readings.scanners) {
     if (!may_step(state)) break;
-    auto run = lexicon_.text_run(trie, node, *scanner.rule, state.place(scanner),
-                                 tables_.quoted ? &kFollowers : nullptr);
+    auto run =
+        lexicon_.text_run(trie, node, *scanner.rule, state.place(scanner), quoted_, kFollowers);
     const auto is_alike = [&](const Scanner& other) {
       return other.rule == scanner.rule && other.state == scanner.state;
     };
@@ -127,7 +127,7 @@ void MaskBuilder::take_by_ending(const Trie& trie, uint32_t node, const State& s
       return writer_.add(run.inside);
   }
 
-  const auto groups = lexicon_.text_groups(trie, node, rule.dfa(), start, tables_.quoted);
+  const auto groups = lexicon_.text_groups(trie, node, rule.dfa(), start, quoted_);
   steps_left_ -= repeated ? 0 : groups->steps;
   std::string chosen;
   // Places that the rule describes alike have the same ending.
@@ -198,8 +198,8 @@ void MaskBuilder::correct(const Trie& trie, uint32_t node, const State& state,
     }
 
     State next = state;
-    const bool alive = stepper_.step(next, byte);
-    const bool closes = byte == '"' && !state.decoder.pending() && tables_.quoted;
+    const bool alive = stepper_.step_string(next, byte, quoted_);
+    const bool closes = byte == '"' && !state.decoder.pending() && quoted_;
     if (closes || (!alive && corrections.may_overreach))
       writer_.clear(trie, below.begin, below.end);
     if (!alive) return;

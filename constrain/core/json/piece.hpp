@@ -19,7 +19,6 @@ struct Piece {
   // A piece that is written out stays whole. It fails instead if it has more than `most_bytes`.
   bool is_written_out = false;
   int64_t most_bytes = 0;
-  std::vector<Token> markers;  // One for each `kMarkerPlace`.
 
   static Piece written_out(int64_t most_bytes) {
     Piece piece;
@@ -32,8 +31,12 @@ struct Piece {
 class Counter {
  public:
   // Where the vocabulary is not `spellable`, counts only serve to steer clear of what it lacks.
-  Counter(const TokenIndex& index, const Speller& speller, const bool& spellable)
-      : speller_(speller), spellable_(spellable), heads_(index), tails_(index) {}
+  Counter(const TokenIndex& index, const Speller& speller, const bool& spellable, bool counts_bytes)
+      : speller_(speller),
+        spellable_(spellable),
+        counts_bytes_(counts_bytes),
+        heads_(index),
+        tails_(index) {}
 
   int64_t count(std::string_view text) { return count(text, heads_); }
   int64_t count(const Piece& piece) {
@@ -72,12 +75,13 @@ class Counter {
 
   static std::string& open_end(Piece& piece) { return piece.is_whole ? piece.head : piece.tail; }
   int64_t count(std::string_view text, Splitter& splitter) const {
-    if (text.empty()) return 0;
+    if (text.empty() || counts_bytes_) return text.size();
     return spellable_ ? splitter.count(text) : speller_.cost(text);
   }
 
   const Speller& speller_;
   const bool& spellable_;
+  const bool counts_bytes_;
   Splitter heads_, tails_;  // Each is quick for a text that ends as its last one did.
 };
 

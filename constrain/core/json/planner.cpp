@@ -28,8 +28,7 @@ int64_t weight_of(const State& state) {
 
 // Whether arithmetic can take over, and stepping has vouched for all that is left.
 bool is_safe(const State& state) {
-  const bool between = state.phase == Phase::kAfter || state.phase == Phase::kColon ||
-                       state.phase == Phase::kOutline;
+  const bool between = state.phase == Phase::kAfter || state.phase == Phase::kColon;
   return between && !state.needs_search();
 }
 

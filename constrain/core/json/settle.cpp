@@ -7,7 +7,6 @@
 #include "json/planner.hpp"
 #include "json/prices.hpp"
 #include "json/reserves.hpp"
-#include "json/ways_out.hpp"
 
 namespace constrain {
 namespace {
@@ -53,7 +52,6 @@ class Settler {
       tables_.plans |= may_need_search(shape);
     }
     find_reserves(tables_, stepper_.speller, closer_.counter);
-    if (tables_.outline) find_ways_out(tables_, stepper_.index, closer_);
   }
 
  private:
@@ -155,8 +153,7 @@ class Settler {
     const auto has_deeper_value = [&](int32_t shape) {
       return has_value(shape, 2 * tables_.max_depth + 8);
     };
-    const auto is_empty = [&](int32_t node) { return tables_.nodes[node].height == kNeverFits; };
-    const bool empty = std::any_of(tables_.documents.begin(), tables_.documents.end(), is_empty);
+    const bool empty = tables_.nodes[tables_.root].height == kNeverFits;
     tables_.too_deep = empty && !tables_.abandoned &&
                        std::any_of(unsettled.begin(), unsettled.end(), has_deeper_value);
   }

@@ -36,9 +36,8 @@ struct Frame {
   SmallVector<Thread, 1> threads;
   // For each thread, a bit for each key written in any order, or what a set owes of each tier.
   SmallVector<uint64_t, 1> marks;
-  int64_t count = 0;                // Members begun.
-  int32_t room = 0;                 // The nesting left for its members.
-  int32_t resume = Outline::kNone;  // Of a root frame, where the outline goes on after it.
+  int64_t count = 0;  // Members begun.
+  int32_t room = 0;   // The nesting left for its members.
   bool is_object = false;
   // Enough to close it after its current member, and all the frames below it, whichever threads
   // survive. It does not hold where that takes a search.
@@ -78,17 +77,7 @@ struct Scanner {
   uint32_t key_class;  // ... and, if it has a rule, as which class.
 };
 
-enum class Phase : uint8_t {
-  kValue,
-  kString,
-  kNumber,
-  kKeyword,
-  kOpened,
-  kKey,
-  kColon,
-  kAfter,
-  kOutline
-};
+enum class Phase : uint8_t { kValue, kString, kNumber, kKeyword, kOpened, kKey, kColon, kAfter };
 enum class Gap : uint8_t { kEmpty, kFull, kNewline, kSpaces, kTabs };
 
 struct State : MachineState {
@@ -98,7 +87,6 @@ struct State : MachineState {
   int64_t length = 0;  // Of a string, in characters; of an indent or a keyword, in bytes.
   size_t offset = 0;   // Of a string, in bytes of UTF-8.
   Decoder decoder;
-  int32_t outline_state = 0;
   Phase phase = Phase::kValue;
   Gap gap = Gap::kEmpty;
   bool in_key = false, keeps_text = false;

@@ -10,30 +10,23 @@ bool is_whitespace(uint8_t byte) { return byte == ' ' || byte == '\n' || byte ==
 
 }  // namespace
 
-State Stepper::start(int32_t node, int32_t room, int32_t resume) const {
+State Stepper::start(int32_t node, int32_t room) const {
   auto root = std::make_shared<Frame>();
   root->threads.push_back({-1, node, 0, 0, {}, false, 0});
   root->room = room;
-  root->resume = resume;
-  if (resume != Outline::kNone) root->closing = tables.ways_out[resume].cost;
   State state;
   state.frame = std::move(root);
   return state;
 }
 
 State Stepper::start() const {
-  State state = start(tables.documents[0], tables.max_depth);
-  if (tables.outline) {
-    enter_outline(state, 0);
-  } else if (!tables.quoted) {
-    step_value(state, '"');
-  }
+  State state = start(tables.root, tables.max_depth);
+  if (!tables.quoted) step_value(state, '"');
   return state;
 }
 
 bool Stepper::step(State& state, uint8_t byte) const {
-  if (state.phase == Phase::kString) return step_string(state, byte);
-  if (state.phase == Phase::kOutline) return step_outline(state, byte);
+  if (state.phase == Phase::kString) return step_string(state, byte, tables.quoted);
   if (state.phase == Phase::kKeyword) {
     const int32_t shape = state.scanners[0].shape;
     const std::string_view keyword = kKeywords[static_cast<int>(tables.shapes[shape].kind)];
@@ -136,6 +129,11 @@ bool Stepper::begin_kind(State& state, Kind kind) const {
         [last = -1](int32_t shape) mutable { return std::exchange(last, shape) != shape; });
   }
   return !shapes.empty() && begin_value(state, shapes);
+}
+
+bool Stepper::begin_number(State& state) const {
+  return (state.phase != Phase::kOpened || begin_item(state)) && begin_kind(state, Kind::kNumber) &&
+         drop_repeats(state);
 }
 
 bool Stepper::begin_value(State& state, int32_t shape) const {
@@ -300,7 +298,6 @@ bool Stepper::end_value(State& state, const Shapes& shapes, std::string captured
   state.length = 0, state.offset = 0;
   state.keeps_text = false;
   state.phase = Phase::kAfter;
-  if (before.resume != Outline::kNone) enter_outline(state, before.resume);
   return !frame || enter(state, std::move(frame), Phase::kAfter);
 }
 
@@ -361,7 +358,6 @@ std::shared_ptr<const Frame> Stepper::only(const Frame& frame, size_t thread) co
 bool Stepper::is_complete(const State& state) const {
   if (state.frame->parent) return false;
   if (state.phase == Phase::kAfter) return true;
-  if (state.phase == Phase::kOutline) return (*tables.outline)[state.outline_state].accepting;
   if (state.phase != Phase::kNumber && (tables.quoted || state.decoder.pending())) return false;
   State ended = state;
   return state.phase == Phase::kNumber ? end_number(ended) : end_string(ended);
@@ -379,8 +375,6 @@ ByteSet Stepper::candidates(const State& state) const {
         bytes |= next_bytes(tables.shapes[scanner.shape].words, scanner.span, state.offset);
       }
       return bytes;
-    case Phase::kOutline:
-      return (*tables.outline)[state.outline_state].bytes | document_bytes(state.outline_state);
     case Phase::kKeyword:
       bytes.add(
           kKeywords[static_cast<int>(tables.shapes[state.scanners[0].shape].kind)][state.length]);

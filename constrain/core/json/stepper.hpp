@@ -19,15 +19,15 @@ class Stepper {
 
   State start() const;
   // A state around a value of `node` that may nest `room` deep.
-  State start(int32_t node, int32_t room, int32_t resume = Outline::kNone) const;
-  void enter_outline(State& state, int32_t target) const;
+  State start(int32_t node, int32_t room) const;
 
   // Each of these returns false, and leaves the state in no useful condition, if it cannot be done.
   bool step(State& state, uint8_t byte) const;
   bool step(State& state, std::string_view bytes) const {
     return std::all_of(bytes.begin(), bytes.end(), [&](char byte) { return step(state, byte); });
   }
-  bool step_marker(State& state, uint32_t marker) const;
+  // A style feeds a string its own way, whatever the tables say.
+  bool step_string(State& state, uint8_t byte, Quoting quoted) const;
   bool end_number(State& state) const;
   // Ends the open number as one of the shape that equals no other.
   bool end_anonymous_number(State& state, int32_t shape) const;
@@ -35,12 +35,11 @@ class Stepper {
   // The part of `end_string` that follows once the scanners are known to accept the text.
   bool close_string(State& state) const;
   bool begin_item(State& state) const;
-  bool begin_document(State& state) const;
+  // Starts a number that has no byte yet.
+  bool begin_number(State& state) const;
   // Starts a value of these shapes, which all begin alike, as if its quote or bracket was read.
   bool begin_value(State& state, const SmallVector<int32_t, 8>& shapes) const;
   bool begin_value(State& state, int32_t shape) const;
-  // The same for all the shapes of a kind that the value may have.
-  bool begin_kind(State& state, Kind kind) const;
   // Calls `visit(begun)` with each scalar that can begin as a set's next item, until it says true.
   bool any_scalar_item(const State& state, const std::function<bool(const State&)>& visit) const;
 
@@ -48,8 +47,6 @@ class Stepper {
   bool is_complete(const State& state) const;
   // Every byte that `step` may take is among these.
   ByteSet candidates(const State& state) const;
-  // The candidates that lead from the outline into a document.
-  ByteSet document_bytes(int32_t outline_state) const;
   // Whether a string that must differ may not be `text`, which is declared or already written.
   bool excluded(const State& state, const Scanner& scanner, std::string_view text) const {
     return tables.shapes[scanner.shape].words.contains(text) || state.frame->memory.contains(text);
@@ -71,11 +68,11 @@ class Stepper {
  private:
   using Shapes = SmallVector<int32_t, 8>;
 
-  bool step_outline(State& state, uint8_t byte) const;
   bool step_gap(State& state, uint8_t byte) const;
   bool step_value(State& state, uint8_t byte) const;
+  // `begin_value` for all the shapes of a kind that the value may have.
+  bool begin_kind(State& state, Kind kind) const;
   bool step_number(State& state, uint8_t byte) const;
-  bool step_string(State& state, uint8_t byte) const;
   bool advance(const State& state, Scanner& scanner, Decoder::Result result) const;
   // Whether one of these words may be the open string.
   bool any_word(const State& state, const Scanner& scanner, WordSpan span) const;

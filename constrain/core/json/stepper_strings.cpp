@@ -5,8 +5,8 @@ namespace constrain {
 
 using Result = Decoder::Result;
 
-bool Stepper::step_string(State& state, uint8_t byte) const {
-  const Result result = state.decoder.feed(byte, tables.quoted);
+bool Stepper::step_string(State& state, uint8_t byte, Quoting quoted) const {
+  const Result result = state.decoder.feed(byte, quoted);
   if (result == Result::kDead) return false;
   if (result == Result::kClosed) return end_string(state);
 

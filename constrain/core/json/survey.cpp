@@ -1,5 +1,7 @@
 #include "json/survey.hpp"
 
+#include <numeric>
+
 #include "tokens/spelling.hpp"
 #include "tokens/splitter.hpp"
 
@@ -38,6 +40,12 @@ Survey::Survey(const TokenIndex& index) {
     padding_tokens_[letters] =
         std::max(padding_tokens_[letters - 1], splitter.count(std::string(letters, 'a')));
   }
+}
+
+Survey Survey::in_bytes() const {
+  Survey copy = *this;
+  std::iota(copy.padding_tokens_.begin(), copy.padding_tokens_.end(), 0);
+  return copy;
 }
 
 void Survey::read(std::string_view text) {

@@ -23,6 +23,9 @@ class Survey {
 
   // Enough tokens for up to this many of the letter with which an ending pads a free string.
   int64_t padding_tokens(int64_t letters) const;
+  // The same facts, with bounds that count bytes and not tokens.
+  Survey in_bytes() const;
+
   // Enough tokens to end a string, short of its quote, from this place or any that a token leads
   // to. `unused` is for a string that has to differ from others.
   int64_t ending_tokens(const TextRule& rule, const TextPlace& place, bool unused) const;

@@ -8,7 +8,6 @@
 #include "json/piece.hpp"
 #include "json/survey.hpp"
 #include "scalars/number_rule.hpp"
-#include "scalars/outline.hpp"
 #include "scalars/words.hpp"
 #include "support/cost.hpp"
 
@@ -183,25 +182,13 @@ struct Node {
   const TextRule* endless_text = nullptr;
 };
 
-// The first step of the cheapest way from a state of the outline to the end of the output.
-struct WayOut {
-  enum class Step : uint8_t { kStop, kByte, kMarker, kDocument };
-  Step step = Step::kStop;
-  uint32_t symbol = 0;
-  Cost cost;  // Of the whole way.
-};
-
 struct Tables {
   std::vector<Shape> shapes;
   std::vector<Node> nodes;
-  std::vector<int32_t> documents;  // Their nodes. Without an outline, the output is the first.
+  int32_t root = 0;  // The node of the document.
 
-  std::shared_ptr<const Outline> outline;
-  std::vector<Token>
-      markers;  // The special tokens that the outline reads, by its numbers for them.
-  std::vector<WayOut> ways_out;
-
-  bool quoted = true;  // False for a bare text, which is one string without quotes or escapes.
+  Quoting quoted = kEscaped;  // A bare text is one string without quotes or escapes.
+  bool counts_bytes = false;  // Its costs are in bytes, for a style that writes it otherwise.
   bool ordered = true;
   bool whitespace = true;
   int32_t max_depth = 0;

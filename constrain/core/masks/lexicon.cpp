@@ -37,7 +37,7 @@ struct AnyLength {
 // the path keeps to the bytes of the sweep.
 template <typename Rule, typename Visitor>
 void walk_text(const Trie& trie, uint32_t node, const Rule& rule, const TextPlace& place,
-               bool quoted, const Sweep* sweep, Visitor& visitor) {
+               Quoting quoted, const Sweep* sweep, Visitor& visitor) {
   const TrieNode& parent = trie[node];
   for (uint32_t child = parent.first_child; child < parent.children_end; ++child) {
     const uint8_t byte = trie.byte(child);
@@ -62,27 +62,13 @@ void walk_text(const Trie& trie, uint32_t node, const Rule& rule, const TextPlac
   }
 }
 
-void walk_outline(const Trie& trie, uint32_t node, const Outline& outline, int32_t state,
-                  std::map<int32_t, std::vector<Token>>& by_target, OutlineRun& run) {
-  const TrieNode& parent = trie[node];
-  if (parent.own_end < parent.end && outline[state].document != Outline::kNone) {
-    run.entries.emplace_back(node, state);
-  }
-  for (uint32_t child = parent.first_child; child < parent.children_end; ++child) {
-    const int32_t target = outline.after(state, trie.byte(child));
-    if (target == Outline::kNone) continue;
-    if (trie.ends_token(child)) append_own(trie, child, by_target[target]);
-    walk_outline(trie, child, outline, target, by_target, run);
-  }
-}
-
 }  // namespace
 
 std::shared_ptr<const Run> Lexicon::text_run(const Trie& trie, uint32_t node, const TextRule& rule,
-                                             const TextPlace& place, const Followers* followers) {
-  const bool quoted = followers != nullptr;
+                                             const TextPlace& place, Quoting quoted,
+                                             const Followers& followers) {
   Key key;
-  key.add(trie.identity(), node, quoted ? followers->identity : 0);
+  key.add(trie.identity(), node, quoted, followers.identity);
   rule.describe(place, trie[node].height, key);
   if (auto known = runs_.find<Run>(key)) return known;
 
@@ -112,13 +98,13 @@ std::shared_ptr<const Run> Lexicon::text_run(const Trie& trie, uint32_t node, co
 
   Bits dense;
   if (sweep) {
-    dense = *swept(sweep->first, sweep->later);
+    dense = *made_of(sweep->first, sweep->later);
     columns_.keep_at_most(dense, sweep->length);
   }
   auto run = std::make_shared<Run>();
   run->steps = visitor.nodes / 2 + static_cast<int64_t>(dense.size());
   run->inside = pack(std::move(visitor.tokens), std::move(dense));
-  if (!visitor.quotes.empty()) run->tails = tails_of(trie, visitor.quotes, *followers);
+  if (!visitor.quotes.empty()) run->tails = tails_of(trie, visitor.quotes, followers);
   runs_.store(key, run, sizeof(Run) + 4 * run->inside.sparse.capacity());
   return run;
 }
@@ -179,30 +165,9 @@ std::shared_ptr<const NumberSplit> Lexicon::number_split(const Trie& trie, uint3
   return split;
 }
 
-std::shared_ptr<const OutlineRun> Lexicon::outline_run(const Trie& trie, uint32_t node,
-                                                       const Outline& outline, int32_t state) {
-  Key key;
-  key.add(trie.identity(), node, outline.identity(), state);
-  if (auto known = outline_runs_.find<OutlineRun>(key)) return known;
-
-  auto run = std::make_shared<OutlineRun>();
-  std::map<int32_t, std::vector<Token>> by_target;
-  walk_outline(trie, node, outline, state, by_target, *run);
-  std::vector<Token> inside;
-  size_t bytes = sizeof(OutlineRun) + 8 * run->entries.capacity();
-  for (auto& [target, tokens] : by_target) {
-    inside.insert(inside.end(), tokens.begin(), tokens.end());
-    run->by_target.emplace_back(target, pack(std::move(tokens)));
-    bytes += sizeof run->by_target.back() + 4 * run->by_target.back().second.sparse.capacity();
-  }
-  run->inside = pack(std::move(inside));
-  outline_runs_.store(key, run, bytes + 4 * run->inside.sparse.capacity());
-  return run;
-}
-
 std::shared_ptr<const TextGroups> Lexicon::text_groups(const Trie& trie, uint32_t node,
                                                        const Dfa& dfa, const TextPlace& place,
-                                                       bool quoted) {
+                                                       Quoting quoted) {
   Key key;
   key.add(trie.identity(), node, quoted);
   describe_place(dfa, place, key);
@@ -217,7 +182,8 @@ std::shared_ptr<const TextGroups> Lexicon::text_groups(const Trie& trie, uint32_
     Lexicon& lexicon;
     const Trie& trie;
     const Dfa& dfa;
-    bool quoted, is_root;
+    Quoting quoted;
+    bool is_root;
     std::vector<Group> groups = {};
     std::unordered_map<uint64_t, size_t> between_characters = {};
     std::unordered_map<Key, size_t, Key::Hash> within_characters = {};
@@ -290,7 +256,7 @@ std::shared_ptr<const TokenSet> Lexicon::some_of(const TextGroups& groups,
   return united;
 }
 
-std::shared_ptr<const Bits> Lexicon::swept(const ByteSet& first, const ByteSet& later) {
+std::shared_ptr<const Bits> Lexicon::made_of(const ByteSet& first, const ByteSet& later) {
   Key key;
   for (size_t word = 0; word < first.words.size(); ++word) {
     key.add(first.words[word], later.words[word]);

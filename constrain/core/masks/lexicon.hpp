@@ -7,7 +7,6 @@
 
 #include "masks/cache.hpp"
 #include "scalars/number_rule.hpp"
-#include "scalars/outline.hpp"
 #include "scalars/text_rule.hpp"
 #include "tokens/columns.hpp"
 
@@ -51,13 +50,6 @@ struct TextGroups {
   int64_t steps = 0;
 };
 
-// What becomes of the tokens below one trie node, read from one state of an outline.
-struct OutlineRun {
-  TokenSet inside;                                      // Those that stay within the outline ...
-  std::vector<std::pair<int32_t, TokenSet>> by_target;  // ... and the same by where they lead.
-  std::vector<std::pair<uint32_t, int32_t>> entries;  // Where a document may begin: node and state.
-};
-
 class Lexicon {
  public:
   Lexicon(const TokenIndex::Texts& tokens, const std::optional<TokenIndex::Texts>& first_tokens,
@@ -76,15 +68,17 @@ class Lexicon {
     return *static_cast<const Survey*>(known.get());
   }
 
-  // `followers` is null for a bare text, which has neither escapes nor a closing quote.
   std::shared_ptr<const Run> text_run(const Trie& trie, uint32_t node, const TextRule& rule,
-                                      const TextPlace& place, const Followers* followers);
+                                      const TextPlace& place, Quoting quoted,
+                                      const Followers& followers);
   // `readings` has the tails of runs below one node, some of which may be null.
   std::shared_ptr<const SharedTails> share_out(const Trie& trie,
                                                const std::vector<const Tails*>& readings,
                                                const Followers& followers);
   std::shared_ptr<const TextGroups> text_groups(const Trie& trie, uint32_t node, const Dfa& dfa,
-                                                const TextPlace& place, bool quoted);
+                                                const TextPlace& place, Quoting quoted);
+  // See `Columns::made_of`.
+  std::shared_ptr<const Bits> made_of(const ByteSet& first, const ByteSet& later);
   // The union of the groups that are chosen.
   std::shared_ptr<const TokenSet> some_of(const TextGroups& groups, const std::string& chosen);
   std::shared_ptr<const Run> number_run(const Trie& trie, uint32_t node, const NumberRule& rule,
@@ -93,11 +87,8 @@ class Lexicon {
   std::shared_ptr<const NumberSplit> number_split(const Trie& trie, uint32_t node,
                                                   const NumberRule& rule, const std::string& text,
                                                   bool by_many_endings);
-  std::shared_ptr<const OutlineRun> outline_run(const Trie& trie, uint32_t node,
-                                                const Outline& outline, int32_t state);
 
  private:
-  std::shared_ptr<const Bits> swept(const ByteSet& first, const ByteSet& later);
   std::shared_ptr<const Bits> shared(Bits bits);
   // Adds a set to what `pack` will be given.
   void gather(const TokenSet& set, std::vector<Token>& tokens, Bits& dense) const;
@@ -108,8 +99,8 @@ class Lexicon {
   const Columns columns_;
   std::mutex surveys_mutex_;
   std::map<std::type_index, std::shared_ptr<const void>> surveys_;
-  Cache runs_{budget}, outline_runs_{budget}, groups_{budget}, unions_{budget}, splits_{budget},
-      sweeps_{budget}, bits_{budget}, tails_{budget}, shared_tails_{budget};
+  Cache runs_{budget}, groups_{budget}, unions_{budget}, splits_{budget}, sweeps_{budget},
+      bits_{budget}, tails_{budget}, shared_tails_{budget};
 };
 
 }  // namespace constrain

@@ -17,6 +17,14 @@ struct MaskFacts {
   bool ran_out = false;  // Its work ran out, and the tokens not yet judged are left out.
   bool gave_up = false;  // Some token is left out because the search for its ending was abandoned.
   bool is_reusable = true;  // It depends on nothing but the state's key.
+
+  // Says whether the budget covers the cost after some tokens, and notes what follows from that.
+  bool note(Cost cost, Budget budget) {
+    if (!budget.is_limited()) return headroom = greater_of(headroom, cost), true;
+    const int64_t charge = budget.charge(cost);
+    if (charge <= budget.tokens) return least_budget = std::max(least_budget, charge), true;
+    return greatest_budget = std::min(greatest_budget, charge - 1), false;
+  }
 };
 
 // A mask, as the words in which it differs from a shared one.
@@ -47,6 +55,8 @@ class MaskWriter {
   // These take the tokens between two places of a trie.
   void set(const Trie& trie, uint32_t begin, uint32_t end);
   void clear(const Trie& trie, uint32_t begin, uint32_t end);
+  uint32_t word(size_t index) const { return has_begun_ ? words_[index] : 0; }
+  bool has(Token token) const { return has_begun_ && has_bit(words_, token); }
   bool has_begun() const { return has_begun_; }
   // Call this last, since the words are not written until something is known of them.
   void finish() { start_from(nullptr); }

@@ -56,7 +56,9 @@ MaskFacts Grammar::build(const MaskRequest& request, const Key& key, uint32_t* w
   const MaskFacts facts = machine_->fill(request.state, request.budget, request.first, writer);
   if (key.empty() || !facts.is_reusable || facts.ran_out) return facts;
   const std::shared_ptr<const Mask> mask = writer.mask(facts);
-  const size_t bytes = sizeof(Mask) + mask->patches.size() * sizeof(Mask::Patch);
+  // A base that only the writer shares is not counted in any other cache.
+  const size_t bytes = sizeof(Mask) + mask->patches.size() * sizeof(Mask::Patch) +
+                       (mask->base.use_count() == 2 ? 4 * mask->base->size() : 0);
   const auto other = request.budget.is_limited() ? masks_.find<Mask>(key) : nullptr;
   if (!other || other->facts.greatest_budget < facts.greatest_budget) {
     masks_.store(key, mask, bytes);

@@ -32,9 +32,13 @@ class Machine {
                                     bool first) const = 0;
   // Every byte that `after` may take is among these.
   virtual ByteSet candidates(const MachineState& state) const = 0;
+  // Bytes that every ending has. It need not know them all.
+  virtual ByteSet needed_bytes(const MachineState&) const { return {}; }
   // Whether some token may come next whatever its bytes are.
   virtual bool takes_whole_tokens(const MachineState&) const { return false; }
+  // Whether some EOS token may come next, and whether this one may.
   virtual bool is_complete(const MachineState& state) const = 0;
+  virtual bool takes_eos(const MachineState& state, Token) const { return is_complete(state); }
   // The bytes that the state does not share with earlier ones, where that grows with the text.
   virtual size_t own_bytes(const MachineState& state) const = 0;
   // Returns false, and the key is of no use, if the state is of a kind that is not cached.
@@ -42,8 +46,9 @@ class Machine {
 
   // Whether the state has an ending within the budget. This is the rule for allowing a token.
   virtual bool fits(const MachineState& state, Budget budget) const = 0;
-  // The least budget that it fits, reserve aside, or `kUnbounded`.
-  virtual int64_t cost(const MachineState& state) const = 0;
+  // That of the first ending found that is within the budget, or else of the cheapest. Its tokens
+  // are `kUnbounded` if there is none.
+  virtual Cost cost(const MachineState& state, Budget budget) const = 0;
   // No token leads to a cost above this plus the headroom of the state's mask.
   virtual Cost base_cost(const MachineState& state) const = 0;
   // The reserve for a whole output.

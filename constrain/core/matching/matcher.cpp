@@ -55,8 +55,9 @@ bool Matcher::fill(uint32_t* words, bool ignore_limit, bool cached_only) const {
   const size_t count = index.mask_words();
   if (ignore_limit ? is_terminated() : is_at_end()) {
     Mask().write(words, count);
-    if (!is_complete()) return true;
-    for (const Token token : index.eos()) set_bit(words, token);
+    for (const Token token : index.eos()) {
+      if (takes_eos(token)) set_bit(words, token);
+    }
     return true;
   }
   const Findings* known = step_.findings->get();
@@ -97,7 +98,7 @@ bool Matcher::accept(int64_t number) {
   if (number < 0 || number >= static_cast<int64_t>(index.size())) return false;
   const auto token = static_cast<Token>(number);
   if (index.is_eos(token)) {
-    if (!is_complete()) return false;
+    if (!takes_eos(token)) return false;
     record(token);
     return true;
   }
@@ -190,7 +191,9 @@ bool Matcher::mask_is_partial() const {
 int64_t Matcher::cost() const {
   if (is_terminated()) return 0;
   const int64_t planned = step_.plan ? step_.plan->size() - step_.followed : kUnbounded;
-  return position() == 0 && step_.plan ? planned : std::min(planned, machine().cost(*step_.state));
+  return position() == 0 && step_.plan
+             ? planned
+             : std::min(planned, machine().cost(*step_.state, kCheapest).tokens);
 }
 
 std::optional<std::vector<Token>> Matcher::ending() const {

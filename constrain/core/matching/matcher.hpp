@@ -86,6 +86,9 @@ class Matcher {
 
   const Machine& machine() const { return grammar_->machine(); }
   Budget budget() const;
+  bool takes_eos(Token token) const {
+    return is_terminated() || machine().takes_eos(*step_.state, token);
+  }
   MaskRequest request(Budget budget) const { return {*step_.state, budget, position() == 0}; }
   bool is_at_end() const { return is_terminated() || position() >= limit_; }
   const Findings& findings() const;

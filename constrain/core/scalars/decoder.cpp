@@ -6,6 +6,7 @@ namespace {
 constexpr std::string_view kEscapeLetters = "\"\\/bfnrt";
 constexpr std::string_view kEscapedCharacters = "\"\\/\b\f\n\r\t";
 constexpr char32_t kFirstHigh = 0xD800, kFirstLow = 0xDC00, kLastLow = 0xDFFF;
+constexpr char32_t kLastControl = 0x1F, kDelete = 0x7F;
 
 char32_t combine(char32_t high, char32_t low) {
   return 0x10000 + ((high - kFirstHigh) << 10) + (low - kFirstLow);
@@ -53,11 +54,11 @@ Decoder::Result Decoder::feed_partial(uint8_t byte) {
       return Result::kRaw;
     case Mode::kEscape: {
       if (byte == 'u') {
-        mode_ = Mode::kHex, first_ = 0, last_ = 0xFFFF, remaining_ = 4;
+        mode_ = Mode::kHex, first_ = 0, last_ = is_plain_ ? kDelete : 0xFFFF, remaining_ = 4;
         return Result::kPending;
       }
       const size_t index = kEscapeLetters.find(static_cast<char>(byte));
-      if (index == std::string_view::npos) return Result::kDead;
+      if (index == std::string_view::npos || (is_plain_ && byte == '/')) return Result::kDead;
       mode_ = Mode::kReady, first_ = kEscapedCharacters[index];
       return Result::kShortEscape;
     }
@@ -89,6 +90,7 @@ Decoder::Result Decoder::feed_hex(uint8_t byte) {
   const bool is_digit = byte >= '0' && byte <= '9';
   if (!is_digit && (letter < 'a' || letter > 'f')) return Result::kDead;
   if (!narrow(is_digit ? byte - '0' : letter - 'a' + 10, 4)) return Result::kDead;
+  if (is_plain_ && first_ > kLastControl && last_ < kDelete) return Result::kDead;
   if (mode_ == Mode::kHex && first_ >= kFirstLow && last_ <= kLastLow) return Result::kDead;
   if (remaining_ > 0) return Result::kPending;
   if (mode_ == Mode::kLowHex) {
@@ -117,6 +119,10 @@ SmallVector<CharacterRange, 3> Decoder::candidates() const {
   };
   if (mode_ == Mode::kUtf8) {
     add(first_, last_);
+  } else if (is_plain_ && mode_ == Mode::kEscape) {
+    add(0, kLastControl), add('"', '"'), add('\\', '\\'), add(kDelete, kDelete);
+  } else if (is_plain_) {
+    add(first_, std::min(last_, kLastControl)), add(kDelete, last_);
   } else if (mode_ > Mode::kHex) {
     add(combine(high_surrogate_, first_), combine(high_surrogate_, last_));
   } else {
@@ -152,13 +158,15 @@ void Decoder::spell(char32_t character, bool escaped, std::string& text) const {
 }
 
 uint64_t Decoder::identity() const {
-  if (mode_ == Mode::kReady || mode_ == Mode::kEscape) return static_cast<uint64_t>(mode_);
+  const uint64_t mode = (escaping() && is_plain_) << 3 | static_cast<uint64_t>(mode_);
+  if (mode_ == Mode::kReady || mode_ == Mode::kEscape) return mode;
   const uint64_t high = mode_ > Mode::kHex ? high_surrogate_ : 0;
-  return high << 32 | first_ << 8 | remaining_ << 4 | static_cast<uint64_t>(mode_);
+  return high << 32 | first_ << 8 | remaining_ << 4 | mode;
 }
 
 uint64_t Decoder::syntax() const {
-  if (mode_ == Mode::kReady || mode_ == Mode::kEscape) return static_cast<uint64_t>(mode_);
+  if (mode_ == Mode::kReady || mode_ == Mode::kEscape || (escaping() && is_plain_))
+    return identity();
   const char32_t within = (1 << (mode_ == Mode::kUtf8 ? 6 : 4) * remaining_) - 1;
   const bool surrogates = mode_ == Mode::kHex && first_ < kFirstLow && last_ >= kFirstHigh;
   return uint64_t{last_ & within} << 32 | (first_ & within) << 8 | surrogates << 7 |

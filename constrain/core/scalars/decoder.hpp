@@ -26,16 +26,19 @@ inline bool must_escape(char32_t character) {
   return character < 0x20 || character == '"' || character == '\\';
 }
 
+// How a string is written. A bare one has neither escapes nor a closing quote. A plain one escapes
+// only what has to be: a quote, a backslash and the control characters.
+enum Quoting : uint8_t { kBare, kEscaped, kPlain };
+
 class Decoder {
  public:
   enum class Result : uint8_t { kDead, kPending, kRaw, kShortEscape, kHexEscape, kClosed };
 
-  // `quoted` is false for bare text, which has neither escapes nor a closing quote.
-  Result feed(uint8_t byte, bool quoted) {
+  Result feed(uint8_t byte, Quoting quoted = kBare) {
     if (mode_ != Mode::kReady || byte >= 0x80) return feed_partial(byte);
     if (quoted && must_escape(byte)) {
       if (byte != '\\') return byte == '"' ? Result::kClosed : Result::kDead;
-      mode_ = Mode::kEscape;
+      mode_ = Mode::kEscape, is_plain_ = quoted == kPlain;
       return Result::kPending;
     }
     first_ = byte;
@@ -72,6 +75,7 @@ class Decoder {
   uint16_t high_surrogate_ = 0;
   Mode mode_ = Mode::kReady;
   uint8_t remaining_ = 0;
+  bool is_plain_ = false;  // Of an escape.
 };
 
 }  // namespace constrain

@@ -34,4 +34,7 @@ struct Budget {
   bool covers(Cost cost) const { return charge(cost) <= tokens; }
 };
 
+// No ending is within this budget, so asking for a cost gives that of the cheapest.
+constexpr Budget kCheapest{-1, 0};
+
 }  // namespace constrain

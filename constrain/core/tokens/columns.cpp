@@ -12,9 +12,7 @@ Columns::Columns(const TokenIndex& index) : words_(index.mask_words()) {
     const auto& text = index.text(token, false);
     if (!text) continue;
     Decoder decoder;
-    const auto feeds = [&](char byte) {
-      return decoder.feed(byte, false) != Decoder::Result::kDead;
-    };
+    const auto feeds = [&](char byte) { return decoder.feed(byte) != Decoder::Result::kDead; };
     if (!std::all_of(text->begin(), text->end(), feeds)) continue;
     size_t characters = 0;
     for (const uint8_t byte : *text) {

@@ -18,7 +18,7 @@ bool ends_within_character(std::string_view text) {
   Decoder decoder;
   for (const char byte : text) {
     // Continuation bytes at the start belong to a character that an earlier token began.
-    if (decoder.feed(byte, false) == Decoder::Result::kDead) decoder = {};
+    if (decoder.feed(byte) == Decoder::Result::kDead) decoder = {};
   }
   return decoder.pending();
 }

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import torch
 
 from constrain.answers.transcript import Step
-from constrain.integrations.transformers.scores import Survey, masks_of
+from constrain.integrations.transformers.scores import Mask, Survey, masks_of
 from constrain.matcher import Matcher
 
 Transform = Callable[[torch.Tensor], torch.Tensor]
@@ -32,13 +32,19 @@ class Chooser:
     """On the device of the logits. None takes the best token."""
 
 
-def choose(choosers: Sequence[Chooser], logits: torch.Tensor) -> list[Step]:
-    """The next token of each row, which its matcher then holds. `logits` may be overwritten."""
+def choose(
+    choosers: Sequence[Chooser], logits: torch.Tensor, mask: Mask | None = None
+) -> list[Step]:
+    """The next token of each row, which its matcher then holds. `logits` may be overwritten.
+
+    `mask` holds the masks of the matchers, if the caller has filled them.
+    """
     matchers = [chooser.matcher for chooser in choosers]
     scores = _transformed(logits.float(), [chooser.adjust for chooser in choosers])
     # A caller's function may have returned a tensor that it means to use again.
     in_place = not any(chooser.adjust for chooser in choosers)
-    masked, survey = Survey.while_masking(scores, masks_of(matchers), matchers, in_place=in_place)
+    mask = masks_of(matchers) if mask is None else mask
+    masked, survey = Survey.while_masking(scores, mask, matchers, in_place=in_place)
     steps = survey.steps(_pick(choosers, masked), masked)
     for matcher, step in zip(matchers, steps, strict=True):
         if matcher is not None and not matcher.accept(step.token):

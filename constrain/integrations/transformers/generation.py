@@ -4,14 +4,18 @@ import hashlib
 import operator
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from functools import cache
 from typing import Any, get_args
 
 import torch
 
-from constrain.answers.descriptions import describe_grammar
+from constrain.answers.descriptions import describe_grammar, shown_tools
 from constrain.answers.subject import subject_of
 from constrain.answers.transcript import Step
+from constrain.constraints import Tools
 from constrain.errors import TokenLimitTooSmall
+from constrain.framing.call_text import describe_tools
+from constrain.framing.formats import named_format
 from constrain.grammar import Grammar
 from constrain.integrations.transformers.media import tokenizer_of
 from constrain.integrations.transformers.models import (
@@ -22,6 +26,7 @@ from constrain.integrations.transformers.models import (
 )
 from constrain.integrations.transformers.prompts import (
     Encoded,
+    Offer,
     Prompt,
     encode_prompts,
     list_prompts,
@@ -41,8 +46,10 @@ from constrain.integrations.transformers.schemas import (
     check_token_limits,
     compile_schemas,
     list_schemas,
+    with_call_formats,
 )
 from constrain.integrations.transformers.settings import Settings
+from constrain.limits import Limits
 from constrain.schema.warning import warn
 from constrain.vocabulary import token_list
 
@@ -120,7 +127,7 @@ class Call:
         **options: Any,
     ) -> None:
         listed = list_prompts(prompts, preprocessor)
-        schemas = list_schemas(schema, len(listed))
+        schemas = with_call_formats(list_schemas(schema, len(listed)), preprocessor)
         compile_options = {name: options.pop(name) for name in COMPILE_OPTIONS if name in options}
         self.settings = settings = Settings(model, options)
         self.requests: list[Request] = []
@@ -130,7 +137,8 @@ class Call:
         tokenizer, template_options = tokenizer_of(preprocessor), chat_template_kwargs or {}
         if template_options and all(isinstance(prompt, str) for prompt in listed):
             raise ValueError("chat_template_kwargs needs messages: a string skips the template")
-        encoded = encode_prompts(preprocessor, listed, template_options)
+        offers = _offers(schemas, compile_options.get("limits"))
+        encoded = encode_prompts(preprocessor, listed, template_options, offers)
         check_inputs(model, encoded)
         width, model_eos = logits_width(model), token_list(settings["eos_token_id"])
         grammars = compile_schemas(
@@ -142,8 +150,8 @@ class Call:
             run_on=[runs_on(prompt, preprocessor, template_options) for prompt in listed],
         )
         if describe:
-            described = list(_described(listed, grammars, tokenizer))
-            encoded = encode_prompts(preprocessor, described, template_options)
+            described = list(_described(listed, grammars, offers, tokenizer))
+            encoded = encode_prompts(preprocessor, described, template_options, offers)
         limits = settings.token_limits([len(prompt.tokens) for prompt in encoded])
         if settings.is_tied_to_batch:
             limits = [min(limits)] * len(limits)
@@ -220,12 +228,29 @@ class Call:
         return list(distinct.values())
 
 
+def _offers(schemas: Sequence[Any], limits: Limits | None) -> list[Offer | None]:
+    """What each prompt has to show of its tools."""
+    distinct = {one for one in schemas if isinstance(one, Tools)}
+    offers = {
+        id(one): Offer(shown_tools(one, limits), named_format(one.format or "")) for one in distinct
+    }
+    return [offers.get(id(one)) for one in schemas]
+
+
 def _described(
-    prompts: Sequence[Prompt], grammars: Sequence[Grammar | None], tokenizer: Any
+    prompts: Sequence[Prompt],
+    grammars: Sequence[Grammar | None],
+    offers: Sequence[Offer | None],
+    tokenizer: Any,
 ) -> Iterator[Prompt]:
-    descriptions = {grammar: describe_grammar(grammar) for grammar in set(grammars) if grammar}
-    for prompt, grammar in zip(prompts, grammars, strict=True):
-        yield with_description(prompt, descriptions[grammar], tokenizer) if grammar else prompt
+    describe = cache(describe_grammar)
+    for prompt, grammar, offer in zip(prompts, grammars, offers, strict=True):
+        if offer is None:
+            yield with_description(prompt, describe(grammar), tokenizer) if grammar else prompt
+        elif isinstance(prompt, str) and offer.tools:
+            yield with_description(prompt, describe_tools(*offer), tokenizer)
+        else:  # A chat shows its tools in any case.
+            yield prompt
 
 
 def _seeds(seed: int | None, prompts: Sequence[Encoded], *, is_sampled: bool) -> list[int]:

@@ -20,6 +20,7 @@ from constrain.integrations.transformers.schemas import (
     COMPILE_OPTIONS,
     check_token_limits,
     compile_schemas,
+    with_call_formats,
 )
 from constrain.integrations.transformers.scores import Survey, mask_scores, revive_empty_rows
 from constrain.vocabulary import token_list
@@ -67,7 +68,9 @@ class LogitsProcessor(transformers.LogitsProcessor):
             raise TypeError(
                 f"unknown option {unknown[0]!r}; compile takes {', '.join(COMPILE_OPTIONS)}"
             )
-        self._schemas = list(schema) if isinstance(schema, list | tuple) else [schema]
+        self._schemas = with_call_formats(
+            schema if isinstance(schema, list | tuple) else [schema], tokenizer
+        )
         if not self._schemas:
             raise ValueError("the list of schemas is empty; give one for each prompt")
         self._tokenizer = tokenizer

@@ -5,7 +5,8 @@ import threading
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from itertools import zip_longest
+from typing import Any, NamedTuple
 
 import torch
 from torch.nn.utils.rnn import pad_sequence
@@ -14,6 +15,7 @@ from transformers import PreTrainedTokenizerBase
 from constrain.errors import LimitExceeded
 from constrain.forking import after_fork
 from constrain.framing.chats import Chat, fit_chat
+from constrain.framing.formats import FORMATS, CallFormat
 from constrain.framing.messages import check_message, media_kind
 from constrain.integrations.transformers import media
 
@@ -56,6 +58,13 @@ class Encoded:
             else id(self)
             for name, value in self.features.items()
         )
+
+
+class Offer(NamedTuple):
+    """The tools that a chat shows, and how calls are written if its template cannot."""
+
+    tools: Sequence[Mapping[str, Any]] = ()
+    call_format: CallFormat = FORMATS["hermes"]
 
 
 def list_prompts(prompts: Any, preprocessor: Any = None) -> list[Prompt]:
@@ -146,7 +155,10 @@ def with_description(prompt: Prompt, description: str, tokenizer: Any) -> Prompt
 
 
 def encode_prompts(
-    preprocessor: Any, prompts: Sequence[Prompt], template_options: Mapping[str, Any] = {}
+    preprocessor: Any,
+    prompts: Sequence[Prompt],
+    template_options: Mapping[str, Any] = {},
+    offers: Sequence[Offer | None] = (),
 ) -> list[Encoded]:
     tokenizer = media.tokenizer_of(preprocessor)
     if not isinstance(tokenizer, PreTrainedTokenizerBase):
@@ -159,12 +171,14 @@ def encode_prompts(
     continues = template_options.get("continue_final_message")
     options = {"add_generation_prompt": not continues, **template_options}
     encoded = []
-    for index, prompt in enumerate(prompts):
+    for index, (prompt, given) in enumerate(zip_longest(prompts, offers)):
+        # Tools that the caller gives the template are passed as they are.
+        offer = Offer() if given is None or "tools" in options else given
         try:
             if not isinstance(prompt, str) and media.media_parts(prompt):
-                encoded.append(_encode_media(preprocessor, prompt, options))
+                encoded.append(_encode_media(preprocessor, prompt, options, offer))
                 continue
-            tokens = _encode(preprocessor, prompt, options)
+            tokens = _encode(preprocessor, prompt, options, offer)
         except UnicodeEncodeError as error:
             raise ValueError(f"prompt {index} has a lone surrogate, which is not text") from error
         except (LimitExceeded, ValueError) as error:
@@ -176,12 +190,18 @@ def encode_prompts(
     return encoded
 
 
-def _encode_media(processor: Any, messages: Messages, options: Mapping[str, Any]) -> Encoded:
+def _encode_media(
+    processor: Any, messages: Messages, options: Mapping[str, Any], offer: Offer
+) -> Encoded:
     with _tokenizer_lock:
         if _has_template(processor):
-            chat = _fitted(processor, messages, options)
+            chat = _fitted(processor, messages, options, offer)
             inputs = processor.apply_chat_template(
-                chat.messages, tokenize=True, return_dict=True, return_tensors="pt", **options
+                chat.messages,
+                tokenize=True,
+                return_dict=True,
+                return_tensors="pt",
+                **_with_tools(options, chat),
             )
         else:
             inputs = media.features_without_template(processor, messages)
@@ -192,7 +212,9 @@ def _encode_media(processor: Any, messages: Messages, options: Mapping[str, Any]
     return Encoded(features.pop("input_ids")[0].tolist(), features)
 
 
-def _encode(preprocessor: Any, prompt: Prompt, options: Mapping[str, Any]) -> list[int]:
+def _encode(
+    preprocessor: Any, prompt: Prompt, options: Mapping[str, Any], offer: Offer
+) -> list[int]:
     tokenizer = media.tokenizer_of(preprocessor)
     templater = preprocessor if _has_template(preprocessor) else tokenizer
     backend = getattr(tokenizer, "backend_tokenizer", None)
@@ -202,9 +224,9 @@ def _encode(preprocessor: Any, prompt: Prompt, options: Mapping[str, Any]) -> li
         add_special_tokens = not (tokenizer.bos_token and text.startswith(tokenizer.bos_token))
     elif backend is None and templater is tokenizer:
         with _tokenizer_lock:
-            return _template_tokens(tokenizer, options, _fitted(tokenizer, prompt, options))
+            return _template_tokens(tokenizer, options, _fitted(tokenizer, prompt, options, offer))
     else:
-        text = _render(templater, options, _fitted(templater, prompt, options))
+        text = _render(templater, options, _fitted(templater, prompt, options, offer))
         # A processor's template leaves the BOS to the tokenizer, unless it writes one.
         add_special_tokens = templater is not tokenizer and not (
             tokenizer.bos_token and text.startswith(tokenizer.bos_token)
@@ -224,18 +246,29 @@ def _encode(preprocessor: Any, prompt: Prompt, options: Mapping[str, Any]) -> li
     return [token for token, is_real in pairs if is_real]
 
 
-def _fitted(templater: Any, messages: Messages, options: Mapping[str, Any]) -> Chat:
-    return fit_chat(Chat(list(messages)), partial(_render, templater, options))
+def _fitted(templater: Any, messages: Messages, options: Mapping[str, Any], offer: Offer) -> Chat:
+    chat = Chat(list(messages), offer.tools)
+    return fit_chat(chat, partial(_render, templater, options), offer.call_format)
+
+
+def _with_tools(options: Mapping[str, Any], chat: Chat) -> Mapping[str, Any]:
+    return {**options, "tools": list(chat.tools)} if chat.tools else options
 
 
 def _render(templater: Any, options: Mapping[str, Any], chat: Chat) -> str:
     if type(templater).__name__ == "MistralCommonBackend":  # it warns whenever it is asked for text
         return str(templater.decode(_template_tokens(templater, options, chat)))
-    return str(templater.apply_chat_template(chat.messages, tokenize=False, **options))
+    return str(
+        templater.apply_chat_template(chat.messages, tokenize=False, **_with_tools(options, chat))
+    )
 
 
 def _template_tokens(tokenizer: Any, options: Mapping[str, Any], chat: Chat) -> list[int]:
-    return list(tokenizer.apply_chat_template(chat.messages, return_dict=False, **options))
+    return list(
+        tokenizer.apply_chat_template(
+            chat.messages, return_dict=False, **_with_tools(options, chat)
+        )
+    )
 
 
 def stack_prompts(prompts: Sequence[Encoded], model: Any, padding: int) -> dict[str, Any]:

@@ -1,10 +1,13 @@
 """Compile a caller's schemas for a tokenizer and a model."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from constrain.compiler import compile, compile_continuation
+from constrain.constraints import Tools
 from constrain.errors import ConstrainError
+from constrain.framing.detection import format_for
 from constrain.grammar import Grammar
 from constrain.integrations.transformers.models import model_vocabulary
 
@@ -20,6 +23,16 @@ def list_schemas(schema: Any, prompts: int) -> list[Any]:
         hint = "; for one of several labels, pass constrain.Choice(labels)" if are_labels else ""
         raise ValueError(f"there are {prompts} prompts, but {len(schema)} schemas{hint}")
     return list(schema)
+
+
+def with_call_formats(schemas: Sequence[Any], preprocessor: Any) -> list[Any]:
+    """Each `Tools` gets the format of the template as it is now. A vocabulary may be older."""
+    resolved = {
+        id(one): replace(one, format=format_for(preprocessor))
+        for one in {id(one): one for one in schemas}.values()
+        if isinstance(one, Tools) and one.format is None and preprocessor is not None
+    }
+    return [resolved.get(id(one), one) for one in schemas]
 
 
 def compile_schemas(

@@ -1,0 +1,131 @@
+"""The JSON documents within a grammar: their automata, and how validation reads them."""
+
+import json
+import re
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any
+
+from constrain.automaton.build import Built, build_json
+from constrain.automaton.options import Options, Writing
+from constrain.automaton.styling import has_needed_bytes
+from constrain.context_free.form import Document
+from constrain.context_free.texts import faults_at
+from constrain.core import _native
+from constrain.errors import InvalidOutput
+from constrain.framing.replies import Translate
+from constrain.schema.context import Narrowing
+from constrain.schema.rewriting import rewrite
+from constrain.schema.source.bulk import Budget
+from constrain.schema.source.loading import load_within
+from constrain.schema.validation import Validator
+from constrain.styles.reading import beginnings, read_object, valid_reading
+from constrain.vocabulary import Vocabulary
+
+_NUMBER = re.compile(r"-?[0-9][0-9.eE+-]{0,400}")
+# Only the extent of a value matters here, so numbers of any size stay text.
+_JSON = json.JSONDecoder(parse_int=str, parse_float=str)
+_ESCAPE = re.compile(r"\\(?:u(?!00[01]|007[fF])....|/|(.))")
+
+
+class DocumentReader:
+    """It does not hold the vocabulary, whose cache it goes into."""
+
+    def __init__(self) -> None:
+        self.known: dict[Document, tuple[Built, Writing, Callable[[str], Any] | None]] = {}
+
+    def may_be_empty(self, document: Document) -> bool:
+        return self.known[document][0].automaton.tokens_needed() == 0
+
+    def ends(self, document: Document, text: str, start: int) -> Iterator[int | InvalidOutput]:
+        built, writing, validate = self.known[document]
+        assert validate
+
+        def check(written: str) -> None:
+            _check_writing(written, validate(written), writing)
+
+        style = writing.style
+        value = read_object(style, text, start) if style else None
+        readings = {one.end: one for one in beginnings(style, value)} if style and value else {}
+        for end in readings if style else _json_ends(text, start):
+            written = text[start:end].encode(errors="replace").decode()
+            try:
+                if style:
+                    hint = built.translators[""](written)
+                    valid_reading(readings[end], hint[1], check)
+                else:
+                    check(text[start:end])
+                if writing.is_in_tag and not built.automaton.takes(written):
+                    raise InvalidOutput("the tag allows other keys, order or whitespace")
+            except InvalidOutput as fault:
+                yield fault
+            else:
+                yield end
+
+
+def _json_ends(text: str, start: int) -> range | list[int]:
+    if number := _NUMBER.match(text, start):
+        return range(number.end(), start, -1)
+    try:
+        return [_JSON.raw_decode(text, start)[1]]
+    except (ValueError, RecursionError):
+        return []
+
+
+def _check_writing(text: str, value: Any, writing: Writing) -> None:
+    if not writing.escapes_any:
+        for match in _ESCAPE.finditer(text):
+            if not match[1]:
+                raise InvalidOutput(f"the escape {match[0]} is not allowed")
+    waiting = [value] if writing.excluded else []
+    while waiting:
+        if isinstance(one := waiting.pop(), dict | list):
+            waiting += [*one, *one.values()] if isinstance(one, dict) else one
+        elif isinstance(one, str) and (held := [text for text in writing.excluded if text in one]):
+            raise InvalidOutput(f"a string holds the excluded {held[0]!r:.60}")
+
+
+class Documents:
+    """Builds each different one once. They share the limits of their grammar."""
+
+    def __init__(self, vocabulary: Vocabulary, options: Options) -> None:
+        self.reader = DocumentReader()
+        self.may_be_empty = self.reader.may_be_empty
+        self.narrowings: list[Narrowing] = []
+        self.translators: dict[str, Translate] = {}
+        self.pieces: set[str] = set()
+        """The texts of their styles."""
+        self._vocabulary = vocabulary
+        self._options = options
+        self._budget = Budget(options.limits)
+        self._work = 0
+        self._firsts: dict[Hashable, Document] = {}
+
+    def automaton(self, document: Document) -> _native.Grammar:
+        known = self.reader.known
+        first = self._firsts.setdefault(
+            (document.schema, document.writing, document.options), document
+        )
+        if first not in known:
+            with faults_at(document.place):
+                self._build(document)
+        built, _, _ = known[document] = known[first]
+        if built.translators:
+            self.translators[document.label] = built.translators[""]
+        return built.automaton
+
+    def _build(self, document: Document) -> None:
+        vocabulary, writing, resources = self._vocabulary, document.writing, document.schema
+        validate = None
+        if isinstance(resources, str):
+            source = load_within(resources, self._budget)
+            [resources] = rewrite([(source, None)], None, self._options.limits).resources
+            validate = Validator(source.document, None).validate
+        if not (writing.escapes_any or has_needed_bytes(vocabulary)):
+            writing = writing._replace(escapes_any=True)  # Some characters have no other spelling.
+        options = document.options or self._options
+        built = build_json(resources, vocabulary, options, writing, work_done=self._work)
+        self._work = built.work
+        within = document.place.pointer or ""
+        self.narrowings += (Narrowing(within + one.pointer, one.reason) for one in built.narrowings)
+        self.pieces.update(writing.style.pieces() if writing.style else ())
+        self.reader.known[document] = built, writing, validate

@@ -1,0 +1,155 @@
+"""The grammar of a reply: reasoning, free text or a response, and calls in a model's format."""
+
+from collections.abc import Mapping
+
+from constrain.automaton.options import Options
+from constrain.context_free.form import (
+    ANYTHING,
+    Characters,
+    Choice,
+    Complement,
+    Document,
+    Expression,
+    Form,
+    Intersection,
+    Literal,
+    Pattern,
+    Place,
+    Reference,
+    Repeat,
+    Rule,
+    Sequence,
+    choice,
+    embedded,
+    one_of,
+    optional,
+    triggered,
+    until,
+    without,
+)
+from constrain.context_free.reading import read_grammar
+from constrain.framing.formats import ARGUMENTS, JSON_BLANKS, NAME, CallFormat
+from constrain.framing.layout import Layout
+from constrain.framing.tools import INPUT, InputGrammar
+from constrain.regex.syntax import in_dialect
+
+NOWHERE = Place("", 0, pointer="")
+"""For the parts whose errors already say where they are."""
+_BLANK = Characters(((0x0A, 0x0A), (0x20, 0x20)))
+BLANKS = Repeat(_BLANK, 0, 8)
+
+
+def reasoning(marker: str | None, gap: Expression) -> Expression | None:
+    return None if marker is None else Sequence((until(Literal(marker), NOWHERE), gap))
+
+
+def form_of(body: Expression) -> Form:
+    return Form({"start": Rule(body, NOWHERE)}, "start")
+
+
+def reply_form(
+    layout: Layout, response: Document | None, tools: Mapping[str, Document], options: Options
+) -> Form:
+    form = layout.format
+    assert form
+    calls = _Calls(form, options)
+    after_opener = [calls.all(tools, layout)] if layout.names else []
+    begin, end = one_of(form.answer_begins), one_of(form.answer_ends)
+    bodies: list[Expression] = list(after_opener) if form.bare else []
+    if form.opener:
+        # Some formats close an empty answer before their calls.
+        opener = Sequence(
+            (optional(Sequence((begin, one_of(_ends_before_calls(form))))), Literal(form.opener))
+        )
+        bodies += (Sequence((opener, one)) for one in after_opener)
+    if response:
+        bodies.append(Sequence((begin, response, end)))
+    if layout.free_text:
+        bodies += _free_text(form, after_opener)
+    text = without(one_of(form.excluded), NOWHERE)
+    asides = [
+        Sequence((Literal(before), text, Literal(after), BLANKS))
+        for field, before, after in form.asides
+        if field == "reasoning" or layout.free_text
+    ]
+    body = Sequence((BLANKS, Repeat(Choice(tuple(asides)), 0, None), Choice(tuple(bodies))))
+    return Form({"start": Rule(body, NOWHERE), **calls.rules}, "start")
+
+
+def _ends_before_calls(form: CallFormat) -> list[str]:
+    """Those that do not also end the whole message, as a longer one does."""
+    return [min(filter(None, form.answer_ends), key=len, default=""), ""]
+
+
+def _free_text(form: CallFormat, after_opener: list[Expression]) -> list[Expression]:
+    openers = [form.opener] if form.opener else []
+    leads, text = triggered([(one, Sequence(())) for one in openers], form.excluded, NOWHERE)
+    if after_opener and form.bare and "" in form.answer_begins:
+        starts_as_call = Sequence((Repeat(_BLANK, 0, None), one_of(form.bare), ANYTHING))
+        other = Complement(starts_as_call, NOWHERE)
+        text = Intersection((text, other), NOWHERE)
+        leads = [Intersection((one, other), NOWHERE) for one in leads]
+    begin = one_of(form.answer_begins)
+    closed = _ends_before_calls(form)[0]
+    leads += (Sequence((text, Literal(closed + one))) for one in openers if closed)
+    calls = (Sequence((begin, lead, one)) for lead in leads for one in after_opener)
+    return [Sequence((begin, text, one_of(form.answer_ends))), *calls]
+
+
+class _Calls:
+    """Each pattern is a rule, so that it is one terminal however many tools there are."""
+
+    def __init__(self, form: CallFormat, options: Options) -> None:
+        self.rules: dict[str, Rule] = {}
+        self._form = form
+        self._options = options
+
+    def all(self, tools: Mapping[str, Document], layout: Layout) -> Expression:
+        form = self._form
+        ways = form.calls + (form.reordered if self._options.key_order == "any" else ())
+        bodies: list[Expression] = []
+        if tools:
+            self.rules["call"] = Rule(
+                Choice(tuple(self._call(way, tools) for way in ways)), NOWHERE
+            )
+            bodies.append(call := Reference("call", NOWHERE))
+            if layout.parallel and form.separator is not None:
+                later = Repeat(Sequence((self._pattern(form.separator), call)), 0, None)
+                bodies = [Sequence((call, later))]
+        if layout.grammars:
+            bodies.append(
+                self._call(ways[0], {name: self._raw(one) for name, one in layout.grammars})
+            )
+        parts = self._pattern(form.begin), choice(bodies), self._pattern(form.end)
+        self.rules["calls"] = Rule(Sequence(parts), NOWHERE)
+        return Reference("calls", NOWHERE)
+
+    def _raw(self, grammar: InputGrammar) -> Expression:
+        before, after = self._form.around_string(INPUT)
+        text: Expression = Pattern(grammar.definition, NOWHERE)
+        if grammar.syntax != "regex":
+            text = embedded(
+                read_grammar(grammar.definition, grammar.syntax, self._options.limits), self.rules
+            )
+        return Sequence((Literal(before), text, Literal(after)))
+
+    def _call(self, way: str, tools: Mapping[str, Expression]) -> Expression:
+        # Patterns and places alternate.
+        first, *inner, last = (
+            way.replace(NAME, f"\0{NAME}\0").replace(ARGUMENTS, f"\0{ARGUMENTS}\0").split("\0")
+        )
+
+        def of_tool(name: str, arguments: Expression) -> Expression:
+            filled: dict[str, Expression] = {NAME: Literal(name), ARGUMENTS: arguments}
+            return Sequence(tuple(filled.get(part) or self._pattern(part) for part in inner))
+
+        calls = Choice(tuple(of_tool(name, arguments) for name, arguments in tools.items()))
+        return Sequence((self._pattern(first), calls, self._pattern(last)))
+
+    def _pattern(self, source: str) -> Expression:
+        if self._options.whitespace == "compact":
+            source = source.replace(f"(?:{JSON_BLANKS}| )", "").replace(JSON_BLANKS, "")
+        if not source:
+            return Sequence(())
+        self.rules.setdefault(source, Rule(Pattern(in_dialect(source, "python"), NOWHERE), NOWHERE))
+        return Reference(source, NOWHERE)

@@ -1,0 +1,81 @@
+// What it takes to finish a reading: the JSON machine's ending, put into the style and counted.
+//
+// That is too slow for the hundred thousand tokens that stay within a string or a number. There the
+// cost is a linear function of the JSON machine's own, which counts bytes, so that its mask builder
+// can judge them in bulk.
+#pragma once
+
+#include "json/endings.hpp"
+#include "styled/stepper.hpp"
+#include "tokens/markers.hpp"
+
+namespace constrain::styled {
+
+struct Style {
+  std::shared_ptr<const Program> program;
+  Markers markers;
+  // The most tokens that the style puts around one value, and the same for each byte of JSON.
+  int64_t value_tokens, byte_tokens;
+};
+
+class Costs {
+ public:
+  Costs(const Style& style, const constrain::Stepper& json)
+      : endings(json),
+        style_(style),
+        program_(*style.program),
+        json_(json),
+        splitter_(json.index) {}
+
+  Endings endings;
+  int64_t steps = 0;  // The work so far, besides the planner's.
+
+  // Its tokens are `kUnbounded` if there is no ending.
+  Cost cost(const Reading& reading, Budget budget);
+  std::optional<MarkedText> ending(const Reading& reading);
+
+  struct Line {
+    int64_t factor, offset;
+
+    int64_t at(int64_t bytes) const {
+      return bytes == kUnbounded ? bytes : plus(times(factor, bytes), offset);
+    }
+    // The budget for the JSON machine under which a cost fits this one.
+    Budget within(Budget budget) const;
+  };
+  // For an open string or number. It is the same after any token that stays within that.
+  std::optional<Line> line(const Reading& reading);
+
+ private:
+  // What stays the same through a run of blanks, a piece of text or an open scalar.
+  struct Known {
+    std::shared_ptr<const Frame> frame;
+    Phase phase;
+    std::optional<Endings::Written> ending;
+  };
+  struct KnownLine {
+    std::shared_ptr<const Frame> frame;
+    std::shared_ptr<const Caller> caller;
+    int32_t at;
+    uint32_t count;
+    std::optional<Line> line;
+  };
+
+  const std::optional<Endings::Written>& json_ending(const JsonState& state);
+  std::optional<Line> exact_line(const Reading& reading);
+  std::optional<MarkedText> restyled(const Reading& reading, std::string_view json) const;
+  // Whether the program can go on from there to write the start of this JSON.
+  bool suits(int32_t at, std::string_view json) const;
+
+  const Style& style_;
+  const Program& program_;
+  const constrain::Stepper& json_;
+  Splitter splitter_;
+  Known known_{};
+  KnownLine known_line_{};
+};
+
+// Whether a reading is in a number, or in a string that can no longer be one of a list of words.
+bool is_linear(const JsonState& state);
+
+}  // namespace constrain::styled

@@ -1,0 +1,231 @@
+#include "styled/machine.hpp"
+
+#include "json/identity.hpp"
+#include "styled/mask_builder.hpp"
+
+namespace constrain::styled {
+namespace {
+
+// Within a unique array, each value that may be a number or a string doubles the readings.
+constexpr size_t kMostReadings = 32;
+// An object with more undeclared keys than this is not worth a place in the cache.
+constexpr size_t kMostDescribedKeys = 16;
+const ByteSet kTheEnd = ByteSet::of({"\xff", 1});
+
+struct State : MachineState {
+  std::vector<Reading> readings;
+};
+
+const std::vector<Reading>& readings_of(const MachineState& state) {
+  return static_cast<const State&>(state).readings;
+}
+
+bool are_alike(const Tables& tables, const Reading& left, const Reading& right) {
+  return left.at == right.at && left.count == right.count && left.caller == right.caller &&
+         !left.json.in_scalar() &&
+         identity_of(tables, left.json) == identity_of(tables, right.json);
+}
+
+// The JSON machine leaves out of its keys what no token could reach in JSON's own spelling.
+bool describe_json(const constrain::Stepper& stepper, const JsonState& state, Detail detail,
+                   Key& key) {
+  if (Key clipped = key;
+      state.phase == Phase::kString && describe_state(stepper, state, Detail::kEnding, clipped)) {
+    return key = clipped, true;
+  }
+  key.add(0);
+  if (!describe_state(stepper, state, Detail::kFuture, key)) return false;
+  key.add_text(state.phase == Phase::kString || detail == Detail::kEnding ? state.text : "");
+  for (const Frame* frame = state.frame.get(); frame; frame = frame->parent.get()) {
+    if (frame->memory.size() > kMostDescribedKeys) return false;
+    key.add_text(frame->memory.joined());
+  }
+  return true;
+}
+
+}  // namespace
+
+StyledMachine::StyledMachine(std::shared_ptr<const JsonMachine> json, Style style,
+                             std::shared_ptr<Lexicon> lexicon)
+    : json_(std::move(json)),
+      style_(std::move(style)),
+      lexicon_(std::move(lexicon)),
+      stepper_(*style_.program, json_->stepper()) {}
+
+std::vector<Reading> StyledMachine::after(const Stepper& stepper,
+                                          const std::vector<Reading>& readings, uint8_t byte,
+                                          bool is_marker) const {
+  std::vector<Reading> next;
+  ByteSet wanted;
+  wanted.add(byte);
+  for (const Reading& reading : readings) {
+    stepper.expand(reading, wanted, [&](const Reading& ready) {
+      if (is_marker && stepper.program[ready.at].operation != Operation::kText) return;
+      if (!stepper.readable(ready).has(byte)) return;
+      const bool is_alive = stepper.read(next.emplace_back(ready), byte);
+      const auto is_same = [&](const Reading& other) {
+        return are_alike(json_->tables(), other, next.back());
+      };
+      if (!is_alive || std::any_of(next.begin(), next.end() - 1, is_same)) next.pop_back();
+    });
+  }
+  if (next.size() <= kMostReadings) return next;
+  Costs costs(style_, json_->stepper());
+  std::multimap<int64_t, Reading> by_cost;
+  for (Reading& reading : next) by_cost.emplace(costs.cost(reading, kCheapest).tokens, reading);
+  next.clear();
+  for (auto entry = by_cost.begin(); next.size() < kMostReadings; ++entry)
+    next.push_back(entry->second);
+  return next;
+}
+
+StatePointer StyledMachine::after(const MachineState& state, std::string_view bytes,
+                                  bool is_marker) const {
+  const auto next = std::make_shared<State>();
+  const std::vector<Reading>* readings = &readings_of(state);
+  for (const char byte : bytes) {
+    readings = &(next->readings = after(stepper_, *readings, byte, is_marker));
+    if (readings->empty()) return nullptr;
+  }
+  if (bytes.empty()) next->readings = *readings;
+  return next;
+}
+
+StyledMachine::Translation StyledMachine::translate(std::string_view text) const {
+  std::vector<std::pair<int32_t, std::string>> record;
+  Stepper stepper = stepper_;
+  stepper.record = &record;
+  const auto json_up_to = [&](int32_t last) {
+    std::vector<std::string_view> pieces;
+    for (; last >= 0; last = record[last].first) pieces.push_back(record[last].second);
+    std::string json;
+    for (auto piece = pieces.rbegin(); piece != pieces.rend(); ++piece) json += *piece;
+    return json;
+  };
+  std::vector<Reading> readings{stepper.start()};
+  std::optional<int32_t> whole;
+  for (size_t offset = 0; !readings.empty();
+       readings = after(stepper, readings, text[offset++], false)) {
+    for (auto reading = readings.rbegin(); reading != readings.rend(); ++reading) {
+      stepper.expand(*reading, kTheEnd, [&](const Reading& ended) { whole = ended.written; });
+    }
+    if (offset == text.size()) break;
+  }
+  Translation found;
+  if (whole) found.whole = json_up_to(*whole);
+  found.certain = readings.empty() ? found.whole.value_or("") : json_up_to(readings[0].written);
+  for (size_t index = 1; index < readings.size(); ++index) {
+    const std::string other = json_up_to(readings[index].written);
+    found.certain.erase(
+        std::mismatch(found.certain.begin(), found.certain.end(), other.begin(), other.end()).first,
+        found.certain.end());
+  }
+  return found;
+}
+
+StatePointer StyledMachine::start() const {
+  return std::make_shared<const State>(State{{}, {stepper_.start()}});
+}
+
+StatePointer StyledMachine::after(const MachineState& state, std::string_view bytes) const {
+  return after(state, bytes, false);
+}
+
+StatePointer StyledMachine::after_tokens(const MachineState& state, const Token* begin,
+                                         const Token* end, bool) const {
+  StatePointer next;
+  for (const MachineState* before = &state; before && begin != end; before = next.get(), ++begin) {
+    const std::string* name = style_.markers.name(*begin);
+    const auto& text = lexicon_->index.text(*begin, false);
+    next = name ? after(*before, *name, true) : text ? after(*before, *text, false) : nullptr;
+  }
+  return next;
+}
+
+ByteSet StyledMachine::candidates(const MachineState& state) const {
+  ByteSet bytes;
+  for (const Reading& reading : readings_of(state)) bytes |= stepper_.candidates(reading);
+  return bytes;
+}
+
+ByteSet StyledMachine::needed_bytes(const MachineState& state) const {
+  ByteSet common = ByteSet::all();
+  for (const Reading& reading : readings_of(state)) {
+    const Instruction& instruction = stepper_.program[reading.at];
+    ByteSet needed = instruction.needed;
+    if (instruction.operation == Operation::kText) {
+      needed = ByteSet::of(std::string_view(instruction.text).substr(reading.count)) |
+               stepper_.program[instruction.next].needed;
+    }
+    if (reading.caller) needed |= stepper_.program[reading.caller->resume].needed;
+    common = common & needed;
+  }
+  return common;
+}
+
+bool StyledMachine::is_complete(const MachineState& state) const {
+  bool has_ended = false;
+  for (const Reading& reading : readings_of(state)) {
+    stepper_.expand(reading, kTheEnd, [&](const Reading&) { has_ended = true; });
+  }
+  return has_ended;
+}
+
+size_t StyledMachine::own_bytes(const MachineState& state) const {
+  return readings_of(state)[0].json.text.size();
+}
+
+bool StyledMachine::describe(const MachineState& state, Detail detail, Key& key) const {
+  key.add(readings_of(state).size());
+  for (const Reading& reading : readings_of(state)) {
+    key.add_pair(reading.at, reading.count);
+    key.add_text(reading.name);
+    for (const Caller* caller = reading.caller.get(); caller; caller = caller->below.get()) {
+      key.add(caller->resume + 1), key.add_text(caller->name);
+    }
+    key.add(0);
+    if (!describe_json(json_->stepper(), reading.json, detail, key)) return false;
+    key.add(key.size());
+  }
+  return true;
+}
+
+bool StyledMachine::fits(const MachineState& state, Budget budget) const {
+  const JsonState& json = readings_of(state)[0].json;
+  if (!budget.is_limited() && !json.needs_search() &&
+      bound_of(json_->stepper(), json).tokens < kLongestEnding)
+    return true;
+  const Cost found = cost(state, budget);
+  return found.tokens < kUnbounded && budget.covers(found);
+}
+
+Cost StyledMachine::cost(const MachineState& state, Budget budget) const {
+  Costs costs(style_, json_->stepper());
+  Cost least{kUnbounded, 0};
+  for (const Reading& reading : readings_of(state)) {
+    const Cost found = costs.cost(reading, budget);
+    if (budget.charge(found) < budget.charge(least)) least = found;
+    if (least.tokens < kUnbounded && budget.covers(least)) break;
+  }
+  return least;
+}
+
+std::optional<std::vector<Token>> StyledMachine::ending(const MachineState& state, bool) const {
+  Costs costs(style_, json_->stepper());
+  Splitter splitter(lexicon_->index);
+  std::optional<std::vector<Token>> cheapest;
+  for (const Reading& reading : readings_of(state)) {
+    const std::optional<MarkedText> text = costs.ending(reading);
+    const int64_t tokens = text ? splitter.count(text->text) : kUnbounded;
+    if (tokens < (cheapest ? static_cast<int64_t>(cheapest->size()) : kUnbounded))
+      cheapest = splitter.tokens(text->markers);
+  }
+  return cheapest;
+}
+
+MaskFacts StyledMachine::fill(const MachineState& state, Budget budget, bool,
+                              MaskWriter& writer) const {
+  return MaskBuilder(style_, stepper_, *lexicon_, budget, writer).build(readings_of(state));
+}
+
+}  // namespace constrain::styled

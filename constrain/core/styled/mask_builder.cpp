@@ -1,0 +1,156 @@
+#include "styled/mask_builder.hpp"
+
+#include "json/mask_builder.hpp"
+
+namespace constrain::styled {
+
+MaskFacts MaskBuilder::build(const std::vector<Reading>& readings) {
+  costs_.endings.planner.limit_steps(stepper_.json.tables.mask_steps);
+  for (const Reading& reading : readings) walk(Trie::kRoot, reading, false);
+  for (const Token token : allowed_) writer_.allow(token);
+  writer_.finish();
+  may_work(0);
+  facts_.gave_up |= costs_.endings.planner.gave_up();
+  return facts_;
+}
+
+bool MaskBuilder::may_work(int64_t steps) {
+  costs_.steps += steps;
+  facts_.ran_out |= costs_.steps + costs_.endings.planner.steps() > stepper_.json.tables.mask_steps;
+  return !facts_.ran_out;
+}
+
+bool MaskBuilder::fits(const Reading& reading) {
+  const Cost cost = costs_.cost(reading, budget_);
+  return cost.tokens < kUnbounded && facts_.note(cost, budget_);
+}
+
+void MaskBuilder::allow_own(uint32_t node) {
+  for (uint32_t place = trie_[node].begin; place < trie_[node].own_end; ++place)
+    allowed_.push_back(trie_.token(place));
+}
+
+void MaskBuilder::walk_blanks(uint32_t node, const Reading& after, const ByteSet& blanks,
+                              uint32_t room, bool do_fit) {
+  if (room == 0) return;
+  const ByteSet& following = stepper_.program[after.at].first;
+  trie_.each_child(node, blanks, [&](uint32_t child) {
+    if (do_fit) allow_own(child);
+    bool goes_on = false;
+    trie_.each_child(child, following, [&](uint32_t) { goes_on = true; });
+    if (may_work(1) && goes_on) walk(child, after, false);
+    walk_blanks(child, after, blanks, room - 1, do_fit);
+  });
+}
+
+void MaskBuilder::walk(uint32_t node, const Reading& reading, bool words_only) {
+  ByteSet wanted = node == Trie::kRoot ? ByteSet::all() : ByteSet();
+  for (uint32_t child = trie_[node].first_child;
+       node != Trie::kRoot && child < trie_[node].children_end; ++child) {
+    wanted.add(trie_.byte(child));
+  }
+  wanted.remove(kEndOfText);
+  stepper_.expand(reading, wanted, [&](const Reading& ready) {
+    const Operation operation = stepper_.program[ready.at].operation;
+    const JsonState& json = ready.json;
+    const auto has_rule = [](const Scanner& scanner) { return scanner.rule; };
+    const bool is_in_bulk = node == Trie::kRoot && !json.decoder.pending() &&
+                            (operation == Operation::kCharacter
+                                 ? std::any_of(json.scanners.begin(), json.scanners.end(), has_rule)
+                                 : operation == Operation::kCopy && json.phase == Phase::kNumber);
+    if (is_in_bulk) take_scalar(ready);
+    const bool keeps_to_words = words_only || is_in_bulk;
+    if (operation == Operation::kBlanks && !keeps_to_words) {
+      // However many blanks a token adds, the ending is the same.
+      const Instruction& blanks = stepper_.program[ready.at];
+      Reading after = ready;
+      after.at = blanks.next, after.count = 0;
+      walk_blanks(node, after, blanks.bytes, kMostBlanks - ready.count, fits(ready));
+    } else if (!keeps_to_words || operation == Operation::kCharacter) {
+      step_children(node, ready, keeps_to_words);
+    }
+  });
+}
+
+void MaskBuilder::step_children(uint32_t node, const Reading& reading, bool words_only) {
+  ByteSet bytes = stepper_.readable(reading);
+  if (words_only) {
+    JsonState words = reading.json;
+    words.scanners.retain([](const Scanner& scanner) { return !scanner.rule; });
+    bytes = bytes & stepper_.json.candidates(words);
+  }
+  trie_.each_child(node, bytes, [&](uint32_t child) {
+    Reading next = reading;
+    if (!may_work(1) || !stepper_.read(next, trie_.byte(child))) return;
+    const TrieNode& here = trie_[child];
+    if (trie_.ends_token(child) && fits(next)) allow_own(child);
+    if (here.own_end < here.end) walk(child, next, words_only);
+  });
+}
+
+void MaskBuilder::take_scalar(const Reading& reading) {
+  take_within(reading);
+  const Program& program = stepper_.program;
+  const ByteSet& first = program[reading.at].bytes;
+  const auto begun = lexicon_.made_of(first, ByteSet::all());
+  const auto staying = lexicon_.made_of(first, ~program.exit_bytes(reading.at));
+  const uint32_t *all = begun->data(), *within = staying->data();
+  for (uint32_t word = 0, words = begun->size(); word < words; ++word) {
+    if (all[word] == within[word]) continue;
+    for (uint32_t left = all[word] & ~within[word] & ~writer_.word(word); left; left &= left - 1) {
+      const Token token = 32 * word + lowest_bit(left);
+      const std::string_view bytes = *lexicon_.index.text(token, false);
+      Reading next = reading;
+      if (may_work(bytes.size()) && stepper_.read(next, bytes[0]) && takes(next, bytes.substr(1)))
+        allowed_.push_back(token);
+    }
+  }
+}
+
+void MaskBuilder::take_within(const Reading& reading) {
+  const std::optional<Costs::Line> line = costs_.line(reading);
+  const size_t words = lexicon_.index.mask_words();
+  if (!line || !may_work(words)) return;
+  const Tables& tables = stepper_.json.tables;
+  const auto build = [&](MaskWriter& writer) {
+    return constrain::MaskBuilder(tables, lexicon_, line->within(budget_), tables.mask_steps,
+                                  writer)
+        .build_within(reading.json);
+  };
+  const ByteSet& first = stepper_.program[reading.at].bytes;
+  const bool takes_any = first.size() == 255 || reading.json.phase == Phase::kNumber;
+  MaskFacts own;
+  if (takes_any && !writer_.has_begun()) {
+    own = build(writer_);
+  } else {
+    const auto bits = std::make_shared<Bits>(words);
+    MaskWriter writer(bits->data(), words);
+    own = build(writer);
+    const auto possible = lexicon_.made_of(first, stepper_.program.later_bytes(reading.at));
+    for (size_t word = 0; word < words; ++word) (*bits)[word] &= (*possible)[word];
+    writer_.add({bits, {}});
+  }
+  facts_.ran_out |= own.ran_out, facts_.gave_up |= own.gave_up,
+      facts_.is_reusable &= own.is_reusable;
+  facts_.greatest_budget = std::min(
+      facts_.greatest_budget,
+      own.greatest_budget == kUnbounded ? kUnbounded : line->at(own.greatest_budget + 1) - 1);
+  if (own.is_empty) return;
+  facts_.least_budget =
+      std::max(facts_.least_budget, budget_.is_limited() ? line->at(own.least_budget) : 0);
+  facts_.headroom = greater_of(
+      facts_.headroom, {line->at(own.headroom.tokens), times(line->factor, own.headroom.reserve)});
+}
+
+bool MaskBuilder::takes(const Reading& reading, std::string_view bytes) {
+  if (bytes.empty()) return fits(reading);
+  bool is_taken = false;
+  stepper_.expand(reading, ByteSet::of(bytes.substr(0, 1)), [&](const Reading& ready) {
+    if (is_taken || !stepper_.readable(ready).has(bytes[0])) return;
+    Reading next = ready;
+    is_taken = stepper_.read(next, bytes[0]) && takes(next, bytes.substr(1));
+  });
+  return is_taken;
+}
+
+}  // namespace constrain::styled

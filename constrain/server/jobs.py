@@ -1,0 +1,145 @@
+"""Finds every fault of a request, and prepares all that its choices need."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from constrain.answers.descriptions import describe_grammar
+from constrain.errors import ConstrainError, TokenLimitTooSmall
+from constrain.masking import allocate_mask
+from constrain.matcher import Matcher
+from constrain.server.constraints import Constraint, compile_constraint
+from constrain.server.errors import ApiError
+from constrain.server.prompts import Prompter
+from constrain.server.protocol import ChatRequest, CompletionRequest, Request
+from constrain.server.settings import Settings
+from constrain.vocabulary import Vocabulary
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    """A request that is known to be possible. Each choice gets a fork of `matcher`."""
+
+    request: Request
+    prompts: list[list[int]]
+    """Each gets `request.n` choices."""
+    echoes: list[str]
+    """What comes before the text of each prompt's choices."""
+    limit: int
+    constraint: Constraint
+    matcher: Matcher
+    warnings: tuple[str, ...]
+
+
+class Preparer:
+    def __init__(
+        self, model: Any, tokenizer: Any, vocabulary: Vocabulary, settings: Settings
+    ) -> None:
+        self._vocabulary = vocabulary
+        self._settings = settings
+        self._embeddings = model.get_input_embeddings().num_embeddings
+        self._prompter = Prompter(tokenizer, settings)
+        # A marker that the vocabulary cannot spell is the operator's fault, so it fails now.
+        compile_constraint(
+            Request.from_fields({}), vocabulary, settings, after=settings.reasoning_marker
+        )
+
+    @cached_property
+    def _running_on(self) -> Vocabulary:
+        """For text that goes on from the prompt, whose first token keeps its leading space."""
+        own = self._vocabulary
+        if own._distinct_first_tokens() is None:
+            return own
+        return Vocabulary(own._spelling.tokens, eos=own.eos, special=own._special)
+
+    def prepare(self, request: Request, context: int) -> Job:
+        if max(request.logit_bias, default=0) >= self._vocabulary.size:
+            message = f"logit_bias takes token ids below {self._vocabulary.size}"
+            raise ApiError(message, param="logit_bias")
+        prompter, warnings = self._prompter, []
+        if isinstance(request, ChatRequest):
+            prompt, constraint = self._chat(request, context)
+            prompts, param, warnings = [prompt], "messages", list(prompter.warnings(request))
+        else:
+            assert isinstance(request, CompletionRequest)
+            param = "prompt"
+            prompts = [
+                prompter.encode(one, context, param=param) if isinstance(one, str) else one
+                for one in request.prompt
+            ]
+            constraint = compile_constraint(request, self._running_on, self._settings)
+        # One request with such a token would stop the model for everyone.
+        if not all(prompt and max(prompt) < self._embeddings for prompt in prompts):
+            raise ApiError("the prompt is empty, or has a token the model lacks", param=param)
+        echoes = [""] * len(prompts)
+        if isinstance(request, CompletionRequest) and request.echo:
+            echoes = [
+                one if isinstance(one, str) else prompter.decode(one) for one in request.prompt
+            ]
+        limit = self._limit(request, max(map(len, prompts)), context, param)
+        return Job(
+            request=request,
+            prompts=prompts,
+            echoes=echoes,
+            limit=limit,
+            constraint=constraint,
+            matcher=_matcher(request, constraint, limit),
+            warnings=(*constraint.grammar.warnings, *warnings),
+        )
+
+    def _chat(self, request: ChatRequest, context: int) -> tuple[list[int], Constraint]:
+        prompter, settings = self._prompter, self._settings
+        text = prompter.text(request)
+        prompt = prompter.encode(text, context)  # A prompt that is far too long needs no compile.
+        marker = settings.reasoning_marker
+        if request.continue_final_message:
+            # The marker is still needed only if the message has left its reasoning open.
+            last = request.messages[-1].content
+            is_open = marker and marker.replace("/", "", 1) in last and marker not in last
+            constraint = compile_constraint(
+                request, self._running_on, settings, after=marker if is_open else None
+            )
+        else:
+            # With thinking switched off, a template writes the marker itself.
+            after = None if marker and text.rstrip().endswith(marker.strip()) else marker
+            constraint = compile_constraint(
+                request, self._vocabulary, settings, call_format=prompter.call_format, after=after
+            )
+        if settings.describe and not constraint.is_prose:
+            try:
+                description = describe_grammar(constraint.grammar)
+            except ValueError:  # A structural tag is written for a prompt that describes it.
+                return prompt, constraint
+            prompt = prompter.encode(prompter.text(request, description), context)
+        return prompt, constraint
+
+    def _limit(self, request: Request, prompt_length: int, context: int, param: str) -> int:
+        limits = {request.max_completion_tokens, request.max_tokens} - {None}
+        if len(limits) > 1:
+            raise ApiError("max_tokens and max_completion_tokens differ", param="max_tokens")
+        wanted = limits.pop() if limits else None
+        room = context - prompt_length
+        if room < (wanted or 1):
+            raise ApiError(
+                f"the prompt has {prompt_length} tokens, which leaves no room for "
+                f"{wanted or 'any'} more in the context of {context}",
+                param=param if room < 1 else _limit_field(request),
+                code="context_length_exceeded",
+            )
+        return wanted or min(room, self._settings.default_max_tokens)
+
+
+def _matcher(request: Request, constraint: Constraint, limit: int) -> Matcher:
+    try:
+        matcher = constraint.grammar.matcher(max_tokens=limit, reserve=True)
+    except TokenLimitTooSmall as error:
+        raise ApiError(str(error), param=_limit_field(request), code="limit_too_small") from error
+    except ConstrainError as error:
+        raise ApiError(str(error), code="invalid_constraint") from error
+    # The first mask is often the slowest, and here nobody else waits for it.
+    matcher.fill_mask(allocate_mask(1, constraint.grammar.vocabulary))
+    return matcher
+
+
+def _limit_field(request: Request) -> str:
+    return "max_tokens" if request.max_tokens else "max_completion_tokens"

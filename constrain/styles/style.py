@@ -1,0 +1,197 @@
+"""What a style is, and the styles that structural tags can name.
+
+A style says what stands around each kind of key and value. The masks and final validation both
+come from that, and every keyword of a schema holds in every style.
+"""
+
+import re
+from collections.abc import Iterator
+from typing import Any, Literal, NamedTuple
+
+GAP = "\0"
+"""In a piece of a style, a few optional blanks."""
+KEY = "\1"
+"""The current key once more."""
+LONGEST_REPEATED_KEY = 64
+
+Kind = Literal["raw", "padded", '"', "'", "number", "true", "false", "null", "array", "object"]
+"""A raw string has no quotes or escapes. A padded one may also have a newline at each end."""
+
+
+class Wrapping(NamedTuple):
+    """What stands around a key or a value. For true, false and null, `before` has the word too."""
+
+    kind: Kind
+    before: str = ""
+    after: str = ""
+
+
+class Level(NamedTuple):
+    """The members of a container. Where two readings of a value are valid, the first counts."""
+
+    values: tuple[Wrapping, ...]
+    separator: str = ""
+    keys: tuple[Wrapping, ...] = ()
+
+
+class Style(NamedTuple):
+    top: Level
+    object: Level
+    array: Level
+    raw_key: str
+    """A pattern for the keys that have no quotes."""
+    closer: str = ""
+    """It ends a raw string, so no string may hold it."""
+    opening: str = ""
+    closing: str = ""
+
+    @property
+    def levels(self) -> tuple[Level, Level, Level]:
+        return self.top, self.object, self.array
+
+    def pieces(self) -> Iterator[str]:
+        yield from (self.opening, self.closing)
+        for level in self.levels:
+            yield level.separator
+            for _, before, after in level.keys + level.values:
+                yield from (before, after)
+
+    def as_tuples(self) -> tuple[Any, ...]:
+        """With no class of ours in it, for pickles."""
+        levels = [
+            (*(tuple(map(tuple, part)) for part in (one.values, one.keys)), one.separator)
+            for one in self.levels
+        ]
+        return *levels, *self[3:]
+
+    @classmethod
+    def from_tuples(cls, fields: tuple[Any, ...]) -> "Style":
+        top, object_, array = (
+            Level(tuple(map(Wrapping._make, values)), separator, tuple(map(Wrapping._make, keys)))
+            for values, keys, separator in fields[:3]
+        )
+        return cls(top, object_, array, *fields[3:])
+
+
+_JSON_WORDS: dict[Kind, str] = {"true": "true", "false": "false", "null": "null"}
+_PYTHON_WORDS: dict[Kind, str] = {"true": "True", "false": "False", "null": "None"}
+_JSON_STRING, _PYTHON_STRING = Wrapping('"'), Wrapping("'")
+
+
+def _scalars(*spellings: dict[Kind, str]) -> list[Wrapping]:
+    words = [Wrapping(kind, word) for words in spellings for kind, word in words.items()]
+    return [Wrapping("number"), *words]
+
+
+def _bracketed(*spellings: dict[Kind, str]) -> list[Wrapping]:
+    """All values but strings."""
+    return [
+        *_scalars(*spellings),
+        Wrapping("array", "[", GAP + "]"),
+        Wrapping("object", "{", GAP + "}"),
+    ]
+
+
+def _within(values: list[Wrapping], before: str, after: str) -> list[Wrapping]:
+    return [Wrapping(one.kind, before + one.before, one.after + after) for one in values]
+
+
+def _with_commas(values: list[Wrapping], keys: list[Wrapping]) -> tuple[Level, Level]:
+    """The levels of an object and of an array, punctuated as in JSON."""
+    spaced = tuple(_within(values, GAP, ""))
+    return Level(spaced, GAP + ",", tuple(_within(keys, GAP, GAP + ":"))), Level(spaced, GAP + ",")
+
+
+def flat_style(
+    key: str,
+    string: str,
+    closer: str,
+    *,
+    other: str | dict[str, str] | None = None,
+    padded: bool = False,
+    python: Literal["no", "words", "all"] = "no",
+) -> Style:
+    """Each argument is in tags of its own. A string is raw, and any other value is JSON.
+
+    Args:
+        key: What comes before a key.
+        string: What comes between a key and a string.
+        other: The same for other values, or for each of their kinds, where that differs.
+        python: Whether `True` and `None`, or Python's strings within containers too, may be used.
+    """
+    words = [_JSON_WORDS, _PYTHON_WORDS]
+    strings = [_JSON_STRING, _PYTHON_STRING][: 1 + (python == "all")]
+    nested = _with_commas(_bracketed(*words[: 1 + (python == "all")]) + strings, strings)
+    values = [
+        Wrapping(one.kind, before + GAP + one.before, one.after + GAP + closer)
+        for one in _bracketed(*words[: 1 + (python != "no")])
+        for before in [other[one.kind] if isinstance(other, dict) else other or string]
+    ]
+    values.append(Wrapping("padded" if padded else "raw", string, closer))
+    top = Level(tuple(values), GAP, (Wrapping("raw", key),))
+    return Style(top, *nested, raw_key=f"[^{re.escape(string.lstrip(GAP)[0])}<>\n]+", closer=closer)
+
+
+def gemma_style(quote: str) -> Style:
+    """At every depth, keys are bare and strings are raw between two markers."""
+    values = [*_bracketed(_JSON_WORDS), Wrapping("raw", quote, quote)]
+    members, items = _with_commas(values, [Wrapping("raw")])
+    return Style(members, members, items, r"[^:,{}\[\]<\x00- ]+", quote, "{", GAP + "}")
+
+
+def _python_style() -> Style:
+    strings = [_JSON_STRING, _PYTHON_STRING]
+    values = _bracketed(_PYTHON_WORDS) + strings
+    top = Level(tuple(_within(values, GAP, "")), ",", (Wrapping("raw", GAP, "="),))
+    return Style(top, *_with_commas(values, strings), "[A-Za-z_][A-Za-z0-9_]*", "", "(", GAP + ")")
+
+
+def _deepseek_style(tag: str) -> Style:
+    return flat_style(f'<{tag} name="', '" string="true">', f"</{tag}>", other='" string="false">')
+
+
+def _kimi_style() -> Style:
+    types = {"true": "boolean", "false": "boolean"}
+    kinds = ("number", "true", "false", "null", "array", "object")
+    other = {kind: f'" type="{types.get(kind, kind)}"<|sep|>' for kind in kinds}
+    closer = "<|close|>argument<|sep|>"
+    return flat_style('<|open|>argument key="', '" type="string"<|sep|>', closer, other=other)
+
+
+def _cohere_style() -> Style:
+    closer = "</cofl:value>"
+    values = _within(_scalars(_JSON_WORDS), ' type="json">' + GAP, GAP + closer)
+    values += [
+        Wrapping("array", ' type="list">', GAP + closer),
+        Wrapping("object", ' type="dict">', GAP + closer),
+        Wrapping("raw", ' type="raw">', closer),
+    ]
+    key = Wrapping("raw", '<cofl:value name="', '"')
+    members = Level(tuple(values), "", (key._replace(before=GAP + key.before),))
+    items = Level(tuple(_within(values, "<cofl:value", "")))
+    return Style(Level(tuple(values), GAP, (key,)), members, items, r'[^\x00"&<>]+', closer)
+
+
+def _minimax_m3_style() -> Style:
+    mark = "]<]minimax[>["
+    values = [*_scalars(_JSON_WORDS), Wrapping("array"), Wrapping("object"), Wrapping("raw")]
+    members = Level(
+        tuple(_within(values, ">", f"{mark}</{KEY}>")), "", (Wrapping("raw", mark + "<"),)
+    )
+    items = Level(tuple(_within(values, f"{mark}<item>", f"{mark}</item>")))
+    key = f"[A-Za-z0-9_$][A-Za-z0-9_.:$-]{{0,{LONGEST_REPEATED_KEY - 1}}}"
+    return Style(members._replace(separator=GAP), members, items, key, mark)
+
+
+PYTHON = _python_style()
+STYLES = {
+    "qwen_xml": flat_style("<parameter=", ">", "</parameter>", padded=True),
+    "minimax_xml": flat_style('<parameter name="', '">', "</parameter>"),
+    "minimax_m3_xml": _minimax_m3_style(),
+    "deepseek_xml": _deepseek_style("｜DSML｜parameter"),
+    "deepseek_v4_1_xml": _deepseek_style("｜DSML｜ parameter"),
+    "glm_xml": flat_style("<arg_key>", f"</arg_key>{GAP}<arg_value>", "</arg_value>"),
+    "cohere_xml": _cohere_style(),
+    "kimi_k3_xml": _kimi_style(),
+    "gemma": gemma_style('<|"|>'),
+}

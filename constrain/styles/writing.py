@@ -1,0 +1,38 @@
+"""Writes an object in a style, for examples in prompts."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from constrain.styles.style import GAP, KEY, Level, Style, Wrapping
+
+_STRINGS = ("raw", "padded", '"')
+
+
+def write_object(style: Style, value: Mapping[str, Any]) -> str:
+    text = style.opening + _members(style, style.top, value) + style.closing
+    return text.replace(GAP, "")
+
+
+def _members(style: Style, level: Level, value: Any) -> str:
+    if not level.keys:
+        return level.separator.join(_wrapped(style, level.values, one) for one in value)
+    return level.separator.join(
+        _wrapped(style, level.keys, key) + _wrapped(style, level.values, one).replace(KEY, key)
+        for key, one in value.items()
+    )
+
+
+def _wrapped(style: Style, wrappings: tuple[Wrapping, ...], value: Any) -> str:
+    kinds: tuple[str, ...]
+    if isinstance(value, Mapping):
+        kinds, text = ("object",), _members(style, style.object, value)
+    elif isinstance(value, list | tuple):
+        kinds, text = ("array",), _members(style, style.array, value)
+    elif isinstance(value, bool | None):
+        kinds, text = (json.dumps(value),), ""
+    else:
+        kinds = _STRINGS if isinstance(value, str) else ("number",)
+        text = json.dumps(value, ensure_ascii=False)
+    kind, before, after = next(one for one in wrappings if one.kind in kinds)
+    return before + {"raw": str(value), "padded": f"\n{value}\n"}.get(kind, text) + after
