@@ -249,7 +249,8 @@ def _as_lark(grammar: GrammarText) -> str:
             raise Refused("it reads only the legacy form of a tag")
         [trigger] = tag["triggers"]
         tags = [
-            StructTag(trigger, one["begin"], one["schema"], one["end"]) for one in tag["structures"]
+            StructTag(trigger=trigger, begin=one["begin"], grammar=one["schema"], end=one["end"])
+            for one in tag["structures"]
         ]
         return StructTag.to_grammar(tags, assume_special=False)
     try:
