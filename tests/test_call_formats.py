@@ -32,9 +32,8 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 LONG = os.environ.get("CONSTRAIN_LONG") == "1"
 
 PIECES = [
-    *b'</ </p parameter parameter> </parameter> >\n<  ><  "> ="  =a >a >1 1< a< a</ arg_ value> <| |> "|> |>, |>} ={ =[ =" (a ), )] "), True None \' \', {a :1 }< }}< ]<'.split(
-        b" "
-    ),
+    *b"""</ </p parameter parameter> </parameter> >< "> =" =a >a >1 1< a< a</ arg_ value> <| |> "|>
+    |>, |>} ={ =[ (a ), )] "), True None ', {a :1 }< }}< ]<""".split(),
     *(b">\n", b"\n</", b"\n<", b"a\n", b"\n\n", b">\n\n", b" <", "｜".encode(), "</｜".encode()),
 ]
 SPECIAL = (
@@ -67,7 +66,7 @@ each_format = pytest.mark.parametrize("format", FORMATS)
 
 @cache
 def vocabulary(special=()):
-    tokens = [*SINGLE_BYTES, None, *AWKWARD_TOKENS, *dict.fromkeys(filter(None, PIECES))]
+    tokens = [*SINGLE_BYTES, None, *AWKWARD_TOKENS, *PIECES]
     ids = {name: len(tokens) + index for index, name in enumerate(special)}
     return constrain.Vocabulary([*tokens, *[None] * len(special)], eos=[EOS], special=ids)
 

@@ -28,9 +28,11 @@ QUESTION = {"role": "user", "content": "The weather?"}
 
 def template(call, before="", after="", between="", checks=""):
     return (
-        "{{ tools | tojson }}{% for m in messages %}<|{{ m.role }}|>{{ m.content }}{% if m.tool_calls %}"
+        "{{ tools | tojson }}{% for m in messages %}<|{{ m.role }}|>"
+        "{{ m.content }}{% if m.tool_calls %}"
         f"{checks}{before}{{% for each in m.tool_calls %}}{{% set c = each.function %}}{call}"
-        f"{{% if not loop.last %}}{between}{{% endif %}}{{% endfor %}}{after}{{% endif %}}<|done|>{{% endfor %}}"
+        f"{{% if not loop.last %}}{between}{{% endif %}}{{% endfor %}}"
+        f"{after}{{% endif %}}<|done|>{{% endfor %}}"
         "{% if add_generation_prompt %}<|assistant|>{% endif %}"
     )
 

@@ -46,6 +46,7 @@ def bundled(name):
         ('root ::= [a-z]+ "a"', ["ba", "aa"], ["a", "ab"]),
         ('root ::= Regex("a+", flags="i") Substring("x", "y")', ["Aa", "axy", "ay"], ["ayx"]),
         ('root ::= TagDispatch(("<", b), excludes=("!",))\nb ::= ">"', ["", "a<>b"], ["<a", "!"]),
+        ('root ::= ("a" | root root?){0,1}{99999} "b"?', ["", "aab", "abb"], ["c"]),
         (SUMS, ["1+(22+3)"], ["1+", "()"]),
         ('start: WORD+\n%import common.WORD\n%ignore " "', ["a b", "a b "], [" a", "1"]),
         ('start: "a"i "0".."3"~2..3 ["!"]', ["A01", "a012!"], ["a0", "a04"]),
@@ -83,6 +84,7 @@ def test_syntax(text, valid, invalid):
         ('start: a::0\na::_ : "x"', constrain.UnsupportedSchema, "parametric"),
         ('start: %json {"minimum": "1"}', constrain.InvalidSchema, "line 1.*minimum"),
         ("start: <nothing>", constrain.UnsupportedTokenizer, "<nothing>"),
+        ("start: (/b/){2,3}{99999}", constrain.LimitExceeded, "Limits"),
         ("root ::= " + "(" * 5000, constrain.LimitExceeded, "nest"),
         ('root ::= (("a"{9999} root?){9999}){9999}', constrain.LimitExceeded, "grammar_size"),
     ],
@@ -91,6 +93,14 @@ def test_syntax(text, valid, invalid):
 def test_errors(text, error, message):
     with pytest.raises(error, match=f"(?i){message}"):
         constrain.compile_grammar(text, byte_vocabulary())
+
+
+def test_a_whole_token_ends_a_greedy_terminal():
+    known = vocabularies.vocabulary("smollm2")
+    grammar = constrain.compile_grammar('start: /(.|\\n)+/ <|im_start|> "!"', known)
+    tokens = walk(grammar, 0, max_tokens=9)
+    assert tokens[-2] == known._special["<|im_start|>"]
+    assert grammar.validate(grammar.vocabulary.decode(tokens)).endswith("<|im_start|>!")
 
 
 def test_validation_says_where_a_text_leaves_the_grammar():
@@ -233,12 +243,13 @@ def test_the_corpus(shared_data, syntaxes, share):
 
 
 def outside_judges(case):
-    """Functions that say whether another engine takes a text, for the engines that read the case."""
+    """Each makes a function that says whether another engine takes a text."""
     import lark
     import llguidance
     import xgrammar
 
-    def by_xgrammar(read):
+    def by_xgrammar():
+        read = xgrammar.Grammar.from_ebnf
         compiled = xgrammar.GrammarCompiler(
             xgrammar.TokenizerInfo([]), max_threads=1
         ).compile_grammar(read(case["grammar"]))
@@ -262,12 +273,7 @@ def outside_judges(case):
         parser = lark.Lark(case["grammar"], lexer="dynamic_complete")
         return lambda text: parser.parse(text) is not None
 
-    makers = (
-        [by_llguidance, by_lark]
-        if case["syntax"] == "lark"
-        else [lambda: by_xgrammar(xgrammar.Grammar.from_ebnf)]
-    )
-    return makers
+    return [by_llguidance, by_lark] if case["syntax"] == "lark" else [by_xgrammar]
 
 
 @pytest.mark.parametrize("shard", range(4))

@@ -42,7 +42,8 @@ def _build(
     lowering.lower(prefix)
     productivity = Productivity(form, analysis, texts.has_text)
     check_finishes(form, analysis, productivity)
-    if any(isinstance(one, Token) and tokens.is_eos(one) for one in lowering.origins.values()):
+    named = [one for one in lowering.origins.values() if isinstance(one, Token)]
+    if any(map(tokens.is_eos, named)):
         check_ends(form, tokens.is_eos)
 
     markers, final_markers = _named_tokens(
@@ -70,6 +71,7 @@ def _build(
         may_be_empty=documents.reader.may_be_empty,
         token_texts=cache(lambda token, first: tokens.texts(token, first=first)),
         is_eos=cache(tokens.is_eos),
+        has_tokens=bool(named),
     )
     return Built(
         automaton,

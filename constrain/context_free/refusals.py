@@ -111,7 +111,9 @@ def why_no_output(
             f"the grammar is more ambiguous than Limits.ambiguity ({limits.ambiguity:,}) allows"
         )
     if gave_up:
-        return LimitExceeded("the search for a valid text took too long")
+        return LimitExceeded(
+            f"the search for a valid text takes more than Limits.mask_work ({limits.mask_work:,})"
+        )
     return UnsupportedTokenizer(
         f"no valid text was found that the vocabulary can write, not even {example[:80]!r}"
     )

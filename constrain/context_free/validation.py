@@ -7,6 +7,7 @@ from some items without reading. Rows hold no position, so one is worked out onl
 
 import heapq
 import json
+import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -31,6 +32,8 @@ from constrain.errors import InvalidOutput
 
 _MOST_EXPECTED = 12
 _LONGEST_TOKEN = 512
+# Real grammars take under a tenth of this, so only a hostile one meets it.
+_SECONDS, _SECONDS_A_CHARACTER = 30, 0.01
 
 
 class Parts(NamedTuple):
@@ -46,6 +49,7 @@ class Parts(NamedTuple):
     token_texts: Callable[[Token, bool], frozenset[str]]
     """The second argument says whether the token is the first."""
     is_eos: Callable[[Token], bool]
+    has_tokens: bool
 
 
 class LeftGrammar(InvalidOutput):
@@ -98,6 +102,7 @@ class _Parser:
         self._farthest = 0
         self._expected: list[Callable[[], Iterable[str]]] = []
         self._is_greedy = False
+        self._deadline = time.thread_time() + _SECONDS + _SECONDS_A_CHARACTER * len(text)
 
     def run(self) -> None:
         start = self._frame(self._form.rules[self._form.start].body, 0, None)
@@ -111,7 +116,8 @@ class _Parser:
                 self._note(offset, lambda row=row: self._describe(row))  # type: ignore[misc]
                 self._read_character(row, offset)
                 self._read_terminals(row, offset, items, may_ignore)
-                self._read_others(row, offset)
+                self._read_tokens(row, offset)
+                self._read_documents(row, offset)
         raise self._fault()
 
     def _kernels_at(self, offset: int) -> Iterable[_Kernel]:
@@ -135,6 +141,8 @@ class _Parser:
     def _row(self, kernel: frozenset[_Item]) -> _Row:
         if kernel in self._rows:
             return self._rows[kernel]
+        if time.thread_time() > self._deadline:
+            raise InvalidOutput("the grammar is too ambiguous for this text to be checked in time")
         row = self._rows[kernel] = _Row()
         calls: dict[str, _Call] = {}
         ended: set[_Call] = set()
@@ -191,13 +199,15 @@ class _Parser:
             ):
                 yield self._frame(pieces[index], 0, self._frame(expression, index + 1, rest))
         elif isinstance(expression, Repeat):
-            if progress >= expression.minimum:
+            # Repeats beyond the length of the text are empty, and one of those is as good as many.
+            least, most = min(expression.minimum, len(self._text) + 1), expression.maximum
+            if progress >= least:
                 yield rest
-            if expression.maximum is None:
-                rest = self._frame(expression, min(progress + 1, expression.minimum), rest)
-            elif progress + 1 < expression.maximum:
+            if most is None or most > len(self._text):
+                rest = self._frame(expression, min(progress + 1, least), rest)
+            elif progress + 1 < most:
                 rest = self._frame(expression, progress + 1, rest)
-            if expression.maximum != 0:
+            if most != 0:
                 yield self._frame(expression.part, 0, rest)
         elif isinstance(expression, Terminal | Token | Document):
             row.leaves.setdefault(expression, set()).add((rest, call))
@@ -250,8 +260,16 @@ class _Parser:
         automata = ((one, self._parts.automaton(one), 0) for one in terminals)
         live = [entry for entry in automata if entry[1].size > 0]
         matched: list[Terminal] = []
+
+        def after(ended: Iterable[Terminal]) -> frozenset[_Item]:
+            return frozenset().union(
+                *(kernel if one in ignored else row.leaves[one] for one in ended)
+            )
+
         offset = start
         while offset < len(self._text) and not any(one.lazy for one in matched):
+            if matched and self._parts.has_tokens:  # A whole token ends even a greedy terminal.
+                self._read_tokens(self._row(after(matched)), offset)
             code = ord(self._text[offset])
             moved = [(one, dfa, dfa.after(state, code)) for one, dfa, state in live]
             if not (moved := [entry for entry in moved if entry[2] >= 0]):
@@ -262,18 +280,27 @@ class _Parser:
         if not matched and offset > start:
             self._note(offset, lambda: (f"the rest of {one.name}" for one, _, _ in live))
         elif matched:
-            items = (kernel if one in ignored else row.leaves[one] for one in matched)
             is_tight = all(ignored.get(one) for one in matched)
-            self._schedule(offset, set().union(*items), not is_tight)
+            self._schedule(offset, after(matched), not is_tight)
 
-    def _read_others(self, row: _Row, start: int) -> None:
+    def _read_tokens(self, row: _Row, start: int) -> None:
         for leaf, items in row.leaves.items():
             if isinstance(leaf, Token):
                 texts = self._parts.token_texts(leaf, start == self._first)
-                for end in range(start + 1, min(start + _LONGEST_TOKEN, len(self._text)) + 1):
-                    if self._text[start:end] in texts:
-                        self._schedule(end, items)
-            elif isinstance(leaf, Document):
+                ahead = self._text[start : start + _LONGEST_TOKEN]
+                # Whichever of the two is the shorter list.
+                tries = (
+                    texts
+                    if len(texts) < len(ahead)
+                    else (ahead[: end + 1] for end in range(len(ahead)))
+                )
+                for text in tries:
+                    if text and text in texts and ahead.startswith(text):
+                        self._schedule(start + len(text), items)
+
+    def _read_documents(self, row: _Row, start: int) -> None:
+        for leaf, items in row.leaves.items():
+            if isinstance(leaf, Document):
                 for found in self._parts.document_ends(leaf, self._text, start):
                     if isinstance(found, InvalidOutput):
                         self._note(start, lambda fault=found: [f"other JSON ({fault})"])  # type: ignore[misc]

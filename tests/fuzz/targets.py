@@ -205,7 +205,8 @@ gbnf = _reader(
     "gbnf",
     [
         'root ::= (a | [^x-z]{1,2}) root? | .\na[lazy] ::= [a-c]* "b" (= "c")',
-        'root ::= TagDispatch(("<a", a), excludes=("x",))\na ::= Regex("a|b+") Substring("x", "y") !<[97]>',
+        'root ::= TagDispatch(("<a", a), excludes=("x",))\n'
+        'a ::= Regex("a|b+") Substring("x", "y") !<[97]>',
         'root ::= TokenTagDispatch((97, a)) ExcludeToken(98)\na[max_chars=2] ::= "é"+',
     ],
     [*_SHARED_PIECES, "::=", "root", "\nb ::= ", "[^]", "Token(97)", "."],
@@ -213,9 +214,12 @@ gbnf = _reader(
 lark = _reader(
     "lark",
     [
-        'start: a+ B~1..2 | %json {"enum": [1, "a"]} start\na[lazy]: /.*;/\nB: "b"i & ~"B"\n%ignore " "',
-        'start: l{N} [s]\nl{x}: x ("," x)*\ns[suffix="!"]: /a*/\n%import common.NUMBER -> N\n%extend s: "a".."c"',
-        'start: %lark { start: "a" <[^97]> } %regex {"substring_chars": "aé"}\n%llguidance {"ignore_once": true}',
+        'start: a+ B~1..2 | %json {"enum": [1, "a"]} start\n'
+        'a[lazy]: /.*;/\nB: "b"i & ~"B"\n%ignore " "',
+        'start: l{N} [s]\nl{x}: x ("," x)*\ns[suffix="!"]: /a*/\n'
+        '%import common.NUMBER -> N\n%extend s: "a".."c"',
+        'start: %lark { start: "a" <[^97]> } %regex {"substring_chars": "aé"}\n'
+        '%llguidance {"ignore_once": true}',
     ],
     [
         *_SHARED_PIECES,

@@ -161,7 +161,11 @@ class Endings::Search {
 };
 
 Endings::Endings(const Language& language, Lexer& lexer, Parser& parser)
-    : language_(language), lexer_(lexer), parser_(parser), splitter_(language.index) {}
+    : steps_left(lexer.steps_left),
+      language_(language),
+      lexer_(lexer),
+      parser_(parser),
+      splitter_(language.index) {}
 
 Endings::~Endings() = default;
 
@@ -244,6 +248,7 @@ int32_t Endings::count_closely(int32_t word, int32_t rest) {
 Endings::Way Endings::cheapest_way(Reading reading, int64_t budget) {
   Way cheapest{kNothing, kNone, kNoWay};
   const auto is_enough = [&](Route route) {
+    if (route.word == kUnknown) return gave_up = true, false;
     const int32_t rest = ending_of({reading.row, route.end});
     gave_up |= rest == kAbandoned;
     if (rest < kEnd) return false;
@@ -264,7 +269,8 @@ Endings::Way Endings::cheapest_way(Reading reading, int64_t budget) {
 Cost Endings::cost(Reading reading, Budget budget) {
   Cost found;
   if (language_.has_documents) {
-    const int32_t rest = ending_of({reading.row, lexer_.first_route(reading.state).end});
+    const Route route = lexer_.first_route(reading.state);
+    const int32_t rest = route.word == kUnknown ? kAbandoned : ending_of({reading.row, route.end});
     found.reserve = rest < kEnd ? 0 : cells_[rest].reserve;
   }
   const int32_t tokens = cheapest_way(reading, budget.tokens - budget.charge(found)).tokens;

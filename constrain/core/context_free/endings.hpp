@@ -23,8 +23,7 @@ class Endings {
   Endings(const Language& language, Lexer& lexer, Parser& parser);
   ~Endings();
 
-  // What is left of the work of one mask or token. Without any, no new ending is found.
-  int64_t steps_left = 0;
+  int64_t& steps_left;   // The lexer's. Without any, no new ending is found.
   bool gave_up = false;  // Some ending was missed that a longer search might have found.
   // The first terminal that was found to swallow another, with that other, where nothing helped.
   std::optional<std::pair<int32_t, int32_t>> swallowed;

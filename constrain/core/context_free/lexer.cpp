@@ -6,6 +6,7 @@ namespace {
 constexpr size_t kMostDetourStates = 64;
 // Few keywords go on with these, so they lead from the start of one to a plain identifier.
 constexpr std::string_view kLeavingKeywords = "qQ_";
+const std::vector<Route> kNoRoutes;
 
 }  // namespace
 
@@ -52,6 +53,7 @@ int32_t Lexer::state_of(std::vector<int32_t>& waiting) {
     if (language_.text_distances[node] != kNoWay) found_.push_back(node);
   });
   if (found_.empty()) return kNothing;
+  steps_left -= kStepsPerNode * static_cast<int64_t>(found_.size());
   if (std::any_of(found_.begin(), found_.end(), is_lazy_end)) {
     found_.erase(std::remove_if(found_.begin(), found_.end(), std::not_fn(is_lazy_end)),
                  found_.end());
@@ -131,7 +133,7 @@ int32_t Lexer::word_number(std::vector<int32_t> characters) {
 
 int32_t Lexer::after(int32_t state, int32_t word) {
   for (const int32_t member : words_[word].classes) {
-    if ((state = next(state, member)) == kNothing) break;
+    if (steps_left < 0 || (state = next(state, member)) == kNothing) return kNothing;
   }
   return state;
 }
@@ -169,6 +171,7 @@ Route Lexer::route_through(int32_t state, int32_t node) {
   std::vector<int32_t> characters;
   language_.append_shortest(node, characters);
   for (size_t read = 0; read < characters.size(); ++read) {
+    if (steps_left < 0) return {kUnknown, kNothing};
     const int32_t target = next(state, characters[read]);
     if (target == kNothing) {
       characters.resize(read);  // A lazy terminal has matched on the way.
@@ -210,6 +213,7 @@ const std::vector<Route>& Lexer::routes(int32_t state) {
   all.emplace();
   for (const int32_t node : nearest) {
     const Route route = route_through(state, node);
+    if (route.word == kUnknown) return all.reset(), kNoRoutes;
     if (all->empty() || all->back().word != route.word) all->push_back(route);
   }
   other_bytes_ += all->capacity() * sizeof(Route);

@@ -9,6 +9,9 @@ namespace constrain::context_free {
 // The state between two terminals. It takes no character, and has matched the empty list.
 constexpr int32_t kBetween = 0;
 
+// Nested counts, as in `a{2,3}{9999}`, give sets of thousands of nodes, each sorted and kept.
+constexpr int64_t kStepsPerNode = 4;
+
 struct LexerState {
   int32_t matched;  // The list of terminals that may end here, or `kNothing`.
   bool is_greedy;
@@ -20,7 +23,8 @@ struct LexerState {
   size_t table = 0, wide_begin = 0, wide_end = 0;
 };
 
-// A way from one state to another, in which some terminal ends.
+// A way from one state to another, in which some terminal ends. Its word is `kUnknown` if the work
+// ran out.
 struct Route {
   int32_t word, end;
 };
@@ -30,6 +34,8 @@ class Lexer {
   explicit Lexer(const Language& language);
 
   Lists terminal_lists;
+  // What is left of the work of one mask or token. Without any, no long word is followed.
+  int64_t steps_left = 0;
 
   size_t bytes() const;
   // `kNothing` if there are none.

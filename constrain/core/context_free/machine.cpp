@@ -43,7 +43,8 @@ class ContextFreeMachine::Session {
     if (!stepper_) {
       stepper_ =
           std::make_shared<Stepper>(machine.language_, machine.lexicon_->survey<CharacterTries>());
-      machine.stepper_ = stepper_, machine.counted_bytes_ = 0;
+      machine.stepper_ = stepper_, machine.counted_bytes_ = machine.replayed_bytes_ = 0;
+      is_new_ = true;
     }
     begin_work();
   }
@@ -52,11 +53,14 @@ class ContextFreeMachine::Session {
     const bool is_broken = std::uncaught_exceptions() > 0;
     if (!is_broken && stepper_->bytes() <= machine_.counted_bytes_) return;
     machine_.counted_bytes_ = stepper_->bytes() + kCountedAhead;
-    if (is_broken || machine_.counted_bytes_ > machine_.lexicon_->budget.limit() / 4) {
+    // Tables that would come back as large, and at the very next call, are not worth dropping.
+    if (has_replayed_) machine_.replayed_bytes_ = machine_.counted_bytes_;
+    const size_t share = machine_.lexicon_->budget.limit() / 4;
+    if (is_broken || machine_.counted_bytes_ > std::max(share, 2 * machine_.replayed_bytes_)) {
       machine_.stepper_.reset();
       machine_.cache_.store(Key(), std::make_shared<bool>(), 0);
     } else {
-      machine_.cache_.store(Key(), stepper_, machine_.counted_bytes_);
+      machine_.cache_.store(Key(), stepper_, std::min(share, machine_.counted_bytes_));
     }
   }
 
@@ -69,6 +73,7 @@ class ContextFreeMachine::Session {
     for (const History* step = state.history.get(); step; step = step->previous.get())
       steps.push_back(step);
     state.readings = stepper_->start();
+    has_replayed_ |= is_new_ && !steps.empty();
     for (auto step = steps.rbegin(); step != steps.rend(); ++step) {
       state.readings = (*step)->applied(*stepper_, state.readings);
       // Each step once found the endings that the next would build on.
@@ -100,6 +105,7 @@ class ContextFreeMachine::Session {
   const ContextFreeMachine& machine_;
   const std::lock_guard<ForkSafeMutex> lock_;
   std::shared_ptr<Stepper> stepper_;
+  bool is_new_ = false, has_replayed_ = false;
 };
 
 ContextFreeMachine::ContextFreeMachine(const Draft& draft, std::shared_ptr<Lexicon> lexicon)

@@ -54,7 +54,7 @@ class ContextFreeMachine final : public Machine {
   mutable ForkSafeMutex mutex_;
   mutable Cache cache_;  // It owns the stepper.
   mutable std::weak_ptr<Stepper> stepper_;
-  mutable size_t counted_bytes_ = 0;
+  mutable size_t counted_bytes_ = 0, replayed_bytes_ = 0;
 };
 
 }  // namespace constrain::context_free

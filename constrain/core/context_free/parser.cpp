@@ -93,6 +93,7 @@ int32_t Parser::close_place(int32_t rule) {
 }
 
 int32_t Parser::place_of(int32_t rule, bool is_final, std::vector<int32_t>& nodes) {
+  lexer_.steps_left -= kStepsPerNode * static_cast<int64_t>(nodes.size());
   std::sort(nodes.begin(), nodes.end());
   nodes.insert(nodes.begin(), {nodes.empty() ? kNothing : rule, is_final});
   const int32_t number = place_nodes_.number(nodes);

@@ -11,6 +11,8 @@ constexpr uint32_t kMostSparse = 768;
 constexpr char32_t kCommonIdeograph = 0x4E00;
 // With more classes of first characters to walk again, a whole walk is as quick.
 constexpr int32_t kMostDiffering = 12;
+// For a walk that ran out of work. It is not kept.
+const Run kNoRun;
 
 }  // namespace
 
@@ -50,7 +52,7 @@ class Runs::Walk {
     const LexerState& from = lexer_.expanded(state);
     Outlook matters = from.takes;
     matters.unite(from.followers);
-    if (!matters.meets(node.below)) return false;
+    if (!matters.meets(node.below) || lexer_.steps_left < 0) return false;
     // Whatever takes a character beyond ASCII also takes an unfinished one.
     const bool is_narrow = !matters.has(Outlook::kUnfinished);
     bool all_stay = true;
@@ -242,6 +244,7 @@ const Run& Runs::find(int32_t source, int32_t state, bool all_exits, Begin begin
   if (known != kUnknown) return runs_[known];
   Walk walk(*this, all_exits);
   begin(walk);
+  if (lexer_.steps_left < 0) return kNoRun;
   const Run& run = runs_.add(walk.finish());
   known_.add(2 * state + all_exits, source, static_cast<int32_t>(runs_.size()) - 1);
   return run;
