@@ -10,8 +10,8 @@ GRAMMARS ?= ../shared/data/grammars.jsonl.xz
 LONG_TESTS := generated_schemas outside_data concurrency hostile media real_answers grammar_masks \
 	grammars structural_tags call_formats chat_templates
 
-.PHONY: build demo test test-long test-load test-llama-cpp test-stacks test-installs fuzz lint format \
-	sanitize benchmark gpu
+.PHONY: build demo test test-long test-load test-clients test-llama-cpp test-stacks test-installs \
+	fuzz lint format sanitize benchmark gpu
 
 build: $(VENV)/built
 
@@ -47,7 +47,7 @@ build/downloaded: | build
 test-load: build $(VENV)/with-test
 	$(BIN)/python -m benchmarks.server_load
 
-test-llama-cpp test-stacks test-installs: test-%: build $(VENV)/with-test
+test-clients test-llama-cpp test-stacks test-installs: test-%: build $(VENV)/with-test
 	PATH="$(BIN):$$PATH" tests/$(subst -,_,$*).sh
 
 fuzz: build $(VENV)/with-test

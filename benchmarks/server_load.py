@@ -4,14 +4,17 @@ Run with `python -m benchmarks.server_load`. The exit status is 1 if a check fai
 """
 
 import argparse
+import itertools
 import json
 import subprocess
 import sys
+import threading
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import partial
 from importlib.resources import files
 from typing import Any
 
@@ -32,6 +35,22 @@ REVIEWS = (
     'The "deluxe" kettle leaks',
 )
 LEVEL_GROWTH = 0.03  # of resident memory, over the second half of the rounds
+_ALTERNATIVES = [{"oneOf": [{"required": [f"a{n}"]}, {"required": [f"b{n}"]}]} for n in range(100)]
+_AMBIGUOUS = 'root ::= ([a-z ] | [a-z ] [a-z ] | "e" root "t"){60,2000} "NUMBER"?'
+SLOW = {
+    "a schema that uses up its work": {"guided_json": {"title": "NUMBER", "allOf": _ALTERNATIVES}},
+    "a pattern with too many states": {"guided_regex": "(a|b)*a(a|b){40}NUMBER"},
+    "a grammar of 10,000 rules": {
+        "guided_grammar": "\n".join(
+            [
+                'root ::= "NUMBER" r0',
+                *(f'r{n} ::= "a" | "(" r{n + 1} ")" root' for n in range(10_000)),
+                'r10000 ::= "b"',
+            ]
+        )
+    },
+    "a grammar with slow masks": {"guided_grammar": _AMBIGUOUS},
+}
 
 
 class Capital(pydantic.BaseModel):
@@ -154,21 +173,61 @@ def check_throughput(client: openai.OpenAI, requests_each: int, max_tokens: int)
     return eight >= 2 * one
 
 
+def check_isolation(client: openai.OpenAI, seconds: float, max_tokens: int) -> bool:
+    """One client's speed beside each kind of neighbour, who sends one request after another."""
+    indices = itertools.count(30_000)
+
+    def normal() -> int:
+        return ask_review(client, next(indices), max_tokens).usage.completion_tokens
+
+    def slow(fields: dict[str, Any]) -> None:
+        # Each differs from the last, so that no cache helps it.
+        fresh = json.loads(json.dumps(fields).replace("NUMBER", str(next(indices))))
+        with suppress(openai.BadRequestError):
+            ask(client, "Write something.", max_tokens=60, extra_body=fresh)
+
+    def tokens_a_second(neighbour: Callable[[], object]) -> float:
+        started, tokens, is_over = time.perf_counter(), 0, threading.Event()
+
+        def repeat() -> None:
+            while not is_over.is_set():
+                neighbour()
+
+        with ThreadPoolExecutor(1) as pool:
+            repeating = pool.submit(repeat)
+            while time.perf_counter() - started < seconds:
+                tokens += normal()
+            speed = tokens / (time.perf_counter() - started)
+            is_over.set()
+        repeating.result()
+        return speed
+
+    normal()
+    usual, shares = tokens_a_second(normal), []
+    print(f"beside a normal client: {usual:.1f} tokens a second")
+    for name, fields in SLOW.items():
+        shares.append(tokens_a_second(partial(slow, fields)) / usual)
+        print(f"beside {name}: {shares[-1]:.2f} of that")
+    return min(shares) >= 0.5
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default=MODEL)
-    parser.add_argument("--only", choices=["client", "stress", "throughput"])
+    parser.add_argument("--only", choices=["client", "isolation", "stress", "throughput"])
     parser.add_argument("--requests", type=int, default=200, help="reviews, five at a time")
     parser.add_argument("--max-tokens", type=int, default=32, help="of a review")
     parser.add_argument("--stress-rounds", type=int, default=6)
     parser.add_argument("--stress-requests", type=int, default=48, help="in a round")
     parser.add_argument("--stress-max-tokens", type=int, default=64)
     parser.add_argument("--requests-each", type=int, default=6, help="for a client's throughput")
+    parser.add_argument("--seconds", type=float, default=30, help="beside each neighbour")
     given = parser.parse_args()
     sys.stdout.reconfigure(line_buffering=True)
 
     checks = {
         "throughput": (check_throughput, given.requests_each, given.max_tokens),
+        "isolation": (check_isolation, given.seconds, given.max_tokens),
         "client": (check_client, given.requests, given.max_tokens),
         "stress": (
             check_stress,

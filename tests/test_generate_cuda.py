@@ -20,6 +20,25 @@ FAMILY = "smollm2"
 SCHEMAS = list(BUNDLED.values())
 
 
+def test_the_server():
+    from tests.serving import TOOLS, outcome, serving, text_of
+
+    model = copy.deepcopy(tiny_model("metaspace-bpe", context=2048)).to(DEVICE)
+    with serving(model=model) as client, ThreadPoolExecutor(8) as pool:
+        fields = {"guided_json": REVIEW, "top_p": 0.9, "frequency_penalty": 1}
+        for text in pool.map(lambda seed: text_of(client, seed=seed, **fields), range(32)):
+            assert_valid(text, REVIEW)
+        assert outcome(
+            client, tools=TOOLS, tool_choice="required", max_tokens=90
+        ).message.tool_calls
+        with (
+            model.lm_head.register_forward_hook(lambda _, inputs, logits: logits * torch.nan),
+            pytest.raises(Exception, match="NaN"),
+        ):
+            text_of(client)
+        assert_valid(text_of(client, guided_json=REVIEW), REVIEW)
+
+
 def on_own_streams(task, count):
     def run(index):
         with torch.cuda.stream(torch.cuda.Stream()):

@@ -47,6 +47,8 @@ def bundled(name):
         ('root ::= Regex("a+", flags="i") Substring("x", "y")', ["Aa", "axy", "ay"], ["ayx"]),
         ('root ::= TagDispatch(("<", b), excludes=("!",))\nb ::= ">"', ["", "a<>b"], ["<a", "!"]),
         ('root ::= ("a" | root root?){0,1}{99999} "b"?', ["", "aab", "abb"], ["c"]),
+        ('root ::= ("a" root)?', ["", "a"], ["b"]),
+        ("root ::= root?", [""], ["b"]),
         (SUMS, ["1+(22+3)"], ["1+", "()"]),
         ('start: WORD+\n%import common.WORD\n%ignore " "', ["a b", "a b "], [" a", "1"]),
         ('start: "a"i "0".."3"~2..3 ["!"]', ["A01", "a012!"], ["a0", "a04"]),

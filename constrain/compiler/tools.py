@@ -10,15 +10,18 @@ from constrain.compiler.shared import check_vocabulary, keeps_warnings, stored_o
 from constrain.compiler.texts import compile_grammar, compile_regex
 from constrain.constraints import Tools
 from constrain.context_free.build import build_grammar
-from constrain.context_free.form import EMPTY, Document
-from constrain.context_free.reading.replies import NOWHERE, reasoning, reply_form
+from constrain.context_free.form import EMPTY, Document, Form, Literal, Pattern
+from constrain.context_free.reading import read_grammar
+from constrain.context_free.reading.replies import NOWHERE, form_of, reasoning, reply_form
 from constrain.errors import SchemaError
 from constrain.framing.detection import format_for
 from constrain.framing.formats import CallFormat, named_format
 from constrain.framing.layout import Layout
 from constrain.framing.replies import ReplyReader, Validate
 from constrain.framing.tools import (
+    INPUT,
     RESPONSE,
+    InputGrammar,
     ToolDefinition,
     chosen_tools,
     load_at,
@@ -117,6 +120,8 @@ def tools_grammar(
             name: Document(one, NOWHERE, writing=writing, options=own, label=name)
             for name, one in zip(names, resources, strict=False)
         }
+        for name, one in layout.grammars:
+            arguments[name] = _raw_input(one, form, vocabulary, options)
         answer = Document(resources[-1], NOWHERE) if response else None
         grammar = reply_form(layout, answer, arguments, options)
         return build_grammar(lambda: grammar, reasoning(after, EMPTY), vocabulary, options)
@@ -144,6 +149,20 @@ def tools_grammar(
     grammar = Grammar(built, vocabulary, reader.read, recipe)
     grammar._reader = reader
     return grammar
+
+
+def _raw_input(
+    given: InputGrammar, form: CallFormat, vocabulary: Vocabulary, options: Options
+) -> Document:
+    """It gets a machine of its own, so that its greedy terminals cannot swallow what follows it."""
+
+    def read() -> Form:
+        if given.syntax == "regex":
+            return form_of(Pattern(given.definition, NOWHERE))
+        return read_grammar(given.definition, given.syntax, options.limits)
+
+    built = build_grammar(read, Literal(form.around_string(INPUT)[0]), vocabulary, options)
+    return Document(built.automaton, NOWHERE, label=" ".join(built.markers))
 
 
 def _input_validator(tool: ToolDefinition, vocabulary: Vocabulary, limits: Limits) -> Validate:

@@ -116,6 +116,10 @@ class Documents:
     def _build(self, document: Document) -> None:
         vocabulary, writing, resources = self._vocabulary, document.writing, document.schema
         validate = None
+        if isinstance(resources, _native.Grammar):
+            self.pieces.add(document.label)
+            self.reader.known[document] = Built(resources, ()), writing, validate
+            return
         if isinstance(resources, str):
             source = load_within(resources, self._budget)
             [resources] = rewrite([(source, None)], None, self._options.limits).resources

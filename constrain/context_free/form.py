@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from constrain.automaton.options import Options, Writing
+from constrain.core import _native
 from constrain.regex.characters import LAST, Ranges
 from constrain.schema.references import Resources
 
@@ -141,15 +142,19 @@ class Token:
 
 @dataclass(eq=False, slots=True)
 class Document:
-    """A JSON value. `schema` is JSON text, or has been read already."""
+    """A JSON value. `schema` is JSON text, or has been read already.
 
-    schema: str | Resources
+    It may also be the automaton of another grammar, which validation then has to read by itself.
+    """
+
+    schema: str | Resources | _native.Grammar
     place: Place
     ignoring: Ignoring | None = None
     writing: Writing = Writing()
     options: Options | None = None
     """Where they differ from the grammar's."""
     label: str = ""
+    """The name of its translator, or for another grammar the names of that one's markers."""
 
 
 Computed = Pattern | Stretch | Intersection | Complement | Shortest

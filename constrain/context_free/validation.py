@@ -203,7 +203,7 @@ class _Parser:
             least, most = min(expression.minimum, len(self._text) + 1), expression.maximum
             if progress >= least:
                 yield rest
-            if most is None or most > len(self._text):
+            if most is None or most > len(self._text) + 1:
                 rest = self._frame(expression, min(progress + 1, least), rest)
             elif progress + 1 < most:
                 rest = self._frame(expression, progress + 1, rest)

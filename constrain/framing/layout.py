@@ -22,6 +22,10 @@ class Layout:
     grammars: tuple[tuple[str, InputGrammar], ...] = ()
     """Those of the custom tools among them, by name. Such a call is the only one of its reply."""
 
+    @property
+    def custom(self) -> list[str]:
+        return [name for name, _ in self.grammars]
+
     def __post_init__(self) -> None:
         after = self.after
         if after is not None and not isinstance(after, str):

@@ -25,8 +25,8 @@ class WrittenCall(NamedTuple):
     end: int | None
     value: Value | None = None
     """What they read as, if they have a style."""
-    is_raw: bool = False
-    """Whether only the input of a custom tool lies there."""
+    raw_ends: tuple[int, ...] = ()
+    """Where the input of a custom tool may end. Then `start` is that of the input."""
 
 
 @dataclass
@@ -164,30 +164,34 @@ def _patterns(form: CallFormat) -> _Patterns:
 
 
 def _read_raw_call(text: str, offset: int, layout: Layout, parts: Parts) -> bool:
-    """Nothing within the input is escaped, so its end is found from the end of the reply."""
+    """Nothing in the input is escaped, so it may end where the text goes on as after a call."""
     form = layout.format
     assert form
     patterns, (before, after) = _patterns(form), form.around_string(INPUT)
     head, rest = patterns.first[0]
     match = head.match(text, offset)
-    if not match or (name := match.groupdict().get("name")) not in dict(layout.grammars):
+    if not match or (name := match.groupdict().get("name")) not in layout.custom:
         return False
-    start, end = match.end() + len(before), len(text)
-    while text.startswith(before, match.end()) and (end := text.rfind(after, start, end)) >= 0:
-        if (tail := rest.match(text, end + len(after))) and patterns.end.fullmatch(
-            text, tail.end()
-        ):
-            parts.calls.append(WrittenCall(str(name), start, end, is_raw=True))
-            return True
-        end += len(after) - 1
-    parts.fault = f"the call of {name} is malformed"
+
+    def ends_call(place: int) -> bool:
+        if not (tail := rest.match(text, place + len(after))):
+            return False
+        is_last = patterns.end.fullmatch(text, tail.end())
+        return bool(is_last) or any(later.match(text, tail.end()) for later, _ in patterns.later)
+
+    start = match.end() + len(before)
+    places = (one.start() for one in re.compile(f"(?={re.escape(after)})").finditer(text, start))
+    if text.startswith(before, match.end()) and (ends := tuple(filter(ends_call, places))):
+        parts.calls.append(WrittenCall(str(name), start, None, raw_ends=ends))
+    else:
+        parts.fault = f"the call of {name} is malformed"
     return True
 
 
 def _read_calls(text: str, offset: int, layout: Layout, parts: Parts) -> None:
     form = layout.format
     assert form
-    if layout.grammars and _read_raw_call(text, offset, layout, parts):
+    if layout.custom and _read_raw_call(text, offset, layout, parts):
         return
     patterns = _patterns(form)
     ways = patterns.first

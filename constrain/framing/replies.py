@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -101,8 +102,8 @@ class ReplyReader:
     def read_so_far(self, text: str) -> tuple[Parts, list[tuple[str, str]]]:
         """What is certain of an unfinished reply, with each call's name and arguments as JSON."""
         parts, calls = find_parts(text, self.layout, is_whole=False), []
-        for name, start, end, _, is_raw in parts.calls:
-            if is_raw:  # What looks like its end may still turn out to be input.
+        for name, start, end, _, raw_ends in parts.calls:
+            if raw_ends:  # What looks like its end may still turn out to be input.
                 break
             if name not in self.translators:
                 calls.append((name, text[start:end]))
@@ -133,23 +134,13 @@ class ReplyReader:
         name, written = call.name, text[call.start : call.end]
         if name not in self.tools:
             raise InvalidOutput(f"{name!r:.200} is not a tool that may be called")
-        if call.is_raw != (name in dict(self.layout.grammars)):
+        if bool(call.raw_ends) != (name in self.layout.custom):
             raise InvalidOutput(f"a call of the custom tool {name} has to be the only one")
-        if not (call.is_raw or call.value or written.startswith("{")):
+        if not (call.raw_ends or call.value or written.startswith("{")):
             raise InvalidOutput(f"the arguments of {name} are not an object")
         try:
-            if call.is_raw:
-                given = {INPUT: self.tools[name](written)}
-                value = Value(call.start, call.start + len(written), json.dumps(written))
-                whole = value._replace(
-                    json="{", members=(Member(json.dumps(INPUT), (value,), value.end),)
-                )
-                return ToolCall(
-                    name=name,
-                    arguments=given,
-                    text=json.dumps(given, ensure_ascii=False),
-                    _styled=whole,
-                )
+            if call.raw_ends:
+                return self._raw_call(text, call)
             if call.value is None:
                 return ToolCall(name=name, arguments=self.tools[name](written), text=written)
             hint = self.translators[name](written.encode(errors="replace").decode())[1]
@@ -161,3 +152,15 @@ class ReplyReader:
         if hint and json.loads(hint, parse_int=str) == json.loads(text, parse_int=str):
             text = hint.decode()
         return ToolCall(name=name, arguments=arguments, text=text, _styled=reading)
+
+    def _raw_call(self, text: str, call: WrittenCall) -> ToolCall:
+        """The first valid input counts. A longer one would hold the model's try at another call."""
+        *earlier, end = call.raw_ends
+        for place in earlier:
+            with suppress(InvalidOutput):
+                return self._raw_call(text, call._replace(raw_ends=(place,)))
+        given = {INPUT: self.tools[call.name](text[call.start : end])}
+        value = Value(call.start, end, json.dumps(given[INPUT]))
+        whole = value._replace(json="{", members=(Member(json.dumps(INPUT), (value,), end),))
+        written = json.dumps(given, ensure_ascii=False)
+        return ToolCall(name=call.name, arguments=given, text=written, _styled=whole)

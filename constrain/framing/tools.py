@@ -68,7 +68,9 @@ def as_function(custom: Mapping[str, Any]) -> dict[str, Any]:
     text: dict[str, Any] = {"type": "string", "description": "The input, as text."}
     if grammar := _input_grammar(custom, None):
         kind = "regular expression" if grammar.syntax == "regex" else "grammar"
-        text["description"] = f"Text that follows this {kind}:\n{grammar.definition.strip()}"
+        text["description"] = (
+            f"Raw text, with no escapes, that follows this {kind}:\n{grammar.definition.strip()}"
+        )
     parameters = {**_ONE_STRING, "properties": {INPUT: text}, "additionalProperties": False}
     return {
         "name": custom.get("name"),

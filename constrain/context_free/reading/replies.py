@@ -20,17 +20,15 @@ from constrain.context_free.form import (
     Rule,
     Sequence,
     choice,
-    embedded,
     one_of,
     optional,
     triggered,
     until,
     without,
 )
-from constrain.context_free.reading import read_grammar
 from constrain.framing.formats import ARGUMENTS, JSON_BLANKS, NAME, CallFormat
 from constrain.framing.layout import Layout
-from constrain.framing.tools import INPUT, InputGrammar
+from constrain.framing.tools import INPUT
 from constrain.regex.syntax import in_dialect
 
 NOWHERE = Place("", 0, pointer="")
@@ -108,30 +106,24 @@ class _Calls:
         form = self._form
         ways = form.calls + (form.reordered if self._options.key_order == "any" else ())
         bodies: list[Expression] = []
-        if tools:
+        if functions := {name: one for name, one in tools.items() if name not in layout.custom}:
             self.rules["call"] = Rule(
-                Choice(tuple(self._call(way, tools) for way in ways)), NOWHERE
+                Choice(tuple(self._call(way, functions) for way in ways)), NOWHERE
             )
             bodies.append(call := Reference("call", NOWHERE))
             if layout.parallel and form.separator is not None:
                 later = Repeat(Sequence((self._pattern(form.separator), call)), 0, None)
                 bodies = [Sequence((call, later))]
-        if layout.grammars:
+        if layout.custom:
+            closer = Literal(form.around_string(INPUT)[1])
             bodies.append(
-                self._call(ways[0], {name: self._raw(one) for name, one in layout.grammars})
+                self._call(
+                    ways[0], {name: Sequence((tools[name], closer)) for name in layout.custom}
+                )
             )
         parts = self._pattern(form.begin), choice(bodies), self._pattern(form.end)
         self.rules["calls"] = Rule(Sequence(parts), NOWHERE)
         return Reference("calls", NOWHERE)
-
-    def _raw(self, grammar: InputGrammar) -> Expression:
-        before, after = self._form.around_string(INPUT)
-        text: Expression = Pattern(grammar.definition, NOWHERE)
-        if grammar.syntax != "regex":
-            text = embedded(
-                read_grammar(grammar.definition, grammar.syntax, self._options.limits), self.rules
-            )
-        return Sequence((Literal(before), text, Literal(after)))
 
     def _call(self, way: str, tools: Mapping[str, Expression]) -> Expression:
         # Patterns and places alternate.

@@ -1,5 +1,7 @@
 #include "context_free/machine.hpp"
 
+#include <numeric>
+
 #include "context_free/mask_builder.hpp"
 
 namespace constrain::context_free {
@@ -7,6 +9,8 @@ namespace {
 
 // The cache is told of growth in steps of this, and ahead of it.
 constexpr size_t kCountedAhead = 32'768;
+// Its opener, what comes before its name, the name, and its end.
+constexpr size_t kTextsAroundCall = 4;
 
 // Some bytes or one token, with all those before it.
 struct History {
@@ -203,6 +207,20 @@ int64_t ContextFreeMachine::full_reserve() const {
     if (terminal.document) most = std::max(most, terminal.document->machine().full_reserve());
   }
   return most;
+}
+
+// A call is a document within a few pieces of text, which the heaviest terminals stand for.
+int64_t ContextFreeMachine::tokens_beside_reserve() const {
+  int64_t document = 0;
+  std::vector<int32_t> texts;
+  for (const Terminal& terminal : language_.terminals) {
+    if (terminal.word.tokens == kVeryFar) continue;
+    if (terminal.document) document = std::max<int64_t>(document, terminal.word.tokens);
+    if (!terminal.document) texts.push_back(terminal.word.tokens);
+  }
+  const auto end = texts.begin() + std::min(texts.size(), kTextsAroundCall);
+  std::partial_sort(texts.begin(), end, texts.end(), std::greater<>());
+  return std::accumulate(texts.begin(), end, document);
 }
 
 std::optional<std::vector<Token>> ContextFreeMachine::ending(const MachineState& state,

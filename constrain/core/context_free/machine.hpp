@@ -37,6 +37,7 @@ class ContextFreeMachine final : public Machine {
   Cost cost(const MachineState& state, Budget budget) const override;
   Cost base_cost(const MachineState& state) const override;
   int64_t full_reserve() const override;
+  int64_t tokens_beside_reserve() const override;
   std::optional<std::vector<Token>> ending(const MachineState& state, bool first) const override;
   std::optional<std::string> example() const override { return language_.example(); }
   MaskFacts fill(const MachineState& state, Budget budget, bool first,

@@ -53,6 +53,8 @@ class Machine {
   virtual Cost base_cost(const MachineState& state) const = 0;
   // The reserve for a whole output.
   virtual int64_t full_reserve() const = 0;
+  // Roughly the tokens of the output that needs that reserve, where the cheapest one needs none.
+  virtual int64_t tokens_beside_reserve() const { return 0; }
   // The tokens of an ending, no more than `cost` says. `first` is for the start of the output.
   virtual std::optional<std::vector<Token>> ending(const MachineState& state, bool first) const = 0;
   // The output that it would write if the vocabulary could spell anything, without special tokens.

@@ -29,7 +29,8 @@ Matcher::Matcher(std::shared_ptr<const Grammar> grammar, int64_t limit, bool res
   if (reserve && limit_ != kUnbounded && step_.plan) {
     // A quarter of the spare tokens is never reserved, so that a tight limit leaves room for
     // whitespace and optional members too.
-    const int64_t spare = std::max<int64_t>(limit_ - step_.plan->size(), 0);
+    const int64_t needed = std::max<int64_t>(step_.plan->size(), machine().tokens_beside_reserve());
+    const int64_t spare = std::max<int64_t>(limit_ - needed, 0);
     const int64_t wanted = std::max<int64_t>(machine().full_reserve(), 1);
     share_ = std::min(Budget::kWholeShare, times(spare, Budget::kWholeShare * 3 / 4) / wanted);
   }

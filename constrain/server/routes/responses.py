@@ -130,9 +130,10 @@ class Responses(Route):
         item: Fields = {"id": _identifier(kind), "type": kind, "status": "in_progress"}
         if call:
             item |= {"call_id": call.identifier, "name": call.name, _TEXTS[kind][1]: ""}
+        elif kind == "message":
+            item.update(role="assistant", content=[])
         else:
-            item |= {"role": "assistant"} if kind == "message" else {"summary": []}
-            item["content"] = []
+            item.update(summary=[], content=[])
         self._output.append(item)
         yield self._event("output_item.added", output_index=len(self._output) - 1, item=item)
         if not call:
