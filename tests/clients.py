@@ -110,11 +110,11 @@ def agents_sdk():
     agent = Agent(
         name="Assistant",
         model=MODEL,
-        tools=[function_tool(get_weather)],
+        tools=[function_tool(get_weather, is_enabled=lambda *_: not calls)],
         model_settings=ModelSettings(tool_choice="required"),
         output_type=Capital,
     )
-    return [Runner.run_sync(agent, WEATHER, max_turns=30).final_output]
+    return [Runner.run_sync(agent, WEATHER).final_output]
 
 
 def smolagents_library():

@@ -17,7 +17,7 @@ ROOT = Path(__file__).parents[1]
         ("docs/interface.md", "{'ok': "),
         ("docs/patterns.md", "DE-Köln"),
         ("docs/schemas.md", "the key 'size' is never written"),
-        ("docs/tools.md", "42\n(ToolCall(name='get_weather', arguments={'city': 'Oslo'}),)"),
+        ("docs/tools.md", "'Oslo'}),)\nThat is <sum>[1, 2]</sum>.\n42"),
     ],
 )
 def test_examples(page, printed, capsys):

@@ -285,7 +285,7 @@ def test_every_stop_id_waits_for_the_end(scheduler, stop):
         ({"json_schema": "false"}, "UnsatisfiableSchema"),
         ({"regex": r"(a)\1"}, "UnsupportedSchema"),
         ({"ebnf": "root ::= a"}, "'a' is not defined"),
-        ({"structural_tag": "{}"}, "not a structural tag"),
+        ({"structural_tag": "{}"}, "'format' is missing"),
         ({"json_schema": SCHEMA, "max_new_tokens": 3}, r"needs \d+ tokens, but the limit is 3"),
         ({"json_schema": SCHEMA, "min_new_tokens": 3}, "min_new_tokens"),
         ({"json_schema": SCHEMA, "stop_token_ids": [40]}, "stop token 40"),

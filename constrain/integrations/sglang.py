@@ -22,7 +22,7 @@ from sglang.srt.plugins.hook_registry import HookRegistry, HookType
 from sglang.srt.runtime_context import get_disagg, get_serving
 from sglang.srt.server_args import add_grammar_backend_choices
 
-from constrain.compiler import compile, compile_grammar, compile_regex
+from constrain.compiler import compile, compile_grammar, compile_regex, compile_structural_tag
 from constrain.errors import ConstrainError, TokenLimitTooSmall
 from constrain.grammar import Grammar
 from constrain.integrations.serving import ServedTokenizer
@@ -148,9 +148,11 @@ class _Backend(_Masks, interface.BaseGrammarBackend):
         return _build(key_string, lambda: compile_grammar(key_string, self._vocabulary))
 
     def dispatch_structural_tag(self, key_string: str) -> Any:
-        return interface.InvalidGrammarObject(
-            "constrain takes a JSON schema, a regex or a grammar, not a structural tag"
-        )
+        def compile_tag() -> Grammar:
+            whitespace: Any = "compact" if self._compact else "flexible"
+            return compile_structural_tag(key_string, self._vocabulary, whitespace=whitespace)
+
+        return _build(key_string, compile_tag)
 
 
 def _build(source: str, compile_source: Callable[[], Grammar]) -> Any:
