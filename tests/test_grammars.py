@@ -105,6 +105,16 @@ def test_a_whole_token_ends_a_greedy_terminal():
     assert grammar.validate(grammar.vocabulary.decode(tokens)).endswith("<|im_start|>!")
 
 
+def test_a_wildly_ambiguous_grammar_still_ends_valid():
+    text = """root ::= "é" | "b" | root | c | " "* c "a" | "  "
+    c ::= (root root " ")* "    "
+    """
+    grammar = constrain.compile_grammar(
+        text, awkward_vocabulary(), limits=constrain.Limits(mask_work=5000)
+    )
+    assert len(check_walks(grammar, range(4), slack=(0, 12, 20))) == 12
+
+
 def test_validation_says_where_a_text_leaves_the_grammar():
     with pytest.raises(
         constrain.InvalidOutput, match=r'column 5, expected "\)" or "\+", but found \'x\''

@@ -8,7 +8,7 @@ from some items without reading. Rows hold no position, so one is worked out onl
 import heapq
 import json
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -122,11 +122,19 @@ class _Parser:
 
     def _kernels_at(self, offset: int) -> Iterable[_Kernel]:
         kernels = self._agenda.pop(offset)
-        # The terminals of one row read on for one another, so such rows have to stay apart.
-        if len(kernels) == 1 or self._is_greedy:
+        if len(kernels) == 1:
             return kernels
-        items = frozenset().union(*(items for items, _ in kernels))
-        return [(items, any(may_ignore for _, may_ignore in kernels))]
+        # The terminals of one row read on for one another, so only rows with the same ones unite.
+        united: dict[Hashable, _Kernel] = {}
+        for items, may_ignore in kernels:
+            key = None
+            if self._is_greedy:
+                leaves = self._row(items).leaves
+                terminals = frozenset(one for one in leaves if isinstance(one, Terminal))
+                key = terminals, frozenset(one.ignoring for one in leaves), may_ignore
+            others, may_others = united.get(key, (frozenset(), False))
+            united[key] = items | others, may_ignore or may_others
+        return united.values()
 
     def _schedule(self, offset: int, items: Iterable[_Item], may_ignore: bool = True) -> None:
         if offset not in self._agenda:

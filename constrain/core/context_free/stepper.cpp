@@ -140,6 +140,7 @@ Readings Stepper::after(Readings readings, std::string_view bytes) {
   } else if (readings.plain.size() > kManyReadings) {
     thin_out(readings);
   }
+  readings.has_dropped |= lexer.steps_left < 0;
   return readings;
 }
 
