@@ -8,7 +8,7 @@ MASKBENCH ?= ../shared/data/maskbench.jsonl.xz
 FUNCTION_CALLS ?= ../shared/data/function-calls.jsonl
 GRAMMARS ?= ../shared/data/grammars.jsonl.xz
 LONG_TESTS := generated_schemas outside_data concurrency hostile media real_answers grammar_masks \
-	grammars structural_tags call_formats chat_templates
+	grammars structural_tags call_formats chat_templates generate_modes cli
 
 .PHONY: build demo test test-long test-load test-clients test-llama-cpp test-stacks test-installs \
 	fuzz lint format sanitize benchmark gpu

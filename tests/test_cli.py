@@ -12,6 +12,7 @@ import pytest
 
 import constrain.integrations.transformers
 from constrain.cli import main
+from tests.answer_models import long_only
 from tests.models import BUNDLED, REVIEW, SMOLLM2, assert_valid, tiny_model
 from tests.test_stress import VALID_REVIEW, completion, serving
 from tests.vocabularies import tokenizer
@@ -197,6 +198,7 @@ def test_check_and_help_load_neither_torch_nor_transformers():
         assert not modules & {"torch", "transformers"}
 
 
+@long_only
 def test_a_russian_review_from_a_real_model_in_an_ascii_locale():
     prompt = "Отзыв: «Отличный магазин». Он положительный? Ответь в JSON."
     arguments = ["generate", "--model", SMOLLM2, "--schema", "review", "--max-new-tokens", "30"]

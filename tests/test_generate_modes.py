@@ -5,6 +5,7 @@ import torch
 import transformers
 
 import constrain
+from tests.answer_models import long_only
 from tests.models import (
     BUNDLED,
     REVIEW,
@@ -84,6 +85,7 @@ def test_mode_with_the_plug_in(mode):
             assert_valid(source.decode(row, skip_special_tokens=True), REVIEW)
 
 
+@long_only
 @pytest.mark.parametrize("mode", MODES)
 def test_mode_on_a_real_model(mode):
     options = options_for(mode, "smollm2", tiny_model("smollm2"))
