@@ -63,7 +63,7 @@ def _one_schema(model: Any, tokenizer: Any, batch: int, tokens: int) -> None:
     )
 
 
-def _mixed_schemas(model: Any, tokenizer: Any) -> None:
+def _mixed_schemas(model: Any, tokenizer: Any, *, as_plug_in: bool) -> None:
     prompts = [[{"role": "user", "content": prompt}] for prompt in _MIXED_BATCH]
     schemas = [
         json.loads((_GRAMMARS / f"{schema}.json").read_bytes())
@@ -71,6 +71,18 @@ def _mixed_schemas(model: Any, tokenizer: Any) -> None:
         else schema
         for schema in _MIXED_BATCH.values()
     ]
+    if as_plug_in:
+        processor = constrain.LogitsProcessor(
+            schemas, tokenizer, max_new_tokens=_MIXED_LIMIT, model=model
+        )
+        tokenizer.padding_side = "left"
+        inputs = tokenizer.apply_chat_template(
+            prompts, add_generation_prompt=True, padding=True, return_tensors="pt"
+        )
+        model.generate(
+            **inputs, logits_processor=[processor], max_new_tokens=_MIXED_LIMIT, do_sample=True
+        )
+        return
     constrain.generate(
         model,
         tokenizer,
@@ -114,11 +126,16 @@ def main(
     runs = {
         "batch of 1": partial(_one_schema, network, tokenizer, 1, tokens),
         "batch of 32": partial(_one_schema, network, tokenizer, 32, tokens),
-        f"eight schemas, {_MIXED_LIMIT} tokens": partial(_mixed_schemas, network, tokenizer),
+        f"eight schemas, {_MIXED_LIMIT} tokens": partial(
+            _mixed_schemas, network, tokenizer, as_plug_in=True
+        ),
+        "the same in generate, with sampling": partial(
+            _mixed_schemas, network, tokenizer, as_plug_in=False
+        ),
     }
     lines = []
     for name, run in runs.items():
-        is_plug_in = run.func is _one_schema
+        is_plug_in = run.keywords.get("as_plug_in", True)
         place = (constrain.LogitsProcessor, "__call__") if is_plug_in else (decoding, "choose")
         step, processor = _measure(run, *place)
         times = (figure(step * 1e6), figure(processor * 1e6))
