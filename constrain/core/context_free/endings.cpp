@@ -201,7 +201,6 @@ int32_t Endings::ending_of(Reading reading) {
     return parser_.is_complete(row) ? kEnd : parser_.bound(row) > kMostTokens ? kNone : kUnknown;
   };
   const std::optional<Reading> origin = spot_of(reading);
-  if (!origin && steps_left < 0) return kAbandoned;
   ending = origin ? without_search(*origin) : kAbandoned;
   std::vector<Search>& searches = searches_;
   searches.clear();

@@ -76,21 +76,13 @@ class ContextFreeMachine::Session {
     std::vector<const History*> steps;
     for (const History* step = state.history.get(); step; step = step->previous.get())
       steps.push_back(step);
+    state.readings = stepper_->start();
     has_replayed_ |= is_new_ && !steps.empty();
-    // Where work runs out, a step keeps only the readings that are in the tables. Each round adds
-    // to those, so a text that was read once is read again in the end.
-    for (bool is_lost = true; is_lost;) {
-      state.readings = stepper_->start();
-      bool ran_out = false;
-      for (auto step = steps.rbegin(); step != steps.rend(); ++step) {
-        state.readings = (*step)->applied(*stepper_, state.readings);
-        ran_out |= stepper_->endings.steps_left < 0;
-        begin_work();
-        // Each step once found the endings that the next would build on.
-        is_lost = stepper_->cost(state.readings, {}).tokens == kUnbounded;
-        begin_work();
-      }
-      is_lost &= ran_out;
+    for (auto step = steps.rbegin(); step != steps.rend(); ++step) {
+      state.readings = (*step)->applied(*stepper_, state.readings);
+      // Each step once found the endings that the next would build on.
+      stepper_->cost(state.readings, {});
+      begin_work();
     }
     state.stepper = stepper_->identity;
     return state.readings;

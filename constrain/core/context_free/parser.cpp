@@ -8,8 +8,6 @@ namespace {
 // A place's list has its goal and whether it is final, and then its nodes.
 constexpr size_t kPlaceHeader = 2;
 constexpr uint32_t kFewThreads = 16;
-// Each thread may push its whole stack for each rule that it calls, before repeats are removed.
-constexpr int64_t kPushesPerThread = 16;
 
 template <typename Visit>
 void for_each_paired_with(const std::vector<uint64_t>& pairs, int32_t first, Visit visit) {
@@ -197,11 +195,7 @@ int32_t Parser::close_row(int32_t flags) {
     if (few.size() == kFewThreads) return visited_.add(place, stack);
     return few.push_back(pair_of(place, stack)), true;
   };
-  const auto is_within_limit = [&] {
-    return threads <= language_.most_threads &&
-           static_cast<int64_t>(pushed_.size()) <= kPushesPerThread * language_.most_threads;
-  };
-  for (; !moved_.empty() && is_within_limit(); --lexer_.steps_left) {
+  while (!moved_.empty() && threads <= language_.most_threads) {
     const int32_t place = first_of(moved_.back()), stack = second_of(moved_.back());
     moved_.pop_back();
     if (place == kDone) flags |= kComplete;
@@ -218,9 +212,8 @@ int32_t Parser::close_row(int32_t flags) {
       }
     }
   }
-  bool is_too_large = !is_within_limit();
-  lexer_.steps_left -= kStepsPerNode * static_cast<int64_t>(pushed_.size());
-  if (!is_too_large) sort_unique(pushed_);
+  bool is_too_large = threads > language_.most_threads;
+  sort_unique(pushed_);
   for (size_t index = 0; index < pushed_.size() && !is_too_large;) {
     const int32_t start = pushed_[index].first;
     for (numbers_.clear(); index < pushed_.size() && pushed_[index].first == start; ++index) {
@@ -256,7 +249,6 @@ int32_t Parser::after(int32_t row, int32_t terminal_list) {
   if (terminal_list == lexer_[kBetween].matched) return row;
   int32_t target = steps_.find(row, terminal_list);
   if (target != kUnknown) return target;
-  if (lexer_.steps_left < 0) return kNothing;
   bool is_tight = true, stays = false;
   for (const int32_t terminal : lexer_.terminal_lists[terminal_list]) {
     is_tight &= language_.terminals[terminal].is_tight;

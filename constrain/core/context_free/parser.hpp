@@ -36,8 +36,7 @@ class Parser {
   Parser(const Language& language, Lexer& lexer);
 
   size_t bytes() const;
-  // These return `kNothing` for a row that would have more threads than the limit. So does `after`
-  // for a step that it has not taken before, once the work has run out.
+  // These return `kNothing` for a row that would have more threads than the limit.
   int32_t start();
   // The row after any of the listed terminals, some of which it has to expect.
   int32_t after(int32_t row, int32_t terminal_list);

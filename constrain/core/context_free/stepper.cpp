@@ -140,7 +140,6 @@ Readings Stepper::after(Readings readings, std::string_view bytes) {
   } else if (readings.plain.size() > kManyReadings) {
     thin_out(readings);
   }
-  readings.has_dropped |= lexer.steps_left < 0;
   return readings;
 }
 
