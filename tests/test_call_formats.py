@@ -23,6 +23,7 @@ from tests.walks import (
     accepts,
     byte_vocabulary,
     check_walks,
+    is_valid,
     mask_equals_accept,
     needed,
     walk,
@@ -86,14 +87,6 @@ def check_stream(grammar, text):
             assert arguments.startswith(earlier), text[:end]
         sent = [arguments for _, arguments in calls]
     return sent
-
-
-def is_valid(grammar, text):
-    try:
-        grammar.validate(text)
-    except constrain.InvalidOutput:
-        return False
-    return True
 
 
 @each_format

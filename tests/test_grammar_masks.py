@@ -8,7 +8,7 @@ import pytest
 
 import constrain
 from tests.grammar_reference import RandomGrammar, texts_up_to
-from tests.walks import allowed, allowed_by_accept, needed
+from tests.walks import allowed, allowed_by_accept, is_valid, needed
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -31,14 +31,6 @@ def text_of(tokens):
         return (data + b"\xa9" * data.endswith(b"\xc3")).decode()
     except UnicodeDecodeError:
         return None
-
-
-def is_valid(grammar, text):
-    try:
-        grammar.validate(text)
-    except constrain.InvalidOutput:
-        return False
-    return True
 
 
 def check_grammar(reference, below, cache_bytes=2**24):

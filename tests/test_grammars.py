@@ -16,13 +16,13 @@ import pytest
 
 import constrain
 from tests import vocabularies
-from tests.test_call_formats import is_valid
 from tests.walks import (
     accepts,
     allowed,
     awkward_vocabulary,
     byte_vocabulary,
     check_walks,
+    is_valid,
     mask_equals_accept,
     needed,
     walk,

@@ -8,12 +8,12 @@ import pytest
 import constrain
 from tests import vocabularies
 from tests.schemas import STRING, closed
-from tests.test_call_formats import is_valid
 from tests.walks import (
     accepts,
     awkward_vocabulary,
     byte_vocabulary,
     check_walks,
+    is_valid,
     mask_equals_accept,
     needed,
     walk,

@@ -148,3 +148,11 @@ def mask_equals_accept(vocabulary):
             raise AssertionError(f"after {vocabulary.decode(tokens)!r}, accept says {shown}")
 
     return check
+
+
+def is_valid(grammar, text):
+    try:
+        grammar.validate(text)
+    except constrain.InvalidOutput:
+        return False
+    return True

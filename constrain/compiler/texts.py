@@ -119,7 +119,7 @@ def text_grammar(
         size = sum(len(one.encode("utf-8", "surrogatepass")) for one in choices)
         check_size(size, options.limits)
         shape = StringShape(values=frozenset(gap + text for text in choices for gap in gaps))
-        expression = partial(one_of, filter(writable, sorted(choices)))
+        expression = partial(_writable_choice, choices)
         check = partial(_require_choice, choices)
         recipe = partial(Recipe, "compile_choice", strings=list(constraint.strings))
     if may_have_space:
@@ -142,6 +142,10 @@ def text_grammar(
         read_text, marker=after, gaps=text_gaps(after) if after else gaps, check=check
     )
     return Grammar(built, vocabulary, validate, whole_recipe)
+
+
+def _writable_choice(choices: frozenset[str]) -> Expression:
+    return one_of(filter(writable, sorted(choices)))
 
 
 def _reasoning(marker: str | None) -> Expression | None:

@@ -1,6 +1,5 @@
 """The JSON documents within a grammar: their automata, and how validation reads them."""
 
-import json
 import re
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any
@@ -12,6 +11,7 @@ from constrain.context_free.form import Document
 from constrain.context_free.texts import faults_at
 from constrain.core import _native
 from constrain.errors import InvalidOutput
+from constrain.framing.parts import end_of_json
 from constrain.framing.replies import Translate
 from constrain.schema.context import Narrowing
 from constrain.schema.rewriting import rewrite
@@ -22,8 +22,6 @@ from constrain.styles.reading import beginnings, read_object, valid_reading
 from constrain.vocabulary import Vocabulary
 
 _NUMBER = re.compile(r"-?[0-9][0-9.eE+-]{0,400}")
-# Only the extent of a value matters here, so numbers of any size stay text.
-_JSON = json.JSONDecoder(parse_int=str, parse_float=str)
 _ESCAPE = re.compile(r"\\(?:u(?!00[01]|007[fF])....|/|(.))")
 
 
@@ -65,10 +63,8 @@ class DocumentReader:
 def _json_ends(text: str, start: int) -> range | list[int]:
     if number := _NUMBER.match(text, start):
         return range(number.end(), start, -1)
-    try:
-        return [_JSON.raw_decode(text, start)[1]]
-    except (ValueError, RecursionError):
-        return []
+    end = end_of_json(text, start)
+    return [] if end is None else [end]
 
 
 def _check_writing(text: str, value: Any, writing: Writing) -> None:

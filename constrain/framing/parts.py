@@ -111,7 +111,7 @@ def _read_body(
     start = offset + len(begin)
     stops = [one for one in (form.opener, *form.answer_ends) if one]
     # A document may quote any marker.
-    searched = _end_of_json(text, _after_blanks(text, start)) if layout.response else start
+    searched = end_of_json(text, _after_blanks(text, start)) if layout.response else start
     if searched is None:
         is_empty = any(one.startswith(text[start : start + len(one)]) for one in stops)
         searched = start if is_empty else len(text)
@@ -131,7 +131,7 @@ def _read_body(
         parts.fault = f"{text[offset:]!r:.80} follows the answer"
 
 
-def _end_of_json(text: str, start: int) -> int | None:
+def end_of_json(text: str, start: int) -> int | None:
     try:
         return _JSON.raw_decode(text, start)[1]
     except (ValueError, RecursionError):
@@ -201,7 +201,7 @@ def _read_calls(text: str, offset: int, layout: Layout, parts: Parts) -> None:
         head, rest = found
         name, start = head.groupdict().get("name"), head.end()
         value = read_object(form.style, text, start) if form.style else None
-        end = (value.end if value else None) if form.style else _end_of_json(text, start)
+        end = (value.end if value else None) if form.style else end_of_json(text, start)
         tail = None if end is None else rest.match(text, end)
         if tail is None:
             # At the very end of the text, a name may still grow.
