@@ -74,6 +74,7 @@ CharacterTrie::CharacterTrie(const Trie& bytes, size_t mask_words) : nodes_(1 + 
     build(1 + kind, texts, 0, mask_words);
   }
   nodes_.shrink_to_fit();
+  for (const CharacterNode& node : nodes_) bits_.push_back(node.bit);
 }
 
 void CharacterTrie::build(uint32_t node, const std::vector<std::string_view>& texts, size_t offset,

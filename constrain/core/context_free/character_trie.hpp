@@ -22,7 +22,6 @@ struct CharacterNode {
   uint32_t bit : 8;
 
   bool is_unfinished() const { return bit == Outlook::kUnfinished; }
-  bool is_ascii() const { return character < 0x80 && !is_unfinished(); }
   bool ends_token() const { return own_end > begin; }
 };
 
@@ -34,6 +33,8 @@ class CharacterTrie {
   explicit CharacterTrie(const Trie& bytes, size_t mask_words);
 
   const CharacterNode& operator[](uint32_t node) const { return nodes_[node]; }
+  // The node's own `bit`, from a list that is far quicker to search for a few children.
+  uint8_t bit(uint32_t node) const { return bits_[node]; }
   Token token(uint32_t place) const { return tokens_[place]; }
   const Decoder& decoder(const CharacterNode& node) const {
     return unfinished_[node.character].first;
@@ -58,6 +59,7 @@ class CharacterTrie {
              size_t mask_words);
 
   std::vector<CharacterNode> nodes_;
+  std::vector<uint8_t> bits_;
   std::vector<Token> tokens_;
   std::vector<std::pair<Decoder, std::string_view>> unfinished_;
   std::unordered_map<uint32_t, std::shared_ptr<const Bits>> all_tokens_;

@@ -213,6 +213,16 @@ Word Language::word_of(std::vector<int32_t> characters, Splitter& splitter) cons
   return word;
 }
 
+Word Language::rough_word_of(std::vector<int32_t> characters, Splitter& splitter) const {
+  std::string plain;
+  for (const int32_t member : characters) append_utf8(plain, examples[member]);
+  if (!index.has_singles(ByteSet::of(plain))) return word_of(std::move(characters), splitter);
+  Word word{{}, std::move(characters)};
+  markers.mark(plain, word);
+  word.tokens = static_cast<int32_t>(word.text.size());
+  return word;
+}
+
 int32_t Language::count_tokens(std::string_view bytes) const {
   if (bytes.size() == 1 && index.has_single(bytes[0])) return 1;
   return static_cast<int32_t>(std::min<int64_t>(Splitter(index).count(bytes), kVeryFar));

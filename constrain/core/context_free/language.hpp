@@ -80,6 +80,8 @@ class Language {
   void append_shortest(int32_t node, std::vector<int32_t>& characters) const;
   // Words that end alike are counted faster by the same splitter.
   Word word_of(std::vector<int32_t> characters, Splitter& splitter) const;
+  // The same, but a byte counts as a token where the vocabulary allows that.
+  Word rough_word_of(std::vector<int32_t> characters, Splitter& splitter) const;
   // The tokens of a text, or `kVeryFar`.
   int32_t count_tokens(std::string_view bytes) const;
   // The lightest derivation, whether or not the lexer and the vocabulary allow it.

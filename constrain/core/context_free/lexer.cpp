@@ -179,7 +179,7 @@ Route Lexer::route_through(int32_t state, int32_t node) {
       state = target;
     }
   }
-  return {word_number(std::move(characters)), state};
+  return {add_word(language_.rough_word_of(std::move(characters), splitter_)), state};
 }
 
 Route Lexer::first_route(int32_t state) {
@@ -214,7 +214,8 @@ const std::vector<Route>& Lexer::routes(int32_t state) {
   for (const int32_t node : nearest) {
     const Route route = route_through(state, node);
     if (route.word == kUnknown) return all.reset(), kNoRoutes;
-    if (all->empty() || all->back().word != route.word) all->push_back(route);
+    if (all->empty() || words_[all->back().word].text != words_[route.word].text)
+      all->push_back(route);
   }
   other_bytes_ += all->capacity() * sizeof(Route);
   return *all;

@@ -55,9 +55,9 @@ template <typename Find>
 void MaskBuilder::take_run(int32_t row, Find find) {
   if (!may_work(0)) return;
   const Run* run = &find(false);
-  may_work(run->steps);
   bool all_fit = true;
   for (const Run::Group& group : run->groups) {
+    if (!may_work(0)) return;
     if (!fits(row, group)) {
       all_fit &= group.unfinished != kNothing;
     } else if (group.dense) {
@@ -67,6 +67,7 @@ void MaskBuilder::take_run(int32_t row, Find find) {
         writer_.allow(run->tokens[place]);
     }
   }
+  may_work(run->steps);
   if (!all_fit && run->lacks_exits) may_work((run = &find(true))->steps);
   for (const Run::Exit exit : run->exits) {
     if (!may_work(kThreadSteps * stepper_.parser.threads(row))) return;
@@ -144,8 +145,7 @@ void MaskBuilder::take_document(const DocumentReading& reading) {
   facts_.least_budget = std::max(facts_.least_budget, plus(own.least_budget, rest));
   facts_.greatest_budget = std::min(facts_.greatest_budget, plus(own.greatest_budget, rest));
   if (left.tokens == 0 && own.greatest_budget == 0) take_before_brackets(reading);
-  facts_.ran_out |= own.ran_out, facts_.gave_up |= own.gave_up,
-      facts_.is_reusable &= own.is_reusable;
+  facts_.add_doubts(own);
 }
 
 void MaskBuilder::take_before_brackets(const DocumentReading& reading) {
@@ -194,6 +194,7 @@ void MaskBuilder::descend_document(const DocumentReading& reading, uint32_t inde
   if (exits_only && !(node.below.includes(needed) && node.below.meets(followers))) return;
   const ByteSet candidates = machine.candidates(*reading.state);
   for (uint32_t child = node.first_child; child < node.children_end; ++child) {
+    if (const uint8_t bit = trie_.bit(child); bit >= ' ' && !candidates.has(bit)) continue;
     const CharacterNode& next = trie_[child];
     Outlook ahead = next.below;
     ahead.add(next.bit);

@@ -14,13 +14,16 @@ class MaskBuilder {
         trie_(runs_.trie()),
         budget_(budget),
         first_(first),
-        writer_(writer) {}
+        writer_(writer),
+        parser_steps_before_(stepper.parser.steps) {}
 
   MaskFacts build(const Readings& readings);
 
  private:
   // Counts some work, and says whether there is time for it.
-  bool may_work(int64_t steps) { return (stepper_.endings.steps_left -= steps) >= 0; }
+  bool may_work(int64_t steps) {
+    return (stepper_.endings.steps_left -= steps) >= stepper_.parser.steps - parser_steps_before_;
+  }
   // Notes the cost of some tokens, and says whether they are allowed.
   bool fits(Cost cost);
   bool fits(int32_t row, const Run::Group& group);
@@ -47,6 +50,7 @@ class MaskBuilder {
   const Budget budget_;
   const bool first_;
   MaskWriter& writer_;
+  const int64_t parser_steps_before_;
   MaskFacts facts_;
   PairMap entered_;
 };

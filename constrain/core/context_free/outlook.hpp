@@ -17,6 +17,7 @@ class Outlook {
         std::upper_bound(kBlocks.begin(), kBlocks.end(), character) - kBlocks.begin();
     return static_cast<uint8_t>(block < 8 ? block + 1 : block + 6);
   }
+  static bool is_ascii(uint8_t bit) { return bit == 0 || bit >= 32 || is_blank(bit); }
   static Outlook of(const CharacterSet& characters) {
     Outlook outlook;
     for (const CharacterRange range : characters) {

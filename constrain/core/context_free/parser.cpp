@@ -8,6 +8,8 @@ namespace {
 // A place's list has its goal and whether it is final, and then its nodes.
 constexpr size_t kPlaceHeader = 2;
 constexpr uint32_t kFewThreads = 16;
+// Each thread may push its whole stack for each rule that it calls, before repeats are removed.
+constexpr int64_t kPushesPerThread = 16;
 
 template <typename Visit>
 void for_each_paired_with(const std::vector<uint64_t>& pairs, int32_t first, Visit visit) {
@@ -195,7 +197,11 @@ int32_t Parser::close_row(int32_t flags) {
     if (few.size() == kFewThreads) return visited_.add(place, stack);
     return few.push_back(pair_of(place, stack)), true;
   };
-  while (!moved_.empty() && threads <= language_.most_threads) {
+  const auto is_within_limit = [&] {
+    return threads <= language_.most_threads &&
+           static_cast<int64_t>(pushed_.size()) <= kPushesPerThread * language_.most_threads;
+  };
+  for (; !moved_.empty() && is_within_limit(); ++steps) {
     const int32_t place = first_of(moved_.back()), stack = second_of(moved_.back());
     moved_.pop_back();
     if (place == kDone) flags |= kComplete;
@@ -212,8 +218,9 @@ int32_t Parser::close_row(int32_t flags) {
       }
     }
   }
-  bool is_too_large = threads > language_.most_threads;
-  sort_unique(pushed_);
+  bool is_too_large = !is_within_limit();
+  steps += kStepsPerNode * static_cast<int64_t>(pushed_.size());
+  if (!is_too_large) sort_unique(pushed_);
   for (size_t index = 0; index < pushed_.size() && !is_too_large;) {
     const int32_t start = pushed_[index].first;
     for (numbers_.clear(); index < pushed_.size() && pushed_[index].first == start; ++index) {

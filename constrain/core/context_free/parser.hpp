@@ -35,6 +35,9 @@ class Parser {
  public:
   Parser(const Language& language, Lexer& lexer);
 
+  // The work of all rows so far. A step always finishes, so it is for the caller to stop asking.
+  int64_t steps = 0;
+
   size_t bytes() const;
   // These return `kNothing` for a row that would have more threads than the limit.
   int32_t start();

@@ -57,8 +57,9 @@ class Runs::Walk {
     const bool is_narrow = !matters.has(Outlook::kUnfinished);
     bool all_stay = true;
     for (uint32_t child = node.first_child; child < node.children_end; ++child, ++steps_) {
-      if (is_narrow && !trie_[child].is_ascii()) return false;
-      all_stay &= matters.has(trie_[child].bit) && step(child, state, from);
+      const uint8_t bit = trie_.bit(child);
+      if (is_narrow && !Outlook::is_ascii(bit)) return false;
+      all_stay &= matters.has(bit) && step(child, state, from);
     }
     return all_stay;
   }
@@ -114,10 +115,9 @@ class Runs::Walk {
     const CharacterNode& root = trie_[CharacterTrie::kRoot];
     Bits walked(runs_.language_.index.mask_words());
     for (uint32_t kind = root.first_child; kind < root.children_end; ++kind) {
-      for (uint32_t child = trie_[kind].first_child;
-           child < trie_[kind].children_end && trie_[child].is_ascii(); ++child) {
+      for (uint32_t child = trie_[kind].first_child; child < trie_[kind].children_end; ++child) {
+        if (!differing.has(trie_.bit(child))) continue;
         const CharacterNode& node = trie_[child];
-        if (!differing.has(node.bit)) continue;
         step(child, state, from);
         for (uint32_t place = node.begin; place < node.end; ++place)
           set_bit(walked.data(), trie_.token(place));
@@ -272,7 +272,7 @@ int32_t Runs::looping_state_like(int32_t state, Outlook& differing) {
   for (int32_t member = 0; member < language_.class_count(); ++member) {
     if (lexer_.next(state, member) == lexer_.next(base, member)) continue;
     differing.unite(language_.class_outlooks[member]);
-    if (++count > kMostDiffering || differing.has(Outlook::kUnfinished)) return kNothing;
+    if (++count > kMostDiffering) return kNothing;
   }
   return base;
 }

@@ -12,12 +12,6 @@ void add_new(SmallVector<Reading, 2>& readings, Reading reading) {
     readings.push_back(reading);
 }
 
-// Keeps the cheaper of two costs, and says whether that is within the budget.
-bool keep_cheaper(Cost& least, Cost other, Budget budget) {
-  if (budget.charge(other) < budget.charge(least)) least = other;
-  return least.tokens < kUnbounded && budget.covers(least);
-}
-
 }  // namespace
 
 size_t Stepper::bytes() const {

@@ -7,11 +7,6 @@ namespace {
 // A subtree with fewer tokens than this is quicker to step through than to look up.
 constexpr uint32_t kWorthLookingUp = 4;
 
-bool has_rule(const State& state) {
-  return std::any_of(state.scanners.begin(), state.scanners.end(),
-                     [](const Scanner& scanner) { return scanner.rule; });
-}
-
 // The next byte of a string that can only be one word, unless an escape could take its place.
 std::optional<uint8_t> only_next_byte(const Stepper& stepper, const State& state) {
   if (state.phase != Phase::kString || state.scanners.size() != 1 || state.decoder.pending())
@@ -126,7 +121,7 @@ void MaskBuilder::descend(const Trie& trie, uint32_t node, const State& state) {
   const bool many = node == Trie::kRoot || trie[node].end - trie[node].own_end >= kWorthLookingUp;
   // Two strings in one token that are both remembered have to be compared.
   const bool compared = anonymous_ && state.keeps_text;
-  if (state.phase == Phase::kString && many && !compared && has_rule(state)) {
+  if (state.phase == Phase::kString && many && !compared && state.has_rule()) {
     take_string(trie, node, state);
   } else if (state.phase == Phase::kNumber && many && tables_.spellable) {
     take_number(trie, node, state);

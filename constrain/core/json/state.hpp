@@ -93,6 +93,11 @@ struct State : MachineState {
 
   TextPlace place(const Scanner& scanner) const { return {scanner.state, length, decoder}; }
   bool in_scalar() const { return phase == Phase::kString || phase == Phase::kNumber; }
+  // Whether an automaton reads the open string, which may otherwise only be one of some words.
+  bool has_rule() const {
+    return std::any_of(scanners.begin(), scanners.end(),
+                       [](const Scanner& one) { return one.rule; });
+  }
   // Whether the open scalar may not be one of those in the frame's memory.
   bool must_differ() const { return in_key || (frame->is_set && !frame->memory.empty()); }
   // Whether only a search can tell that there is an ending, and what it costs.

@@ -22,6 +22,13 @@ void append_own(const Trie& trie, uint32_t node, std::vector<Token>& tokens) {
   }
 }
 
+Key key_of(const ByteSet& first, const ByteSet& second) {
+  Key key;
+  for (size_t word = 0; word < first.words.size(); ++word)
+    key.add(first.words[word], second.words[word]);
+  return key;
+}
+
 // Stands in for a rule where lengths are judged later.
 struct AnyLength {
   const Dfa& automaton;
@@ -257,10 +264,7 @@ std::shared_ptr<const TokenSet> Lexicon::some_of(const TextGroups& groups,
 }
 
 std::shared_ptr<const Bits> Lexicon::made_of(const ByteSet& first, const ByteSet& later) {
-  Key key;
-  for (size_t word = 0; word < first.words.size(); ++word) {
-    key.add(first.words[word], later.words[word]);
-  }
+  const Key key = key_of(first, later);
   if (auto known = sweeps_.find<Bits>(key)) return known;
   auto bits = std::make_shared<const Bits>(columns_.made_of(first, later));
   sweeps_.store(key, bits, 4 * bits->size());
@@ -268,6 +272,18 @@ std::shared_ptr<const Bits> Lexicon::made_of(const ByteSet& first, const ByteSet
 }
 
 // Equal sets are stored once, which also keeps the common ones in the processor's cache.
+std::shared_ptr<const Lexicon::Words> Lexicon::holding(const ByteSet& first, const ByteSet& some) {
+  const Key key = key_of(first, some);
+  if (auto known = holders_.find<Words>(key)) return known;
+  const Bits all = columns_.made_of(first, ByteSet::all()), others = columns_.made_of(first, ~some);
+  const auto words = std::make_shared<Words>();
+  for (uint32_t word = 0; word < all.size(); ++word) {
+    if (all[word] != others[word]) words->emplace_back(word, all[word] & ~others[word]);
+  }
+  holders_.store(key, words, words->capacity() * sizeof(Words::value_type));
+  return words;
+}
+
 std::shared_ptr<const Bits> Lexicon::shared(Bits bits) {
   Key key;
   key.add(std::hash<std::string_view>{}(

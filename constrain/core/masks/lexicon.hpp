@@ -79,6 +79,9 @@ class Lexicon {
                                                 const TextPlace& place, Quoting quoted);
   // See `Columns::made_of`.
   std::shared_ptr<const Bits> made_of(const ByteSet& first, const ByteSet& later);
+  // The tokens that begin with a byte of `first` and later have one of `some`, by words of a mask.
+  using Words = std::vector<std::pair<uint32_t, uint32_t>>;
+  std::shared_ptr<const Words> holding(const ByteSet& first, const ByteSet& some);
   // The union of the groups that are chosen.
   std::shared_ptr<const TokenSet> some_of(const TextGroups& groups, const std::string& chosen);
   std::shared_ptr<const Run> number_run(const Trie& trie, uint32_t node, const NumberRule& rule,
@@ -100,7 +103,7 @@ class Lexicon {
   std::mutex surveys_mutex_;
   std::map<std::type_index, std::shared_ptr<const void>> surveys_;
   Cache runs_{budget}, groups_{budget}, unions_{budget}, splits_{budget}, sweeps_{budget},
-      bits_{budget}, tails_{budget}, shared_tails_{budget};
+      holders_{budget}, bits_{budget}, tails_{budget}, shared_tails_{budget};
 };
 
 }  // namespace constrain

@@ -1,6 +1,12 @@
 #include "masks/mask.hpp"
 
 namespace constrain {
+namespace {
+
+// A patch is as large as two words, so this many take a quarter of the room of a whole mask.
+size_t most_patches(size_t words) { return words / 8 + 16; }
+
+}  // namespace
 
 void Mask::write(uint32_t* words, size_t count) const {
   if (base) {
@@ -46,6 +52,35 @@ void MaskWriter::clear(const Trie& trie, uint32_t begin, uint32_t end) {
 
 bool MaskWriter::is_empty() const {
   return std::all_of(words_, words_ + count_, [](uint32_t word) { return word == 0; });
+}
+
+bool MaskWriter::is_near(const Bits* base) const {
+  // Counting in blocks lets the compiler use vector instructions, and a far base fail early.
+  constexpr size_t kBlock = 256;
+  size_t differing = 0;
+  for (size_t start = 0; start < count_ && differing <= most_patches(count_); start += kBlock) {
+    const uint32_t* other = base ? base->data() : nullptr;
+    uint32_t found = 0;
+    for (size_t word = start, end = std::min(start + kBlock, count_); word < end; ++word)
+      found += words_[word] != (other ? other[word] : 0);
+    differing += found;
+  }
+  return differing <= most_patches(count_);
+}
+
+bool MaskWriter::is_near_base() const {
+  size_t touched = 0;
+  for (const uint64_t block : touched_) touched += block ? std::bitset<64>(block).count() : 0;
+  return touched <= most_patches(count_) || is_near(base_.get());
+}
+
+std::shared_ptr<const Bits> MaskWriter::change_base(const Bases& bases) {
+  const auto near = std::find_if(bases.begin(), bases.end(),
+                                 [&](const auto& base) { return is_near(base.get()); });
+  const bool is_new = near == bases.end();
+  base_ = is_new ? std::make_shared<const Bits>(words_, words_ + count_) : *near;
+  touched_.assign(touched_.size(), is_new ? 0 : UINT64_MAX);
+  return is_new ? base_ : nullptr;
 }
 
 std::shared_ptr<Mask> MaskWriter::mask(const MaskFacts& facts) const {

@@ -18,6 +18,10 @@ struct MaskFacts {
   bool gave_up = false;  // Some token is left out because the search for its ending was abandoned.
   bool is_reusable = true;  // It depends on nothing but the state's key.
 
+  // Takes over what is in doubt about the mask of an inner machine, which is a part of this one.
+  void add_doubts(const MaskFacts& part) {
+    ran_out |= part.ran_out, gave_up |= part.gave_up, is_reusable &= part.is_reusable;
+  }
   // Says whether the budget covers the cost after some tokens, and notes what follows from that.
   bool note(Cost cost, Budget budget) {
     if (!budget.is_limited()) return headroom = greater_of(headroom, cost), true;
@@ -38,6 +42,9 @@ struct Mask {
 
   void write(uint32_t* words, size_t count) const;
 };
+
+// Earlier masks that later ones may take as their base, the newest first.
+using Bases = std::vector<std::shared_ptr<const Bits>>;
 
 // Writes a mask straight into the caller's words, and notes which ones a `Mask` has to hold.
 class MaskWriter {
@@ -62,6 +69,10 @@ class MaskWriter {
   void finish() { start_from(nullptr); }
 
   bool is_empty() const;
+  // Whether the words are so near their base that the differences are worth storing.
+  bool is_near_base() const;
+  // Takes the first of these that is near. If none is, it returns a new base: the words themselves.
+  std::shared_ptr<const Bits> change_base(const Bases& bases);
   std::shared_ptr<Mask> mask(const MaskFacts& facts) const;
 
  private:
@@ -70,6 +81,7 @@ class MaskWriter {
     if (!has_begun_) begin(base);
   }
   void begin(const std::shared_ptr<const Bits>& base);
+  bool is_near(const Bits* base) const;
 
   uint32_t* words_;
   size_t count_;

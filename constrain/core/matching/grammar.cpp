@@ -7,6 +7,8 @@ namespace {
 
 // About what `precompute` holds for each state that it has met, besides its key.
 constexpr size_t kStateBytes = 400;
+// Comparing a mask with this many takes a few microseconds. A large grammar needs most of them.
+constexpr size_t kMostBases = 48;
 
 FilledMask outcome(const MaskFacts& facts, bool is_near_limit) {
   return {is_near_limit, facts.is_empty, facts.ran_out, facts.gave_up};
@@ -23,7 +25,8 @@ Grammar::Grammar(std::shared_ptr<const Machine> machine, std::shared_ptr<Lexicon
     : lexicon_(std::move(lexicon)),
       machine_(std::move(machine)),
       start_(machine_->start()),
-      masks_(lexicon_->budget) {}
+      masks_(lexicon_->budget),
+      bases_(lexicon_->budget) {}
 
 const Plan& Grammar::cheapest_output() const {
   if (const Plan* known = cheapest_output_.get()) return *known;
@@ -55,6 +58,7 @@ MaskFacts Grammar::build(const MaskRequest& request, const Key& key, uint32_t* w
   MaskWriter writer(words, index().mask_words());
   const MaskFacts facts = machine_->fill(request.state, request.budget, request.first, writer);
   if (key.empty() || !facts.is_reusable || facts.ran_out) return facts;
+  if (!writer.is_near_base()) choose_base(writer);
   const std::shared_ptr<const Mask> mask = writer.mask(facts);
   // A base that only the writer shares is not counted in any other cache.
   const size_t bytes = sizeof(Mask) + mask->patches.size() * sizeof(Mask::Patch) +
@@ -66,6 +70,21 @@ MaskFacts Grammar::build(const MaskRequest& request, const Key& key, uint32_t* w
     masks_.store(with_budget(key, request.budget), mask, bytes);
   }
   return facts;
+}
+
+void Grammar::choose_base(MaskWriter& writer) const {
+  struct Known {
+    Bases latest;
+    size_t bytes = 0;  // Of all so far, since masks hold those that have left the list.
+  };
+  auto known = bases_.find<Known>(Key());
+  if (!known) known = std::make_shared<Known>();
+  const std::shared_ptr<const Bits> added = writer.change_base(known->latest);
+  if (!added) return;
+  const auto longer = std::make_shared<Known>(Known{{added}, known->bytes + 4 * added->size()});
+  std::copy_n(known->latest.begin(), std::min(known->latest.size(), kMostBases - 1),
+              std::back_inserter(longer->latest));
+  bases_.store(Key(), longer, longer->bytes);
 }
 
 std::optional<FilledMask> Grammar::fill(const MaskRequest& request, uint32_t* words,

@@ -51,11 +51,13 @@ class Grammar {
   // The key is left empty where masks are not cached.
   std::shared_ptr<const Mask> find(const MaskRequest& request, Key& key) const;
   MaskFacts build(const MaskRequest& request, const Key& key, uint32_t* words) const;
+  // A mask that unites many sets is far from each of them, but mostly near some earlier mask.
+  void choose_base(MaskWriter& writer) const;
 
   std::shared_ptr<Lexicon> lexicon_;
   std::shared_ptr<const Machine> machine_;
   StatePointer start_;
-  mutable Cache masks_;
+  mutable Cache masks_, bases_;
   mutable std::atomic<int64_t> masks_computed_{0};
   mutable WrittenOnce<Plan> cheapest_output_;
 };

@@ -41,16 +41,20 @@ Budget Costs::Line::within(Budget budget) const {
 }
 
 Cost Costs::cost(const Reading& reading, Budget budget) {
+  if (!reading.json.needs_search()) {
+    const Cost bound = rough_line(reading).at(bound_of(json_, reading.json));
+    if (bound.tokens < kLongestEnding && budget.covers(bound)) return bound;
+  }
   if (!is_linear(reading.json)) {
     const std::optional<MarkedText> text = ending(reading);
     if (!text) return {kUnbounded, 0};
     return {splitter_.count(text->text), known_.ending->way.reserve};
   }
-  const std::optional<Line> found = line(reading);
+  const std::optional<Line> found = line(reading, budget);
   const Budget left = found ? found->within(budget) : budget;
   const std::optional<Cost> bytes = found ? endings.judge(reading.json, left) : std::nullopt;
   if (!bytes) return {kUnbounded, 0};
-  if (!budget.is_limited()) return {found->at(bytes->tokens), times(found->factor, bytes->reserve)};
+  if (!budget.is_limited()) return found->at(*bytes);
   // The reserve is charged here, so that it is rounded as in the JSON machine's own masks.
   return {found->at(left.charge(*bytes)), 0};
 }
@@ -69,15 +73,18 @@ std::optional<MarkedText> Costs::ending(const Reading& reading) {
   return json ? restyled(reading, json->text) : std::nullopt;
 }
 
-std::optional<Costs::Line> Costs::line(const Reading& reading) {
-  if (is_self_contained(json_.tables, reading.json)) {
-    KnownLine& known = known_line_;
-    if (known.frame != reading.json.frame || known.caller != reading.caller ||
-        known.at != reading.at || known.count != reading.count) {
-      known = {reading.json.frame, reading.caller, reading.at, reading.count, exact_line(reading)};
-    }
-    return known.line;
+std::optional<Costs::Line> Costs::line(const Reading& reading, Budget budget) {
+  if (!budget.is_limited() || !is_self_contained(json_.tables, reading.json))
+    return rough_line(reading);
+  KnownLine& known = known_line_;
+  if (known.frame != reading.json.frame || known.caller != reading.caller ||
+      known.at != reading.at || known.count != reading.count) {
+    known = {reading.json.frame, reading.caller, reading.at, reading.count, exact_line(reading)};
   }
+  return known.line;
+}
+
+Costs::Line Costs::rough_line(const Reading& reading) const {
   int64_t offset = style_.value_tokens;
   for (const Caller* caller = reading.caller.get(); caller; caller = caller->below.get()) {
     offset += style_.value_tokens;

@@ -2,7 +2,8 @@
 //
 // That is too slow for the hundred thousand tokens that stay within a string or a number. There the
 // cost is a linear function of the JSON machine's own, which counts bytes, so that its mask builder
-// can judge them in bulk.
+// can judge them in bulk. A steeper line is a bound for any reading, and far from the limit nothing
+// is counted more closely than that.
 #pragma once
 
 #include "json/endings.hpp"
@@ -40,11 +41,12 @@ class Costs {
     int64_t at(int64_t bytes) const {
       return bytes == kUnbounded ? bytes : plus(times(factor, bytes), offset);
     }
+    Cost at(Cost bytes) const { return {at(bytes.tokens), times(factor, bytes.reserve)}; }
     // The budget for the JSON machine under which a cost fits this one.
     Budget within(Budget budget) const;
   };
   // For an open string or number. It is the same after any token that stays within that.
-  std::optional<Line> line(const Reading& reading);
+  std::optional<Line> line(const Reading& reading, Budget budget);
 
  private:
   // What stays the same through a run of blanks, a piece of text or an open scalar.
@@ -62,6 +64,7 @@ class Costs {
   };
 
   const std::optional<Endings::Written>& json_ending(const JsonState& state);
+  Line rough_line(const Reading& reading) const;
   std::optional<Line> exact_line(const Reading& reading);
   std::optional<MarkedText> restyled(const Reading& reading, std::string_view json) const;
   // Whether the program can go on from there to write the start of this JSON.

@@ -191,10 +191,6 @@ bool StyledMachine::describe(const MachineState& state, Detail detail, Key& key)
 }
 
 bool StyledMachine::fits(const MachineState& state, Budget budget) const {
-  const JsonState& json = readings_of(state)[0].json;
-  if (!budget.is_limited() && !json.needs_search() &&
-      bound_of(json_->stepper(), json).tokens < kLongestEnding)
-    return true;
   const Cost found = cost(state, budget);
   return found.tokens < kUnbounded && budget.covers(found);
 }
@@ -203,9 +199,7 @@ Cost StyledMachine::cost(const MachineState& state, Budget budget) const {
   Costs costs(style_, json_->stepper());
   Cost least{kUnbounded, 0};
   for (const Reading& reading : readings_of(state)) {
-    const Cost found = costs.cost(reading, budget);
-    if (budget.charge(found) < budget.charge(least)) least = found;
-    if (least.tokens < kUnbounded && budget.covers(least)) break;
+    if (keep_cheaper(least, costs.cost(reading, budget), budget)) break;
   }
   return least;
 }

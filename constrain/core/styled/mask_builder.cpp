@@ -53,10 +53,9 @@ void MaskBuilder::walk(uint32_t node, const Reading& reading, bool words_only) {
   stepper_.expand(reading, wanted, [&](const Reading& ready) {
     const Operation operation = stepper_.program[ready.at].operation;
     const JsonState& json = ready.json;
-    const auto has_rule = [](const Scanner& scanner) { return scanner.rule; };
     const bool is_in_bulk = node == Trie::kRoot && !json.decoder.pending() &&
                             (operation == Operation::kCharacter
-                                 ? std::any_of(json.scanners.begin(), json.scanners.end(), has_rule)
+                                 ? json.has_rule()
                                  : operation == Operation::kCopy && json.phase == Phase::kNumber);
     if (is_in_bulk) take_scalar(ready);
     const bool keeps_to_words = words_only || is_in_bulk;
@@ -92,12 +91,9 @@ void MaskBuilder::take_scalar(const Reading& reading) {
   take_within(reading);
   const Program& program = stepper_.program;
   const ByteSet& first = program[reading.at].bytes;
-  const auto begun = lexicon_.made_of(first, ByteSet::all());
-  const auto staying = lexicon_.made_of(first, ~program.exit_bytes(reading.at));
-  const uint32_t *all = begun->data(), *within = staying->data();
-  for (uint32_t word = 0, words = begun->size(); word < words; ++word) {
-    if (all[word] == within[word]) continue;
-    for (uint32_t left = all[word] & ~within[word] & ~writer_.word(word); left; left &= left - 1) {
+  const auto leaving = lexicon_.holding(first, program.exit_bytes(reading.at));
+  for (const auto& [word, tokens] : *leaving) {
+    for (uint32_t left = tokens & ~writer_.word(word); left; left &= left - 1) {
       const Token token = 32 * word + lowest_bit(left);
       const std::string_view bytes = *lexicon_.index.text(token, false);
       Reading next = reading;
@@ -108,7 +104,7 @@ void MaskBuilder::take_scalar(const Reading& reading) {
 }
 
 void MaskBuilder::take_within(const Reading& reading) {
-  const std::optional<Costs::Line> line = costs_.line(reading);
+  const std::optional<Costs::Line> line = costs_.line(reading, budget_);
   const size_t words = lexicon_.index.mask_words();
   if (!line || !may_work(words)) return;
   const Tables& tables = stepper_.json.tables;
@@ -130,16 +126,14 @@ void MaskBuilder::take_within(const Reading& reading) {
     for (size_t word = 0; word < words; ++word) (*bits)[word] &= (*possible)[word];
     writer_.add({bits, {}});
   }
-  facts_.ran_out |= own.ran_out, facts_.gave_up |= own.gave_up,
-      facts_.is_reusable &= own.is_reusable;
+  facts_.add_doubts(own);
   facts_.greatest_budget = std::min(
       facts_.greatest_budget,
       own.greatest_budget == kUnbounded ? kUnbounded : line->at(own.greatest_budget + 1) - 1);
   if (own.is_empty) return;
   facts_.least_budget =
       std::max(facts_.least_budget, budget_.is_limited() ? line->at(own.least_budget) : 0);
-  facts_.headroom = greater_of(
-      facts_.headroom, {line->at(own.headroom.tokens), times(line->factor, own.headroom.reserve)});
+  facts_.headroom = greater_of(facts_.headroom, line->at(own.headroom));
 }
 
 bool MaskBuilder::takes(const Reading& reading, std::string_view bytes) {

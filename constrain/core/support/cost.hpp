@@ -34,6 +34,12 @@ struct Budget {
   bool covers(Cost cost) const { return charge(cost) <= tokens; }
 };
 
+// Keeps the cheaper of two costs, and says whether that is within the budget.
+inline bool keep_cheaper(Cost& least, Cost other, Budget budget) {
+  if (budget.charge(other) < budget.charge(least)) least = other;
+  return least.tokens < kUnbounded && budget.covers(least);
+}
+
 // No ending is within this budget, so asking for a cost gives that of the cheapest.
 constexpr Budget kCheapest{-1, 0};
 
