@@ -37,6 +37,7 @@ REVIEWS = (
 LEVEL_GROWTH = 0.03  # of resident memory, over the second half of the rounds
 _ALTERNATIVES = [{"oneOf": [{"required": [f"a{n}"]}, {"required": [f"b{n}"]}]} for n in range(100)]
 _AMBIGUOUS = 'root ::= ([a-z ] | [a-z ] [a-z ] | "e" root "t"){60,2000} "NUMBER"?'
+_WILDLY_AMBIGUOUS = 'root ::= "NUMBER" r{40}\nr ::= [a-z ] | r{9999} (r{2,3} r)? r | (" " r)+'
 SLOW = {
     "a schema that uses up its work": {"guided_json": {"title": "NUMBER", "allOf": _ALTERNATIVES}},
     "a pattern with too many states": {"guided_regex": "(a|b)*a(a|b){40}NUMBER"},
@@ -50,6 +51,7 @@ SLOW = {
         )
     },
     "a grammar with slow masks": {"guided_grammar": _AMBIGUOUS},
+    "a grammar whose masks use up their work": {"guided_grammar": _WILDLY_AMBIGUOUS},
 }
 
 

@@ -105,14 +105,41 @@ def test_a_whole_token_ends_a_greedy_terminal():
     assert grammar.validate(grammar.vocabulary.decode(tokens)).endswith("<|im_start|>!")
 
 
-def test_a_wildly_ambiguous_grammar_still_ends_valid():
-    text = """root ::= "é" | "b" | root | c | " "* c "a" | "  "
-    c ::= (root root " ")* "    "
-    """
-    grammar = constrain.compile_grammar(
-        text, awkward_vocabulary(), limits=constrain.Limits(mask_work=5000)
+WILDLY_AMBIGUOUS = [
+    'root ::= "é" | "b" | root | c | " "* c "a" | "  "\nc ::= (root root " ")* "    "',
+    'root ::= "a" | "b" | root{999} (root{2,3} root)? root | ("é " | " " root)+',
+]
+
+
+@pytest.mark.parametrize("cache_bytes", [2**26, 2**12], ids=["kept", "rebuilt"])
+@pytest.mark.parametrize("text", WILDLY_AMBIGUOUS, ids=["nested", "counted"])
+def test_a_wildly_ambiguous_grammar_runs_out_of_work_and_still_ends_valid(text, cache_bytes):
+    known = constrain.Vocabulary(
+        awkward_vocabulary()._spelling.tokens, eos=256, cache_bytes=cache_bytes
     )
-    assert len(check_walks(grammar, range(4), slack=(0, 12, 20))) == 12
+    grammar = constrain.compile_grammar(text, known, limits=constrain.Limits(mask_work=300))
+    partial = []
+    texts = check_walks(
+        grammar,
+        range(4),
+        slack=(0, 6, 12),
+        check=lambda matcher, *_: partial.append(matcher.mask_is_partial),
+    )
+    assert len(texts) == 12 and any(partial)
+
+
+def test_a_mask_from_the_cache_is_the_one_that_was_built():
+    """Masks of SQL unite many large sets, so most are stored as changes to an earlier one."""
+    known = vocabularies.vocabulary("smollm2")
+    grammar = constrain.compile_grammar(bundled("sqlite_select.lark") + "\n// from cold", known)
+
+    def masks():
+        seen = []
+        for seed in range(6):
+            walk(grammar, seed, max_tokens=40, check=lambda _, mask, __: seen.append(mask.tolist()))
+        return seen
+
+    assert masks() == masks()
 
 
 def test_validation_says_where_a_text_leaves_the_grammar():

@@ -229,6 +229,21 @@ std::optional<std::vector<Token>> ContextFreeMachine::ending(const MachineState&
   return session.stepper().ending(session.readings(state), first);
 }
 
+// The search that once found it may have to be done again, if the tables have gone since.
+std::optional<std::vector<Token>> ContextFreeMachine::promised_ending(const MachineState& state,
+                                                                      bool first,
+                                                                      int64_t most_tokens) const {
+  Session session(*this);
+  const Readings& readings = session.readings(state);
+  int64_t& steps_left = session.stepper().endings.steps_left;
+  for (int64_t steps = language_.mask_steps;; steps = times(steps, 2)) {
+    steps_left = steps;
+    auto tokens = session.stepper().ending(readings, first);
+    if (steps_left >= 0 || (tokens && static_cast<int64_t>(tokens->size()) <= most_tokens))
+      return tokens;
+  }
+}
+
 MaskFacts ContextFreeMachine::fill(const MachineState& state, Budget budget, bool first,
                                    MaskWriter& writer) const {
   Session session(*this);

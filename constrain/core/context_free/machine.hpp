@@ -39,6 +39,8 @@ class ContextFreeMachine final : public Machine {
   int64_t full_reserve() const override;
   int64_t tokens_beside_reserve() const override;
   std::optional<std::vector<Token>> ending(const MachineState& state, bool first) const override;
+  std::optional<std::vector<Token>> promised_ending(const MachineState& state, bool first,
+                                                    int64_t most_tokens) const override;
   std::optional<std::string> example() const override { return language_.example(); }
   MaskFacts fill(const MachineState& state, Budget budget, bool first,
                  MaskWriter& writer) const override;

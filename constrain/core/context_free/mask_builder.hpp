@@ -14,16 +14,13 @@ class MaskBuilder {
         trie_(runs_.trie()),
         budget_(budget),
         first_(first),
-        writer_(writer),
-        parser_steps_before_(stepper.parser.steps) {}
+        writer_(writer) {}
 
   MaskFacts build(const Readings& readings);
 
  private:
   // Counts some work, and says whether there is time for it.
-  bool may_work(int64_t steps) {
-    return (stepper_.endings.steps_left -= steps) >= stepper_.parser.steps - parser_steps_before_;
-  }
+  bool may_work(int64_t steps) { return (stepper_.endings.steps_left -= steps) >= 0; }
   // Notes the cost of some tokens, and says whether they are allowed.
   bool fits(Cost cost);
   bool fits(int32_t row, const Run::Group& group);
@@ -50,7 +47,6 @@ class MaskBuilder {
   const Budget budget_;
   const bool first_;
   MaskWriter& writer_;
-  const int64_t parser_steps_before_;
   MaskFacts facts_;
   PairMap entered_;
 };

@@ -201,7 +201,7 @@ int32_t Parser::close_row(int32_t flags) {
     return threads <= language_.most_threads &&
            static_cast<int64_t>(pushed_.size()) <= kPushesPerThread * language_.most_threads;
   };
-  for (; !moved_.empty() && is_within_limit(); ++steps) {
+  for (; !moved_.empty() && is_within_limit(); --lexer_.steps_left) {
     const int32_t place = first_of(moved_.back()), stack = second_of(moved_.back());
     moved_.pop_back();
     if (place == kDone) flags |= kComplete;
@@ -219,7 +219,7 @@ int32_t Parser::close_row(int32_t flags) {
     }
   }
   bool is_too_large = !is_within_limit();
-  steps += kStepsPerNode * static_cast<int64_t>(pushed_.size());
+  lexer_.steps_left -= static_cast<int64_t>(moved_.size() + kStepsPerNode * pushed_.size());
   if (!is_too_large) sort_unique(pushed_);
   for (size_t index = 0; index < pushed_.size() && !is_too_large;) {
     const int32_t start = pushed_[index].first;

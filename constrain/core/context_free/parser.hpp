@@ -35,11 +35,9 @@ class Parser {
  public:
   Parser(const Language& language, Lexer& lexer);
 
-  // The work of all rows so far. A step always finishes, so it is for the caller to stop asking.
-  int64_t steps = 0;
-
   size_t bytes() const;
-  // These return `kNothing` for a row that would have more threads than the limit.
+  // These return `kNothing` for a row that would have more threads than the limit. They count
+  // their work, but always finish: a step that stopped could lose the one parse with an ending.
   int32_t start();
   // The row after any of the listed terminals, some of which it has to expect.
   int32_t after(int32_t row, int32_t terminal_list);

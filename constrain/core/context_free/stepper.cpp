@@ -92,7 +92,8 @@ void Stepper::thin_out(Readings& readings) {
   std::vector<std::pair<int64_t, uint32_t>> by_cost;
   for (uint32_t index = 0; index < readings.plain.size(); ++index) {
     const int64_t tokens = endings.least_tokens(readings.plain[index]);
-    if (tokens != kUnbounded) by_cost.emplace_back(tokens, index);
+    // Once the work has run out, a reading without an ending may only lack a known one.
+    if (tokens != kUnbounded || lexer.steps_left < 0) by_cost.emplace_back(tokens, index);
   }
   std::sort(by_cost.begin(), by_cost.end());
   // Rows cannot be united where greedy terminals read on for one another.

@@ -57,6 +57,11 @@ class Machine {
   virtual int64_t tokens_beside_reserve() const { return 0; }
   // The tokens of an ending, no more than `cost` says. `first` is for the start of the output.
   virtual std::optional<std::vector<Token>> ending(const MachineState& state, bool first) const = 0;
+  // The same for a state that is known to fit so many tokens, however much work that takes.
+  virtual std::optional<std::vector<Token>> promised_ending(const MachineState& state, bool first,
+                                                            int64_t) const {
+    return ending(state, first);
+  }
   // The output that it would write if the vocabulary could spell anything, without special tokens.
   virtual std::optional<std::string> example() const = 0;
 

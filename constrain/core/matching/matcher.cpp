@@ -198,7 +198,7 @@ int64_t Matcher::cost() const {
 }
 
 std::optional<std::vector<Token>> Matcher::ending() const {
-  return machine().ending(*step_.state, position() == 0);
+  return machine().promised_ending(*step_.state, position() == 0, limit_ - position());
 }
 
 std::optional<int64_t> Matcher::spare_tokens() const {
