@@ -3,24 +3,25 @@
 import operator
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from functools import wraps
+from typing import Any, ParamSpec
 
 from constrain.automaton.build import Built
 from constrain.automaton.refusals import why_no_plan
 from constrain.core._native import UNBOUNDED
 from constrain.errors import InvalidOutput, TokenLimitTooSmall
 from constrain.framing.replies import ReplyReader
-from constrain.matcher import Matcher
-from constrain.schema.context import Narrowing
+from constrain.matcher import Matcher, start_matcher
+from constrain.schema.normal_form.context import Narrowing
+from constrain.schema.warning import Collected
 from constrain.stored import Recipe
-from constrain.vocabulary import Vocabulary
+from constrain.vocabulary import Vocabulary, contents, with_markers
+
+Parameters = ParamSpec("Parameters")
 
 
 class Grammar:
     """A constraint of any kind, compiled for one vocabulary. Threads may share it."""
-
-    _reader: ReplyReader | None = None
-    """That of `compile_tools`, which also reads a reply that is not yet whole."""
 
     def __init__(
         self,
@@ -28,14 +29,16 @@ class Grammar:
         vocabulary: Vocabulary,
         validate: Callable[[str], Any],
         recipe: Callable[[], Recipe],
+        reader: ReplyReader | None = None,
     ) -> None:
         self._automaton = built.automaton
-        self._vocabulary = vocabulary._with_markers(built.markers) if built.markers else vocabulary
+        self._vocabulary = with_markers(vocabulary, built.markers) if built.markers else vocabulary
         self._narrowings = built.narrowings
         self._warnings = built.warnings
         self._final_markers = built.final_markers
         self._validate = validate
         self._recipe = recipe
+        self._reader = reader
 
     @property
     def vocabulary(self) -> Vocabulary:
@@ -64,9 +67,7 @@ class Grammar:
         limit = UNBOUNDED if max_tokens is None else min(operator.index(max_tokens), UNBOUNDED)
         if limit < UNBOUNDED and limit < (needed := self._tokens_needed()):
             raise TokenLimitTooSmall(limit, needed)
-        matcher = Matcher(self._automaton, limit, bool(reserve))
-        matcher._vocabulary = self._vocabulary
-        return matcher
+        return start_matcher(self._automaton, self._vocabulary, limit, bool(reserve))
 
     def precompute(self) -> bool:
         """Compute masks ahead of use, breadth first. Returns whether all are now cached."""
@@ -88,10 +89,9 @@ class Grammar:
             raise
 
     def _tokens_needed(self) -> int:
-        """The least `max_tokens` that `matcher` takes."""
         needed = self._automaton.tokens_needed()
         if needed is None:
-            raise why_no_plan(self._automaton, self._vocabulary._lexicon)
+            raise why_no_plan(self._automaton, contents(self._vocabulary).lexicon)
         return needed
 
     def __repr__(self) -> str:
@@ -104,3 +104,34 @@ class Grammar:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self._recipe().__reduce__()
+
+
+# The rest is for the package itself, and no part of the interface.
+
+
+def tokens_needed(grammar: Grammar) -> int:
+    """The least `max_tokens` that its `matcher` takes."""
+    return grammar._tokens_needed()
+
+
+def recipe_of(grammar: Grammar) -> Recipe:
+    """The call that made it."""
+    return grammar._recipe()
+
+
+def reply_reader_of(grammar: Grammar) -> ReplyReader | None:
+    """A grammar of tools has one, which also reads a reply that is not yet whole."""
+    return grammar._reader
+
+
+def keeps_warnings(function: Callable[Parameters, Grammar]) -> Callable[Parameters, Grammar]:
+    """Gives the grammar all warnings of the call, from reading its arguments on."""
+
+    @wraps(function)
+    def keeping(*arguments: Parameters.args, **options: Parameters.kwargs) -> Grammar:
+        with Collected() as messages:
+            grammar = function(*arguments, **options)
+        grammar._warnings = tuple(messages)
+        return grammar
+
+    return keeping

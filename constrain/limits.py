@@ -2,9 +2,6 @@
 
 from dataclasses import dataclass, fields
 
-STEPS_PER_WORK = 64
-"""How many of the steps that the core counts take as long as one unit of `Limits.work`."""
-
 
 @dataclass(frozen=True, kw_only=True)
 class Limits:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any, Self
 
 from constrain.core import _native
-from constrain.vocabulary import Vocabulary
+from constrain.vocabulary import Vocabulary, contents
 
 
 class Matcher(_native.Matcher):
@@ -35,16 +35,16 @@ class Matcher(_native.Matcher):
         Tokens at the end that might merge with what follows are left for the model to choose.
         The state does not change. Without an `encode` function, the vocabulary forces nothing.
         """
-        vocabulary = self._vocabulary
+        vocabulary = contents(self._vocabulary)
         forced = self._forced_bytes()
         # The bytes may begin or end within a character, and a tokenizer takes only whole ones.
         text = forced.decode(errors="ignore")
-        if not text or vocabulary._encode is None or not forced.startswith(text.encode()):
+        if not text or vocabulary.encode is None or not forced.startswith(text.encode()):
             return []
-        tokens = list(vocabulary._encode(text))
+        tokens = list(vocabulary.encode(text))
         del tokens[self.count_valid(tokens) :]
 
-        pieces = [vocabulary._spelling.tokens[token] or b"" for token in tokens]
+        pieces = [vocabulary.spelling.tokens[token] or b"" for token in tokens]
         if not forced.startswith(b"".join(pieces)):
             return []
         ahead, offset = self.fork(), 0
@@ -54,6 +54,23 @@ class Matcher(_native.Matcher):
             ahead.accept(token)
             offset += len(piece)
         return tokens
+
+
+def start_matcher(
+    automaton: _native.Grammar, vocabulary: Vocabulary, limit: int, reserve: bool
+) -> Matcher:
+    matcher = Matcher(automaton, limit, reserve)
+    matcher._vocabulary = vocabulary
+    return matcher
+
+
+def vocabulary_of(matcher: Matcher) -> Vocabulary:
+    return matcher._vocabulary
+
+
+def forced_bytes(matcher: Matcher) -> bytes:
+    """The bytes that every ending begins with."""
+    return matcher._forced_bytes()
 
 
 def fill_masks(matchers: Iterable[Matcher | None], mask: Any) -> None:

@@ -14,7 +14,7 @@ from constrain.server.constraints import compile_constraint
 from constrain.server.errors import ApiError
 from constrain.server.prompts import Prompter
 from constrain.server.protocol import ChatRequest
-from constrain.server.text import Decoder, Parts, Splitter
+from constrain.server.text import GrowingText, PartFinder, Parts
 from constrain.stress.random_model import awkward_vocabulary
 from constrain.vocabulary import byte_vocabulary
 from tests.vocabularies import tokenizer, vocabulary
@@ -25,27 +25,27 @@ def test_the_decoder_gives_a_prefix_of_the_whole_text(family):
     known = vocabulary(family) if family else awkward_vocabulary()
     generator = random.Random(0)
     for _ in range(200):
-        decoder, tokens = Decoder(known), generator.choices(range(min(known.size, 400)), k=12)
+        growing, tokens = GrowingText(known), generator.choices(range(min(known.size, 400)), k=12)
         whole = known.decode(tokens)
         for token in tokens:
-            decoder.add(token)
-            assert whole.startswith(decoder.text)
-        assert decoder.text == whole or whole.endswith("\ufffd")
+            growing.add(token)
+            assert whole.startswith(growing.text)
+        assert growing.text == whole or whole.endswith("\ufffd")
 
 
 @pytest.mark.parametrize(
-    "splitter",
+    "part_finder",
     [
-        Splitter(stops=("aab", "<a")),
-        Splitter(reasoning_marker="</a"),
-        Splitter(reasoning_marker="b", trims=True, stops=("<a",)),
+        PartFinder(stops=("aab", "<a")),
+        PartFinder(reasoning_marker="</a"),
+        PartFinder(reasoning_marker="b", trims=True, stops=("<a",)),
     ],
 )
-def test_nothing_that_was_sent_is_taken_back(splitter):
+def test_nothing_that_was_sent_is_taken_back(part_finder):
     for letters in itertools.product("ab</ ", repeat=5):
         sent = Parts()
         for length in range(1, 7):
-            parts = splitter.split("".join(letters[:length]), is_whole=length == 6)
+            parts = part_finder.split("".join(letters[:length]), is_whole=length == 6)
             assert parts.reasoning.startswith(sent.reasoning), letters
             assert parts.content.startswith(sent.content), letters
             sent = parts
@@ -55,8 +55,8 @@ def test_nothing_that_was_sent_is_taken_back(splitter):
 
 def test_reasoning_loses_its_tags_and_content_its_calls():
     grammar = constrain.compile_tools([{"name": "a"}], byte_vocabulary(), after="</think>")
-    splitter = Splitter(reasoning_marker="</think>", reader=grammar._reader)
-    parts = splitter.split("<think>\nHm.\n</think>\n\nOne moment.\n<tool_call>{")
+    part_finder = PartFinder(reasoning_marker="</think>", reader=grammar._reader)
+    parts = part_finder.split("<think>\nHm.\n</think>\n\nOne moment.\n<tool_call>{")
     assert parts == Parts(reasoning="Hm.", content="One moment.")
 
 

@@ -17,7 +17,8 @@ from constrain.answers.guesses import CHANCES, JsonGuesser
 from constrain.answers.subject import subject_of
 from constrain.answers.transcript import token_bytes
 from constrain.grammar import Grammar
-from constrain.matcher import Matcher
+from constrain.matcher import Matcher, forced_bytes
+from constrain.vocabulary import contents
 
 _PRIOR_WEIGHT = 3  # the usual chance of a kind counts as this many tries
 _MOST_TRIALS = 24  # of guesses at one place
@@ -48,7 +49,7 @@ class Drafter:
         self._marker = (self._subject.after or "").encode()
         self._expected: list[Guess] = []
         self._records: dict[str, tuple[int, int]] = {}
-        self._is_lost = self._vocabulary._encode is None
+        self._is_lost = contents(self._vocabulary).encode is None
         self._follow(b"")
 
     def accept(self, token: int) -> None:
@@ -98,7 +99,7 @@ class Drafter:
     def _choose(
         self, scout: Matcher, cursor: Cursor | None, text: bytes, is_first: bool
     ) -> Guess | None:
-        forced = scout._forced_bytes()
+        forced = forced_bytes(scout)
         # A marker that is a special token has no bytes of text.
         if forced := forced.decode(errors="replace").partition("\ufffd")[0].encode():
             return Guess(forced, "forced") if self._takes(scout, forced) else None
@@ -128,9 +129,10 @@ class Drafter:
 
     def _encode(self, text: bytes) -> list[int]:
         """Nothing, unless the tokens spell exactly that text."""
-        assert self._vocabulary._encode is not None
+        encode = contents(self._vocabulary).encode
+        assert encode is not None
         try:
-            tokens = list(self._vocabulary._encode(text.decode())) if text else []
+            tokens = list(encode(text.decode())) if text else []
         except UnicodeDecodeError:
             return []
         spelled = b"".join(token_bytes(self._vocabulary, token, 1) for token in tokens)

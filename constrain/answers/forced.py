@@ -15,7 +15,7 @@ from constrain.answers.transcript import Span, Transcript
 from constrain.errors import ConstrainError
 from constrain.grammar import Grammar
 from constrain.masking import allocate_mask
-from constrain.matcher import Matcher
+from constrain.matcher import Matcher, vocabulary_of
 from constrain.schema.warning import Collected
 from constrain.stored import Recipe
 
@@ -43,7 +43,7 @@ def forced_values(transcript: Transcript, *, is_at_limit: bool) -> dict[str, lis
 
 def could_go_on(matcher: Matcher) -> bool:
     """Whether anything but EOS could follow, were there no token limit."""
-    vocabulary = matcher._vocabulary
+    vocabulary = vocabulary_of(matcher)
     mask = allocate_mask(1, vocabulary)
     matcher.fill_mask(mask, 0, ignore_limit=True)
     allowed = int.from_bytes(mask.tobytes()).bit_count()

@@ -4,7 +4,7 @@ import weakref
 from functools import cached_property
 from typing import Any
 
-from constrain.grammar import Grammar
+from constrain.grammar import Grammar, recipe_of
 from constrain.limits import Limits
 from constrain.schema.source import load_schema
 from constrain.schema.source.wrappers import PARAMETER_KEYS
@@ -68,5 +68,5 @@ _subjects: weakref.WeakKeyDictionary[Grammar, Subject] = weakref.WeakKeyDictiona
 
 def subject_of(grammar: Grammar) -> Subject:
     if (subject := _subjects.get(grammar)) is None:
-        subject = _subjects[grammar] = Subject(grammar._recipe())
+        subject = _subjects[grammar] = Subject(recipe_of(grammar))
     return subject

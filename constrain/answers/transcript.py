@@ -11,9 +11,9 @@ from constrain.answers.cursor import Cursor, Path
 from constrain.answers.subject import subject_of
 from constrain.framing.replies import Reply
 from constrain.grammar import Grammar
-from constrain.schema.form import pointer
+from constrain.schema.places import pointer
 from constrain.styles.reading import Value
-from constrain.vocabulary import Vocabulary
+from constrain.vocabulary import Vocabulary, contents
 
 Kind = Literal["container", "string", "number", "literal", "text"]
 # By the first character of the value as JSON. A string in a style may have no quotes.
@@ -52,7 +52,7 @@ class Span(NamedTuple):
 
 def token_bytes(vocabulary: Vocabulary, token: int, position: int) -> bytes:
     """Nothing for EOS, and for any other token that is not text."""
-    spelling = vocabulary._spelling
+    spelling = contents(vocabulary).spelling
     table = spelling.tokens if position else spelling.first_tokens
     return spelling.markers.get(token, table[token] if token < len(table) else None) or b""
 

@@ -11,13 +11,13 @@ from constrain.core import _native
 from constrain.core._native import JsonMachine, Quoting
 from constrain.errors import LimitExceeded, UnsupportedSchema
 from constrain.framing.replies import Translate
-from constrain.limits import STEPS_PER_WORK
-from constrain.schema.algebra import Algebra
-from constrain.schema.context import Context, Narrowing
-from constrain.schema.form import Formula, ObjectShape, Shape, StringShape
-from constrain.schema.reader import Reader
+from constrain.schema.normal_form.algebra import Algebra
+from constrain.schema.normal_form.context import Context, Narrowing
+from constrain.schema.normal_form.form import Formula, ObjectShape, Shape, StringShape
+from constrain.schema.reading.reader import Reader
 from constrain.schema.references import Resources
-from constrain.vocabulary import Vocabulary
+from constrain.vocabulary import Vocabulary, contents
+from constrain.work import STEPS_PER_UNIT
 
 _ALONE = Writing()
 
@@ -48,7 +48,7 @@ def build_json(
 ) -> Built:
     """`work_done` is what other documents of the same grammar have taken."""
     context = Context(options.limits)
-    context.spend(work_done)
+    context.work.charge(work_done)
     try:
         root = Reader(resources, context).root()
         if writing.is_object:
@@ -80,7 +80,7 @@ def _build(
 
     def assemble(lowering: Lowering, node: int) -> JsonMachine:
         return JsonMachine(
-            vocabulary._lexicon,
+            contents(vocabulary).lexicon,
             lowering.tables,
             root=node,
             quoted=quoted,
@@ -89,7 +89,7 @@ def _build(
             whitespace=options.whitespace == "flexible",
             max_depth=options.limits.output_depth,
             max_indent=options.limits.indent,
-            mask_steps=options.limits.mask_work * STEPS_PER_WORK,
+            mask_steps=options.limits.mask_work * STEPS_PER_UNIT,
         )
 
     def is_empty(formula: Formula) -> bool:
@@ -130,10 +130,10 @@ def _build(
     if narrowings and options.exact:
         raise UnsupportedSchema(f"not exact: {narrowings[0].reason}", narrowings[0].pointer)
     styled = styled_machine(machine, writing.style, vocabulary) if writing.style else None
-    automaton = _native.Grammar(styled or machine, vocabulary._lexicon)
+    automaton = _native.Grammar(styled or machine, contents(vocabulary).lexicon)
     if automaton.needs_plan and automaton.tokens_needed() is None:
-        raise why_no_plan(automaton, vocabulary._lexicon)
-    work = options.limits.work - context.work_left
+        raise why_no_plan(automaton, contents(vocabulary).lexicon)
+    work = context.work.done
     warn_of_dead_members(machine, lowering, algebra, context, is_empty)
     translators = {"": styled.translate} if styled else {}
     return Built(automaton, narrowings, work=work, translators=translators)

@@ -3,16 +3,15 @@
 from typing import NamedTuple
 
 from constrain.regex.languages import Atom
-from constrain.schema.algebra import Algebra
-from constrain.schema.context import Context
-from constrain.schema.form import (
+from constrain.schema.normal_form.algebra import Algebra
+from constrain.schema.normal_form.context import Context
+from constrain.schema.normal_form.form import (
     ANYTHING,
     NOTHING,
     Formula,
     KeyRule,
     ObjectShape,
     StringShape,
-    bulk,
 )
 
 
@@ -31,7 +30,7 @@ class Keys:
 
     def _strings(self, names: Formula) -> list[StringShape]:
         shapes = self._algebra.expand(names)
-        self._context.spend(1 + len(shapes) // 4)
+        self._context.work.charge(members=len(shapes))
         return [shape for shape in shapes if isinstance(shape, StringShape)]
 
     def _admits(self, names: Formula, name: str) -> bool:
@@ -59,7 +58,7 @@ class Keys:
         return values
 
     def demands_met(self, shape: ObjectShape, name: str) -> tuple[int, ...]:
-        self._context.spend(len(shape.demands))
+        self._context.work.charge(len(shape.demands))
         return tuple(
             index
             for index, demand in enumerate(shape.demands)
@@ -74,7 +73,7 @@ class Keys:
         cells: list[tuple[StringShape, dict[Atom, bool]]]
         cells = [(keys, {}) for keys in self._strings(shape.names)]
         for atom in dict.fromkeys(atom for rule in rules for atom, _ in rule.language):
-            self._context.spend(len(cells) * (4 + len(cells[0][1]) // 32) if cells else 0)
+            self._context.work.charge(members=sum(len(sides) for _, sides in cells))
             cells = [
                 (part, {**sides, atom: inside})
                 for keys, sides in cells
@@ -82,9 +81,9 @@ class Keys:
                 if (part := self._side(keys, atom, inside))
             ]
 
-        self._context.spend(len(cells) * bulk(shape) // 8)
         classes = []
         for keys, sides in cells:
+            self._context.handle(shape)
             values = (rule.value for rule in shape.rules if _covers(rule, sides))
             value = self._context.formulas.all_of(values)
             if value is not NOTHING:
@@ -110,7 +109,6 @@ class Keys:
                 for names in self._strings(demand.names)
                 if (part := self._intersection.strings(keys, names))
             ]
-            self._context.spend(10 * len(meeting))
             classes = meeting if demand.names is ANYTHING else classes + meeting
         return classes
 

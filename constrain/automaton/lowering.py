@@ -7,9 +7,9 @@ from constrain.automaton.styling import Writable
 from constrain.core._native import UNBOUNDED, Tables, TextRule
 from constrain.errors import LimitExceeded, SchemaError
 from constrain.regex.languages import Atom, writable
-from constrain.schema.algebra import Algebra, resolved
-from constrain.schema.context import Context
-from constrain.schema.form import (
+from constrain.schema.normal_form.algebra import Algebra, resolved
+from constrain.schema.normal_form.context import Context
+from constrain.schema.normal_form.form import (
     ANYTHING,
     NOTHING,
     WHOLE_KINDS,
@@ -17,12 +17,12 @@ from constrain.schema.form import (
     Formula,
     NumberShape,
     ObjectShape,
-    Place,
     Shape,
     StringShape,
-    pointer,
+    bulk,
 )
-from constrain.schema.numbers import number_rule
+from constrain.schema.normal_form.numbers import number_rule
+from constrain.schema.places import Place, pointer
 
 Member = int | list[tuple[int, int]]
 """A node, or options: pairs of a node and the quotas, as bits, that it counts towards."""
@@ -35,6 +35,8 @@ _MOST_QUOTAS = 30
 _MOST_OPTIONS = 64
 # The core lists as many scalars as a unique array needs, and counts the tokens of each.
 _WORK_PER_LISTED_ITEM = 8
+# Each byte of a new key may be compared with all the keys before it, and a key has about this many.
+_BYTES_PER_KEY = 8
 
 
 class Lowering:
@@ -119,7 +121,7 @@ class Lowering:
         return number
 
     def _add(self, shape: Shape, closed: bool, number: int) -> None:
-        self._context.spend(4)
+        self._context.work.charge(1 + bulk(shape))
         if isinstance(shape, ObjectShape):
             self._add_object(shape, closed, number)
         elif isinstance(shape, StringShape):
@@ -149,11 +151,16 @@ class Lowering:
             )
         if shape.values is None:
             return self.tables.add_text(self._text(shape))
-        words = "".join(shape.values)
-        self._context.spend(len(shape.values) // 2 + len(words) // 64)
         return self.tables.add_words(
-            list(shape.values if writable(words) else filter(writable, shape.values))
+            list(
+                shape.values if self._are_writable(shape.values) else filter(writable, shape.values)
+            )
         )
+
+    def _are_writable(self, texts: Iterable[str]) -> bool:
+        joined = "".join(texts)
+        self._context.work.charge(steps=len(joined))
+        return writable(joined)
 
     def _text(self, shape: StringShape) -> TextRule:
         if shape is WHOLE_KINDS["string"]:
@@ -179,7 +186,6 @@ class Lowering:
                 if (both := formulas.all_of((value, part))) is not NOTHING
                 and self._algebra.expand(both)
             ]
-            self._context.spend(4 * len(options))
             if len(options) > _MOST_OPTIONS:
                 self._context.narrow(self._place, "one member meets only a few demands at once")
                 options = sorted(options, key=lambda option: option[1].bit_count())[:_MOST_OPTIONS]
@@ -187,7 +193,7 @@ class Lowering:
 
     def _pay_for_search(self, members: int) -> None:
         """The core searches for the members that are owed, and again as each one is written."""
-        self._context.spend(members * members // 10)
+        self._context.work.charge(members=members * members)
 
     def _note_quotas(self, count: int, number: int) -> None:
         if count:
@@ -209,8 +215,6 @@ class Lowering:
         if any(least > most or least > shape.maximum for least, most in counts):
             return self._add_nothing()
         length = max([len(shape.prefix), *(quota.start for quota in quotas)])
-        if length:
-            self._context.spend(length * (1 + len(quotas)))
         items = [
             self._member(
                 shape.item(position),
@@ -227,7 +231,7 @@ class Lowering:
         if searches or quotas:
             self._pay_for_search(max([shape.minimum, *(least for least, _ in counts)]))
         elif unique:
-            self._context.spend(_WORK_PER_LISTED_ITEM * shape.minimum)
+            self._context.work.charge(_WORK_PER_LISTED_ITEM * shape.minimum)
         if searches:
             self._context.narrow(self._place, ITEM_SEARCH)
         return self.tables.add_array(shape.minimum, shape.maximum, items, counts, unique)
@@ -243,9 +247,7 @@ class Lowering:
         allowed = self._allowed.top_keys if self._is_root else self._allowed.nested_keys
         if allowed and (lost := self._unwritable(values, allowed)):
             values = values | dict.fromkeys(lost, NOTHING)
-        names = "".join(values)
-        self._context.spend(2 * len(values) + len(names) // 64)
-        if not writable(names):
+        if not self._are_writable(values):
             if not all(map(writable, shape.required)):
                 return self._add_nothing()
             values = {name: value for name, value in values.items() if writable(name)}
@@ -265,8 +267,7 @@ class Lowering:
         if is_open and (allowed or shape.rules or shape.demands or shape.names is not ANYTHING):
             undeclared = self._keys.undeclared(shape)
             if shape.demands or any(keys != WHOLE_KINDS["string"] for keys, _ in undeclared):
-                # Each byte of a key may be compared with all keys before it.
-                self._pay_for_search(8 * max(shape.minimum - len(shape.required), 0))
+                self._pay_for_search(_BYTES_PER_KEY * max(shape.minimum - len(shape.required), 0))
             classes = [
                 (self._text(kept), self._slot(shape, slot))
                 for keys, slot in undeclared

@@ -11,10 +11,11 @@ from constrain.errors import (
     UnsupportedSchema,
     UnsupportedTokenizer,
 )
-from constrain.schema.algebra import Algebra
-from constrain.schema.conflicts import Conflicts
-from constrain.schema.context import Context
-from constrain.schema.form import Formula, ObjectShape, pointer
+from constrain.schema.normal_form.algebra import Algebra
+from constrain.schema.normal_form.context import Context
+from constrain.schema.normal_form.form import Formula, ObjectShape
+from constrain.schema.places import pointer
+from constrain.schema.reading.conflicts import Conflicts
 
 IsEmpty = Callable[[Formula], bool]
 
@@ -42,7 +43,7 @@ def why_no_value(
     written = context.documents.get(root) or context.documents.get(next(iter(root.parts), root))
     if written is None:
         return UnsatisfiableSchema("no value is valid", pointer(root.place))
-    context.work_left = _WORK_TO_EXPLAIN
+    context.work.limit = context.work.done + _WORK_TO_EXPLAIN
     place, key, cause, _ = Conflicts(context, is_empty).find([written])
     subject = "" if key is None else f" for the required key {key!r:.80}"
     because = f", because {cause}" if cause else ""
@@ -65,7 +66,7 @@ def warn_of_dead_members(
         ]
         for formula, rows in zip(lowering.formulas, lowering.nodes, strict=True)
     )
-    context.work_left = _WORK_TO_EXPLAIN
+    context.work.limit = context.work.done + _WORK_TO_EXPLAIN
     Conflicts(context, is_empty).warn_of_members(empty, alternatives)
 
 

@@ -10,10 +10,10 @@ from constrain.core._native import UNBOUNDED, JsonMachine, StyledMachine
 from constrain.errors import UnsupportedTokenizer
 from constrain.regex.languages import Atom
 from constrain.regex.syntax import in_dialect
-from constrain.schema.form import StringShape
+from constrain.schema.normal_form.form import StringShape
 from constrain.styles.program import program_of
 from constrain.styles.style import GAP, KEY, LONGEST_REPEATED_KEY, Level, Style
-from constrain.vocabulary import Vocabulary
+from constrain.vocabulary import Vocabulary, contents
 
 _NEEDED_BYTES = (ord("\n"), *range(0x20, 0x7F), *range(0x80, 0xC0))
 _CONTROLS, _RARE_LEADS = (*range(0x20), 0x7F), tuple(range(0xC2, 0xF5))
@@ -40,7 +40,10 @@ def writable_strings(writing: Writing, vocabulary: Vocabulary) -> Writable:
     banned = [re.escape(text) for text in (*writing.excluded, style and style.closer) if text]
     if style or not writing.escapes_any:
         # Without escapes, a character can be written only in the vocabulary's own bytes.
-        has_single, rare = vocabulary._lexicon.has_single, _RARE_LEADS + _CONTROLS * bool(style)
+        has_single, rare = (
+            contents(vocabulary).lexicon.has_single,
+            _RARE_LEADS + _CONTROLS * bool(style),
+        )
         banned += (_characters_from(byte) for byte in rare if not has_single(byte))
     language = ((Atom("pattern", in_dialect("|".join(banned), "python")), False),) if banned else ()
 
@@ -61,7 +64,7 @@ def writable_strings(writing: Writing, vocabulary: Vocabulary) -> Writable:
 
 
 def has_needed_bytes(vocabulary: Vocabulary) -> bool:
-    return all(map(vocabulary._lexicon.has_single, _NEEDED_BYTES))
+    return all(map(contents(vocabulary).lexicon.has_single, _NEEDED_BYTES))
 
 
 def _characters_from(byte: int) -> str:
@@ -83,14 +86,18 @@ _prices: WeakKeyDictionary[Vocabulary, dict[Style, _Prices]] = WeakKeyDictionary
 def styled_machine(machine: JsonMachine, style: Style, vocabulary: Vocabulary) -> StyledMachine:
     known = _prices.setdefault(vocabulary, {})
     prices = known.get(style) or known.setdefault(style, _price(style, vocabulary))
-    return StyledMachine(vocabulary._lexicon, machine, program_of(style), **prices._asdict())
+    return StyledMachine(
+        contents(vocabulary).lexicon, machine, program_of(style), **prices._asdict()
+    )
 
 
 def _price(style: Style, vocabulary: Vocabulary) -> _Prices:
     pieces = set(style.pieces())
     text = GAP.join(pieces)
     markers = [
-        (token, name) for name, token in vocabulary._usable_special.items() if name and name in text
+        (token, name)
+        for name, token in contents(vocabulary).usable_special.items()
+        if name and name in text
     ]
     names = sorted((name for _, name in markers), key=len, reverse=True)
     joints = re.compile(f"({'|'.join(map(re.escape, [*names, KEY]))})")
@@ -102,7 +109,7 @@ def _price(style: Style, vocabulary: Vocabulary) -> _Prices:
 
     def counts(text: str) -> Iterator[int]:
         for index, part in enumerate(joints.split(text)):
-            yield 1 if index % 2 else vocabulary._lexicon.count_tokens(part)
+            yield 1 if index % 2 else contents(vocabulary).lexicon.count_tokens(part)
 
     known = {piece: tokens(piece) for piece in pieces}
 

@@ -5,11 +5,11 @@ from typing import Any
 
 from constrain.automaton.options import KeyOrder, Whitespace, checked_options
 from constrain.compiler.schemas import schema_grammar
-from constrain.compiler.shared import check_vocabulary, keeps_warnings
+from constrain.compiler.shared import check_vocabulary
 from constrain.compiler.texts import context_free_grammar, text_grammar
 from constrain.compiler.tools import tools_grammar
 from constrain.constraints import Choice, ContextFree, Regex, Tools, as_constraint
-from constrain.grammar import Grammar
+from constrain.grammar import Grammar, keeps_warnings
 from constrain.limits import Limits
 from constrain.stored import makes
 from constrain.vocabulary import Vocabulary

@@ -14,7 +14,7 @@ from constrain.context_free.reading.replies import BLANKS, NOWHERE, form_of, rea
 from constrain.framing.layout import Layout
 from constrain.framing.replies import Validate, split_reasoning
 from constrain.grammar import Grammar
-from constrain.schema.form import Place
+from constrain.schema.places import Place
 from constrain.schema.references import Resources
 from constrain.schema.rewriting import Rewritten, rewrite
 from constrain.schema.source.bulk import Budget

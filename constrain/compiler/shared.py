@@ -1,38 +1,21 @@
-"""What every entry point does: keep warnings, use the cache, and store its options."""
+"""What every entry point does: use the cache, and store its options."""
 
 from collections.abc import Callable, Hashable
 from dataclasses import asdict
-from functools import wraps
-from typing import Any, ParamSpec
+from typing import Any
 
 from referencing import Registry
 
 from constrain.automaton.build import Built
 from constrain.automaton.cache import cache_of
 from constrain.automaton.options import Options
-from constrain.grammar import Grammar
 from constrain.limits import Limits
 from constrain.schema.source.registries import registry_recipe
 from constrain.schema.warning import Collected, warn
 from constrain.stored import Recipe, makes
 from constrain.vocabulary import Vocabulary
 
-Parameters = ParamSpec("Parameters")
-
 makes("Limits")(Limits)
-
-
-def keeps_warnings(function: Callable[Parameters, Grammar]) -> Callable[Parameters, Grammar]:
-    """Gives the grammar all warnings of the call, from reading its arguments on."""
-
-    @wraps(function)
-    def keeping(*arguments: Parameters.args, **options: Parameters.kwargs) -> Grammar:
-        with Collected() as messages:
-            grammar = function(*arguments, **options)
-        grammar._warnings = tuple(messages)
-        return grammar
-
-    return keeping
 
 
 def check_vocabulary(vocabulary: object) -> None:

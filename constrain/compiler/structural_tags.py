@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from constrain.automaton.options import Whitespace, checked_options
-from constrain.compiler.shared import cached, check_vocabulary, keeps_warnings, stored_limits
+from constrain.compiler.shared import cached, check_vocabulary, stored_limits
 from constrain.context_free.build import build_grammar
 from constrain.context_free.form import EMPTY
 from constrain.context_free.reading.replies import reasoning
@@ -13,7 +13,7 @@ from constrain.context_free.reading.tags import read_tag
 from constrain.errors import InvalidSchema
 from constrain.framing.layout import Layout
 from constrain.framing.replies import read_text
-from constrain.grammar import Grammar
+from constrain.grammar import Grammar, keeps_warnings
 from constrain.limits import Limits
 from constrain.schema.source.bulk import Budget
 from constrain.schema.source.loading import load_within

@@ -6,7 +6,7 @@ from functools import partial
 
 from constrain.automaton.build import Built, build_text
 from constrain.automaton.options import checked_options
-from constrain.compiler.shared import cached, check_vocabulary, keeps_warnings, stored_limits
+from constrain.compiler.shared import cached, check_vocabulary, stored_limits
 from constrain.constraints import Choice, ContextFree, Regex
 from constrain.context_free.build import build_grammar
 from constrain.context_free.form import Expression, Pattern, one_of
@@ -15,10 +15,10 @@ from constrain.context_free.reading.replies import NOWHERE, form_of, reasoning
 from constrain.errors import InvalidOutput
 from constrain.framing.layout import Layout
 from constrain.framing.replies import read_text, text_gaps
-from constrain.grammar import Grammar
+from constrain.grammar import Grammar, keeps_warnings
 from constrain.limits import Limits
 from constrain.regex.languages import Atom, parsed, writable
-from constrain.schema.form import StringShape
+from constrain.schema.normal_form.form import StringShape
 from constrain.schema.source.bulk import check_size
 from constrain.schema.validation import matches_whole
 from constrain.schema.warning import warn

@@ -6,7 +6,7 @@ from typing import Any
 from constrain.automaton.build import Built
 from constrain.automaton.options import KeyOrder, Options, Whitespace, Writing, checked_options
 from constrain.compiler.schemas import build_schemas
-from constrain.compiler.shared import check_vocabulary, keeps_warnings, stored_options
+from constrain.compiler.shared import check_vocabulary, stored_options
 from constrain.compiler.texts import compile_grammar, compile_regex
 from constrain.constraints import Tools
 from constrain.context_free.build import build_grammar
@@ -29,14 +29,14 @@ from constrain.framing.tools import (
     stored_choice,
     stored_definition,
 )
-from constrain.grammar import Grammar
+from constrain.grammar import Grammar, keeps_warnings
 from constrain.limits import Limits
-from constrain.schema.form import pointer
+from constrain.schema.places import pointer
 from constrain.schema.references import Resources
 from constrain.schema.source.bulk import Budget
 from constrain.schema.source.registries import load_registry
 from constrain.stored import Recipe, makes
-from constrain.vocabulary import Vocabulary
+from constrain.vocabulary import Vocabulary, contents
 
 
 @makes("compile_tools")
@@ -94,7 +94,7 @@ def tools_grammar(
     if may_answer and given.response_schema is not None:
         response = load_at(given.response_schema, RESPONSE, budget)
     wanted = format_for(vocabulary) if given.format is None else given.format
-    form = named_format(wanted, vocabulary._usable_special)
+    form = named_format(wanted, contents(vocabulary).usable_special)
     layout = Layout(
         after=after,
         response=response is not None,
@@ -146,9 +146,7 @@ def tools_grammar(
         response=validators[-1] if response else None,
         translators=built.translators,
     )
-    grammar = Grammar(built, vocabulary, reader.read, recipe)
-    grammar._reader = reader
-    return grammar
+    return Grammar(built, vocabulary, reader.read, recipe, reader)
 
 
 def _raw_input(

@@ -15,8 +15,8 @@ from constrain.context_free.tokens import Tokens
 from constrain.context_free.validation import Parts, check_text
 from constrain.core import _native
 from constrain.errors import LimitExceeded
-from constrain.limits import STEPS_PER_WORK
-from constrain.vocabulary import Vocabulary
+from constrain.vocabulary import Vocabulary, contents
+from constrain.work import STEPS_PER_UNIT
 
 
 def build_grammar(
@@ -50,16 +50,16 @@ def _build(
         vocabulary, "\0".join([*texts.literals, *documents.pieces])
     )
     machine = _native.ContextFreeMachine(
-        vocabulary._lexicon,
+        contents(vocabulary).lexicon,
         texts.draft,
         may_begin_ignored=form.may_begin_ignored,
         markers=list(markers.items()),
         final_markers=list(final_markers.items()),
         most_nodes=limits.grammar_size,
         most_threads=limits.ambiguity,
-        mask_steps=limits.mask_work * STEPS_PER_WORK,
+        mask_steps=limits.mask_work * STEPS_PER_UNIT,
     )
-    automaton = _native.Grammar(machine, vocabulary._lexicon)
+    automaton = _native.Grammar(machine, contents(vocabulary).lexicon)
     if automaton.tokens_needed() is None:
         raise why_no_output(machine, lowering.origins, vocabulary, limits)
 
@@ -89,7 +89,7 @@ def _named_tokens(vocabulary: Vocabulary, text: str) -> tuple[dict[int, str], di
     letters = set(text)
     named = {
         token: name
-        for name, token in vocabulary._special.items()
+        for name, token in contents(vocabulary).special.items()
         if name and letters.issuperset(name) and name in text and token < vocabulary.size
     }
     final = {token: named.pop(token) for token in vocabulary.eos if token in named}

@@ -13,7 +13,7 @@ from constrain.core import _native
 from constrain.errors import InvalidOutput
 from constrain.framing.parts import end_of_json
 from constrain.framing.replies import Translate
-from constrain.schema.context import Narrowing
+from constrain.schema.normal_form.context import Narrowing
 from constrain.schema.rewriting import rewrite
 from constrain.schema.source.bulk import Budget
 from constrain.schema.source.loading import load_within

@@ -23,7 +23,7 @@ from constrain.errors import (
 )
 from constrain.limits import Limits
 from constrain.schema.warning import warn
-from constrain.vocabulary import Vocabulary
+from constrain.vocabulary import Vocabulary, contents
 
 _MOST_WARNINGS = 10
 
@@ -92,7 +92,7 @@ def why_no_output(
     example = machine.example()
     if example is None:
         return LimitExceeded("the grammar's shortest text is longer than a megabyte")
-    if lacking := sorted({one for one in example if vocabulary._lexicon.lacks(ord(one))}):
+    if lacking := sorted({one for one in example if contents(vocabulary).lexicon.lacks(ord(one))}):
         return UnsupportedTokenizer(
             f"the vocabulary cannot write a valid text such as {example[:80]!r}: "
             f"it has no token for {', '.join(map(repr, lacking))}"

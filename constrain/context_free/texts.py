@@ -26,13 +26,14 @@ from constrain.context_free.form import (
 )
 from constrain.core._native import UNBOUNDED, Dfa, Draft
 from constrain.errors import LimitExceeded, SchemaError, UnsupportedSchema
-from constrain.limits import STEPS_PER_WORK, Limits
+from constrain.limits import Limits
 from constrain.regex import tree
 from constrain.regex.characters import CharacterClass
 from constrain.regex.languages import Atom, Languages
 from constrain.regex.translation import automaton
+from constrain.work import Work
 
-_WORK_PER_AUTOMATON = 20
+_WORK_PER_AUTOMATON = 20  # Setting one up, however few steps it then takes.
 
 
 @contextmanager
@@ -60,11 +61,11 @@ class Texts:
         self._form = form
         self._regular = analysis.regular
         self._limits = limits
-        self._work = 0
+        self._work = Work(limits.work, "building the terminals")
         self._numbers: dict[Expression, int] = {}
         self._automata: dict[Expression, Dfa] = {}
         self._named: dict[str, int] = {}
-        self._languages = Languages(limits.pattern_states, self._spend)
+        self._languages = Languages(limits.pattern_states, self._work)
         self._analysis = analysis
 
     def define_rules(self) -> None:
@@ -146,13 +147,8 @@ class Texts:
         return self._pay(self.draft.determinize(self.number(expression), False, most))
 
     def _pay(self, dfa: Dfa) -> Dfa:
-        self._spend(_WORK_PER_AUTOMATON + dfa.steps // STEPS_PER_WORK)
+        self._work.charge(_WORK_PER_AUTOMATON, steps=dfa.steps)
         return dfa
-
-    def _spend(self, work: int) -> None:
-        self._work += work
-        if self._work > self._limits.work:
-            raise LimitExceeded(f"the terminals take more than Limits.work ({self._limits.work:,})")
 
 
 def _is_word(expression: Expression) -> bool:

@@ -5,7 +5,7 @@ from functools import cached_property
 
 from constrain.context_free.form import Token
 from constrain.errors import UnsupportedTokenizer
-from constrain.vocabulary import Vocabulary
+from constrain.vocabulary import Vocabulary, contents
 
 
 class Tokens:
@@ -14,10 +14,12 @@ class Tokens:
     def __init__(self, vocabulary: Vocabulary) -> None:
         self.markers: dict[int, str] = {}
         """The special tokens that are named, which the output has to spell."""
-        self.lexicon = vocabulary._lexicon
-        self._spelling = vocabulary._spelling
-        self._special = vocabulary._special
-        self._special_names = {token: name for name, token in vocabulary._usable_special.items()}
+        self.lexicon = contents(vocabulary).lexicon
+        self._spelling = contents(vocabulary).spelling
+        self._special = contents(vocabulary).special
+        self._special_names = {
+            token: name for name, token in contents(vocabulary).usable_special.items()
+        }
         self._eos = frozenset(vocabulary.eos)
         self._ids: dict[Token, frozenset[int]] = {}
 

@@ -17,7 +17,7 @@ from constrain.framing.layout import Layout
 from constrain.framing.parts import find_parts
 from constrain.framing.probes import Probe, atoms, probes, shows_tools, sorts_keys
 from constrain.schema.warning import warn
-from constrain.vocabulary import Vocabulary
+from constrain.vocabulary import Vocabulary, contents
 from constrain.vocabulary.readers import is_mistral, read
 from constrain.vocabulary.templates import Template, template_of
 
@@ -41,7 +41,7 @@ def call_format(tokenizer: Any) -> CallFormat:
     template = _template(tokenizer)
     if template is None and (is_mistral(tokenizer) or isinstance(tokenizer, Vocabulary)):
         # Mistral's own code writes the calls, and each of its versions has tokens of its own.
-        special = read(tokenizer).special if is_mistral(tokenizer) else tokenizer._special
+        special = read(tokenizer).special if is_mistral(tokenizer) else contents(tokenizer).special
         if FORMATS["mistral"].opener in special:
             return named_format("mistral", special)
     return format_of_template(template)
@@ -61,7 +61,11 @@ def format_for(tokenizer: Any) -> CallFormat:
 
 
 def _template(tokenizer: Any) -> Template | None:
-    return tokenizer._template if isinstance(tokenizer, Vocabulary) else template_of(tokenizer)
+    return (
+        contents(tokenizer).template
+        if isinstance(tokenizer, Vocabulary)
+        else template_of(tokenizer)
+    )
 
 
 def format_of_template(template: Template | None) -> CallFormat:

@@ -59,6 +59,11 @@ def find_parts(text: str, layout: Layout, *, is_whole: bool, may_call: bool = Tr
     return parts
 
 
+def opening_tag(marker: str) -> str:
+    """The tag that a marker such as `</think>` closes."""
+    return marker.replace("/", "", 1)
+
+
 def without_beginning_of(markers: Iterable[str], text: str) -> str:
     """`text` without the longest ending that may yet grow into one of the markers."""
     end = len(text)

@@ -8,7 +8,7 @@ from itertools import islice
 from typing import Any, Literal, NamedTuple, cast
 
 from constrain.errors import InvalidSchema, LimitExceeded, SchemaError
-from constrain.schema.form import Place, pointer
+from constrain.schema.places import Place, pointer
 from constrain.schema.source.bulk import Budget
 from constrain.schema.source.loading import Source, load_within
 from constrain.schema.source.wrappers import (

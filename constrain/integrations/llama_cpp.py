@@ -14,7 +14,7 @@ from constrain.compiler import compile
 from constrain.errors import InvalidOutput, UnsupportedTokenizer
 from constrain.grammar import Grammar
 from constrain.masking import allocate_mask, apply_mask
-from constrain.vocabulary import Vocabulary
+from constrain.vocabulary import Vocabulary, contents
 
 __all__ = ["LogitsProcessor", "model_vocabulary"]
 
@@ -76,7 +76,7 @@ class LogitsProcessor:
             schema = compile(schema, vocabulary, **{"extra_keys": False, **options})
         elif options:
             raise TypeError(f"a compiled Grammar takes no {', '.join(options)}")
-        elif schema.vocabulary._lexicon is not vocabulary._lexicon:
+        elif contents(schema.vocabulary).lexicon is not contents(vocabulary).lexicon:
             raise ValueError("the grammar was not compiled for model_vocabulary(model)")
         self.error: BaseException | None = None
         self._grammar: Grammar = schema
@@ -95,7 +95,10 @@ class LogitsProcessor:
         if self.error is not None:
             raise self.error
         # The reply omits a marker that is a control token, so put it back from the tokens.
-        tokens, spelling = self._seen[self._prompt_length :], self._grammar.vocabulary._spelling
+        tokens, spelling = (
+            self._seen[self._prompt_length :],
+            contents(self._grammar.vocabulary).spelling,
+        )
         shown = b"".join(spelling.tokens[token] or b"" for token in tokens)
         data = text.encode()
         if data.startswith(shown):

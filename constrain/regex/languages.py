@@ -5,23 +5,25 @@ schemas have is worked out once.
 """
 
 import re
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from typing import Literal, NamedTuple, TypeVar
 
 from constrain.caching import cached
 from constrain.core._native import UNBOUNDED, Dfa, TextRule
-from constrain.limits import STEPS_PER_WORK
 from constrain.regex.characters import CharacterClass, property_search
 from constrain.regex.formats import FORMATS
 from constrain.regex.syntax import parse
 from constrain.regex.translation import automaton
 from constrain.regex.tree import Pattern
+from constrain.work import Work
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _EVERY_STRING = Dfa.of_strings([], 1).complement()
 
-# In the units of `Limits.work`. An escape may stand for hundreds of ranges, and those of a property
-# are found by trying every character. Other cases are found by trying every cased letter.
+# A pattern is parsed at one unit a character. An escape may stand for hundreds of ranges, and those
+# of a property are found by trying every character. Other cases are found by trying every cased
+# letter, at two units for each in the class and twenty for each range.
+_WORK_PER_PATTERN = 20
 _WORK_PER_ESCAPE = 500
 _WORK_PER_PROPERTY = 12_000
 _WORK_PER_FOLDED_CLASS = 300
@@ -102,9 +104,9 @@ class Languages:
     It pays once for each, cached or not, so that a schema's fate does not depend on earlier ones.
     """
 
-    def __init__(self, max_states: int, spend: Callable[[int], None]) -> None:
+    def __init__(self, max_states: int, work: Work) -> None:
         self._max_states = max_states
-        self._spend = spend
+        self._work = work
         self._paid: set[Hashable] = set()
         self._doubts: dict[str, tuple[str, ...]] = {}
         self._atoms: dict[tuple[Atom, bool], Dfa] = {}
@@ -113,7 +115,7 @@ class Languages:
         """Raises if it is malformed. Pays for all that Python does with it, and gives warnings."""
         if source in self._doubts:
             return self._doubts[source]
-        self._spend(20 + len(source))
+        self._work.charge(_WORK_PER_PATTERN + len(source))
         pattern = parsed(source)
         self._doubts[source] = pattern.doubts
         for written in pattern.costly_classes:
@@ -122,8 +124,8 @@ class Languages:
                 property_search(name, each) for name in names for each in pattern.readings
             }
             if (written, pattern.readings) not in self._paid:
-                self._spend(_class_work(written, len(names)))
-            self._spend(_WORK_PER_PROPERTY * len(properties - self._paid))
+                self._work.charge(_class_work(written, len(names)))
+            self._work.charge(_WORK_PER_PROPERTY * len(properties - self._paid))
             self._paid.update(((written, pattern.readings), *properties))
         return pattern.doubts
 
@@ -131,7 +133,7 @@ class Languages:
         """The strings that are surely in the language, or with `outer` all those that may be."""
         common = _EVERY_STRING
         for atom, inside in language:
-            self._spend(1)
+            self._work.charge()
             if inside:
                 dfa = self._atom(atom, outer)
             elif outer and _longest(atom) < UNBOUNDED:
@@ -152,15 +154,19 @@ class Languages:
         return self._pay(_text_rule(dfa, minimum, maximum, self._max_states))
 
     def surely_in(self, language: Language, text: str) -> bool:
+        self._charge_for_matching(language, text)
         return writable(text) and all(self._surely(*side, text) for side in language)
 
     def may_be_in(self, language: Language, text: str) -> bool:
+        self._charge_for_matching(language, text)
         return not writable(text) or not any(
             self._surely(atom, not inside, text) for atom, inside in language
         )
 
+    def _charge_for_matching(self, language: Language, text: str) -> None:
+        self._work.charge(1 + len(language), steps=len(language) * len(text))
+
     def _surely(self, atom: Atom, inside: bool, text: str) -> bool:
-        self._spend(1 + len(text) // 128)
         if not isinstance(atom.source, str):
             return (text in atom.source) == inside
         if inside:
@@ -177,5 +183,5 @@ class Languages:
     def _pay(self, built: Built) -> Built:
         if built not in self._paid:
             self._paid.add(built)
-            self._spend(4 + built.steps // STEPS_PER_WORK)
+            self._work.charge(steps=built.steps)
         return built

@@ -11,9 +11,10 @@ from referencing.jsonschema import lookup_recursive_ref
 
 from constrain.errors import InvalidSchema, LimitExceeded, SchemaError, UnsupportedSchema
 from constrain.schema.drafts import UNDECLARED, Draft, draft_of
-from constrain.schema.form import Place, pointer
+from constrain.schema.places import Place, pointer
 
 OUTSIDE_THE_FOLDER = "a file outside the schema's folder is never fetched"
+_WORK_PER_LOOKUP = 30  # `referencing` joins URIs and makes a new resolver.
 
 
 def check_uri(uri: str, place: Place) -> None:
@@ -110,6 +111,11 @@ class Scope:
                 resource = self.draft.specification.create_resource(self._schema)
                 self._resolver = self._resolver.in_subresource(resource)
         return self._resolver
+
+    @property
+    def lookup_work(self) -> int:
+        """What it took to get here through the index."""
+        return _WORK_PER_LOOKUP + self.hops
 
     @property
     def base_uri(self) -> str:

@@ -11,7 +11,8 @@ from constrain.errors import InvalidOutput
 from constrain.server.constraints import Constraint
 from constrain.server.protocol import Request
 from constrain.server.settings import Settings
-from constrain.server.text import Decoder, Parts
+from constrain.server.text import GrowingText, Parts
+from constrain.vocabulary import contents
 
 FinishReason = Literal["stop", "length", "tool_calls"]
 
@@ -66,18 +67,21 @@ class Choice:
         self._grammar = constraint.grammar
         self._limit = limit
         self._settings = settings
-        self._decoder = Decoder(constraint.grammar.vocabulary)
+        self._growing = GrowingText(constraint.grammar.vocabulary)
         self._steps: list[Step] = []
         self._identifiers: list[str] = []
         self._sent = Parts()
 
     def advance(self, step: Step) -> Delta:
-        splitter, is_eos = self._constraint.splitter, step.token in self._grammar.vocabulary.eos
+        part_finder, is_eos = (
+            self._constraint.part_finder,
+            step.token in self._grammar.vocabulary.eos,
+        )
         self._steps.append(step)
         parts = self._sent
-        if self._request.stream or splitter.stops:
-            self._decoder.add(step.token)
-            parts = splitter.split(self._decoder.text)
+        if self._request.stream or part_finder.stops:
+            self._growing.add(step.token)
+            parts = part_finder.split(self._growing.text)
         # The input of a custom tool is not JSON, so it is sent when it is whole.
         names = [name for name, _ in parts.calls]
         shown = min(
@@ -97,7 +101,7 @@ class Choice:
             return Delta(index=self._index, finish_reason="stop", token_count=len(steps))
         text = grammar.vocabulary.decode(step.token for step in steps)
         value = grammar.validate(text)
-        parts = self._constraint.splitter.split_valid(text, value)
+        parts = self._constraint.part_finder.split_valid(text, value)
         inputs = (
             (
                 name,
@@ -153,7 +157,7 @@ class Choice:
         )
 
     def _new_identifier(self, name: str, index: int) -> str:
-        reader = self._constraint.splitter.reader
+        reader = self._constraint.part_finder.reader
         assert reader and reader.layout.format
         return reader.layout.format.identifier.format(
             letters=secrets.token_hex(12), name=name, index=index
@@ -163,7 +167,7 @@ class Choice:
         def scored(token: int, log_probability: float) -> Scored:
             vocabulary = self._grammar.vocabulary
             data = token_bytes(vocabulary, token, len(self._steps) - 1)
-            names = (name for name, one in vocabulary._special.items() if one == token)
+            names = (name for name, one in contents(vocabulary).special.items() if one == token)
             return Scored(data or next(names, "").encode(), log_probability)
 
         likeliest = map(scored, step.likeliest[:count], step.likeliest_log_probabilities)

@@ -15,12 +15,12 @@ from constrain.compiler import (
 from constrain.errors import ConstrainError
 from constrain.framing.formats import CallFormat
 from constrain.framing.tools import read_choice
-from constrain.grammar import Grammar
+from constrain.grammar import Grammar, reply_reader_of
 from constrain.schema.warning import Collected
 from constrain.server.errors import ApiError
 from constrain.server.protocol import ChatRequest, Request, ResponseFormat, StructuredOutputs
 from constrain.server.settings import Settings
-from constrain.server.text import Splitter
+from constrain.server.text import PartFinder
 from constrain.vocabulary import Vocabulary, byte_vocabulary
 
 _ANY_TEXT = r"[\s\S]*"
@@ -36,7 +36,7 @@ _TEXT_COMPILERS: dict[str, Callable[..., Grammar]] = {
 @dataclass(frozen=True, kw_only=True)
 class Constraint:
     grammar: Grammar
-    splitter: Splitter
+    part_finder: PartFinder
     is_prose: bool
     """Whether its content is free text."""
     custom: frozenset[str] = frozenset()
@@ -74,14 +74,21 @@ def compile_constraint(
         ) from error
     if after is not None and demand and demand.kind != "json":
         ambiguous = _may_begin_with_newline(demand)
-        splitter = Splitter(reasoning_marker=after, bare=True, may_begin_with_newline=ambiguous)
+        part_finder = PartFinder(
+            reasoning_marker=after, bare=True, may_begin_with_newline=ambiguous
+        )
     else:
         stops = () if demand else tuple(request.stop)
-        splitter = Splitter(
-            reasoning_marker=after, reader=grammar._reader, trims=after is not None, stops=stops
+        part_finder = PartFinder(
+            reasoning_marker=after,
+            reader=reply_reader_of(grammar),
+            trims=after is not None,
+            stops=stops,
         )
     custom = frozenset(tool["custom"]["name"] for tool in tools if "custom" in tool)
-    return Constraint(grammar=grammar, splitter=splitter, is_prose=demand is None, custom=custom)
+    return Constraint(
+        grammar=grammar, part_finder=part_finder, is_prose=demand is None, custom=custom
+    )
 
 
 def _demands(request: Request) -> Iterator[_Demand]:

@@ -6,6 +6,7 @@ from typing import Any
 
 from constrain.answers.descriptions import describe_grammar
 from constrain.errors import ConstrainError, TokenLimitTooSmall
+from constrain.framing.parts import opening_tag
 from constrain.masking import allocate_mask
 from constrain.matcher import Matcher
 from constrain.server.constraints import Constraint, compile_constraint
@@ -13,7 +14,7 @@ from constrain.server.errors import ApiError
 from constrain.server.prompts import Prompter
 from constrain.server.protocol import ChatRequest, CompletionRequest, Request
 from constrain.server.settings import Settings
-from constrain.vocabulary import Vocabulary
+from constrain.vocabulary import Vocabulary, contents
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,9 +49,9 @@ class Preparer:
     def _running_on(self) -> Vocabulary:
         """For text that goes on from the prompt, whose first token keeps its leading space."""
         own = self._vocabulary
-        if own._distinct_first_tokens() is None:
+        if contents(own).spelling.distinct_first_tokens() is None:
             return own
-        return Vocabulary(own._spelling.tokens, eos=own.eos, special=own._special)
+        return Vocabulary(contents(own).spelling.tokens, eos=own.eos, special=contents(own).special)
 
     def prepare(self, request: Request, context: int) -> Job:
         if max(request.logit_bias, default=0) >= self._vocabulary.size:
@@ -95,7 +96,7 @@ class Preparer:
         if request.continue_final_message:
             # The marker is still needed only if the message has left its reasoning open.
             last = request.messages[-1].content
-            is_open = marker and marker.replace("/", "", 1) in last and marker not in last
+            is_open = marker and opening_tag(marker) in last and marker not in last
             constraint = compile_constraint(
                 request, self._running_on, settings, after=marker if is_open else None
             )

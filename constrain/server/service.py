@@ -20,7 +20,7 @@ from constrain.server.protocol import Request
 from constrain.server.sampling import Sampler
 from constrain.server.settings import Settings
 from constrain.server.stepping import Generation
-from constrain.vocabulary import Vocabulary
+from constrain.vocabulary import Vocabulary, contents
 
 _Inbox = asyncio.Queue[tuple[int, Step | ApiError]]
 
@@ -41,7 +41,9 @@ class Service:
         self._capacity = settings.batch_size + settings.queue_size
         self._admitted = 0
         self.metrics.admitted.set_function(lambda: self._admitted)
-        self.metrics.mask_cache_bytes.set_function(lambda: vocabulary._lexicon.cached_bytes)
+        self.metrics.mask_cache_bytes.set_function(
+            lambda: contents(vocabulary).lexicon.cached_bytes
+        )
         # Threads are made on demand, and suffice for nobody to queue behind a slow compile.
         self._workers = ThreadPoolExecutor(2 * self._capacity, "constrain-worker")
         self._pacer = Pacer(lambda: self.engine.is_busy)

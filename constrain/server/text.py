@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
-from constrain.framing.parts import without_beginning_of
+from constrain.framing.parts import opening_tag, without_beginning_of
 from constrain.framing.replies import Reply, ReplyReader
 from constrain.vocabulary import Vocabulary
 
 
-class Decoder:
+class GrowingText:
     """Grows `text` by whole characters, at a cost that does not grow with it."""
 
     def __init__(self, vocabulary: Vocabulary) -> None:
@@ -40,7 +40,7 @@ class Parts:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Splitter:
+class PartFinder:
     """Tells a reply's reasoning, content and calls apart while it is still being written.
 
     A `reader` does so for a reply with tools. `trims` drops the blanks before the content, which a
@@ -91,7 +91,7 @@ class Splitter:
 
     def _without_opening_tag(self, reasoning: str, *, is_whole: bool) -> str:
         """Some templates write `<think>` into the prompt, and others leave it to the model."""
-        tag, reasoning = (self.reasoning_marker or "").replace("/", "", 1), reasoning.strip()
+        tag, reasoning = opening_tag(self.reasoning_marker or ""), reasoning.strip()
         if not is_whole and tag.startswith(reasoning):
             return ""
         return reasoning.removeprefix(tag).lstrip()

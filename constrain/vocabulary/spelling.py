@@ -17,6 +17,10 @@ class Spelling:
     markers: dict[int, bytes] = field(default_factory=dict)
     """The names of the special tokens that stand in the text as markers."""
 
+    def distinct_first_tokens(self) -> list[bytes | None] | None:
+        """None if every token reads the same at the start."""
+        return None if self.first_tokens == self.tokens else self.first_tokens
+
     def ban(self, token_ids: Iterable[int]) -> None:
         for token in token_ids:
             if 0 <= token < len(self.tokens):

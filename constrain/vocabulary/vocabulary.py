@@ -4,7 +4,7 @@ import operator
 import pickle
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from constrain.core._native import Lexicon
 from constrain.errors import UnsupportedTokenizer
@@ -78,7 +78,10 @@ class Vocabulary:
             if is_conventional_marker(name)
         )
         self._lexicon = Lexicon(
-            self._spelling.tokens, self._distinct_first_tokens(), list(self._eos), self._cache_bytes
+            self._spelling.tokens,
+            self._spelling.distinct_first_tokens(),
+            list(self._eos),
+            self._cache_bytes,
         )
 
     @classmethod
@@ -151,7 +154,7 @@ class Vocabulary:
             "Vocabulary",
             tokens=self._spelling.tokens,
             eos=self._eos,
-            first_tokens=self._distinct_first_tokens(),
+            first_tokens=self._spelling.distinct_first_tokens(),
             special=self._special,
             encode=self._encode if _can_be_pickled(self._encode) else None,
             cache_bytes=self._cache_bytes,
@@ -165,20 +168,40 @@ class Vocabulary:
         """Only a pickle of version 1 holds a state."""
         vars(self).update(vars(load(1, "Vocabulary", {"state": state})))
 
-    def _with_markers(self, names: Iterable[str]) -> Self:
-        """This vocabulary if it spells those special tokens, or else a copy that does."""
-        known = self._spelling.markers
-        markers = known | {self._special[name]: name.encode() for name in names}
-        if markers == known:
-            return self
-        # The copy shares the native index, and with it the cached masks.
-        copy = object.__new__(type(self))
-        vars(copy).update(vars(self), _spelling=replace(self._spelling, markers=markers))
-        return copy
 
-    def _distinct_first_tokens(self) -> list[bytes | None] | None:
-        first = self._spelling.first_tokens
-        return None if first == self._spelling.tokens else first
+class Contents(NamedTuple):
+    """What the rest of the package may know of a vocabulary. It is no part of the interface."""
+
+    lexicon: Lexicon
+    spelling: Spelling
+    special: dict[str, int]
+    usable_special: dict[str, int]
+    """Those that the model has logits for, and that are not EOS."""
+    encode: Callable[[str], list[int]] | None
+    template: Template | None
+
+
+def contents(vocabulary: Vocabulary) -> Contents:
+    return Contents(
+        vocabulary._lexicon,
+        vocabulary._spelling,
+        vocabulary._special,
+        vocabulary._usable_special,
+        vocabulary._encode,
+        vocabulary._template,
+    )
+
+
+def with_markers(vocabulary: Vocabulary, names: Iterable[str]) -> Vocabulary:
+    """The vocabulary if it spells those special tokens, or else a copy that does."""
+    known = vocabulary._spelling.markers
+    markers = known | {vocabulary._special[name]: name.encode() for name in names}
+    if markers == known:
+        return vocabulary
+    # The copy shares the native index, and with it the cached masks.
+    copy = object.__new__(type(vocabulary))
+    vars(copy).update(vars(vocabulary), _spelling=replace(vocabulary._spelling, markers=markers))
+    return copy
 
 
 # Any other attribute was set by a caller or a subclass, and is stored as it is.
@@ -199,7 +222,7 @@ def _restored(
     vocabulary = object.__new__(subclass or Vocabulary)
     Vocabulary.__init__(vocabulary, **arguments)
     vars(vocabulary).update(attributes, _template=chat_template)
-    return vocabulary._with_markers(markers)
+    return with_markers(vocabulary, markers)
 
 
 def _can_be_pickled(value: Any) -> bool:

@@ -7,10 +7,11 @@ from constrain.context_free.form import Expression, Place, Repeat, Token
 from constrain.errors import InvalidSchema, LimitExceeded, UnsupportedSchema
 from constrain.limits import Limits
 from constrain.regex.characters import LAST, union
+from constrain.work import Work
 
 # Both the readers and all that walks the form recurse.
 _DEEPEST = 100
-_WORK_PER_WORD = 4
+_WORK_PER_WORD = 4  # Scanning it, and making its part of the form.
 _MOST_DIGITS = 9
 _QUANTIFIERS = {"*": (0, None), "+": (1, None), "?": (0, 1)}
 _TOKEN_IDS = re.compile(r"<\[(\^?)\s*(\d+(?:-\d+)?(?:\s*,\s*\d+(?:-\d+)?)*)\s*\]>", re.ASCII)
@@ -29,7 +30,7 @@ class Cursor:
         self.limits = limits
         self.rule = ""
         self.word = Word("end", "", 0)
-        self.work = 0
+        self.work = Work(limits.work, "reading the grammar")
         self.depth = 0
 
     def scan(self) -> Word:
@@ -38,16 +39,9 @@ class Cursor:
 
     def advance(self) -> Word:
         word = self.word
-        self.spend(_WORK_PER_WORD)
+        self.work.charge(_WORK_PER_WORD)
         self.word = self.scan()
         return word
-
-    def spend(self, work: int) -> None:
-        self.work += work
-        if self.work > self.limits.work:
-            raise LimitExceeded(
-                f"the grammar takes more than Limits.work ({self.limits.work:,}) to read"
-            )
 
     def take(self, kind: str) -> bool:
         return self.word.kind == kind and bool(self.advance())

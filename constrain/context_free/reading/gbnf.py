@@ -128,7 +128,7 @@ class _Reader(Cursor):
         if kind in ("string", "class"):
             word = self.advance()
             if word.text not in self._leaves:
-                self.spend(len(word.text) // 2)
+                self.work.charge(len(word.text))
                 leaf = self._class(word) if kind == "class" else Literal(self._string(word))
                 self._leaves[word.text] = leaf
             return self._leaves[word.text]

@@ -36,6 +36,7 @@ from constrain.context_free.reading.lark_syntax import (
 from constrain.errors import InvalidSchema
 from constrain.limits import Limits
 
+# A template's body is copied for each use, and each copy is a rule that all later stages pay for.
 _WORK_PER_PART = 4
 _WORK_PER_TEMPLATE_USE = 200
 
@@ -122,7 +123,7 @@ class _Resolver:
         self, expression: Expression, scope: _Scope, bindings: Bindings, place: Place
     ) -> Expression:
         if bindings:
-            self._reader.spend(_WORK_PER_PART)
+            self._reader.work.charge(_WORK_PER_PART)
         if isinstance(expression, Sequence | Choice) and expression not in self._reader.written:
             parts = [self._in_rule(part, scope, bindings, place) for part in expression.parts]
             return type(expression)(tuple(parts))
@@ -164,7 +165,7 @@ class _Resolver:
         arguments = [self._in_rule(one, scope, bindings, use.place) for one in use.arguments]
         key = scope, use.name, *(one.name if type(one) is Reference else one for one in arguments)
         if key not in self._uses:
-            self._reader.spend(_WORK_PER_TEMPLATE_USE)
+            self._reader.work.charge(_WORK_PER_TEMPLATE_USE)
             name = self._uses[key] = f"{use.name}{{{len(self._uses)}}}"
             given: dict[str, Expression] = {}
             for parameter, argument in zip(definition.parameters, arguments, strict=True):

@@ -63,6 +63,7 @@ _LOOKING_AROUND = re.compile(r"\(\?<?[=!]|\\[bB]")
 _AFTER_SEQUENCE = frozenset(("|", "&", ")", "]", "}", ",", "->", "newline", "end", "%if"))
 _SUBSTRING_WORDS = re.compile(r"\s+|\w+|[^\w\s]+")
 _OPTIONS = ("allow_initial_skip", "ignore_once", "no_forcing", "allow_invalid_utf8")
+_WORK_PER_FOLDED_LETTER = 20  # Its other cases are looked up in each of Unicode's mappings.
 _JSON = json.JSONDecoder(parse_int=str, parse_float=str)
 
 
@@ -227,7 +228,7 @@ class Reader(Cursor):
         if not isinstance(value, dict) and not (word.kind == "%json" and isinstance(value, bool)):
             self.fail(f"{word.text} needs a JSON object")
         text = self.source[start : self._end]
-        self.spend(len(text) // 8)
+        self.work.charge(members=len(text))
         self.advance()
         return text, value if isinstance(value, dict) else {}
 
@@ -316,7 +317,7 @@ class Reader(Cursor):
         last = self.expect("string", "a string") if self.take("..") else None
         written = f"{word.text}..{last.text}" if last else word.text
         if written not in self._leaves:
-            self.spend(len(written) // 2)
+            self.work.charge(len(written))
             leaf = self._range(word, last) if last else self._string_or_pattern(word)
             self._leaves[written], self.written[leaf] = leaf, (written, self.place(word))
         return self._leaves[written]
@@ -333,7 +334,7 @@ class Reader(Cursor):
         if word.text[-1] != "i":
             return Literal(self._text(word))
         codes = list(map(ord, self._text(word)))
-        self.spend(20 * len(set(codes)))
+        self.work.charge(_WORK_PER_FOLDED_LETTER * len(set(codes)))
         letters = (CharacterClass(((code, code),), flags="i") for code in codes)
         return Sequence(tuple(Characters(members(one, ("rust",), False)) for one in letters))
 

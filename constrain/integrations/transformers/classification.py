@@ -33,7 +33,7 @@ from constrain.integrations.transformers.prompts import (
     with_description,
 )
 from constrain.integrations.transformers.settings import Settings
-from constrain.vocabulary import Vocabulary, token_list
+from constrain.vocabulary import Vocabulary, contents, token_list
 
 # These bound the copies of the prompts' cache, and the logits of one pass.
 _MOST_PROMPTS = 8
@@ -112,11 +112,12 @@ def classify(
 
 def _spellings(labels: Sequence[str], vocabulary: Vocabulary) -> list[_Spelling]:
     """Shortest first, so that those of one pass need little padding."""
-    assert vocabulary._encode is not None
+    encode = contents(vocabulary).encode
+    assert encode is not None
     owners: dict[tuple[int, ...], int] = {}
     for gap in ("", " "):  # a label that has the space itself comes first
         for index, label in enumerate(labels):
-            tokens = tuple(vocabulary._encode(gap + label))
+            tokens = tuple(encode(gap + label))
             spelled = b"".join(token_bytes(vocabulary, token, 1) for token in tokens)
             if spelled == (gap + label).encode():
                 owners.setdefault(tokens, index)
@@ -139,7 +140,7 @@ def _is_word(character: bytes) -> bool:
 
 def _continues_word(vocabulary: Vocabulary) -> torch.Tensor:
     if (known := _word_tokens.get(vocabulary)) is None:
-        starts = [_is_word((data or b"")[:1]) for data in vocabulary._spelling.tokens]
+        starts = [_is_word((data or b"")[:1]) for data in contents(vocabulary).spelling.tokens]
         known = _word_tokens[vocabulary] = torch.tensor(starts)
     return known
 

@@ -221,8 +221,8 @@ class Call:
         is_bare = grammar is not None and subject_of(grammar).after is None
         distinct: dict[Hashable, Result] = {}
         for result in results:
-            is_label = is_bare and isinstance(result._value, str)
-            distinct.setdefault(result._value if is_label else result.text, result)
+            is_label = is_bare and result.error is None and isinstance(result.value, str)
+            distinct.setdefault(result.value if is_label else result.text, result)
             if len(distinct) == (self.settings["num_return_sequences"] or 1):
                 break
         return list(distinct.values())

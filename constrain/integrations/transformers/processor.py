@@ -49,7 +49,6 @@ class LogitsProcessor(transformers.LogitsProcessor):
 
     supports_continuous_batching = False
     _reserve = False  # an earlier release's pickle lacks it
-    # Only `generate`, which knows the whole call, sets these two.
     _recording: Recording | None = None
     _in_place = False
 
@@ -140,3 +139,9 @@ class LogitsProcessor(transformers.LogitsProcessor):
         )
         check_token_limits(grammars, [self._max_new_tokens] * len(grammars))
         return grammars
+
+
+def start_recording(processor: LogitsProcessor, *, in_place: bool) -> Recording:
+    """For `generate`, which knows the whole call, and so whether the scores may be overwritten."""
+    processor._recording, processor._in_place = Recording(), in_place
+    return processor._recording

@@ -18,9 +18,8 @@ from constrain.grammar import Grammar
 from constrain.integrations.transformers.contrastive import contrastive_search
 from constrain.integrations.transformers.decoding import Decoding, MaskPlace, Row
 from constrain.integrations.transformers.models import call_generate, is_whisper, logits_width
-from constrain.integrations.transformers.processor import LogitsProcessor
+from constrain.integrations.transformers.processor import LogitsProcessor, start_recording
 from constrain.integrations.transformers.prompts import Encoded, stack_prompts
-from constrain.integrations.transformers.recording import Recording
 from constrain.integrations.transformers.results import is_document
 from constrain.integrations.transformers.settings import Settings
 
@@ -118,8 +117,8 @@ class Runner:
         model, settings, limit = self.model, self.settings, requests[0].limit
         grammars = [request.grammar for request in requests]
         processor = LogitsProcessor(grammars, max_new_tokens=limit, reserve=self.reserve).for_call()
-        recording = processor._recording = Recording()
-        processor._in_place = not settings.is_assisted and not settings["logits_processor"]
+        is_alone = not settings.is_assisted and not settings["logits_processor"]
+        recording = start_recording(processor, in_place=is_alone)
         width, starts = logits_width(model), []
 
         def mask(input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from constrain.answers.transcript import Step
 from constrain.masking import allocate_mask, apply_mask
-from constrain.matcher import Matcher, fill_masks
+from constrain.matcher import Matcher, fill_masks, vocabulary_of
 
 Mask = NDArray[np.int32]
 Matchers = Sequence[Matcher | None]
@@ -21,7 +21,7 @@ _LOWEST_FLOAT32 = torch.finfo(torch.float32).min
 
 
 def masks_of(matchers: Matchers) -> Mask:
-    vocabularies = [matcher._vocabulary for matcher in matchers if matcher is not None]
+    vocabularies = [vocabulary_of(matcher) for matcher in matchers if matcher is not None]
     if not vocabularies:
         return np.full((len(matchers), 1), -1, dtype=np.int32)
     mask = allocate_mask(len(matchers), max(vocabularies, key=len))

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from referencing import Registry
 
 from constrain.limits import DEFAULT_LIMITS, Limits
-from constrain.schema.form import Place, pointer
+from constrain.schema.places import Place, pointer
 from constrain.schema.references import Resources, Target
 from constrain.schema.rewriting.pointers import after_moves
 from constrain.schema.rewriting.rules import Edit
@@ -20,9 +20,11 @@ from constrain.schema.source.bulk import Budget
 from constrain.schema.source.loading import Source, load_within
 from constrain.schema.source.registries import editable_copy
 from constrain.schema.warning import Collected, warn
+from constrain.work import Work
 
 _MOST_WARNINGS = 20
 _MOST_HOPS = 16
+_WORK_PER_EDIT = 4  # The rules are tried on a copy of the schema, and then applied.
 # A schema that has none of these, and no registry, has no dynamic reference.
 _DYNAMIC_MARKS = (b'Anchor"', b"json-schema.org/draft/20", b"\\u")
 
@@ -90,8 +92,8 @@ class _Plan:
         limits: Limits,
     ) -> None:
         self.resources = _resources(sources, registry)
-        self._budget = Budget(limits)
-        self._survey = survey = Survey(self._budget)
+        work = Work(limits.work, "reading the schema")
+        self._survey = survey = Survey(work)
         # Pydantic would refuse a null that only an annotation allows.
         self._of_types = [
             resources
@@ -101,7 +103,7 @@ class _Plan:
         for resources in self.resources:
             survey.walk(resources)
         self._unusual = list({id(target.schema): target for target in survey.unusual}.values())
-        self._budget.spend(4 * len(self._unusual))
+        work.charge(_WORK_PER_EDIT * len(self._unusual))
         self._notes: dict[str, list[Place]] = {}
         if survey.has_inner_definitions:
             self._note_hidden_definitions()

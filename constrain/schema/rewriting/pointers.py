@@ -1,13 +1,14 @@
 """Mends references: those that lead nowhere, and those into a part that a rule moves."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import reduce
 from typing import Any
 from urllib.parse import quote, unquote
 
-from constrain.schema.form import Place, pointer
+from constrain.schema.places import Place, pointer
+from constrain.work import Work
 
 _DEFINITIONS = ("$defs", "definitions")
 _HOLD_DATA = ("const", "default", "enum", "example", "examples")
@@ -50,8 +51,8 @@ def after_moves(
 class Locations:
     """Where the objects of one resource lie. Only a schema with stray references needs this."""
 
-    def __init__(self, resource: Any, spend: Callable[[int], None]) -> None:
-        self._spend = spend
+    def __init__(self, resource: Any, work: Work) -> None:
+        self._work = work
         self._places: dict[int, Place] = {}
         self._parents: dict[int, Any] = {}
         self._definers: dict[str, list[Any]] = defaultdict(list)
@@ -59,7 +60,7 @@ class Locations:
         waiting: list[tuple[Any, Any, Place]] = [(resource, None, None)]
         while waiting:
             value, parent, place = waiting.pop()
-            spend(1 + len(value) // 8)
+            work.charge(members=len(value))
             self._places[id(value)], self._parents[id(value)] = place, parent
             has_keywords = type(value) is dict and not (place and place[1] in _HOLD_NAMES)
             if has_keywords:
@@ -88,7 +89,7 @@ class Locations:
         keys, found = keys_of(reference), []
         enclosing = self._parents.get(id(holder)) if keys[:1] == ["properties"] else None
         while enclosing is not None:
-            self._spend(2 + len(keys))
+            self._work.charge(1 + len(keys))
             value = reduce(_member, keys, enclosing)
             if type(value) is dict and value is not holder:
                 found.append((_fragment((self._places[id(enclosing)], *keys)), value))
@@ -103,12 +104,12 @@ class Locations:
             definers = self._identified.get(uri, ())
         found = [one for definer in definers if (one := self._within(definer, keys))]
         for schema in self._identified.get(reference.removesuffix("#"), ()):
-            self._spend(4)
+            self._work.charge()
             found.append((_fragment(self._places[id(schema)]), schema))
         return found[0] if len(found) == 1 else None
 
     def _within(self, schema: Any, keys: list[str]) -> tuple[str, Any] | None:
-        self._spend(2 + len(keys))
+        self._work.charge(1 + len(keys))
         if len(keys) < 2 or keys[0] not in _DEFINITIONS:
             return None
         # Generators for different drafts disagree on the keyword, so the other one is tried too.

@@ -18,7 +18,7 @@ from constrain.schema.drafts import (
     UNDECLARED,
     Draft,
 )
-from constrain.schema.keywords import TYPES
+from constrain.schema.reading.keywords import TYPES
 
 _TYPE_NAMES = {
     **{name: name for name in TYPES},

@@ -11,16 +11,15 @@ from jsonschema_specifications import REGISTRY as META_SCHEMAS  # type: ignore[i
 
 from constrain.errors import SchemaError
 from constrain.schema.drafts import HOLD_A_LIST, HOLD_A_MAP, HOLD_A_SCHEMA, REFERENCES
-from constrain.schema.form import Place
-from constrain.schema.keywords import TYPES
+from constrain.schema.places import Place
+from constrain.schema.reading.keywords import TYPES
 from constrain.schema.references import Resources, Scope, Target
 from constrain.schema.rewriting.pointers import Locations
 from constrain.schema.rewriting.rules import PLAIN_TYPES
-from constrain.schema.source.bulk import Budget
+from constrain.work import Work
 
 _DEFINITIONS = ("$defs", "definitions")
 _LEAD_ON = (HOLD_A_LIST | HOLD_A_MAP | HOLD_A_SCHEMA | REFERENCES) - {"contentSchema"}
-_WORK_PER_LOOKUP = 30
 
 
 class Link(NamedTuple):
@@ -35,8 +34,8 @@ class Link(NamedTuple):
 
 
 class Survey:
-    def __init__(self, budget: Budget) -> None:
-        self._budget = budget
+    def __init__(self, work: Work) -> None:
+        self._work = work
         self._locations: dict[int, Locations] = {}
         self._targets: list[Target] = []
         self._seen: set[object] = set()
@@ -80,7 +79,7 @@ class Survey:
                     is_plain &= self._descend(schema, keyword, scope, place, waiting)
             if not is_plain:
                 self.unusual.append(Target(schema, scope, place))
-        self._budget.spend(len(waiting) // 2)
+        self._work.charge(len(waiting))
 
     def _descend(
         self, schema: dict[str, Any], keyword: str, scope: Scope, place: Place, waiting: list[Any]
@@ -126,7 +125,7 @@ class Survey:
         if target is None:
             return
         if target.scope is not scope.resources.root:
-            self._budget.spend(_WORK_PER_LOOKUP + target.scope.hops)
+            self._work.charge(target.scope.lookup_work)
             # The whole process shares the meta-schemas.
             known = META_SCHEMAS.get(target.scope.base_uri)
             if known is not None and known.contents is resource_of(target.scope):
@@ -137,7 +136,7 @@ class Survey:
     def locations(self, scope: Scope) -> Locations | None:
         resource = resource_of(scope)
         if type(resource) is dict and id(resource) not in self._locations:
-            self._locations[id(resource)] = Locations(resource, self._budget.spend)
+            self._locations[id(resource)] = Locations(resource, self._work)
         return self._locations.get(id(resource))
 
 

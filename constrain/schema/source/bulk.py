@@ -1,21 +1,21 @@
-"""Refuses large documents that would take too long to parse or to index.
+"""Refuses large documents that would take too long to write, to parse or to index.
 
-`referencing` visits every subschema, used or not, and joins each identifier and reference to its
-base URI. Neither it nor the parser can be interrupted, so their work is estimated beforehand.
+Neither Python's JSON library nor `referencing` can be interrupted, so their work is counted first.
 """
 
-from collections.abc import Callable
+from collections.abc import Mapping
 from typing import Any
 
 from constrain.errors import LimitExceeded
 from constrain.limits import Limits
 from constrain.schema.drafts import REFERENCES
+from constrain.work import Work
 
-_WORK_PER_DOCUMENT = 40
-_WORK_PER_OBJECT = 10
-_WORK_PER_ARRAY = 2
-_CHARACTERS_PER_WORK = 64
+# `referencing` makes a resource of each object, used or not. An array is only parsed.
+_WORK_PER_DOCUMENT, _WORK_PER_OBJECT, _WORK_PER_ARRAY = 40, 10, 2
+# No document of this many bytes can take long, and nearly all are smaller.
 _SURELY_SMALL = 20_000
+_BITS_PER_DIGIT = 4  # A decimal digit holds a little less.
 
 
 def check_size(size: int, limits: Limits) -> None:
@@ -26,49 +26,45 @@ def check_size(size: int, limits: Limits) -> None:
 class Budget:
     """What reading has cost so far. All the documents of one grammar share it."""
 
-    _size = 0
-    _work = 0
-    _doubt = 0
-    """The most work on URIs that the documents which were not walked can hold."""
-
     def __init__(self, limits: Limits) -> None:
         self.limits = limits
+        self.work = Work(limits.work, "reading the schema")
+        self._size = 0
 
-    def spend(self, work: int) -> None:
-        self._work += work
-        if self._work > self.limits.work:
-            raise LimitExceeded(
-                f"the schema takes more than Limits.work ({self.limits.work:,}) to read"
-            )
+    def admit_value(self, value: Any) -> None:
+        """Before it is written. Parts that are shared, as by YAML, can double at each level."""
+        check_size(self._least_size([value], {}) - 1, self.limits)
 
-    def admit(self, text: bytes, parse: Callable[[], Any]) -> None:
-        """`parse` gives the document, and is called only if its JSON text leaves a doubt."""
+    def admit_text(self, text: bytes) -> None:
+        """Before it is parsed."""
         self._size += len(text)
         check_size(self._size, self.limits)
-        if self._size < _SURELY_SMALL:
-            return
-        # Counting bytes is much quicker than a walk, and clears nearly every real schema.
-        work = _WORK_PER_OBJECT * text.count(b"{") + _WORK_PER_ARRAY * text.count(b"[")
-        self.spend(_WORK_PER_DOCUMENT + work)
-        # An escape may spell the end of "$id" or "$ref".
-        uris = sum(map(text.count, (b'id"', b'ef"', b"\\u00")))
-        doubt = self._doubt + uris * len(text) // _CHARACTERS_PER_WORK
-        if self._work + doubt <= self.limits.work:
-            self._doubt = doubt
-        elif uris:
-            self.spend(_work_on_uris(parse(), self.limits.work))
+        if self._size >= _SURELY_SMALL:
+            work = _WORK_PER_OBJECT * text.count(b"{") + _WORK_PER_ARRAY * text.count(b"[")
+            self.work.charge(_WORK_PER_DOCUMENT + work)
 
+    def admit_document(self, document: Any) -> None:
+        """Before it is indexed, which joins each identifier and reference to its base URI."""
+        waiting = [([document], 0)] if self._size >= _SURELY_SMALL else []
+        for value, base in waiting:
+            if isinstance(value, dict):
+                own = sum(len(uri) for key in ("$id", "id") if type(uri := value.get(key)) is str)
+                if own or not REFERENCES.isdisjoint(value):
+                    self.work.charge(0, steps=(base := base + own))
+                value = value.values()
+            waiting += [(member, base) for member in value if type(member) in (dict, list)]
 
-def _work_on_uris(document: Any, most: int) -> int:
-    characters = 0
-    waiting: list[tuple[Any, int]] = [([document], 0)]
-    while waiting and characters <= most * _CHARACTERS_PER_WORK:
-        value, base = waiting.pop()
-        if type(value) is dict:
-            lengths = [len(uri) for key in ("$id", "id") if type(uri := value.get(key)) is str]
-            base += sum(lengths)
-            if lengths or not value.keys().isdisjoint(REFERENCES):
-                characters += base
-            value = value.values()
-        waiting += [(member, base) for member in value if member and type(member) in (dict, list)]
-    return characters // _CHARACTERS_PER_WORK
+    def _least_size(self, container: Any, known: dict[int, tuple[int, Any]]) -> int:
+        """Of its JSON text. `known` also holds each container, so that no other gets its `id`."""
+        self.work.charge(members=(size := len(container)))
+        is_mapping = type(container) is dict or isinstance(container, Mapping)
+        for member in (*container, *container.values()) if is_mapping else container:
+            if isinstance(member, str):
+                size += len(member)
+            elif isinstance(member, int):
+                size += member.bit_length() // _BITS_PER_DIGIT
+            elif isinstance(member, dict | list | tuple | Mapping):
+                if id(member) not in known:
+                    known[id(member)] = self._least_size(member, known), member
+                size += known[id(member)][0]
+        return size

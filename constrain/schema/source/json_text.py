@@ -2,16 +2,13 @@
 
 import json
 import math
-import pickle
 import re
 from collections.abc import Mapping
 from typing import Any, NoReturn
 
 from constrain.errors import InvalidSchema
-from constrain.schema.form import Place, pointer
-from constrain.schema.source.bulk import Budget, check_size
-
-_WORK_PER_CONVERSION = 4
+from constrain.schema.places import Place, pointer
+from constrain.schema.source.bulk import Budget
 
 
 def _refuse_number(spelling: str) -> NoReturn:
@@ -90,45 +87,8 @@ _NOT_JSON = (
 )
 
 
-class _Meter:
-    """A file that only counts what is written to it."""
-
-    def __init__(self, budget: Budget) -> None:
-        self._budget = budget
-        self._size = 0
-
-    def write(self, data: Any) -> None:
-        self._size += len(data)
-        # A pickle of plain values is at most three times as long as their JSON.
-        check_size(self._size // 3, self._budget.limits)
-
-    def reduce(self, value: Any) -> Any:
-        """Stands in for any other value with what the encoder would see of it."""
-        if value is bool:
-            return NotImplemented
-        self._budget.spend(_WORK_PER_CONVERSION)
-        if isinstance(value, Mapping):
-            return bool, (dict(value),)
-        if isinstance(value, list | tuple):
-            return bool, (list(value),)
-        return bool, (str.__str__(value) if isinstance(value, str) else None,)
-
-
-class _Pickler(pickle.Pickler):
-    reducer_override: Any
-
-
 def write_json(value: Any, budget: Budget) -> str:
-    # Shared parts, such as YAML aliases, can double in size at each level. The JSON encoder cannot
-    # be stopped, but a pickler without a memo walks the same tree at C speed and can.
-    meter = _Meter(budget)
-    pickler = _Pickler(meter, protocol=4)
-    pickler.fast = True
-    pickler.reducer_override = meter.reduce
-    try:
-        pickler.dump(value)
-    except ValueError as error:  # It found a cycle.
-        raise RecursionError from error
+    budget.admit_value(value)
     try:
         return _ENCODER.encode(value)
     except (TypeError, ValueError) as error:

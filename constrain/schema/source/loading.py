@@ -59,10 +59,11 @@ def load_within(schema: Any, budget: Budget, *, unwrap: bool = True) -> Source:
             text = write_json(convert.schema, budget)
         key = text.encode("utf-8", "surrogatepass")
         text = text.removeprefix("\ufeff")
-        budget.admit(key, lambda: parse_json(text))
+        budget.admit_text(key)
         document = parse_json(text, may_repeat_keys=not (convert or is_parsed))
         if type(document) not in (dict, bool):
             raise _not_a_schema(document)
+        budget.admit_document(document)
         document = unwrapped(document) if unwrap else document
         return Source(document, convert, key, schema if convert else None)
     except RecursionError:

@@ -7,6 +7,7 @@ from typing import Any
 
 from constrain.errors import UnsupportedSchema
 from constrain.regex import formats
+from constrain.regex.formats import OCTET
 from constrain.regex.syntax import in_dialect, python_source
 
 _NATURAL = "(?:0|[1-9][0-9]{0,17})"
@@ -32,7 +33,6 @@ _NOT_PUNYCODE = "(?![Xx][Nn]--)"
 _DOMAIN = rf"(?:{_NOT_PUNYCODE}[A-Za-z0-9]{_LABEL_REST}\.)*{_NOT_PUNYCODE}[A-Za-z]{_LABEL_REST}"
 _IPV4 = formats.FORMATS["ipv4"].inner
 _IPV6 = formats.FORMATS["ipv6"].inner
-_OCTET = "(?:25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])"
 _PORT = "(?:[1-9][0-9]{0,3}|[1-5][0-9]{4}|6[0-4][0-9]{3}|65[0-4][0-9]{2}|655[0-2][0-9]|6553[0-5])"
 _URL_CHARACTER = r"(?:[A-Za-z0-9._~!$&'()*+,;=:@/?\u00a1-\ud7ff-]|%[0-9A-Fa-f]{2})"
 _USER = "(?:[A-Za-z0-9._~!$&()*+-]|%[0-9A-Fa-f]{2})+"
@@ -42,7 +42,7 @@ _MAILBOX = (
     "(?!(?i:arpa|invalid|local|localhost|onion|test)$)[A-Za-z]{2,18}"
 )
 # Host bits must be zero, which is simple to say only at the edges of an octet or a group.
-_IPV4_NETWORK = rf"{_OCTET}\.(?:0\.0\.0/8|{_OCTET}\.(?:0\.0/16|{_OCTET}\.(?:0/24|{_OCTET}/32)))"
+_IPV4_NETWORK = rf"{OCTET}\.(?:0\.0\.0/8|{OCTET}\.(?:0\.0/16|{OCTET}\.(?:0/24|{OCTET}/32)))"
 _IPV6_NETWORK = "|".join(
     f"(?:[0-9a-f]{{1,4}}:){{1,{groups}}}:/{16 * groups}" for groups in range(1, 5)
 )

@@ -5,13 +5,13 @@ schema, it would allow every document.
 """
 
 from collections.abc import Mapping
-from difflib import get_close_matches
 from itertools import islice
 from typing import Any
 
 from constrain.errors import InvalidSchema
 from constrain.schema.drafts import ASSERTING_KEYWORDS
-from constrain.schema.form import Place, pointer
+from constrain.schema.places import Place, pointer
+from constrain.schema.typos import word_meant
 from constrain.schema.warning import warn
 
 PARAMETER_KEYS = (
@@ -27,7 +27,7 @@ _WRAPPER_TYPES = ("json_schema", "json_object", "function")
 _FORMAT_PATHS = (("format",), ("text", "format"), ("output_format",), ("output_config", "format"))
 _SCHEMA_KEYS = ASSERTING_KEYWORDS - {"format"}
 _HEADINGS = ("$schema", "$id", "$defs", "definitions")
-_LIKE_PARAMETERS = (*PARAMETER_KEYS, "arguments", "args", "params", "inputs")
+_LIKE_PARAMETERS = frozenset({*PARAMETER_KEYS, "arguments", "args", "params", "inputs"})
 _OF_OTHER_THINGS = ("output", "response", "result", "return", "meta")
 _MOST_KEYS_OF_A_TOOL = 50
 
@@ -70,11 +70,7 @@ def check_no_parameters(tool: Mapping[str, Any], place: Place) -> None:
         of_objects = isinstance(value, Mapping) and (
             value.get("type") == "object" or "properties" in value or "$ref" in value
         )
-        if (
-            of_objects
-            or name == "properties"
-            or get_close_matches(name, _LIKE_PARAMETERS, cutoff=0.8)
-        ):
+        if of_objects or name == "properties" or word_meant(name, _LIKE_PARAMETERS):
             raise InvalidSchema(
                 f"a tool's schema belongs under 'parameters', but this tool has {key!r:.60}",
                 pointer(place),

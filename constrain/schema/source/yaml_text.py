@@ -13,8 +13,8 @@ import yaml
 from constrain.errors import InvalidSchema
 from constrain.schema.source.bulk import Budget
 
-_WORK_PER_CHARACTER = 2
-_WORK_PER_NODE = 14
+# PyYAML scans in Python, with several calls for each character and many for each node.
+_WORK_PER_CHARACTER, _WORK_PER_NODE = 2, 14
 _CORE_TAG = "tag:yaml.org,2002:"
 _SCALARS: list[tuple[str, re.Pattern[str], Callable[[str], Any]]] = [
     ("null", re.compile("~|null|Null|NULL|"), lambda _: None),
@@ -36,7 +36,7 @@ _FOREIGN_COMMENT = re.compile(r"(?:^|\s)(?://|/\*)(?:\s|$)")
 
 
 def parse_yaml(text: str, budget: Budget) -> Any:
-    budget.spend(_WORK_PER_CHARACTER * len(text))
+    budget.work.charge(_WORK_PER_CHARACTER * len(text))
     try:
         parser = yaml.BaseLoader(text)
     except yaml.reader.ReaderError as error:
@@ -78,7 +78,7 @@ class _Builder:
     def _node(self, flow_depth: int = 0) -> tuple[Any, Any]:
         """The next node's first event, and its value."""
         # The scanner looks at every open bracket for each token.
-        self._budget.spend(_WORK_PER_NODE + flow_depth)
+        self._budget.work.charge(_WORK_PER_NODE + flow_depth)
         event = self._parser.get_event()
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self._anchors:
@@ -136,7 +136,7 @@ class _Builder:
         for source in sources if isinstance(sources, list) else [sources]:
             if not isinstance(source, dict):
                 _refuse("<< takes a mapping or a list of them", mark)
-            self._budget.spend(1 + len(source))
+            self._budget.work.charge(1 + len(source))
             for name, value in source.items():
                 merged.setdefault(name, value)
 

@@ -10,14 +10,16 @@ from typing import TypeVar
 from constrain.caching import cached
 from constrain.core._native import NumberRule
 from constrain.errors import UnsupportedSchema
-from constrain.limits import STEPS_PER_WORK
-from constrain.schema.context import Context
-from constrain.schema.form import Number, NumberShape
+from constrain.schema.normal_form.context import Context
+from constrain.schema.normal_form.form import Number, NumberShape, terms
 
 _LARGEST = sys.float_info.max
 _SMALLEST = 5e-324
 EXACT_INTEGERS = 2**53
 """Up to here, an integer and the double that it parses to are the same number."""
+# Building a rule is mostly rational arithmetic, which is slow. A number that a double does not hold
+# exactly takes as much of it as a whole rule.
+_WORK_PER_RULE, _WORK_PER_TERM = 40, 8
 
 Value = TypeVar("Value", int, float)
 DecimalRow = tuple[str, int]
@@ -108,27 +110,20 @@ def _needs_exponent(low: float, high: float) -> bool:
     return max(-low, high) >= 1e16 or (low < 1e-4 and high > -1e-4 and (low, high) != (0, 0))
 
 
-def terms(shape: NumberShape) -> int:
-    """How many numbers the shape names. A long modulus counts for more."""
-    moduli = sum(12 + len(written) // 16 for written in (*shape.multiples, *shape.non_multiples))
-    return len(shape.bounds) + len(shape.values or ()) + len(shape.excluded) + moduli
-
-
 def _work_to_build(shape: NumberShape) -> int:
-    listed = *(shape.values or ()), *shape.excluded
-    if not listed and not shape.multiples and not shape.non_multiples:
-        return 40 + 20 * len(shape.bounds)
-    # Numbers that a double does not hold exactly take rational arithmetic.
-    return 40 + 8 * terms(shape) + 40 * sum(abs(number) >= EXACT_INTEGERS for number in listed)
+    large = sum(
+        abs(number) >= EXACT_INTEGERS for number in (*(shape.values or ()), *shape.excluded)
+    )
+    return _WORK_PER_RULE * (1 + large) + _WORK_PER_TERM * terms(shape)
 
 
 def number_rule(shape: NumberShape, context: Context) -> NumberRule:
     """The numbers to generate. A compilation pays once for each rule, cached or not."""
     rule = context.number_rules.get(shape)
     if rule is None:
-        context.spend(_work_to_build(shape))
+        context.work.charge(_work_to_build(shape))
         rule = context.number_rules[shape] = _number_rule(shape, context.limits.number_digits)
-        context.spend(rule.steps // STEPS_PER_WORK)
+        context.work.charge(steps=rule.steps)
     return rule
 
 

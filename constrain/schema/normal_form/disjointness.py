@@ -6,8 +6,8 @@ subset, and a subset that misses a schema proves nothing.
 
 import operator
 
-from constrain.schema.context import Context
-from constrain.schema.form import (
+from constrain.schema.normal_form.context import Context
+from constrain.schema.normal_form.form import (
     ANYTHING,
     NOTHING,
     AllOf,
@@ -22,7 +22,7 @@ from constrain.schema.form import (
     Shape,
     StringShape,
 )
-from constrain.schema.numbers import EXACT_INTEGERS
+from constrain.schema.normal_form.numbers import EXACT_INTEGERS
 
 _COMPARISONS = {">": operator.gt, ">=": operator.ge, "<": operator.lt, "<=": operator.le}
 # How many references and containers a proof may pass through.
@@ -37,7 +37,7 @@ class Disjointness:
 
     def excludes(self, shape: Shape, formula: Formula, depth: int = _DEPTH) -> bool:
         """Whether no value of the shape satisfies the formula."""
-        self._context.spend(1)
+        self._context.work.charge()
         if isinstance(formula, Local):
             for other in formula.shapes:
                 if other.kind == shape.kind:
@@ -51,11 +51,11 @@ class Disjointness:
         return any(proofs) if isinstance(formula, AllOf) else all(proofs)
 
     def _formulas(self, left: Formula, right: Formula, depth: int) -> bool:
+        self._context.work.charge()
         if left is NOTHING or right is NOTHING:
             return True
         if left is right or left is ANYTHING or right is ANYTHING or depth <= 0:
             return False
-        self._context.spend(1)
         key = left, right
         if key not in self._known:
             self._known[key] = False  # A recursion proves nothing.
@@ -73,17 +73,14 @@ class Disjointness:
         return any(proofs) if isinstance(left, AllOf) else all(proofs)
 
     def _shapes(self, left: Shape, right: Shape, depth: int) -> bool:
+        self._context.handle(left, right)
         if isinstance(left, NumberShape) and isinstance(right, NumberShape):
-            listed = len(left.values or ()) + len(right.values or ())
-            bounds = 1 + len(left.bounds) + len(right.bounds)
-            self._context.spend(1 + (listed + bounds) * bounds // 4)
             return _misses(left, right) or _misses(right, left)
         if isinstance(left, StringShape) and isinstance(right, StringShape):
             return self._strings(left, right)
         if isinstance(left, ArrayShape) and isinstance(right, ArrayShape):
             length = max(left.minimum, right.minimum)
             distinct = min(length, max(len(left.prefix), len(right.prefix)) + 1)
-            self._context.spend(distinct // 4)
             return length > min(left.maximum, right.maximum) or any(
                 self._formulas(left.item(index), right.item(index), depth - 1)
                 for index in range(distinct)
@@ -96,10 +93,8 @@ class Disjointness:
         if left.values is None:
             left, right = right, left
         if left.values is not None and right.values is not None:
-            self._context.spend(min(len(left.values), len(right.values)) // 32)
             return left.values.isdisjoint(right.values)
         if left.values is not None:
-            self._context.spend(len(left.values))
             return not any(
                 right.minimum <= len(text) <= right.maximum
                 and self._languages.may_be_in(right.language, text)
@@ -112,14 +107,11 @@ class Disjointness:
         return self._languages.automaton(left.language + right.language, outer=True).size == 0
 
     def _objects(self, left: ObjectShape, right: ObjectShape, depth: int) -> bool:
-        self._context.spend(1 + self._context.weigh(left, right) // 32)
         required = dict.fromkeys(left.required + right.required)
         if max(left.minimum, right.minimum, len(required)) > min(left.maximum, right.maximum):
             return True
         declared = dict(left.properties), dict(right.properties)
-        rules = len(left.rules) + len(right.rules)
         for name in required:
-            self._context.spend(1 + rules * rules // 16)
             ours = self._values(left, declared[0], name)
             theirs = self._values(right, declared[1], name)
             if any(self._formulas(one, other, depth - 1) for one in ours for other in theirs):
@@ -128,6 +120,7 @@ class Disjointness:
 
     def _values(self, shape: ObjectShape, declared: dict[str, Formula], name: str) -> list[Formula]:
         """Formulas that the key's value surely has to satisfy."""
+        self._context.work.charge(len(shape.rules))
         values = [declared.get(name, ANYTHING)]
         for rule in shape.rules:
             if name not in rule.excepted and self._languages.surely_in(rule.language, name):

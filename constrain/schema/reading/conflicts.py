@@ -13,11 +13,12 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from constrain.errors import ConstrainError
-from constrain.schema.algebra import resolved
-from constrain.schema.context import Context
 from constrain.schema.drafts import NUMBER_KEYWORDS
-from constrain.schema.form import ANYTHING, NOTHING, AllOf, Formula, ObjectShape, Place, pointer
-from constrain.schema.keywords import Keywords, Read
+from constrain.schema.normal_form.algebra import resolved
+from constrain.schema.normal_form.context import Context
+from constrain.schema.normal_form.form import ANYTHING, NOTHING, AllOf, Formula, ObjectShape
+from constrain.schema.places import Place, pointer
+from constrain.schema.reading.keywords import Keywords, Read
 from constrain.schema.references import Scope
 from constrain.schema.warning import warn
 
@@ -65,7 +66,7 @@ class Conflicts:
 
     def __init__(self, context: Context, is_empty: Callable[[Formula], bool]) -> None:
         self._formulas = context.formulas
-        self._spend = context.spend
+        self._work = context.work
         self._is_empty = is_empty
         self._containers = {id(keywords.schema): keywords for keywords in context.containers}
         self._mistyped = {id(one.schema): (one.place, key) for one, key in context.mistyped}
@@ -152,7 +153,7 @@ class Conflicts:
         if id(schema) in seen:
             return
         seen.add(id(schema))
-        self._spend(4)
+        self._work.charge(len(schema))
         scope = scope.enter(schema, place, resolved=referred or schema is scope.resources.document)
         written = written._replace(scope=scope)
         present = [keyword for keyword in schema if keyword in scope.draft.keywords]

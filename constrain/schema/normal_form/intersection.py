@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from constrain.schema.context import Context
-from constrain.schema.form import (
+from constrain.schema.normal_form.context import Context
+from constrain.schema.normal_form.form import (
     ANYTHING,
     NOTHING,
     ArrayShape,
@@ -15,7 +15,7 @@ from constrain.schema.form import (
     Shape,
     StringShape,
 )
-from constrain.schema.numbers import EXACT_INTEGERS, exactly, number_rule, terms
+from constrain.schema.normal_form.numbers import EXACT_INTEGERS, exactly, number_rule
 
 Path = tuple[int, ...]
 Member = TypeVar("Member")
@@ -36,11 +36,11 @@ class Intersection:
 
     def of(self, left: Shape, right: Shape, path: Path = ()) -> Shape | None:
         """None if it is plainly empty. `path` places the right one's keys in the key order."""
-        self._context.spend(2 + self._context.weigh(left, right) // 24)
+        self._context.handle(left, right)
         if isinstance(left, ObjectShape) and isinstance(right, ObjectShape):
             return self._objects(left, right, path)
         if isinstance(left, StringShape) and isinstance(right, StringShape):
-            return self.strings(left, right)
+            return self._strings(left, right)
         if isinstance(left, NumberShape) and isinstance(right, NumberShape):
             return self._numbers(left, right)
         if isinstance(left, ArrayShape) and isinstance(right, ArrayShape):
@@ -55,7 +55,7 @@ class Intersection:
 
     def value_of(self, shape: ObjectShape, name: str, declared: Formula) -> Formula:
         """What a key's value must be, given its formula in `properties`."""
-        self._context.spend(1 + len(shape.rules) // 4)
+        self._context.work.charge(1 + len(shape.rules))
         values = [
             rule.value
             for rule in shape.rules
@@ -64,10 +64,13 @@ class Intersection:
         return self._all_of([declared, *values]) if values else declared
 
     def strings(self, left: StringShape, right: StringShape) -> StringShape | None:
+        self._context.handle(left, right)
+        return self._strings(left, right)
+
+    def _strings(self, left: StringShape, right: StringShape) -> StringShape | None:
         if left.values is None:
             left, right = (left, right) if right.values is None else (right, left)
         if left.values is not None:
-            self._context.spend(1 + len(left.values) // (8 if right.values is not None else 2))
             if right.values is not None:
                 values = left.values & right.values
             elif right == StringShape():
@@ -82,7 +85,6 @@ class Intersection:
         return StringShape("string", language, *lengths)
 
     def _numbers(self, left: NumberShape, right: NumberShape) -> NumberShape | None:
-        self._context.spend((terms(left) + terms(right)) // 4)
         values = right.values if left.values is None else left.values
         if left.values is not None and right.values is not None:
             # A large float and an integer that compare equal may be different decimals.
@@ -106,7 +108,6 @@ class Intersection:
     def _arrays(self, left: ArrayShape, right: ArrayShape) -> ArrayShape | None:
         minimum, maximum = max(left.minimum, right.minimum), min(left.maximum, right.maximum)
         length = max(len(left.prefix), len(right.prefix))
-        self._context.spend(2 + length * (1 + len(left.quotas) + len(right.quotas)))
         items = [self._all_of((left.item(index), right.item(index))) for index in range(length + 1)]
         quotas = _joined(left.quotas, right.quotas)
         if minimum > maximum or any(map(self._is_empty, items[:minimum])):
@@ -125,7 +126,6 @@ class Intersection:
         minimum, maximum = max(left.minimum, right.minimum), min(left.maximum, right.maximum)
         if max(minimum, len(required)) > maximum:
             return None
-        self._context.spend(3 + (len(right.properties) + len(right.required)) // 2)
         properties = dict(left.properties)
         for name, value in right.properties:
             known = properties.get(name, ANYTHING)
@@ -164,12 +164,7 @@ class Intersection:
         ]
         open_demands = []
         for demand in shape.demands:
-            self._context.spend(
-                1
-                + len(shape.required) // 4
-                + (len(closed[0]) if closed else 0)
-                + sum(1 + len(rule.excepted) // 32 + len(demand.language) for rule in shape.rules)
-            )
+            self._context.handle(shape)
             simple = demand.value is ANYTHING and demand.names is ANYTHING
             if simple and any(self.covers(demand, name) for name in shape.required):
                 continue

@@ -7,14 +7,14 @@ from constrain.core._native import UNBOUNDED
 from constrain.errors import InvalidSchema, SchemaError
 from constrain.regex.formats import FORMATS
 from constrain.regex.languages import Atom, Language
-from constrain.schema.context import FEW, Context
 from constrain.schema.drafts import (
     ARRAY_KEYWORDS,
     NUMBER_KEYWORDS,
     OBJECT_KEYWORDS,
     STRING_KEYWORDS,
 )
-from constrain.schema.form import (
+from constrain.schema.normal_form.context import Context
+from constrain.schema.normal_form.form import (
     ANYTHING,
     WHOLE_KINDS,
     ArrayShape,
@@ -22,12 +22,11 @@ from constrain.schema.form import (
     KeyRule,
     NumberShape,
     ObjectShape,
-    Place,
     Quota,
     Shape,
     StringShape,
-    pointer,
 )
+from constrain.schema.places import Place, pointer
 from constrain.schema.references import Scope
 
 TYPES: dict[str, tuple[Shape, ...]] = {
@@ -36,6 +35,7 @@ TYPES: dict[str, tuple[Shape, ...]] = {
     "integer": (NumberShape(integer=True),),
 }
 
+_WORK_PER_SCHEMA = 6  # Besides one for each member of a keyword, such as a property.
 _ON_OTHER_KEYS = OBJECT_KEYWORDS - {"properties", "required"}
 _TYPES_OF_VALUES: dict[type, tuple[str, ...]] = {
     **dict.fromkeys((int, float), ("number", "integer")),
@@ -73,6 +73,11 @@ class Keywords:
         context: Context,
         read: Read,
     ) -> None:
+        work = _WORK_PER_SCHEMA
+        for keyword in present:
+            if type(value := schema[keyword]) in (list, dict):
+                work += len(value)
+        context.work.charge(work)
         self.schema = schema
         self.present = present
         self.scope = scope
@@ -100,8 +105,6 @@ class Keywords:
         schemas = self.schema[keyword]
         if type(schemas) is not list:
             self.fail(keyword, "a list of schemas")
-        if len(schemas) > FEW:
-            self.context.spend(len(schemas))
         return [
             self.read(schema, self.scope, (self.place, keyword, index), self.depth + 1)
             for index, schema in enumerate(schemas)
@@ -111,8 +114,6 @@ class Keywords:
         members = self.schema[keyword]
         if type(members) is not dict:
             self.fail(keyword, "an object")
-        if len(members) > FEW:
-            self.context.spend(len(members))
         return members
 
     def subschema_map(self, keyword: str) -> list[tuple[str, Formula]]:
@@ -125,8 +126,7 @@ class Keywords:
     def names(self, keyword: str, names: Any) -> tuple[str, ...]:
         if type(names) is not list or not {str}.issuperset(map(type, names)):
             self.fail(keyword, "a list of strings" if keyword == "required" else "lists of strings")
-        if len(names) > FEW:
-            self.context.spend(len(names) // 8)
+        self.context.work.charge(0, members=len(names))
         return tuple(dict.fromkeys(names))
 
     def count(self, keyword: str, default: int) -> int:

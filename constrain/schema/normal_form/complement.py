@@ -1,12 +1,12 @@
 """The values that one schema's own keywords reject, as a union of shapes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from constrain.core._native import UNBOUNDED
 from constrain.regex.formats import FORMATS
 from constrain.regex.languages import Atom
-from constrain.schema.context import Context
-from constrain.schema.form import (
+from constrain.schema.normal_form.context import Context
+from constrain.schema.normal_form.form import (
     ANYTHING,
     NOTHING,
     WHOLE_KINDS,
@@ -15,29 +15,27 @@ from constrain.schema.form import (
     Local,
     NumberShape,
     ObjectShape,
-    Place,
     Quota,
     Shape,
     StringShape,
-    bulk,
 )
+from constrain.schema.places import Place
 
 _OPPOSITES = {">": "<=", ">=": "<", "<": ">=", "<=": ">"}
 
 
-def complement(local: Local, kind: str, context: Context) -> list[Shape]:
+def complement(local: Local, kind: str, context: Context) -> Iterable[Shape]:
     """The part of the complement that is of one kind: a shape for each way to fail."""
     shape = next((shape for shape in local.shapes if shape.kind == kind), None)
     if shape is None:
         return [WHOLE_KINDS[kind]]
-    context.spend(2 + bulk(shape))
     if isinstance(shape, NumberShape):
-        return list(_numbers(shape))
+        return _numbers(shape)
     if isinstance(shape, StringShape):
-        return list(_strings(shape, local.place, context))
+        return _strings(shape, local.place, context)
     if isinstance(shape, ArrayShape):
-        return list(_arrays(shape, local.place, context))
-    return list(_objects(shape, context)) if isinstance(shape, ObjectShape) else []
+        return _arrays(shape, local.place, context)
+    return _objects(shape, context) if isinstance(shape, ObjectShape) else []
 
 
 def _counts(shape: StringShape | ArrayShape | ObjectShape) -> Iterator[Shape]:
@@ -74,7 +72,6 @@ def _arrays(shape: ArrayShape, place: Place, context: Context) -> Iterator[Shape
     yield from _counts(shape)
     for index, item in enumerate(shape.prefix):
         if item is not ANYTHING:
-            context.spend(1 + index // 16)
             yield ArrayShape(prefix=(*[ANYTHING] * index, negation(item)), minimum=index + 1)
     if shape.rest is NOTHING:
         yield ArrayShape(minimum=len(shape.prefix) + 1)

@@ -1,20 +1,17 @@
 """Warnings for what was probably meant to assert something, but by the standard does not."""
 
-from collections.abc import Iterator
-from functools import cache, lru_cache
 from typing import Any
 
-from constrain.schema.context import Context
 from constrain.schema.drafts import ASSERTING_KEYWORDS, OF_OTHER_TYPES, Draft
-from constrain.schema.form import Place, pointer
-from constrain.schema.keywords import TYPES
+from constrain.schema.normal_form.context import Context
+from constrain.schema.places import Place, pointer
+from constrain.schema.reading.keywords import TYPES
 from constrain.schema.source.wrappers import PAYLOADS, looks_like_schema
+from constrain.schema.typos import word_meant
 from constrain.schema.warning import warn
 
 _MOST_WARNINGS = 10
-_LONGEST_NAME = 30
-# A shorter keyword is one slip away from too many words, so only its letters may be out of order.
-_SHORTEST_FOR_ANY_SLIP = 5
+_WORK_PER_NAME = 4  # Each is looked up once for every letter that may be a slip.
 _LIKELY_TYPES: dict[str, tuple[type, ...]] = {
     keyword: kinds
     for kinds, keywords in {
@@ -50,9 +47,9 @@ class Ignored:
 
     def check_names(self, schema: dict[str, Any], draft: Draft, place: Place) -> None:
         """Looks for typos, wrappers, and the keywords of other drafts and of OpenAPI."""
-        self._context.spend(4 * len(schema))
+        self._context.work.charge(_WORK_PER_NAME * len(schema))
         for name, value in schema.items():
-            if name in draft.familiar or len(name) > _LONGEST_NAME:
+            if name in draft.familiar:
                 continue
             if name in ASSERTING_KEYWORDS:
                 cause = f"is no keyword of {draft.specification.name} and is ignored"
@@ -128,35 +125,10 @@ def _is_stray_property(schema: dict[str, Any], name: str, value: Any) -> bool:
     return is_bare_object and type(kind) is str and kind in TYPES and not name.startswith(_VENDORS)
 
 
-def _plain(name: str) -> str:
-    return name.lower().replace("_", "").replace("-", "").strip()
-
-
-def _slips(plain: str) -> Iterator[str]:
-    """The word, with a letter dropped, and with two swapped. A "?" is any wrong or extra letter."""
-    yield plain
-    for index in range(len(plain) + 1):
-        head, tail = plain[:index], plain[index:]
-        if len(plain) > 3:
-            yield head + tail[1:2] + tail[:1] + tail[2:]
-        if len(plain) >= _SHORTEST_FOR_ANY_SLIP:
-            yield from (head + tail[1:], f"{head}?{tail[1:]}", f"{head}?{tail}")
-
-
-@cache
-def _keywords_by_slip() -> dict[str, str]:
-    keywords = sorted(ASSERTING_KEYWORDS)
-    slips = {slip: keyword for keyword in keywords for slip in _slips(_plain(keyword))}
-    return slips | {_plain(keyword): keyword for keyword in keywords} | {"ref": "$ref"}
-
-
-@lru_cache(maxsize=4096)
 def _keyword_like(name: str) -> str | None:
     if name.startswith(_VENDORS):
         return None
-    plain, known = _plain(name), _keywords_by_slip()
-    spellings = (plain, *(f"{plain[:at]}?{plain[at + 1 :]}" for at in range(len(plain))))
-    return next(filter(None, map(known.get, spellings)), None)
+    return "$ref" if name.lower() == "ref" else word_meant(name, ASSERTING_KEYWORDS)
 
 
 def _would_fit(schema: dict[str, Any], value: Any, keyword: str) -> bool:

@@ -11,19 +11,20 @@ from typing import Any, NamedTuple
 from constrain.errors import InvalidSchema
 from constrain.regex.languages import Atom
 from constrain.schema.drafts import REFERENCES
-from constrain.schema.form import (
+from constrain.schema.normal_form.form import (
     ANYTHING,
     ArrayShape,
     Deferred,
     Formula,
     KeyRule,
     ObjectShape,
-    Place,
     Shape,
-    pointer,
 )
-from constrain.schema.keywords import Keywords
+from constrain.schema.places import Place, pointer
+from constrain.schema.reading.keywords import Keywords
 from constrain.schema.references import Scope
+
+_WORK_PER_CASE = 10  # Joining its fields, and later making a formula of them.
 
 
 class _Case(NamedTuple):
@@ -44,18 +45,20 @@ class _Case(NamedTuple):
             self.everything or other.everything,
         )
 
-    def size(self) -> int:
-        """The work of joining it to another case, and of applying what that adds."""
-        members = len(self.names) + len(self.patterns) + self.prefix
-        return 5 + (len(self.conditions) + len(self.contained)) // 2 + members // 8
+    def bulk(self) -> int:
+        """The members that joining it to another case copies, or that applying it adds."""
+        return (
+            sum(map(len, (self.conditions, self.names, self.patterns, self.contained)))
+            + self.prefix
+        )
 
     def evaluates(self) -> bool:
         return self[1:] != _Case()[1:]
 
 
 def _product(left: list[_Case], right: list[_Case], keywords: Keywords) -> list[_Case]:
-    sizes = sum(map(_Case.size, left)), sum(map(_Case.size, right))
-    keywords.context.spend(sizes[0] * len(right) + sizes[1] * len(left))
+    members = sum(map(_Case.bulk, left)) * len(right) + sum(map(_Case.bulk, right)) * len(left)
+    keywords.context.work.charge(_WORK_PER_CASE * len(left) * len(right), members=members)
     return [one.joined(other) for one in left for other in right]
 
 
@@ -146,8 +149,7 @@ class _Cases:
             here = place, *keys
             condition = given or keywords.read(member, scope, here, keywords.depth + 1)
             cases = self.within(keywords, member, scope, here, resolved=False)
-            keywords.context.spend(sum(map(_Case.size, cases)))
-            return [_Case((condition,)).joined(case) for case in cases]
+            return _product([_Case((condition,))], cases, keywords)
 
         for keyword in sorted(present & REFERENCES):
             yield self.within(
@@ -189,5 +191,4 @@ class _Cases:
         present = scope.draft.keywords.intersection(schema)
         if "$ref" in present and scope.draft.ref_stands_alone:
             present = frozenset({"$ref"})
-        outer.context.spend(20)
         return self.of(Keywords(schema, present, scope, place, 0, outer.context, outer.read))

@@ -8,10 +8,10 @@ from collections.abc import Iterator, Sequence
 from itertools import chain, zip_longest
 
 from constrain.errors import SchemaError
-from constrain.schema.complement import complement
-from constrain.schema.context import FEW, Context
-from constrain.schema.disjointness import Disjointness
-from constrain.schema.form import (
+from constrain.schema.normal_form.complement import complement
+from constrain.schema.normal_form.context import Context
+from constrain.schema.normal_form.disjointness import Disjointness
+from constrain.schema.normal_form.form import (
     ANYTHING,
     NOTHING,
     AllOf,
@@ -26,14 +26,17 @@ from constrain.schema.form import (
     OneOf,
     Shape,
     StringShape,
-    bulk,
-    pointer,
 )
-from constrain.schema.intersection import Intersection, Path
-from constrain.schema.rivals import Rivals, Shapes
+from constrain.schema.normal_form.intersection import Intersection, Path
+from constrain.schema.normal_form.rivals import Rivals, Shapes
+from constrain.schema.places import pointer
 
 # How many containers deep an intersection looks for a contradiction.
 _PROBE_DEPTH = 4
+# With up to this many alternatives, looking at each costs less than merging or indexing them.
+_FEW = 16
+# Comparing two sets of constraints, as integers, takes as long as one member for so many bits.
+_BITS_PER_MEMBER = 4096
 
 
 def resolved(formula: Formula) -> Formula:
@@ -65,9 +68,10 @@ class Algebra:
                 shapes = self._narrow(ANYTHING.shapes, formula, ())
             except SchemaError as error:
                 raise type(error)(error.reason, error.pointer or pointer(formula.place)) from None
-            if len(shapes) > FEW:
-                shapes = _merge_numbers(shapes, self._context)
-            self._expansions[formula] = _merge_words(shapes, self._context)
+            self._context.handle(*shapes)
+            if len(shapes) > _FEW:
+                shapes = _merge_numbers(shapes)
+            self._expansions[formula] = _merge_words(shapes)
             self._expanding.remove(formula)
         return self._expansions[formula]
 
@@ -82,7 +86,7 @@ class Algebra:
         """The values of the shapes that satisfy the formula."""
         if not shapes or formula is ANYTHING:
             return shapes
-        self._context.spend(1)
+        self._context.work.charge()
         if isinstance(formula, Local):
             if shapes is ANYTHING.shapes:
                 return tuple(_placed(shape, path) for shape in formula.shapes)
@@ -102,7 +106,7 @@ class Algebra:
 
     def _exclusive(self, branches: list[Shapes], parts: Sequence[Formula]) -> list[Shapes]:
         """The values of each part's branch that satisfy no other part."""
-        rivals = Rivals(self._context, parts, branches) if len(parts) > FEW else None
+        rivals = Rivals(self._context, parts, branches) if len(parts) > _FEW else None
         exclusive = []
         for index, branch in enumerate(branches):
             kept: Shapes = ()
@@ -124,7 +128,7 @@ class Algebra:
         if formula in seen:
             return
         seen.add(formula)
-        self._context.spend(1 + len(path) // 32)
+        self._context.work.charge(members=len(path))
         if isinstance(formula, Deferred):
             yield from self._conjuncts(resolved(formula), path, seen)
         elif isinstance(formula, AllOf):
@@ -135,7 +139,6 @@ class Algebra:
 
     def _without(self, shapes: Shapes, formula: Formula) -> Shapes:
         """The values of the shapes that do not satisfy the formula."""
-        self._context.spend(2)
         apart = [self._excludes(shape, formula) for shape in shapes]
         if all(apart):
             return shapes
@@ -166,7 +169,11 @@ class Algebra:
 
     def _complement(self, local: Local, kind: str) -> list[Shape]:
         if (local, kind) not in self._complements:
-            self._complements[local, kind] = complement(local, kind, self._context)
+            failures = []
+            for failure in complement(local, kind, self._context):
+                self._context.handle(failure)
+                failures.append(failure)
+            self._complements[local, kind] = failures
         return self._complements[local, kind]
 
     def _product(
@@ -174,7 +181,7 @@ class Algebra:
     ) -> Shapes:
         """With `absorb`, a shape that lies within one of the others needs none of the rest."""
         product: list[Shape] = []
-        self._context.spend(len(shapes) * len(others) // 12)
+        self._context.work.charge(members=len(shapes) * len(others))
         for shape in shapes:
             start = len(product)
             for other in others:
@@ -189,7 +196,7 @@ class Algebra:
         self, before: Shapes, branches: list[Shapes], formula: Formula, spare: int = 0
     ) -> Shapes:
         found = [shape for branch in branches for shape in branch]
-        self._context.spend(2 + len(found) + self._context.weigh(*found) // 16)
+        self._context.handle(*found)
         shapes = tuple(dict.fromkeys(found))
         # Alternatives that were written out are never too many. Their products are.
         limit = max(self._context.limits.alternatives, len(before) + spare)
@@ -216,8 +223,9 @@ class Algebra:
         bits: dict[object, int] = {}
         described = []
         for shape in shapes:
+            self._context.handle(shape)
             numbers = {bits.setdefault(one, len(bits)) for one in _constraints(shape)}
-            self._context.spend(3 + bulk(shape) // 8 + len(numbers) * (4096 + len(bits)) // 16384)
+            self._context.work.charge(members=len(numbers) * (1 + len(bits) // _BITS_PER_MEMBER))
             described.append((sum(1 << number for number in numbers), shape))
 
         kept: list[Shape] = []
@@ -225,7 +233,7 @@ class Algebra:
         for constraints, shape in sorted(described, key=lambda pair: pair[0].bit_count()):
             if isinstance(shape, ObjectShape):
                 wider = seen.setdefault((shape.key_order(), shape.mentions_others), [])
-                self._context.spend(len(wider) * (2048 + len(bits)) // 65536)
+                self._context.work.charge(members=len(wider) * (1 + len(bits) // _BITS_PER_MEMBER))
                 if 0 in map((~constraints).__and__, wider):
                     continue
                 wider.append(constraints)
@@ -260,25 +268,23 @@ def _size(shape: Shape) -> int:
     return len(shape.required) + len(shape.demands) if isinstance(shape, ObjectShape) else 0
 
 
-def _merge_numbers(shapes: Shapes, context: Context) -> Shapes:
+def _merge_numbers(shapes: Shapes) -> Shapes:
     """Makes one shape of the finite sets of numbers whose other constraints are the same."""
     merged: dict[NumberShape, set[Number]] = {}
     others = []
     for shape in shapes:
         if isinstance(shape, NumberShape) and shape.values is not None:
-            context.spend(1 + len(shape.values) // 16)
             merged.setdefault(shape._replace(values=None), set()).update(shape.values)
         else:
             others.append(shape)
     return (*(one._replace(values=frozenset(values)) for one, values in merged.items()), *others)
 
 
-def _merge_words(shapes: Shapes, context: Context) -> Shapes:
+def _merge_words(shapes: Shapes) -> Shapes:
     """Makes one shape of all finite sets of strings, which the core then reads as one."""
     words = [one for one in shapes if isinstance(one, StringShape) and one.values is not None]
     if len(words) <= 1:
         return shapes
-    context.spend(sum(len(one.values or ()) for one in words) // 16)
     merged = StringShape(values=frozenset().union(*(one.values or () for one in words)))
     others = (one for one in shapes if not isinstance(one, StringShape) or one.values is None)
     return (merged, *others)

@@ -4,19 +4,16 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from constrain.core._native import NumberRule
-from constrain.errors import LimitExceeded
 from constrain.limits import Limits
 from constrain.regex.languages import Languages
-from constrain.schema.form import Formula, Formulas, NumberShape, Place, Shape, bulk, pointer
+from constrain.schema.normal_form.form import Formula, Formulas, NumberShape, Shape, bulk
+from constrain.schema.places import Place, pointer
 from constrain.schema.warning import warn
+from constrain.work import Work
 
 if TYPE_CHECKING:
-    from constrain.schema.conflicts import Written
-    from constrain.schema.keywords import Keywords
-
-_EARLY_WORK = 2000
-FEW = 16
-"""Where every schema passes, this many members are not worth the time of counting their work."""
+    from constrain.schema.reading.conflicts import Written
+    from constrain.schema.reading.keywords import Keywords
 
 
 @dataclass(frozen=True)
@@ -33,10 +30,10 @@ class Narrowing:
 class Context:
     def __init__(self, limits: Limits) -> None:
         self.limits = limits
-        self.formulas = Formulas(self.spend)
+        self.work = Work(limits.work, "compiling the schema")
+        self.formulas = Formulas(self.work)
         self.narrowings: dict[Narrowing, None] = {}
-        self.work_left = limits.work
-        self.languages = Languages(limits.pattern_states, self.spend)
+        self.languages = Languages(limits.pattern_states, self.work)
         self.number_rules: dict[NumberShape, NumberRule] = {}
         self._warned: set[str] = set()
         # The way back from formulas to what was written, for explaining why one has no value.
@@ -46,7 +43,7 @@ class Context:
 
     def narrow(self, place: Place, reason: str) -> None:
         where = pointer(place)
-        self.spend(4 + where.count("/") + len(where) // 64)
+        self.work.charge(1 + where.count("/"), steps=len(where))
         self.narrowings[Narrowing(where, reason)] = None
 
     def warn_once(self, message: str, place: Place) -> None:
@@ -54,14 +51,6 @@ class Context:
             self._warned.add(message)
             warn(f"{message} (at #{pointer(place)})")
 
-    def weigh(self, *shapes: Shape) -> int:
-        """Their bulk. Reading a large shape is work too, so early on none is large."""
-        return sum(map(bulk, shapes)) if self.limits.work - self.work_left > _EARLY_WORK else 0
-
-    def spend(self, work: int) -> None:
-        """Count work, in units of a few microseconds, and stop when there is too much."""
-        self.work_left -= work
-        if self.work_left < 0:
-            raise LimitExceeded(
-                f"the schema takes more than Limits.work ({self.limits.work:,}) to compile"
-            )
+    def handle(self, *shapes: Shape) -> None:
+        """Charges for one operation on the shapes, such as intersecting or comparing them."""
+        self.work.charge(1 + len(shapes), members=sum(map(bulk, shapes)))

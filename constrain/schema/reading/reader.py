@@ -5,10 +5,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from constrain.errors import InvalidSchema, LimitExceeded, UnsupportedSchema
-from constrain.schema.conflicts import Written
-from constrain.schema.context import Context
 from constrain.schema.drafts import LOCAL_KEYWORDS, REFERENCES
-from constrain.schema.form import (
+from constrain.schema.normal_form.context import Context
+from constrain.schema.normal_form.form import (
     ANYTHING,
     NOTHING,
     WHOLE_KINDS,
@@ -17,22 +16,26 @@ from constrain.schema.form import (
     Formula,
     NumberShape,
     ObjectShape,
-    Place,
     Shape,
     StringShape,
-    pointer,
 )
-from constrain.schema.ignored import MISPLACED, Ignored
-from constrain.schema.keywords import TYPES, Keywords
-from constrain.schema.loops import Loops
+from constrain.schema.places import Place, pointer
+from constrain.schema.reading.conflicts import Written
+from constrain.schema.reading.ignored import MISPLACED, Ignored
+from constrain.schema.reading.keywords import TYPES, Keywords
+from constrain.schema.reading.loops import Loops
+from constrain.schema.reading.unevaluated import unevaluated
 from constrain.schema.references import Resources, Scope, Target
-from constrain.schema.unevaluated import unevaluated
 
 _NOT_OBJECTS = tuple(shape for shape in ANYTHING.shapes if shape.kind != "object")
 _ANCIENT = re.compile(r"https?://json-schema\.org/draft-0[0-3]/.*")
 _TYPE = frozenset({"type"})
 _BARE = _TYPE | {"title", "description", "default"}
 _REFERENCE = frozenset({"$ref"})
+# Resolving a pointer and setting its schema aside.
+_WORK_PER_TARGET = 12
+# Final validation follows each reference that applies to the same value, and is slow at it.
+_WORK_PER_FOLLOWED_REFERENCE = 60
 
 
 class Reader:
@@ -105,7 +108,6 @@ class Reader:
                 f"the schema nests deeper than Limits.schema_depth ({self._max_depth})"
             )
 
-        self._context.spend(6)
         name = schema.get("type")
         if type(name) is str and not present.isdisjoint(MISPLACED.get(name, ())):
             self._ignored.check_misplaced(schema, scope.draft, place)
@@ -120,13 +122,12 @@ class Reader:
     def _reference(self, scope: Scope, keyword: str, reference: Any, place: Place) -> Formula:
         target = scope.resolve(keyword, reference, place)
         if target.scope is not self._resources.root:
-            self._context.spend(30 + target.scope.hops)
+            self._context.work.charge(target.scope.lookup_work)
             if "#" not in reference[:-1] and reference != "#":
                 self._whole_documents.append((target.schema, target.scope.draft, target.place))
         formula = self._deferred(target)
         if self._source is not None and self._loops.note(self._source, place, formula):
-            # Validation follows all of these for one value, and is slower at it.
-            self._context.spend(60)
+            self._context.work.charge(_WORK_PER_FOLLOWED_REFERENCE)
         return formula
 
     def _deferred(self, target: Target) -> Deferred:
@@ -135,7 +136,7 @@ class Reader:
         if key not in self._targets:
             self._targets[key] = Deferred(lambda: self.read(schema, scope, place, 0, True), place)
             self._unread.append(self._targets[key])
-            self._context.spend(12)
+            self._context.work.charge(_WORK_PER_TARGET)
         return self._targets[key]
 
     def _parts(self, keywords: Keywords) -> Iterator[Formula]:
@@ -195,7 +196,6 @@ class Reader:
                 needed = self.read(value, keywords.scope, here, keywords.depth + 1)
             if len(required) == 1 and needed is ANYTHING:
                 continue
-            self._context.spend(10)
             absent = formulas.local(
                 (*_NOT_OBJECTS, ObjectShape(properties=((name, NOTHING),))), here
             )
@@ -219,7 +219,7 @@ class Reader:
                 f"a value nests deeper than Limits.schema_depth ({self._max_depth})"
             )
         formulas = self._formulas
-        self._context.spend(3 + len(members) // 2)
+        self._context.work.charge(members=len(members))
         strings = frozenset([member for member in members if type(member) is str])
         scalars: list[Shape] = [StringShape(values=strings)] if strings else []
         if only_strings or len(strings) == len(members):
@@ -245,6 +245,5 @@ class Reader:
                 )
             else:
                 continue
-            self._context.spend(3 + len(member))
             alternatives.append(formulas.local((shape,), place))
         return formulas.any_of(alternatives, place)

@@ -8,8 +8,8 @@ import sys
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 
-from constrain.schema.context import FEW, Context
-from constrain.schema.form import (
+from constrain.schema.normal_form.context import Context
+from constrain.schema.normal_form.form import (
     ANYTHING,
     AllOf,
     Constant,
@@ -31,6 +31,8 @@ Spot = tuple[str | None, str | None]
 
 # How many references and combinators may hide a constant.
 _DEPTH = 12
+# An index costs as much as comparing one shape with every part, so it takes this many to pay.
+_USES_OF_AN_INDEX = 9
 _LARGEST = sys.float_info.max
 
 
@@ -50,7 +52,7 @@ class Rivals:
         marked = tuple(shape for shape in shapes if found[shape] is not None)
         plain = tuple(shape for shape in shapes if found[shape] is None)
         lists = [numbers for holders in found.values() for numbers in holders or ()]
-        self._context.spend(len(shapes) + sum(map(len, lists)) // 32)
+        self._context.work.charge(len(shapes), members=sum(map(len, lists)))
         return [(marked, sorted(set().union(*lists))), (plain, range(len(self._parts)))]
 
     def _holders(self, shape: Shape) -> list[list[int]] | None:
@@ -58,14 +60,13 @@ class Rivals:
         choices = [
             [self._index(spot).get(value, []) for value in (None, *values)]
             for spot, values in self._marks[shape].items()
-            # An index costs as much as comparing one shape with every part.
-            if self._uses[spot] > FEW // 2
+            if self._uses[spot] >= _USES_OF_AN_INDEX
         ]
         return min(choices, key=lambda lists: sum(map(len, lists)), default=None)
 
     def _mark(self, shape: Shape) -> Iterator[tuple[Spot, frozenset[Hashable]]]:
         if isinstance(shape, ObjectShape):
-            self._context.spend(1 + len(shape.properties) // 4)
+            self._context.handle(shape)
             required = set(shape.required)
             for name, value in shape.properties:
                 if name in required and (values := self._constants(value, (None, None))):
@@ -79,7 +80,7 @@ class Rivals:
             index = self._indexes[spot] = {}
             for number, part in enumerate(self._parts):
                 values = self._constants(part, spot)
-                self._context.spend(1 + len(values or ()) // 8)
+                self._context.work.charge(members=len(values or ()))
                 for value in (None,) if values is None else values:
                     index.setdefault(value, []).append(number)
         return self._indexes[spot]
@@ -96,7 +97,7 @@ class Rivals:
                 parts = (formula.target,) if isinstance(formula, Deferred) else formula.parts
                 found = [self._constants(part, spot, depth - 1) for part in parts]
             listed = [values for values in found if values is not None]
-            self._context.spend(1 + (len(found) + sum(map(len, listed))) // 8)
+            self._context.work.charge(members=len(found) + sum(map(len, listed)))
             if isinstance(formula, AllOf):
                 result = min(listed, key=len, default=None)
             else:
@@ -106,7 +107,7 @@ class Rivals:
 
     def _of_shape(self, shape: Shape, name: str | None, depth: int) -> Constants:
         if isinstance(shape, ObjectShape) and name is not None:
-            self._context.spend(len(shape.properties) // 32)
+            self._context.handle(shape)
             value = dict(shape.properties).get(name, ANYTHING)
             return self._constants(value, (None, None), depth - 1)
         if isinstance(shape, NumberShape) and shape.values is not None:

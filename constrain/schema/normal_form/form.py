@@ -9,22 +9,12 @@ has to be approximated, in either polarity, the approximation is a subset.
 """
 
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from constrain.core._native import UNBOUNDED
 from constrain.regex.languages import Language
-
-Place = tuple[Any, ...] | None
-"""Where a schema stands: its parent's place and then the keys from there, or None for the root."""
-
-
-def pointer(place: Place) -> str:
-    text = ""
-    while place:
-        keys = (str(key).replace("~", "~0").replace("/", "~1") for key in place[1:])
-        text = "".join(f"/{key}" for key in keys) + text
-        place = place[0]
-    return text
+from constrain.schema.places import Place
+from constrain.work import Work
 
 
 class Formula:
@@ -191,40 +181,57 @@ WHOLE_KINDS: dict[str, Shape] = {
 ANYTHING.shapes = tuple(WHOLE_KINDS.values())
 
 
+_MEMBERS_PER_RECORD = 4  # A rule, a quota, a pattern or a number takes as long as this many names.
+_TERMS_PER_MODULUS = 12  # It takes rational arithmetic, and more for each word of its digits.
+_DIGITS_PER_TERM = 16
+
+
+def terms(shape: NumberShape) -> int:
+    """How many numbers the shape names. A modulus counts for several."""
+    count = len(shape.bounds) + len(shape.values or ()) + len(shape.excluded)
+    for written in (*shape.multiples, *shape.non_multiples):
+        count += _TERMS_PER_MODULUS + len(written) // _DIGITS_PER_TERM
+    return count
+
+
 def bulk(shape: Shape) -> int:
-    """About how many things it takes to hash or copy the shape."""
+    """About how many members it takes to hash, copy or compare the shape."""
     if isinstance(shape, ObjectShape):
         count = 2 * len(shape.properties) + len(shape.required)
         for rule in shape.rules + shape.demands:
-            count += 4 + 4 * len(rule.language)
+            count += _MEMBERS_PER_RECORD * (1 + len(rule.language)) + len(rule.excepted)
         for path, names in shape.listed:
             count += 2 + len(path) + len(names)
         return count
+    if isinstance(shape, StringShape):
+        return _MEMBERS_PER_RECORD * len(shape.language) + len(shape.values or ())
     if isinstance(shape, ArrayShape):
-        return len(shape.prefix) + 4 * len(shape.quotas)
-    return 4 * len(shape.language) if isinstance(shape, StringShape) else 0
+        return len(shape.prefix) + _MEMBERS_PER_RECORD * len(shape.quotas)
+    return _MEMBERS_PER_RECORD * terms(shape) if isinstance(shape, NumberShape) else 0
 
 
 class Formulas:
     """Makes formulas, simplifying what is trivial, and each distinct one only once."""
 
-    def __init__(self, spend: Callable[[int], None]) -> None:
-        self._spend = spend
+    def __init__(self, work: Work) -> None:
+        self._work = work
         self._locals: dict[tuple[Shape, ...], Local] = {(): NOTHING, ANYTHING.shapes: ANYTHING}
         self._combined: dict[tuple[type[Formula], tuple[Formula, ...]], Formula] = {}
 
     def local(self, shapes: tuple[Shape, ...], place: Place) -> Local:
+        self._work.charge(len(shapes))
         return self._locals.setdefault(shapes, Local(shapes, place))
 
     def _combine(self, kind: type[Formula], parts: tuple[Formula, ...], place: Place) -> Formula:
-        self._spend(1)
+        self._work.charge(members=len(parts))
         return self._combined.setdefault((kind, parts), kind(parts, place))
 
     def all_of(self, formulas: Iterable[Formula], place: Place = None) -> Formula:
+        self._work.charge()
         parts: dict[Formula, None] = {}
         for formula in formulas:
             if type(formula) is AllOf:
-                self._spend(len(formula.parts) // 8)
+                self._work.charge(members=len(formula.parts))
                 parts.update(dict.fromkeys(formula.parts))
             elif formula is NOTHING:
                 return NOTHING

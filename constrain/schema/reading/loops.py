@@ -6,7 +6,8 @@ Validation would follow such a loop for ever, even where it has no say in which 
 from graphlib import CycleError, TopologicalSorter
 
 from constrain.errors import InvalidSchema
-from constrain.schema.form import Formula, Place, pointer
+from constrain.schema.normal_form.form import Formula
+from constrain.schema.places import Place, pointer
 
 _IN_PLACE = frozenset(
     {"allOf", "anyOf", "oneOf", "not", "if", "then", "else", "dependencies", "dependentSchemas"}

@@ -1,0 +1,1 @@
+"""Formulas and shapes, and the algebra that expands one into the other. Begin with `form`."""

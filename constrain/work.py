@@ -1,0 +1,30 @@
+"""The one meter for what a schema or a grammar may cost.
+
+Work is counted and not timed, so that an input has the same fate on every machine. One unit is
+about a call of a small Python function: two or three microseconds. Most of it is charged in a few
+places that all else passes through: reading a schema, making a formula, handling a shape and
+building an automaton. Other code charges only for a loop that passes through none of them.
+"""
+
+from constrain.errors import LimitExceeded
+
+MEMBERS_PER_UNIT = 16
+"""So many members of a collection can be hashed, copied or compared in one unit."""
+STEPS_PER_UNIT = 64
+"""The core takes so many of the steps that it counts in one unit. So do characters of a text."""
+
+
+class Work:
+    """`task` says what is counted, as in "compiling the schema"."""
+
+    __slots__ = ("_task", "done", "limit")
+
+    def __init__(self, limit: int, task: str) -> None:
+        self.limit = limit
+        self.done = 0
+        self._task = task
+
+    def charge(self, units: int = 1, *, members: int = 0, steps: int = 0) -> None:
+        self.done += units + members // MEMBERS_PER_UNIT + steps // STEPS_PER_UNIT
+        if self.done > self.limit:
+            raise LimitExceeded(f"{self._task} takes more than Limits.work ({self.limit:,})")
