@@ -7,6 +7,7 @@ from typing import Any, ParamSpec, TypeVar, cast
 Parameters = ParamSpec("Parameters")
 Value = TypeVar("Value")
 
+# Far more patterns than a server's schemas have, and as many bytes as its masks may take.
 _MOST_ENTRIES = 4096
 _MOST_BYTES = 256_000_000
 

@@ -10,8 +10,8 @@ from constrain.vocabulary import Vocabulary, contents
 class Matcher(_native.Matcher):
     """Follows one document, token by token. Get one from `Grammar.matcher`.
 
-    The methods that run at every step are inherited from the core, and `core/_native.pyi` describes
-    them. A matcher belongs to one thread at a time.
+    The methods that run at every step are inherited from the core.
+    A matcher belongs to one thread at a time.
     """
 
     __slots__ = ("_vocabulary",)

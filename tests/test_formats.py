@@ -80,10 +80,12 @@ def mutate(text, generator):
 
 def test_every_format_of_the_draft_is_covered():
     stock = jsonschema.Draft202012Validator.FORMAT_CHECKER.checkers
-    assert FORMATS.keys() == CHECKERS.keys() == EXAMPLES.keys() == stock.keys()
+    assert FORMATS.keys() == CHECKERS.keys() >= EXAMPLES.keys() == stock.keys()
+    # Each is checked by code that knows nothing of its pattern.
+    assert not [name for name in stock if FORMATS[name] in getattr(CHECKERS[name], "args", ())]
 
 
-@pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.parametrize("name", EXAMPLES)
 def test_examples_and_their_neighbours(name):
     generator = random.Random(name)
     for example in EXAMPLES[name]:

@@ -46,7 +46,7 @@ def allows(grammar, value):
     return grammar.matcher().count_valid(tokens) == len(tokens)
 
 
-@pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.parametrize("name", EXAMPLES)
 def test_a_format(name):
     grammar = constrain.compile({"type": "string", "format": name}, VOCABULARY)
     assert bool(grammar.narrowings) == bool(FORMATS[name].narrowing)
@@ -56,7 +56,7 @@ def test_a_format(name):
         assert stock_accepts(name, grammar.validate(text)), text
 
 
-@pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.parametrize("name", EXAMPLES)
 def test_the_complement_of_a_format(name):
     grammar = constrain.compile({"type": "string", "not": {"format": name}}, VOCABULARY)
     for text in walks(grammar, 20, [spell(example) for example in EXAMPLES[name]]):

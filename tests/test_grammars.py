@@ -5,16 +5,15 @@ import lzma
 import os
 import pickle
 import random
-import re
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from importlib.resources import files
-from pathlib import Path
 
 import pytest
 
 import constrain
+from examples.text_to_sql import TABLES, narrowed_sql
 from tests import vocabularies
 from tests.walks import (
     accepts,
@@ -190,23 +189,10 @@ def test_threads_get_what_they_get_alone():
     assert together == [walk(alone, seed, max_tokens=50) for seed in range(32)]
 
 
-def narrowed_sql(database):
-    page = (Path(__file__).parents[1] / "docs" / "grammars.md").read_text("utf-8")
-    scope = {}
-    exec(
-        re.search(r"import sqlite3.*?\n\n\nTABLES", page, re.DOTALL)[0].removesuffix("TABLES"),
-        scope,
-    )
-    return scope["narrowed_sql"](database)
-
-
-SHOP = "CREATE TABLE users (id, name, city, age); CREATE TABLE orders (id, user_id, total, day);"
-
-
 @pytest.fixture
 def shop():
     database = sqlite3.connect(":memory:")
-    database.executescript(SHOP)
+    database.executescript(TABLES)
     yield database
     database.close()
 
@@ -230,7 +216,7 @@ def test_sqlite_prepares_what_a_real_model_writes(shop):
     ]
     conditions = ["", " with an id over 30", ", sorted by id", ", at most five rows"]
     prompts = [
-        [{"role": "user", "content": f"{SHOP}\nWrite a SQL query for {thing}{condition}."}]
+        [{"role": "user", "content": f"{TABLES}\nWrite a SQL query for {thing}{condition}."}]
         for thing in things
         for condition in conditions
     ]

@@ -10,8 +10,8 @@ _NEXT_WORD = re.compile(rb"[ -!#-/:-@[\]-`{-~]{0,3}[0-9A-Za-z\x80-\xff]{1,24}|[!
 _NEXT_TEXT = re.compile(rb"[\s]*(?:[0-9A-Za-z\x80-\xff]{1,24}|\S)")
 _NUMBER = re.compile(rb"(?<![0-9A-Za-z_.])-?[0-9]+(?:,[0-9]{3}(?![0-9]))*(?:\.[0-9]+)?")
 _QUOTES = b"\"'`"
-_SHORTEST_MATCH = 6
-_LONGEST_PROMPT = 200_000
+_SHORTEST_MATCH = 6  # Fewer bytes recur by chance.
+_LONGEST_PROMPT = 200_000  # Searching so many bytes takes far less than a pass of the model.
 
 
 class Guess(NamedTuple):

@@ -21,7 +21,7 @@ from constrain.stored import Recipe
 
 TOKENS, DIGITS, FRACTION, DEPTH, WORK = "tokens", "digits", "fraction", "depth", "work"
 
-_FRACTION_DIGITS = 24
+_FRACTION_DIGITS = 24  # The most that the core allows after the point.
 _EXACT_DIGITS = 15  # under `multipleOf`
 _NUMBER = re.compile(rb"-?([0-9]*)(?:\.([0-9]*))?")
 # A value may be refused some levels above the cap, because its own members would pass it.

@@ -33,7 +33,7 @@ CHANCES = {
 """How often each kind of guess is right, roughly."""
 
 _USUAL_INDENT = b"  "
-_MOST_KEYS = 8
+_MOST_KEYS = 8  # The next key is nearly always among the first few that are declared later.
 
 Takes = Callable[[bytes], bool]
 """Whether the grammar would take those bytes next."""

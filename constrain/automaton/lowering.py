@@ -19,7 +19,6 @@ from constrain.schema.normal_form.form import (
     ObjectShape,
     Shape,
     StringShape,
-    bulk,
 )
 from constrain.schema.normal_form.numbers import number_rule
 from constrain.schema.places import Place, pointer
@@ -31,7 +30,8 @@ ITEM_SEARCH = "unique items that are containers, in a tuple or counted take a bo
 DEMAND_SEARCH = "several demands that compete for the members of one value take a bounded search"
 _UNWRITABLE = "{!r:.60} cannot be written here: it holds a marker or an excluded text"
 _ALL_STRINGS = Writable()
-_MOST_QUOTAS = 30
+_MOST_QUOTAS = 30  # The core keeps a bit for each quota in a 32-bit word.
+# Each quota doubles the ways for a member to count, so this is all of them for six.
 _MOST_OPTIONS = 64
 # The core lists as many scalars as a unique array needs, and counts the tokens of each.
 _WORK_PER_LISTED_ITEM = 8
@@ -121,7 +121,7 @@ class Lowering:
         return number
 
     def _add(self, shape: Shape, closed: bool, number: int) -> None:
-        self._context.work.charge(1 + bulk(shape))
+        self._context.handle(shape)
         if isinstance(shape, ObjectShape):
             self._add_object(shape, closed, number)
         elif isinstance(shape, StringShape):
@@ -157,9 +157,9 @@ class Lowering:
             )
         )
 
-    def _are_writable(self, texts: Iterable[str]) -> bool:
+    def _are_writable(self, texts: Collection[str]) -> bool:
         joined = "".join(texts)
-        self._context.work.charge(steps=len(joined))
+        self._context.work.charge(len(texts), steps=len(joined))
         return writable(joined)
 
     def _text(self, shape: StringShape) -> TextRule:

@@ -19,7 +19,7 @@ from constrain.grammar import Grammar
 from constrain.schema.warning import Collected
 from constrain.vocabulary import byte_vocabulary
 
-_EXCERPT_RADIUS = 35
+_EXCERPT_RADIUS = 35  # So that an excerpt fits a terminal of 80 columns.
 
 
 def check(

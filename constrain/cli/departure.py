@@ -8,6 +8,7 @@ from itertools import groupby, islice
 from constrain.grammar import Grammar
 from constrain.matcher import Matcher
 
+# So that what was expected fits a line or two.
 _MOST_ALTERNATIVES = 12
 _LONGEST_CONTINUATION = 40
 _WHITESPACE = " \t\n\r"

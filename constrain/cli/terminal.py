@@ -10,7 +10,7 @@ from rich.progress import MofNCompleteColumn, Progress
 
 from constrain.errors import ConstrainError
 
-_LONGEST_MESSAGE = 600
+_LONGEST_MESSAGE = 600  # A message may quote input of any size.
 
 
 class CommandError(Exception):

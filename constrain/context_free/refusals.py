@@ -25,7 +25,7 @@ from constrain.limits import Limits
 from constrain.schema.warning import warn
 from constrain.vocabulary import Vocabulary, contents
 
-_MOST_WARNINGS = 10
+_MOST_WARNINGS = 10  # More would bury the first.
 
 
 def check_finishes(form: Form, analysis: Analysis, productivity: Productivity) -> None:

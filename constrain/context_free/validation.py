@@ -30,8 +30,8 @@ from constrain.context_free.form import (
 from constrain.core._native import Dfa
 from constrain.errors import InvalidOutput
 
-_MOST_EXPECTED = 12
-_LONGEST_TOKEN = 512
+_MOST_EXPECTED = 12  # As many as a message can list in a line or two.
+_LONGEST_TOKEN = 512  # The core allows no longer one.
 # Real grammars take under a tenth of this, so only a hostile one meets it.
 _SECONDS, _SECONDS_A_CHARACTER = 30, 0.01
 

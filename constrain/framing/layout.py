@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from constrain.framing.formats import CallFormat
 from constrain.framing.tools import InputGrammar
 
-LONGEST_MARKER = 200
+LONGEST_MARKER = 200  # Ten times the longest real one. Each byte is a state with a mask of its own.
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -19,7 +19,7 @@ from constrain.schema.source.wrappers import (
 )
 from constrain.schema.warning import warn
 
-_MOST_TOOLS = 1024
+_MOST_TOOLS = 1024  # Eight times what OpenAI's API takes.
 # Some formats write the name bare, between markers.
 NAME_PATTERN = r"[\w.:/-]{1,128}"
 INPUT = "input"

@@ -2,6 +2,8 @@
 
 Validators disagree at the edges of most formats, so each has two patterns: one inside all of their
 readings and one around them. docs/formats.md lists the differences.
+
+To add a format, add it to `FORMATS`. Where there is no doubt, give the same pattern twice.
 """
 
 from dataclasses import dataclass

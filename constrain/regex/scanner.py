@@ -14,6 +14,7 @@ Dialect = Literal["ecma", "python", "rust", "any"]
 Member = int | str
 """A character's code, or an escape of a `CharacterClass`."""
 
+# Each use copies hundreds of ranges, and each name takes a pass over all of Unicode.
 _MAX_PROPERTIES = 10_000
 _MAX_PROPERTY_NAMES = 200
 _OCTAL_DIGITS = tuple("01234567")

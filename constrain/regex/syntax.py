@@ -15,9 +15,9 @@ from constrain.regex.characters import CharacterClass, Reading
 from constrain.regex.scanner import Dialect, NotEcma, Scanner
 from constrain.regex.tree import Anchor, Choice, LookAround, Pattern, Place, Repeat, Sequence, Tree
 
-_MAX_LENGTH = 500_000
-_MAX_NESTING = 100
-_MAX_COUNT_DIGITS = 18
+_MAX_LENGTH = 500_000  # Parsing so many characters takes a second or two.
+_MAX_NESTING = 100  # The parser recurses for each group.
+_MAX_COUNT_DIGITS = 18  # So that a count fits 64 bits.
 _NAMED_DIALECTS: dict[str, Dialect] = {"(?#python)": "python", "(?#rust)": "rust"}
 _COUNTS = re.compile(r"\{(?=[\s,]*+[0-9]|,\})\s*+([0-9]*+)\s*+(?:(,)\s*+([0-9]*+)\s*+)?\}")
 _QUANTIFIERS = {"*": (0, None), "+": (1, None), "?": (0, 1)}

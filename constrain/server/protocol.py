@@ -29,7 +29,7 @@ _HARMLESS = frozenset(
 )
 # Some clients always send these, with the value that asks for nothing.
 _IDLE_VALUES = {"modalities": ["text"], "best_of": 1, "suffix": ""}
-MOST_LOGPROBS = 20
+MOST_LOGPROBS = 20  # As in OpenAI's API.
 
 _Text = Annotated[str, Field(min_length=1, max_length=1000)]
 

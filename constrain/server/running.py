@@ -17,7 +17,7 @@ from constrain.server.service import Service
 from constrain.server.settings import Settings
 from constrain.vocabulary import Vocabulary
 
-_SECONDS_TO_SEND_ERRORS = 1
+_SECONDS_TO_SEND_ERRORS = 1  # Enough to tell every open request that it has failed.
 _SECONDS_TO_EXIT = 0.4  # for the system to take back the memory of a model
 _TICKS_BETWEEN_TRIMS = 50  # uvicorn ticks ten times a second
 # Longer than clients keep an idle connection, or they would race the server to close it.

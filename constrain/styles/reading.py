@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from constrain.errors import InvalidOutput
 from constrain.styles.style import GAP, KEY, Kind, Level, Style, Wrapping
 
+# Each value that may be a string or not doubles them. The likeliest come first.
 _MOST_READINGS = 256
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?")
 _QUOTED = {quote: re.compile(rf"{quote}((?:[^{quote}\\]|\\.)*+){quote}") for quote in "\"'"}

@@ -12,7 +12,7 @@ GAP = "\0"
 """In a piece of a style, a few optional blanks."""
 KEY = "\1"
 """The current key once more."""
-LONGEST_REPEATED_KEY = 64
+LONGEST_REPEATED_KEY = 64  # An ending has to allow for writing a key again, so keys need a bound.
 
 Kind = Literal["raw", "padded", '"', "'", "number", "true", "false", "null", "array", "object"]
 """A raw string has no quotes or escapes. A padded one may also have a newline at each end."""

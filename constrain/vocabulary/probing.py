@@ -12,6 +12,7 @@ Decode = Callable[[list[int]], str]
 
 _REPLACEMENT = "\ufffd"
 _SPLIT_CHARACTER = "東"  # its second byte tells GPT-2's alphabet from Latin-1
+# A decoder that looks at neighbours shows it within a few short sequences.
 _SAMPLES = 32
 _SAMPLE_LENGTH = 8
 

@@ -10,7 +10,7 @@ from typing import Any
 from constrain.forking import after_fork
 from constrain.vocabulary.vocabulary import Vocabulary, eos_ids
 
-_VARIANTS_PER_TOKENIZER = 4
+_VARIANTS_PER_TOKENIZER = 4  # Enough for a model and its assistant, each with two sets of EOS ids.
 
 
 @dataclass

@@ -15,7 +15,7 @@ from constrain.vocabulary.readers import read
 from constrain.vocabulary.spelling import Spelling
 from constrain.vocabulary.templates import Template, template_of
 
-DEFAULT_CACHE_BYTES = 256_000_000
+DEFAULT_CACHE_BYTES = 256_000_000  # Small beside a model, and enough for thousands of schemas.
 
 
 class Vocabulary:

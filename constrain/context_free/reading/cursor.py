@@ -12,7 +12,7 @@ from constrain.work import Work
 # Both the readers and all that walks the form recurse.
 _DEEPEST = 100
 _WORK_PER_WORD = 4  # Scanning it, and making its part of the form.
-_MOST_DIGITS = 9
+_MOST_DIGITS = 9  # So that a count or an id fits 32 bits.
 _QUANTIFIERS = {"*": (0, None), "+": (1, None), "?": (0, 1)}
 _TOKEN_IDS = re.compile(r"<\[(\^?)\s*(\d+(?:-\d+)?(?:\s*,\s*\d+(?:-\d+)?)*)\s*\]>", re.ASCII)
 

@@ -21,6 +21,7 @@ _REMEDIES = {
     forced.DEPTH: "raise Limits.output_depth",
     forced.WORK: "raise Limits.mask_work, since a mask left out tokens that it had not judged",
 }
+# So that a warning fits a few lines, and a result a screen.
 _MOST_REPORTED = 5
 _LONGEST_REPR = 1000
 

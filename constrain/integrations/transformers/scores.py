@@ -15,8 +15,8 @@ Mask = NDArray[np.int32]
 Matchers = Sequence[Matcher | None]
 """One for each row, or None for free text."""
 
-LIKELIEST = 20
-_MOST_OVERRULED = 8
+LIKELIEST = 20  # As many as OpenAI's `top_logprobs` may ask for.
+_MOST_OVERRULED = 8  # Enough to see past the spellings of one banned text.
 _LOWEST_FLOAT32 = torch.finfo(torch.float32).min
 
 

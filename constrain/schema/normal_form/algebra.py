@@ -35,8 +35,8 @@ from constrain.schema.places import pointer
 _PROBE_DEPTH = 4
 # With up to this many alternatives, looking at each costs less than merging or indexing them.
 _FEW = 16
-# Comparing two sets of constraints, as integers, takes as long as one member for so many bits.
-_BITS_PER_MEMBER = 4096
+# An operation on a set of constraints, as an integer, takes two steps and one for so many bits.
+_BITS_PER_STEP = 1024
 
 
 def resolved(formula: Formula) -> Formula:
@@ -225,7 +225,8 @@ class Algebra:
         for shape in shapes:
             self._context.handle(shape)
             numbers = {bits.setdefault(one, len(bits)) for one in _constraints(shape)}
-            self._context.work.charge(members=len(numbers) * (1 + len(bits) // _BITS_PER_MEMBER))
+            steps = 2 + len(bits) // _BITS_PER_STEP
+            self._context.work.charge(0, steps=len(numbers) * steps)
             described.append((sum(1 << number for number in numbers), shape))
 
         kept: list[Shape] = []
@@ -233,7 +234,7 @@ class Algebra:
         for constraints, shape in sorted(described, key=lambda pair: pair[0].bit_count()):
             if isinstance(shape, ObjectShape):
                 wider = seen.setdefault((shape.key_order(), shape.mentions_others), [])
-                self._context.work.charge(members=len(wider) * (1 + len(bits) // _BITS_PER_MEMBER))
+                self._context.work.charge(0, steps=len(wider) * steps)
                 if 0 in map((~constraints).__and__, wider):
                     continue
                 wider.append(constraints)

@@ -22,8 +22,8 @@ from constrain.schema.reading.keywords import Keywords, Read
 from constrain.schema.references import Scope
 from constrain.schema.warning import warn
 
-_MOST_WARNINGS = 10
-_MOST_KEYWORDS = 60
+_MOST_WARNINGS = 10  # More would bury the first.
+_MOST_KEYWORDS = 60  # Each costs one compilation without it.
 # Each of these means something else without the keywords after it, which therefore stay with it.
 _LEANS_ON = {
     "additionalProperties": ("properties", "patternProperties"),

@@ -10,7 +10,7 @@ from constrain.schema.source.wrappers import PAYLOADS, looks_like_schema
 from constrain.schema.typos import word_meant
 from constrain.schema.warning import warn
 
-_MOST_WARNINGS = 10
+_MOST_WARNINGS = 10  # More would bury the first.
 _WORK_PER_NAME = 4  # Each is looked up once for every letter that may be a slip.
 _LIKELY_TYPES: dict[str, tuple[type, ...]] = {
     keyword: kinds

@@ -35,7 +35,7 @@ TYPES: dict[str, tuple[Shape, ...]] = {
     "integer": (NumberShape(integer=True),),
 }
 
-_WORK_PER_SCHEMA = 6  # Besides one for each member of a keyword, such as a property.
+_WORK_PER_SCHEMA = 6  # Sorting its keywords, and making its shapes.
 _ON_OTHER_KEYS = OBJECT_KEYWORDS - {"properties", "required"}
 _TYPES_OF_VALUES: dict[type, tuple[str, ...]] = {
     **dict.fromkeys((int, float), ("number", "integer")),
@@ -73,11 +73,11 @@ class Keywords:
         context: Context,
         read: Read,
     ) -> None:
-        work = _WORK_PER_SCHEMA
+        members = 0
         for keyword in present:
             if type(value := schema[keyword]) in (list, dict):
-                work += len(value)
-        context.work.charge(work)
+                members += len(value)
+        context.work.charge(_WORK_PER_SCHEMA, members=members)
         self.schema = schema
         self.present = present
         self.scope = scope

@@ -75,6 +75,7 @@ class Reader:
     def read(
         self, schema: Any, scope: Scope, place: Place, depth: int, resolved: bool = False
     ) -> Formula:
+        self._context.work.charge()
         if type(schema) is not dict:
             if type(schema) is not bool:
                 raise InvalidSchema(

@@ -22,8 +22,8 @@ from constrain.schema.source.registries import editable_copy
 from constrain.schema.warning import Collected, warn
 from constrain.work import Work
 
-_MOST_WARNINGS = 20
-_MOST_HOPS = 16
+_MOST_WARNINGS = 20  # More would bury the first.
+_MOST_HOPS = 16  # No real chain of references is longer, and a loop has to end.
 _WORK_PER_EDIT = 4  # The rules are tried on a copy of the schema, and then applied.
 # A schema that has none of these, and no registry, has no dynamic reference.
 _DYNAMIC_MARKS = (b'Anchor"', b"json-schema.org/draft/20", b"\\u")

@@ -4,6 +4,7 @@ Neither Python's JSON library nor `referencing` can be interrupted, so their wor
 """
 
 from collections.abc import Mapping
+from operator import length_hint
 from typing import Any
 
 from constrain.errors import LimitExceeded
@@ -15,6 +16,7 @@ from constrain.work import Work
 _WORK_PER_DOCUMENT, _WORK_PER_OBJECT, _WORK_PER_ARRAY = 40, 10, 2
 # No document of this many bytes can take long, and nearly all are smaller.
 _SURELY_SMALL = 20_000
+_CONTAINERS = (dict, list, tuple, Mapping)
 _BITS_PER_DIGIT = 4  # A decimal digit holds a little less.
 
 
@@ -56,15 +58,18 @@ class Budget:
 
     def _least_size(self, container: Any, known: dict[int, tuple[int, Any]]) -> int:
         """Of its JSON text. `known` also holds each container, so that no other gets its `id`."""
-        self.work.charge(members=(size := len(container)))
-        is_mapping = type(container) is dict or isinstance(container, Mapping)
-        for member in (*container, *container.values()) if is_mapping else container:
+        size = len(container)
+        if type(container) is dict or isinstance(container, Mapping):
+            size += sum(map(length_hint, container))
+            container = container.values()
+        for member in container:
             if isinstance(member, str):
                 size += len(member)
             elif isinstance(member, int):
                 size += member.bit_length() // _BITS_PER_DIGIT
-            elif isinstance(member, dict | list | tuple | Mapping):
+            elif isinstance(member, _CONTAINERS):
                 if id(member) not in known:
+                    self.work.charge()
                     known[id(member)] = self._least_size(member, known), member
                 size += known[id(member)][0]
         return size

@@ -21,7 +21,7 @@ COMPLEX = f"^-?{_DECIMAL}(?:[+-]{_DECIMAL}j)?$"
 STRIPPED = rf"^[^{_SPACES}](?:[\s\S]*[^{_SPACES}])?$"
 # The other characters of a URL are escaped, as in `%E6%9D%B1`, and then count towards its length.
 NEVER_ESCAPED = "^[!-&(-~]*$"
-LONGEST_ESCAPE = 9
+LONGEST_ESCAPE = 9  # A character of three bytes, as in %E6%9D%B1.
 UNCHANGED_BY = {
     "to_lower": r"^\P{Changes_When_Lowercased}*$",
     "to_upper": r"^\P{Changes_When_Uppercased}*$",

@@ -29,7 +29,7 @@ _SCHEMA_KEYS = ASSERTING_KEYWORDS - {"format"}
 _HEADINGS = ("$schema", "$id", "$defs", "definitions")
 _LIKE_PARAMETERS = frozenset({*PARAMETER_KEYS, "arguments", "args", "params", "inputs"})
 _OF_OTHER_THINGS = ("output", "response", "result", "return", "meta")
-_MOST_KEYS_OF_A_TOOL = 50
+_MOST_KEYS_OF_A_TOOL = 50  # Real definitions have fewer than ten.
 
 
 def unwrapped(document: dict[str, Any] | bool) -> dict[str, Any] | bool:

@@ -6,8 +6,9 @@ import re
 from collections.abc import Callable
 from functools import partial
 
+from constrain.regex.formats import FORMATS, Format
 from constrain.schema.validation.hostnames import is_hostname, is_international_hostname
-from constrain.schema.validation.patterns import is_pattern
+from constrain.schema.validation.patterns import is_pattern, matches_whole
 
 _DATE = re.compile(r"(\d{4})-(\d\d)-(\d\d)", re.ASCII)
 _TIME = re.compile(r"(\d\d):(\d\d):(\d\d)(?:\.\d+)?(?:[Zz]|[+-](\d\d):(\d\d))", re.ASCII)
@@ -146,7 +147,13 @@ def _is_relative_pointer(text: str) -> bool:
     return match is not None and ((rest := text[match.end() :]) == "#" or _is_pointer(rest))
 
 
+def _has_pattern_of(format: Format, text: str) -> bool:
+    return len(text) <= (format.max_length or len(text)) and matches_whole(format.inner, text)
+
+
 CHECKERS: dict[str, Callable[[str], bool]] = {
+    # A format that has no checker below is its pattern, which is read here as any `pattern` is.
+    **{name: partial(_has_pattern_of, format) for name, format in FORMATS.items()},
     "date": _is_date,
     "time": _is_time,
     "date-time": _is_date_time,

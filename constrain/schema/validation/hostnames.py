@@ -14,7 +14,7 @@ _NEVER_VALID = (
     r"[\u0640\u07FA\u302E\u302F\u3031-\u3035\u303B\p{Default_Ignorable_Code_Point}"
     r"\u20D0-\u20FF\u{1D100}-\u{1D24F}\u1100-\u11FF\uA960-\uA97F\uD7B0-\uD7FF]"
 )
-_VIRAMA = 9
+_VIRAMA = 9  # Its combining class in Unicode.
 
 
 def is_hostname(text: str) -> bool:

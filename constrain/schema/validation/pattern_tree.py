@@ -56,7 +56,7 @@ class Tree:
     has_flags: bool
 
 
-_DEEPEST = 110
+_DEEPEST = 110  # A little deeper than the compiler allows, and within Python's recursion limit.
 _TOKEN = r"""
     %s
   | (?P<open>\((?:\?(?::|<?[=!]|<[^<>]+>)|(?!\?)))

@@ -21,11 +21,11 @@ from constrain.schema.validation.pattern_tokens import Unreadable
 from constrain.schema.validation.pattern_tree import Anchor, Choice, Tree, parse, path_bits
 from constrain.schema.validation.position_sets import Search
 
-_SAFE_STEP_BITS = 24
-_SAFE_BARS = 250
-_SHORT = 2000
+_SAFE_STEP_BITS = 24  # Backtracking for two to this power of steps takes a fraction of a second.
+_SAFE_BARS = 250  # `regress` recurses for each alternative, and thousands overflow its stack.
+_SHORT = 2000  # Fewer patterns that are longer than this are cached, to bound the memory.
 _BAR = re.compile(r"(\\.|\[(?:[^\]\\]|\\.)*\]?)|\|", re.DOTALL)
-_WORKER_SECONDS = 5
+_WORKER_SECONDS = 5  # As long as all of validation may take.
 _WORKER = (
     "import json, sys; sys.path, pattern, flags, text = json.load(sys.stdin); import regress;"
     "print(int(regress.Regex(pattern, flags).find(text) is not None))"

@@ -12,6 +12,7 @@ from constrain.errors import LimitExceeded
 from constrain.schema.validation.pattern_characters import Character, accepts
 from constrain.schema.validation.pattern_tree import Anchor, Choice, Look, Node, Repeat
 
+# A few seconds, and more for a long text, so that a linear search always ends.
 _STEPS = 3_000_000
 _STEPS_PER_CHARACTER = 100
 _DOT = Character(sets=(".",))

@@ -15,7 +15,7 @@ from constrain.schema.validation.evaluation import Run, first_failure
 from constrain.schema.validation.indexes import Indexes
 from constrain.schema.validation.values import Document
 
-_LONGEST_REASON = 300
+_LONGEST_REASON = 300  # A reason quotes the value, which may have any size.
 # What a keyword raises when its argument has the wrong type or range.
 _MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, UnknownType, ValueError)
 

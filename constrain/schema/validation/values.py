@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 from constrain.errors import InvalidOutput
 
 _MAYBE_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]|[\ud800-\udfff]")
+# As long as compiling may take, and more for a long document.
 _SECONDS = 5.0
 _SECONDS_PER_CHARACTER = 1e-4
 
