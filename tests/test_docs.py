@@ -11,9 +11,11 @@ ROOT = Path(__file__).parents[1]
 @pytest.mark.parametrize(
     ("page", "printed"),
     [
-        ("README.md", "is_capital="),
+        ("README.md", "name='Anna' age=34"),
         ("docs/generation.md", "is_capital"),
-        ("docs/grammars.md", "SELECT"),
+        ("docs/architecture.md", "[b'3', b'7', b'7}']\n[b'7}']\n[b'1', b')', b'1)']\n"),
+        ("docs/grammars.md", "12 + 30"),
+        ("docs/tutorial.md", "('/story',)\nLima\n12 + 30\nIt is snowing in Oslo."),
         ("docs/interface.md", "{'ok': "),
         ("docs/patterns.md", "DE-Köln"),
         ("docs/schemas.md", "the key 'size' is never written"),
@@ -24,3 +26,19 @@ def test_examples(page, printed, capsys):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
     exec("\n".join(blocks), {"__name__": "example"})
     assert printed in capsys.readouterr().out
+
+
+def test_every_link_leads_somewhere():
+    def anchors(page):
+        headings = re.findall(r"(?m)^#+ (.*)", page.read_text("utf-8"))
+        return {re.sub(r"[^\w -]", "", one.lower()).replace(" ", "-") for one in headings}
+
+    for page in [ROOT / "README.md", ROOT / "benchmarks/README.md", *ROOT.glob("docs/*.md")]:
+        prose = re.sub(r"(?s)```.*?```|`[^`\n]*`", "code", page.read_text("utf-8"))
+        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
+            target = page.parent / path if path else page
+            assert target.exists() and (not anchor or anchor in anchors(target)), (
+                page,
+                path,
+                anchor,
+            )

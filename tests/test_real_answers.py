@@ -20,11 +20,8 @@ CAPITALS = {
 }
 
 
-@pytest.mark.parametrize(
-    ("page", "printed"), [("docs/answers.md", "('/story',)"), ("docs/prompts.md", "total=7.75")]
-)
-def test_the_examples_of_the_manual(page, printed, capsys):
-    test_docs.test_examples(page, printed, capsys)
+def test_the_examples_of_the_manual(capsys):
+    test_docs.test_examples("docs/answers.md", "('/story',)", capsys)
 
 
 def test_gpt2_knows_capitals_once_it_may_write_a_space():
