@@ -15,16 +15,19 @@ STEPS_PER_UNIT = 64
 
 
 class Work:
-    """`task` says what is counted, as in "compiling the schema"."""
+    """The two words are for the error, as in "the schema takes more than ... to compile"."""
 
-    __slots__ = ("_task", "done", "limit")
+    __slots__ = ("_subject", "_verb", "done", "limit")
 
-    def __init__(self, limit: int, task: str) -> None:
+    def __init__(self, limit: int, subject: str, verb: str) -> None:
         self.limit = limit
         self.done = 0
-        self._task = task
+        self._subject = subject
+        self._verb = verb
 
     def charge(self, units: int = 1, *, members: int = 0, steps: int = 0) -> None:
         self.done += units + members // MEMBERS_PER_UNIT + steps // STEPS_PER_UNIT
         if self.done > self.limit:
-            raise LimitExceeded(f"{self._task} takes more than Limits.work ({self.limit:,})")
+            raise LimitExceeded(
+                f"the {self._subject} takes more than Limits.work ({self.limit:,}) to {self._verb}"
+            )

@@ -21,6 +21,7 @@ from tests.walks import (
     EOS,
     SINGLE_BYTES,
     accepts,
+    allowed,
     byte_vocabulary,
     check_walks,
     is_valid,
@@ -134,9 +135,25 @@ def test_walks(format, special):
             check_stream(grammar, text)
 
 
-@pytest.mark.parametrize(
+each_style = pytest.mark.parametrize(
     "format", ["qwen_xml", "glm", "gemma", "pythonic", "minimax_m3", "deepseek_v4", "kimi_k3"]
 )
+
+
+@each_style
+def test_the_rough_bound_of_a_mask_is_no_less_than_the_close_count_after_any_token(format):
+    grammar = constrain.compile_tools(TOOLS, vocabulary(), format=format, tool_choice="required")
+    text = write_calls([{"name": "plan.trip", "arguments": ARGUMENTS}], FORMATS[format])
+    matcher = grammar.matcher()
+    for byte in text.encode():
+        dearest, options = matcher._dearest_next_cost(), allowed(matcher, grammar.vocabulary)
+        for token in {byte, *options[:: len(options) // 6 + 1]} - {EOS}:
+            after = matcher.fork()
+            assert after.accept(token) and len(after._ending()) <= after._cost() <= dearest
+        assert matcher.accept(byte)
+
+
+@each_style
 def test_every_keyword_holds_in_every_style(format):
     generator, walked = random.Random(format), 0
     for name in SCHEMAS if LONG else generator.sample(list(SCHEMAS), 6):

@@ -5,6 +5,7 @@ import os
 import random
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from importlib.resources import files
 
 import numpy as np
 import pytest
@@ -13,10 +14,12 @@ import torch
 import constrain
 from tests.models import BUNDLED, REVIEW, assert_valid, needed, tiny_model
 from tests.vocabularies import tokenizer, vocabulary
+from tests.walks import AWKWARD_TOKENS, EOS, SINGLE_BYTES
 
 LONG = os.environ.get("CONSTRAIN_LONG") == "1"
 THREADS = 64
 MATCHER_REQUESTS = 100_000 if LONG else 1_000
+MIXED_REQUESTS = 1_000_000 if LONG else 1_000
 PROCESSOR_REQUESTS = 2_000 if LONG else 64
 SCHEMAS = list(BUNDLED.values())
 
@@ -72,6 +75,54 @@ def test_matchers_of_shared_grammars():
     assert len(set(texts)) > MATCHER_REQUESTS // 2
     for seed, text in enumerate(texts):
         assert_valid(text, SCHEMAS[seed % len(SCHEMAS)])
+
+
+def mixed_grammars(known):
+    tools = [{"name": name, "parameters": BUNDLED[name]} for name in ("review", "product")]
+    bundled = (files("constrain") / "grammars").iterdir()
+    return [
+        *(constrain.compile(schema, known) for schema in SCHEMAS),
+        *(
+            constrain.compile_grammar(file.read_text("utf-8"), known)
+            for file in sorted(bundled, key=str)
+            if file.name.endswith((".lark", ".gbnf"))
+        ),
+        *(
+            constrain.compile_tools(tools, known, format=format, tool_choice="required")
+            for format in ("hermes", "qwen_xml", "pythonic")
+        ),
+        constrain.compile(REVIEW, known, after="</think>"),
+    ]
+
+
+def test_schemas_grammars_and_tools_that_share_one_cache():
+    """The vocabulary is small, so that very many requests can run."""
+    known = constrain.Vocabulary([*SINGLE_BYTES, None, *AWKWARD_TOKENS], eos=[EOS])
+    grammars = mixed_grammars(known)
+    shortest = list(map(needed, grammars))
+
+    def request(seed):
+        generator = random.Random(seed)
+        kind = seed % len(grammars)
+        limit = shortest[kind] + generator.randrange(12)
+        matcher = grammars[kind].matcher(max_tokens=limit, reserve=seed % 2)
+        mask = constrain.allocate_mask(1, known)
+        output = []
+        while not matcher.is_terminated:
+            matcher.fill_mask(mask, 0)
+            # The first allowed token from some place on, or else the very first.
+            bits, start = int.from_bytes(mask, "little"), int(generator.random() * known.size)
+            bits = bits >> start << start or bits
+            output.append((bits & -bits).bit_length() - 1)
+            assert matcher.accept(output[-1])
+        assert len(output) <= limit + 1
+        return known.decode(output)
+
+    texts = together_and_alone(request, MIXED_REQUESTS)
+
+    assert len(set(texts)) > MIXED_REQUESTS // 4
+    for seed in range(0, MIXED_REQUESTS, 50 if LONG else 1):
+        grammars[seed % len(grammars)].validate(texts[seed])
 
 
 def test_one_shared_processor():

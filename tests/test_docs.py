@@ -15,7 +15,7 @@ ROOT = Path(__file__).parents[1]
         ("docs/generation.md", "is_capital"),
         ("docs/architecture.md", "[b'3', b'7', b'7}']\n[b'7}']\n[b'1', b')', b'1)']\n"),
         ("docs/grammars.md", "12 + 30"),
-        ("docs/tutorial.md", "('/story',)\nLima\n12 + 30\nIt is snowing in Oslo."),
+        ("docs/tutorial.md", "('/story',)\nRome\n12 + 30\nIt is snowing in Oslo."),
         ("docs/interface.md", "{'ok': "),
         ("docs/patterns.md", "DE-Köln"),
         ("docs/schemas.md", "the key 'size' is never written"),

@@ -27,7 +27,7 @@ LAYERS = [
     *("cli", "__init__"),
 ]
 # Names of ours that are also read from the objects of other libraries.
-SAME_AS_OTHER_LIBRARIES = {"_model", "_tokenizer", "_type", "_config", "_backend"}
+SAME_AS_OTHER_LIBRARIES = {"_replace", "_model", "_tokenizer", "_type", "_config", "_backend"}
 
 
 def imported(path):

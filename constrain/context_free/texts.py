@@ -61,7 +61,7 @@ class Texts:
         self._form = form
         self._regular = analysis.regular
         self._limits = limits
-        self._work = Work(limits.work, "building the terminals")
+        self._work = Work(limits.work, "grammar", "compile")
         self._numbers: dict[Expression, int] = {}
         self._automata: dict[Expression, Dfa] = {}
         self._named: dict[str, int] = {}

@@ -30,7 +30,7 @@ class Cursor:
         self.limits = limits
         self.rule = ""
         self.word = Word("end", "", 0)
-        self.work = Work(limits.work, "reading the grammar")
+        self.work = Work(limits.work, "grammar", "read")
         self.depth = 0
 
     def scan(self) -> Word:

@@ -30,7 +30,7 @@ class Narrowing:
 class Context:
     def __init__(self, limits: Limits) -> None:
         self.limits = limits
-        self.work = Work(limits.work, "compiling the schema")
+        self.work = Work(limits.work, "schema", "compile")
         self.formulas = Formulas(self.work)
         self.narrowings: dict[Narrowing, None] = {}
         self.languages = Languages(limits.pattern_states, self.work)

@@ -92,7 +92,7 @@ class _Plan:
         limits: Limits,
     ) -> None:
         self.resources = _resources(sources, registry)
-        work = Work(limits.work, "reading the schema")
+        work = Work(limits.work, "schema", "read")
         self._survey = survey = Survey(work)
         # Pydantic would refuse a null that only an annotation allows.
         self._of_types = [

@@ -30,7 +30,7 @@ class Budget:
 
     def __init__(self, limits: Limits) -> None:
         self.limits = limits
-        self.work = Work(limits.work, "reading the schema")
+        self.work = Work(limits.work, "schema", "read")
         self._size = 0
 
     def admit_value(self, value: Any) -> None:
