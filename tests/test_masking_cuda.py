@@ -35,7 +35,9 @@ def test_distant_offsets(path):
 
 def test_the_triton_kernel_is_in_use():
     pytest.importorskip("triton")
-    assert devices._cuda_kernel(torch.device("cuda", 0)) is not portable.mask_rows
+    for dtype in cases.DTYPES:
+        cases.check_layouts(PATHS["host mask"], dtype, "cuda")
+    assert devices._cuda_kernel(torch.device("cuda", 0)).uses_triton
 
 
 def test_a_step_never_waits_for_the_device():

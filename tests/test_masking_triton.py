@@ -7,6 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
+import torch
 
 from tests import masking_cases as cases
 
@@ -19,6 +20,29 @@ def interpret():
     for dtype in cases.DTYPES:
         cases.check_layouts(cases.through(mask_rows), dtype)
     cases.check_distant_offsets(cases.through(mask_rows))
+    fail_in_a_later_variant()
+
+
+def fail_in_a_later_variant():
+    from constrain.masking import devices, kernel
+
+    def only_float32(logits, masks, pairs):
+        launched.append(logits.dtype)
+        if logits.dtype != torch.float32:
+            raise RuntimeError("this variant does not compile")
+        working(logits, masks, pairs)
+
+    launched, working, kernel.mask_rows = [], kernel.mask_rows, only_float32
+    chosen = devices._cuda_kernel(torch.device("cpu"))
+    mask = cases.random_mask(2, 3)
+    with pytest.warns(UserWarning, match="this variant does not compile") as warnings:
+        for dtype in (torch.float32, torch.bfloat16, torch.float16):
+            logits = torch.zeros(2, 96, dtype=dtype)
+            expected = logits.clone()
+            cases.reference(expected, mask)
+            cases.through(chosen)(logits, mask, None)
+            assert torch.equal(logits, expected)
+    assert (launched, len(warnings)) == ([torch.float32, torch.bfloat16], 1)
 
 
 def compile_ahead():

@@ -5,9 +5,11 @@ import gc
 import pickle
 import random
 import tracemalloc
+from types import SimpleNamespace
 
 import pytest
 import torch
+import transformers
 
 import constrain
 from constrain.errors import TokenLimitTooSmall
@@ -192,6 +194,44 @@ def test_a_follow_up_turn_through_the_model():
         output = model.generate(history, logits_processor=[processor], max_new_tokens=40)
         assert_valid(source.decode(output[0, history.shape[1] :], True), REVIEW)
         history = torch.cat([output, turn], dim=1)
+
+
+@pytest.fixture
+def deferred_stop(monkeypatch):
+    """transformers' way on MPS and with a compiled cache: one more step after the last token."""
+    check = getattr(transformers.generation.utils, "DeferredStopCheck", None)
+    if check is None:
+        pytest.skip("this release of transformers stops at once")
+    monkeypatch.setattr(check, "is_supported", lambda *_, **__: True)
+    done = SimpleNamespace(record=lambda: None, synchronize=lambda: None)
+    monkeypatch.setattr(torch, "Event", lambda **_: done)  # The CPU has no events.
+
+
+@pytest.mark.parametrize("schemas", [[True], [True, True], [True, None]])
+def test_a_step_past_the_end_does_not_claim_the_next_call(deferred_stop, schemas):
+    model, source = tiny_model("metaspace-bpe"), tokenizer("metaspace-bpe")
+    words = ["true", "a longer reply"]
+    schemas = [one and constrain.Choice([word]) for one, word in zip(schemas, words, strict=False)]
+    processor, lengths = constrain.LogitsProcessor(schemas, source), []
+
+    def soon_end(input_ids, scores):
+        lengths.append(input_ids.shape[1])
+        return scores.index_fill(1, torch.tensor([source.eos_token_id]), 100)
+
+    history = source(["name"] * len(schemas), return_tensors="pt").input_ids
+    for _ in range(2):
+        options = {"max_new_tokens": 40, "pad_token_id": source.unk_token_id}
+        output = model.generate(history, logits_processor=[soon_end, processor], **options)
+        assert lengths[-1] == output.shape[1]
+        assert source.decode(output[0, history.shape[1] :], True) == "true"
+        history = torch.cat([output, history[:, -1:]], dim=1)
+
+
+def test_generate_drops_the_step_past_the_end(deferred_stop):
+    model, source = tiny_model("metaspace-bpe"), tokenizer("metaspace-bpe")
+    choice = constrain.Choice(["true"])
+    [result] = constrain.generate(model, source, "name", choice, cache_implementation="static")
+    assert result.text == "true"
 
 
 def test_memory_does_not_grow_with_the_number_of_calls():

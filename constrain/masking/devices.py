@@ -51,16 +51,30 @@ def _table(device: torch.device, stream: int, words: int) -> MaskTable:
     return MaskTable(device, words, max(1, min(_TABLE_ROWS, _TABLE_BYTES // (4 * words))))
 
 
-@cache
-def _cuda_kernel(device: torch.device) -> Kernel:
-    if find_spec("triton") is None:
-        return portable.mask_rows
-    try:
-        from constrain.masking import kernel
+class _KernelWithFallback:
+    """Triton's kernel until it fails, and from then on plain torch.
 
-        zeros = torch.zeros((2, 1), dtype=torch.int64, device=device)
-        kernel.mask_rows(zeros.float(), zeros.int(), zeros)
-    except Exception as error:  # Triton needs a C compiler and a GPU that it knows.
-        warnings.warn(f"masking with plain torch, because Triton failed: {error}", stacklevel=2)
-        return portable.mask_rows
-    return kernel.mask_rows
+    Triton compiles again for each new type, stride and alignment, so any call can be the one that
+    fails, and no probe can tell beforehand. Masking twice does no harm.
+    """
+
+    def __init__(self) -> None:
+        self.uses_triton = find_spec("triton") is not None
+
+    def __call__(self, logits: torch.Tensor, masks: torch.Tensor, pairs: torch.Tensor) -> None:
+        if self.uses_triton:
+            try:
+                from constrain.masking import kernel
+
+                kernel.mask_rows(logits, masks, pairs)
+                return
+            except Exception as error:  # Triton needs a C compiler and a GPU that it knows.
+                self.uses_triton = False
+                message = f"masking with plain torch, because Triton failed: {error}"
+                warnings.warn(message, stacklevel=2)
+        portable.mask_rows(logits, masks, pairs)
+
+
+@cache
+def _cuda_kernel(device: torch.device) -> _KernelWithFallback:
+    return _KernelWithFallback()

@@ -110,13 +110,13 @@ class Batch:
         return branch
 
     def append(self, column: Tokens) -> bool:
-        """Add a token to each row. False if rows were under way and each of them refused it."""
+        """Add a token to each row. False if masked scores cannot have given any of them."""
         position = self.length
         if position == self._tokens.shape[1]:
             self._tokens = np.pad(self._tokens, ((0, 0), (0, max(64, position // 2))))
         self._tokens[:, position] = column
         self.length += 1
-        accepted = refused = False
+        accepted = refused = went_past_end = False
         for row, token in enumerate(column.tolist()):
             matcher = self.matchers[row]
             if self._followed_to[row] < position:
@@ -126,7 +126,17 @@ class Batch:
                 accepted = accepted or matcher is not None
             elif not matcher.is_terminated:
                 refused = True
-        return accepted or not refused
+            else:
+                went_past_end = True
+        # Padding follows a row's end only while another row goes on. On some devices transformers
+        # shows a processor the last tokens too, so the next call's prompt may be one token longer.
+        return accepted or not (refused or (went_past_end and self._have_all_ended(position)))
+
+    def _have_all_ended(self, length: int) -> bool:
+        """Whether each row's output has an EOS before column `length`."""
+        grammars = {id(one): one for one in self.grammars if one is not None}.values()
+        eos = [token for grammar in grammars for token in grammar.vocabulary.eos]
+        return bool(np.isin(self._tokens[:, self.start : length], eos).any(axis=1).all())
 
     def restart(self) -> None:
         """Read everything so far as a prompt. A branch from before this point undoes that."""
