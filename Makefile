@@ -4,6 +4,8 @@ BIN := $(abspath $(VENV))/bin
 PIP := PATH="$(BIN):$$PATH" $(BIN)/python -m pip install --quiet --constraint constraints.txt
 CORE := $(shell find constrain/core -name '*.cpp' -o -name '*.hpp')
 MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
+PORT ?= 8000
+BACKEND ?= constrain
 MASKBENCH ?= ../shared/data/maskbench.jsonl.xz
 FUNCTION_CALLS ?= ../shared/data/function-calls.jsonl
 GRAMMARS ?= ../shared/data/grammars.jsonl.xz
@@ -11,7 +13,7 @@ LONG_TESTS := generated_schemas outside_data concurrency hostile media real_answ
 	grammars structural_tags call_formats chat_templates generate_modes cli
 
 .PHONY: build demo test test-long test-load test-clients test-llama-cpp test-stacks test-installs \
-	fuzz lint format sanitize benchmark gpu
+	test-floors serve-vllm serve-sglang serve-llama fuzz lint format sanitize benchmark gpu
 
 build: $(VENV)/built
 
@@ -47,8 +49,14 @@ build/downloaded: | build
 test-load: build $(VENV)/with-test
 	$(BIN)/python -m benchmarks.server_load
 
-test-clients test-llama-cpp test-stacks test-installs: test-%: build $(VENV)/with-test
+test-clients test-llama-cpp test-installs test-floors: test-%: build $(VENV)/with-test
 	PATH="$(BIN):$$PATH" tests/$(subst -,_,$*).sh
+
+test-stacks: build $(VENV)/with-test
+	PATH="$(BIN):$$PATH" tests/stacks/run.sh
+
+serve-vllm serve-sglang serve-llama: serve-%: build $(VENV)/with-test
+	PATH="$(BIN):$$PATH" BACKEND=$(BACKEND) tests/stacks/serve.sh $* $(PORT) $(ARGUMENTS)
 
 fuzz: build $(VENV)/with-test
 	PATH="$(BIN):$$PATH" tests/fuzz/run.sh

@@ -1,11 +1,7 @@
 """Support for the tests that need another project's package."""
 
-import importlib
-import importlib.machinery
 import importlib.util
 import os
-import sys
-from unittest.mock import MagicMock
 
 import pytest
 
@@ -28,28 +24,6 @@ def require(package, target):
         if os.environ.get("CONSTRAIN_NO_SKIP"):
             pytest.fail(reason)
         pytest.skip(reason, allow_module_level=True)
-
-
-class _Placeholders:
-    def __init__(self, package):
-        self._package = package
-
-    def find_spec(self, name, path=None, target=None):
-        if name.partition(".")[0] == self._package:
-            return importlib.machinery.ModuleSpec(name, self, is_package=True)
-        return None
-
-    def create_module(self, spec):
-        return MagicMock(name=spec.name, __path__=[], __spec__=spec)
-
-    def exec_module(self, module):
-        pass
-
-
-def stand_in_for(package):
-    """Let imports of an absent package succeed, for code that the tests never reach."""
-    if importlib.util.find_spec(package) is None:
-        sys.meta_path.append(_Placeholders(package))
 
 
 def save_small_model(folder):

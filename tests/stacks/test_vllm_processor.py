@@ -1,4 +1,4 @@
-"""The vLLM processor, inside vLLM's own front end and samplers. tests/stacks.sh runs this."""
+"""The vLLM processor, inside vLLM's own front end and samplers. run.sh runs this."""
 
 # ruff: noqa: E402
 
@@ -24,7 +24,7 @@ from vllm.v1.engine.input_processor import InputProcessor
 
 import constrain
 from constrain.integrations import vllm as integration
-from tests.vllm_engine import Engine
+from tests.stacks.vllm_engine import Engine
 
 SCHEMA = json.dumps(PERSON)
 DOCUMENT = '{"name": "Ann", "age": 30, "tags": ["a", "é"]}'
@@ -84,19 +84,6 @@ def parameters(arguments, **options):
 
 def assert_person(text):
     jsonschema.validate(json.loads(text), PERSON)
-
-
-def test_each_kind_of_constraint_shares_a_batch_with_a_free_request(engine, text):
-    person = engine.add(parameters({"schema": SCHEMA}))
-    code = engine.add(parameters({"regex": r"[A-Z]{2}-\d{3}"}))
-    answer = engine.add(parameters({"choice": ["yes", "no", "42"]}))
-    free = engine.add(parameters({}, max_tokens=4))
-    free.favourite = [OTHER, 329, 100, 7]
-    engine.run()
-    assert_person(text(person))
-    assert re.fullmatch(r"[A-Z]{2}-[0-9]{3}", text(code))
-    assert text(answer) in ("yes", "no", "42")
-    assert free.output == free.favourite
 
 
 def test_a_valid_reply_is_left_alone(engine, tokenizer, text):

@@ -1,4 +1,8 @@
-"""The SGLang backend, under SGLang's own grammar manager, requests and mask builders."""
+"""The SGLang backend, under SGLang's own grammar manager, requests and mask builders.
+
+These are the cases that the live server cannot show: drafts, retraction, parsers that need special
+tokens, every model's format for calls, and the cache.
+"""
 
 # ruff: noqa: E402
 
@@ -13,16 +17,19 @@ from types import SimpleNamespace
 import jsonschema
 import pytest
 
-from tests.stacks import PERSON, require, save_small_model, stand_in_for
+from tests.stacks import PERSON, require, save_small_model
+from tests.stacks.stand_ins import sglang_stand_ins
 
 require("sglang", "test-stacks")
 
 import torch
 from transformers import AutoTokenizer
 
-stand_in_for("torchvision")  # SGLang imports it for its image models. PyPI's build needs CUDA.
+sglang_stand_ins.install()
 
 from sglang.srt.constrained.grammar_manager import GrammarManager
+from sglang.srt.entrypoints.openai.protocol import Tool, ToolChoice
+from sglang.srt.function_call.function_call_parser import FunctionCallParser
 from sglang.srt.managers.req import Req
 from sglang.srt.managers.scheduler_components.request_list import (
     IndexedReqList,
@@ -38,7 +45,10 @@ from sglang.srt.sampling.grammar_mask import (
 from sglang.srt.sampling.host_verify_tree import HostVerifyTree
 from sglang.srt.sampling.sampling_params import SamplingParams
 
-from constrain.integrations import sglang as integration
+import constrain
+from constrain.integrations.sglang import backend as integration
+from constrain.integrations.sglang.tags import in_standard_form
+from tests.stacks.cases import TOOLS, vocabulary_for_tag
 
 SCHEMA = json.dumps(PERSON)
 DOCUMENT = '{"name": "Ann", "age": 30, "tags": ["a", "é"]}'
@@ -161,29 +171,6 @@ def allowed_now(grammar):
     return allowed(build_grammar_mask([grammar], vocab_size=WIDTH, device="cpu").vocab_mask[0])
 
 
-def test_the_command_line_offers_the_backend(start):
-    import argparse
-
-    from sglang.srt.server_args import ServerArgs
-
-    parser = argparse.ArgumentParser()
-    ServerArgs.add_cli_args(parser)
-    arguments = parser.parse_args(["--model-path", "model", "--grammar-backend", "constrain"])
-    assert arguments.grammar_backend == "constrain"
-
-
-def test_each_kind_of_constraint_shares_a_batch_with_a_free_request(scheduler):
-    free = scheduler.add(favourite=[OTHER, 329, 100], max_new_tokens=3)
-    person = scheduler.add(json_schema=SCHEMA, favourite=DOCUMENT)
-    anything = scheduler.add(json_schema="$$ANY$$")
-    code = scheduler.add(regex=r"[A-Z]{2}-\d{3}")
-    scheduler.run(free, person, anything, code)
-    assert list(free.output_ids) == free.favourite
-    assert scheduler.text(person) == DOCUMENT
-    json.loads(scheduler.text(anything))
-    assert re.fullmatch("[A-Z]{2}-[0-9]{3}", scheduler.text(code))
-
-
 @pytest.mark.parametrize("seed", range(5))
 def test_requests_that_share_a_cached_grammar_join_reorder_and_retract(scheduler, seed):
     choose, requests = random.Random(seed), []
@@ -199,16 +186,77 @@ def test_requests_that_share_a_cached_grammar_join_reorder_and_retract(scheduler
     assert len(scheduler.manager.grammar_backend.cache) == 1
 
 
-def test_each_request_has_its_own_limit(scheduler):
-    wish = '{"name":"' + "X" * 80
-    requests = [
-        scheduler.add(json_schema=SCHEMA, max_new_tokens=limit, favourite=wish)
-        for limit in (30, 70, 40)
-    ]
-    scheduler.run(*requests)
-    for request in requests:
-        assert_person(scheduler.text(request))
-        assert 0 <= request.sampling_params.max_new_tokens - len(request.output_ids) < 8
+def test_a_free_request_shares_a_batch_with_any_json(scheduler):
+    free = scheduler.add(favourite=[OTHER, 329, 100], max_new_tokens=3)
+    anything = scheduler.add(json_schema="$$ANY$$", favourite=DOCUMENT)
+    scheduler.run(free, anything)
+    assert (list(free.output_ids), scheduler.text(anything)) == (free.favourite, DOCUMENT)
+
+
+def test_a_stop_string_or_pattern_never_cuts_a_document(scheduler):
+    request = scheduler.add(json_schema=SCHEMA, stop=["Ann"], stop_regex=["3"], favourite=DOCUMENT)
+    scheduler.run(request)
+    assert scheduler.text(request) == DOCUMENT
+
+
+@pytest.mark.parametrize(
+    "tag",
+    [
+        {"structures": [{"begin": "A", "schema": None, "end": "B"}], "triggers": ["A"]},
+        {"format": {"type": "tag", "begin": "A", "content": {"type": "json_schema"}, "end": "B"}},
+    ],
+)
+def test_a_tag_without_a_schema_takes_any_json(scheduler, tokenizer, tag):
+    request = scheduler.add(
+        structural_tag=json.dumps(tag), favourite=[*tokenizer.encode("A[1]B"), END]
+    )
+    scheduler.run(request)
+    assert scheduler.text(request) == "A[1]B"
+
+
+# The two that are left out need a model's own tokenizer.
+@pytest.mark.parametrize(
+    "name", sorted(FunctionCallParser.ToolCallParserEnum.keys() - {"ergo", "response_template"})
+)
+@pytest.mark.parametrize("is_strict", [False, True])
+def test_every_format_of_calls_compiles(start, tokenizer, monkeypatch, name, is_strict):
+    start()
+    if not is_strict:
+        monkeypatch.setenv("SGLANG_TOOL_STRICT_LEVEL", "0")
+    parser = FunctionCallParser([Tool(**tool) for tool in TOOLS], name, tokenizer=tokenizer)
+    for choice in ("auto", "required", ToolChoice(function={"name": "weather"})):
+        kind, source = parser.get_structure_constraint(choice) or (None, None)
+        if kind == "structural_tag":
+            tag = json.loads(in_standard_form(source.model_dump_json(by_alias=True)))
+            grammar = constrain.compile_structural_tag(tag, vocabulary_for_tag(tag))
+        elif kind is not None:
+            compiler = constrain.compile if kind == "json_schema" else constrain.compile_grammar
+            grammar = compiler(source, vocabulary_for_tag(source))
+        else:
+            continue
+        grammar.matcher(max_tokens=500)
+        if name == "hermes":
+            assert ("réaumur" in str(tag)) == is_strict
+
+
+@pytest.mark.parametrize(
+    ("keywords", "valid", "invalid"),
+    [
+        ({"description": "A"}, ["", 'a "b" <c'], ["a</x>"]),
+        ({"minLength": 2, "maxLength": 3}, ["ab", "абв"], ["a", "abcd"]),
+        ({"enum": ["a", "bc", "def"], "maxLength": 2}, ["a", "bc"], ["def", '"a"']),
+        ({"const": "a"}, ["a"], ["b"]),
+    ],
+)
+def test_a_string_in_a_style_is_bare_text(keywords, valid, invalid):
+    schema = {"type": "string", **keywords}
+    content = {"type": "json_schema", "json_schema": schema, "style": "qwen_xml"}
+    tag = {"format": {"type": "tag", "begin": "", "content": content, "end": "</x>"}}
+    standard = in_standard_form(json.dumps(tag))
+    grammar = constrain.compile_structural_tag(standard, vocabulary_for_tag(tag))
+    for text in valid + invalid:
+        tokens = [*f"{text}</x>".encode(), *grammar.vocabulary.eos]
+        assert (grammar.matcher().count_valid(tokens) == len(tokens)) == (text in valid)
 
 
 def test_a_prefill_server_leaves_the_limit_to_the_decode_server(start):
@@ -356,7 +404,7 @@ def test_whitespace_options(start):
 def test_reasoning_comes_first_and_leaves_room(start, parser):
     scheduler = start(reasoning_parser=parser)
     options = {"json_schema": SCHEMA, "max_new_tokens": 50}
-    wishes = ["Hm}</think>", "X" * 60, "X" * 15 + '</think>{"name":"' + "X" * 60]
+    wishes = ["Hm}</think>", "X" * 60, "X<|end|>", "X" * 9 + '</think>{"name":"' + "X" * 60]
     requests = [
         scheduler.add(**options, reasoning=True, favourite="<think>" + wish) for wish in wishes
     ]
@@ -365,7 +413,7 @@ def test_reasoning_comes_first_and_leaves_room(start, parser):
     assert_person(scheduler.text(direct))
     for request, wish in zip(requests, wishes, strict=True):
         thought, _, document = scheduler.text(request).partition("</think>")
-        assert thought.startswith("<think>" + wish[:3])
+        assert thought.startswith("<think>" + wish[0])
         assert_person(document)
     assert "needs" in refusal(scheduler.add(regex="AB", reasoning=True, max_new_tokens=3))
 

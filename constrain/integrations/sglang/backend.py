@@ -1,9 +1,5 @@
 # mypy: disable-error-code="import-not-found, misc"
-"""A grammar backend for SGLang: `--grammar-backend constrain`.
-
-SGLang tells a backend nothing about the request, so two plugin hooks hand each request's token
-limit and stop ids to its copy of the grammar.
-"""
+"""The grammar backend, and the object that follows one request."""
 
 import copy
 import weakref
@@ -18,41 +14,25 @@ from sglang.srt.constrained.reasoner_grammar_backend import (
     ReasonerGrammarObject,
 )
 from sglang.srt.parser.reasoning_parser import ReasoningParser
-from sglang.srt.plugins.hook_registry import HookRegistry, HookType
 from sglang.srt.runtime_context import get_disagg, get_serving
-from sglang.srt.server_args import add_grammar_backend_choices
 
+from constrain.automaton.options import Whitespace
 from constrain.compiler import compile, compile_grammar, compile_regex, compile_structural_tag
-from constrain.errors import ConstrainError, TokenLimitTooSmall
+from constrain.errors import ConstrainError
 from constrain.grammar import Grammar
-from constrain.integrations.serving import ServedTokenizer
+from constrain.integrations.serving import ServedTokenizer, reasoning_budget, tokens_needed
+from constrain.integrations.sglang.tags import in_standard_form
 from constrain.masking import apply_mask
-from constrain.vocabulary import Vocabulary
 
-__all__ = ["register"]
-
-_NAME = "constrain"
+REFUSAL = "constrain cannot serve this request"
 _ANY_JSON = "$$ANY$$"
-_MANAGER = "sglang.srt.constrained.grammar_manager.GrammarManager"
 
 # What a compiled grammar is charged in SGLang's cache. Its masks have a budget of their own.
 _BYTES_PER_GRAMMAR = 1 << 20
 _BYTES_PER_CHARACTER = 200
 
 
-def register() -> None:
-    """The entry point that SGLang calls in each of its processes."""
-    if _NAME in interface.GRAMMAR_BACKEND_REGISTRY:
-        return
-    interface.register_grammar_backend(_NAME, _create_backend)
-    add_grammar_backend_choices([_NAME])
-    HookRegistry.register(f"{_MANAGER}.process_req_with_grammar", _after_lookup, HookType.AFTER)
-    HookRegistry.register(f"{_MANAGER}.get_ready_grammar_requests", _after_compile, HookType.AFTER)
-
-
-def _create_backend(
-    server_args: Any, tokenizer: Any, vocab_size: int, eos_token_ids: Iterable[int] | None
-) -> Any:
+def create_backend(tokenizer: Any, vocab_size: int, eos_token_ids: Iterable[int] | None) -> Any:
     serving = get_serving()
     if serving.constrained_json_whitespace_pattern or serving.constrained_json_max_whitespace_cnt:
         raise ValueError(
@@ -66,8 +46,9 @@ def _create_backend(
         *(getattr(tokenizer, "additional_stop_token_ids", None) or ()),
     ]
     backend = _Backend(
-        ServedTokenizer(tokenizer, vocab_size).vocabulary(stop_ids),
-        compact=serving.constrained_json_disable_any_whitespace,
+        ServedTokenizer(tokenizer, vocab_size),
+        stop_ids,
+        "compact" if serving.constrained_json_disable_any_whitespace else "flexible",
     )
     if not serving.reasoning_parser:
         return backend
@@ -125,90 +106,96 @@ class _Masks:
 class _Backend(_Masks, interface.BaseGrammarBackend):
     is_support_token_filter = True
 
-    def __init__(self, vocabulary: Vocabulary, *, compact: bool) -> None:
+    def __init__(
+        self, tokenizer: ServedTokenizer, stop_ids: Iterable[int | None], whitespace: Whitespace
+    ) -> None:
         super().__init__()
-        self._vocabulary = vocabulary
-        self._compact = compact
+        self._tokenizer = tokenizer
+        self._vocabulary = tokenizer.vocabulary(stop_ids)
+        self._whitespace = whitespace
 
     def dispatch_json(self, key_string: str) -> Any:
-        return _build(
-            key_string,
-            lambda: compile(
-                True if key_string == _ANY_JSON else key_string,
-                self._vocabulary,
-                whitespace="compact" if self._compact else "flexible",
-                extra_keys=False,
-            ),
-        )
+        schema = True if key_string == _ANY_JSON else key_string
+        return self._build(compile, schema, whitespace=self._whitespace, extra_keys=False)
 
     def dispatch_regex(self, key_string: str) -> Any:
-        return _build(key_string, lambda: compile_regex(key_string, self._vocabulary))
+        return self._build(compile_regex, key_string)
 
     def dispatch_ebnf(self, key_string: str) -> Any:
-        return _build(key_string, lambda: compile_grammar(key_string, self._vocabulary))
+        return self._build(compile_grammar, key_string)
 
     def dispatch_structural_tag(self, key_string: str) -> Any:
-        def compile_tag() -> Grammar:
-            whitespace: Any = "compact" if self._compact else "flexible"
-            return compile_structural_tag(key_string, self._vocabulary, whitespace=whitespace)
+        tag = in_standard_form(key_string)
+        return self._build(compile_structural_tag, tag, whitespace=self._whitespace)
 
-        return _build(key_string, compile_tag)
-
-
-def _build(source: str, compile_source: Callable[[], Grammar]) -> Any:
-    try:
-        return _GrammarObject(compile_source(), len(source))
-    except ConstrainError as error:
-        return interface.InvalidGrammarObject(f"{type(error).__name__}: {error}")
+    def _build(self, compiler: Callable[..., Grammar], source: str | bool, **options: Any) -> Any:
+        try:
+            grammar = compiler(source, self._vocabulary, **options)
+            return _GrammarObject(grammar, self._tokenizer, len(str(source)))
+        except ConstrainError as error:
+            return interface.InvalidGrammarObject(f"{type(error).__name__}: {error}")
 
 
 class _GrammarObject(_Masks, interface.BaseGrammarObject):
-    def __init__(self, grammar: Grammar, source_length: int) -> None:
+    def __init__(self, grammar: Grammar, tokenizer: ServedTokenizer, source_length: int) -> None:
         super().__init__()
         self._grammar = grammar
+        self._tokenizer = tokenizer
         self._source_length = source_length
-        self._accepted = 0
+        self._limit_bound: list[bool] = []  # For each token, whether the limit narrowed the choice.
         self._stop_ids: frozenset[int] = frozenset()
+        self._request: Any = None
         self._room: Callable[[], int] | None = None
         self._matcher = grammar.matcher()
         # Planning can be slow, and this runs in SGLang's thread pool, away from the scheduler.
-        self._needed = grammar._tokens_needed()
+        self._needed = tokens_needed(grammar)
 
     def bind(self, request: Any) -> None:
         """Take on a request's settings, or raise if they rule out a valid document."""
-        parameters, vocabulary = request.sampling_params, self._grammar.vocabulary
+        parameters, reasoner = request.sampling_params, request.grammar
         if parameters.min_new_tokens:
             raise ValueError("min_new_tokens cannot be combined with a grammar")
-        self._stop_ids = frozenset(
-            token for token in parameters.stop_token_ids or () if 0 <= token < vocabulary.size
-        )
-        for token in self._stop_ids:
-            # A special token cuts nothing, even one that `decode` spells.
-            if vocabulary._spelling.tokens[token] and (text := vocabulary.decode([token])):
-                raise ValueError(
-                    f"stop token {token} is the text {text!r}, so it may cut the reply"
-                )
+        self._take_stops(parameters)
+        self._request = weakref.ref(request)
 
         limit: int | None = parameters.max_new_tokens
         # A prefill server's limit is 1 whatever the request said. A limit of 0 only scores.
         if not limit or get_disagg().disaggregation_mode == "prefill":
             return
-        if isinstance(request.grammar, ReasonerGrammarObject) and request.require_reasoning:
-            self._room = self._share_with_reasoning(weakref.proxy(request.grammar), limit)
-        elif limit < self._needed:
-            raise TokenLimitTooSmall(limit, self._needed)
+        if (
+            isinstance(reasoner, ReasonerGrammarObject)
+            and request.require_reasoning
+            and not reasoner.reasoning_in_grammar
+        ):
+            self._room = self._share_with_reasoning(weakref.proxy(reasoner), limit)
         else:
-            self._matcher = self._grammar.matcher(max_tokens=limit)
+            self._matcher = self._grammar.matcher(max_tokens=limit, reserve=True)
+
+    def _take_stops(self, parameters: Any) -> None:
+        size = self._grammar.vocabulary.size
+        self._stop_ids = frozenset(
+            one for one in parameters.stop_token_ids or () if 0 <= one < size
+        )
+        for token in self._stop_ids.difference(self._grammar.vocabulary.eos):
+            if text := self._tokenizer.text_of(token).decode(errors="replace"):
+                raise ValueError(
+                    f"stop token {token} is the text {text!r}, so it may cut the reply"
+                )
+        if parameters.structural_tag is not None:
+            stops = [*parameters.stop_strs, *parameters.stop_regex_strs]
+            self._tokenizer.check_stop_strings(self._grammar, stops)
+        parameters.stop_strs, parameters.stop_regex_strs = [], []
 
     def _share_with_reasoning(self, reasoner: Any, limit: int) -> Callable[[], int]:
         """Have reasoning end in time. Returns a function for the tokens that it has left over."""
         marker, needed = len(reasoner.think_end_ids), self._needed
-        budget = limit - marker - needed
-        if budget < 1:  # One token may go to the marker that opens reasoning.
-            raise TokenLimitTooSmall(limit, needed + marker + 1)
+        budget = reasoning_budget(limit, needed=needed, marker_length=marker)
         if reasoner.enable_token_filter and reasoner.max_think_tokens >= 0:
             budget = min(budget, reasoner.max_think_tokens)
         reasoner.max_think_tokens, reasoner.enable_token_filter = budget, True
+        # A reply that stopped while reasoning would have no document.
+        ends = self._stop_ids.union(self._grammar.vocabulary.eos).difference(reasoner.think_end_ids)
+        reasoner.think_excluded_token_ids = [*(reasoner.think_excluded_token_ids or ()), *ends]
 
         def room() -> int:
             thought: int = reasoner.tokens_in_think
@@ -216,32 +203,47 @@ class _GrammarObject(_Masks, interface.BaseGrammarObject):
 
         return room
 
+    @property
+    def finished(self) -> bool:
+        return self._finished
+
+    @finished.setter
+    def finished(self, finished: bool) -> None:
+        """SGLang sets this after each step, before it sends the step's output."""
+        self._finished = finished
+        if finished and any(self._limit_bound) and (request := self._request()) is not None:
+            reasoning = [False] * (len(request.output_ids) - len(self._limit_bound))
+            told = request.customized_info or {}
+            request.customized_info = told | {"token_limit": reasoning + self._limit_bound}
+
     def _start(self) -> None:
         # A rollback can reopen reasoning, so the room is not settled until the first token.
-        if self._room is not None and self._accepted == 0:
-            self._matcher = self._grammar.matcher(max_tokens=self._room())
+        if self._room is not None and not self._limit_bound:
+            self._matcher = self._grammar.matcher(max_tokens=self._room(), reserve=True)
 
     def accept_token(self, token: int) -> None:
         if not self.try_accept_tokens([token]):
-            raise ValueError(f"token {token} is not allowed after {self._accepted} tokens")
+            raise ValueError(f"token {token} is not allowed after {len(self._limit_bound)} tokens")
 
     def try_accept_tokens(self, tokens: Sequence[int]) -> bool:
         self._start()
         eos = self._grammar.vocabulary.eos[0]
         # The overlapping scheduler samples once more after the end, without a mask.
         ended = self._matcher.is_terminated
+        bound = []
         for count, token in enumerate(tokens):
+            bound.append(self._matcher.limit_binds)
             if not self._matcher.accept(eos if ended or token in self._stop_ids else token):
                 self._matcher.rollback(count)
                 return False
-        self._accepted += len(tokens)
+        self._limit_bound += bound
         if tokens:
             self.current_token = tokens[-1]
         return True
 
     def rollback(self, k: int) -> None:
         self._matcher.rollback(k)
-        self._accepted -= k
+        del self._limit_bound[len(self._limit_bound) - k :]
 
     def is_terminated(self) -> bool:
         return self._matcher.is_terminated
@@ -255,22 +257,15 @@ class _GrammarObject(_Masks, interface.BaseGrammarObject):
     def copy(self) -> Self:
         twin = copy.copy(self)
         twin._matcher = self._matcher.fork()
+        twin._limit_bound = list(self._limit_bound)
         return twin
 
     def memory_size_bytes(self) -> int:
         return _BYTES_PER_GRAMMAR + _BYTES_PER_CHARACTER * self._source_length
 
 
-def _after_lookup(queued: bool, manager: Any, req: Any) -> None:
-    _bind(req)
-
-
-def _after_compile(requests: Iterable[Any], manager: Any) -> None:
-    for request in requests:
-        _bind(request)
-
-
-def _bind(request: Any) -> None:
+def bind(request: Any) -> None:
+    """Hand a request's settings to its copy of the grammar, or refuse the request."""
     grammar = request.grammar
     if isinstance(grammar, ReasonerGrammarObject):
         grammar = grammar.grammar
@@ -278,4 +273,4 @@ def _bind(request: Any) -> None:
         try:
             grammar.bind(request)
         except Exception as error:  # It would stop the scheduler.
-            request.set_finish_with_abort(f"constrain cannot serve this request: {error}")
+            request.set_finish_with_abort(f"{REFUSAL}: {error}")

@@ -1,0 +1,92 @@
+# mypy: disable-error-code="import-not-found"
+"""The plugin in vLLM's HTTP routes, where a constraint could be dropped or its refusal hidden."""
+
+import asyncio
+import json
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing
+from typing import Any
+
+from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
+from vllm.entrypoints.openai.chat_completion.serving import OpenAIServingChat
+from vllm.entrypoints.openai.completion.protocol import CompletionRequest
+from vllm.entrypoints.openai.completion.serving import OpenAIServingCompletion
+from vllm.entrypoints.serve.engine.protocol import ErrorResponse
+from vllm.exceptions import VLLMValidationError
+from vllm.sampling_params import StructuredOutputsParams
+
+from constrain.integrations.vllm.seam import wrap
+
+_GUIDED_KINDS = ("json", "regex", "choice", "grammar", "whitespace_pattern")
+_ERROR_EVENT = 'data: {"error"'
+
+
+def install() -> None:
+    wrap(OpenAIServingChat, "create_chat_completion", _create, "self request raw_request")
+    wrap(OpenAIServingCompletion, "create_completion", _create, "self request raw_request")
+    for request_type in (ChatCompletionRequest, CompletionRequest):
+        wrap(request_type, "to_beam_search_params", _to_beam_search, "self max_tokens")
+
+
+def _to_beam_search(
+    original: Callable[..., Any], request: Any, *arguments: Any, **options: Any
+) -> Any:
+    if request.extract_structured_outputs() is not None:
+        raise VLLMValidationError(
+            "beam search would drop the constraint", parameter="use_beam_search"
+        )
+    return original(request, *arguments, **options)
+
+
+async def _create(
+    original: Callable[..., Any], serving: Any, request: Any, raw_request: Any = None
+) -> Any:
+    try:
+        _read_guided_fields(request)
+    except (ValueError, VLLMValidationError) as error:
+        return serving.create_error_response(error)
+    response = await original(serving, request, raw_request)
+    if not isinstance(response, AsyncGenerator) or request.extract_structured_outputs() is None:
+        return response
+    settings = getattr(raw_request.app.state, "args", None) if raw_request else None
+    return await _started(response, getattr(settings, "sse_keep_alive_interval", 0))
+
+
+def _read_guided_fields(request: Any) -> None:
+    """vLLM has removed these fields, and answers a request that has one without a constraint."""
+    extras = request.model_extra or {}
+    given = {
+        kind: extras[f"guided_{kind}"]
+        for kind in _GUIDED_KINDS
+        if extras.get(f"guided_{kind}") is not None
+    }
+    if not given:
+        return
+    if request.extract_structured_outputs() is not None:
+        raise ValueError("a guided_* field cannot be combined with another constraint")
+    request.structured_outputs = StructuredOutputsParams(**given)
+
+
+async def _started(events: AsyncGenerator[Any], keep_alive: float) -> Any:
+    """The stream, or the error that it begins with.
+
+    The engine refuses a request only once the stream is read, and by then its status is 200. So the
+    first event is awaited here, though no longer than the client is to go without a sign of life.
+    """
+    first = asyncio.ensure_future(anext(events))
+    try:
+        await asyncio.wait([first], timeout=keep_alive if keep_alive > 0 else None)
+    except asyncio.CancelledError:
+        first.cancel()
+        raise
+    if first.done() and isinstance(event := first.result(), str) and event.startswith(_ERROR_EVENT):
+        await events.aclose()
+        return ErrorResponse.model_validate(json.loads(event.removeprefix("data: ")))
+
+    async def resumed() -> AsyncGenerator[Any]:
+        async with aclosing(events):
+            yield await first
+            async for event in events:
+                yield event
+
+    return resumed()

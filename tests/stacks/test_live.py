@@ -1,0 +1,285 @@
+"""Both real servers with constrain as their backend, as an unchanged `openai` client sees them."""
+
+# ruff: noqa: E402
+
+import functools
+import json
+from contextlib import ExitStack
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from tests.stacks import PERSON, SMOLLM2, require
+
+require("vllm", "test-stacks")
+
+import jsonschema
+import openai
+
+from tests.stacks.cases import AUTOMATIC_CALL, CASES, Outline, document, response_format
+from tests.stacks.live import running, together
+
+GENEROUS = 64
+EOS = 2
+REVIEW = json.loads((Path(__file__).parents[2] / "grammars/review.json").read_text("utf-8"))
+REVIEWS = [
+    "Отличный магазин, доставили быстро, всё работает.",
+    "Чайник сломался через два дня, деньги не вернули.",
+    "Ноутбук хороший, но батарея садится за три часа.",
+    "Курьер опоздал, коробка помята, больше не закажу.",
+    "Пользуюсь полгода — ни одной жалобы, «пять звёзд»!",
+]
+THINKING = {"chat_template_kwargs": {"thinking": True}}
+# SGLang's parser reasons when a request asks. The one of vLLM's that needs no special tokens
+# always does, so it gets a server of its own.
+VLLM_REASONING = [
+    *("--reasoning-parser", "olmo3"),
+    *("--logits-processors", "constrain.integrations.vllm:LogitsProcessor"),
+]
+
+
+@pytest.fixture
+def server(request, servers):
+    arguments = VLLM_REASONING if request.param == "reasoning" else []
+    return servers("sglang" if request.param == "sglang" else "vllm", *arguments)
+
+
+@pytest.fixture(scope="module")
+def servers():
+    """One runs at a time. conftest.py orders the tests so that each starts once."""
+    with ExitStack() as stack:
+
+        @functools.lru_cache(maxsize=1)
+        def start(*arguments):
+            stack.close()
+            return stack.enter_context(running(*arguments))
+
+        yield start
+
+
+def on(*names):
+    return pytest.mark.parametrize("server", names, indirect=True)
+
+
+def streamed(chunks):
+    """The message that a stream adds up to."""
+    content, calls = "", {}
+    for delta in (choice.delta for chunk in chunks for choice in chunk.choices):
+        content += delta.content or ""
+        for part in delta.tool_calls or ():
+            call = calls.setdefault(part.index, SimpleNamespace(name="", arguments=""))
+            call.name += part.function.name or ""
+            call.arguments += part.function.arguments or ""
+    calls = [SimpleNamespace(function=call) for call in calls.values()]
+    return SimpleNamespace(content=content, tool_calls=calls)
+
+
+def reasoning_of(message):
+    return message.model_extra.get("reasoning") or message.model_extra.get("reasoning_content")
+
+
+@on("vllm", "sglang")
+@pytest.mark.parametrize("spare", [0, 5, GENEROUS])
+def test_every_kind_is_valid_down_to_the_least_limit(server, spare):
+    def check(name):
+        request, judge = CASES[name]
+        limit = min(server.least_limit(**request) + spare, GENEROUS)
+        reply = server.chat(**request, max_tokens=limit, n=2)
+        assert len(reply.choices) == 2
+        for choice in reply.choices:
+            judge(choice.message)
+
+    together(check, CASES)
+
+
+@on("vllm", "sglang")
+def test_streams_are_valid(server):
+    def check(job):
+        (request, judge), spare = job
+        limit = server.least_limit(**request) + spare
+        judge(streamed(server.chat(**request, max_tokens=limit, stream=True)))
+
+    kinds = [CASES[name] for name in ("person", "Lark", "required call", "named call")]
+    together(check, [(case, spare) for case in kinds for spare in (0, 20)])
+
+
+@on("vllm", "sglang")
+def test_an_automatic_call_is_valid_or_not_begun(server):
+    request, judge = AUTOMATIC_CALL
+    least = server.least_limit(**CASES["required call"].request)
+    roomy, tight, too_tight, stream = together(
+        lambda options: server.chat(**request, **options),
+        [
+            *({"max_tokens": limit} for limit in (GENEROUS, least + 6, 12)),
+            {"max_tokens": GENEROUS, "stream": True},
+        ],
+    )
+    for message in (roomy.choices[0].message, tight.choices[0].message, streamed(stream)):
+        judge(message)
+    assert not too_tight.choices[0].message.tool_calls
+    assert "<tool_call>" not in too_tight.choices[0].message.content
+
+
+@on("vllm", "sglang")
+def test_the_clients_own_parser_takes_a_recursive_model(server):
+    reply = server.client.chat.completions.parse(
+        model=SMOLLM2,
+        messages=[{"role": "user", "content": 'Repeat: {"title": "Cats", "sections": []}'}],
+        response_format=Outline,
+        temperature=0,
+        max_tokens=GENEROUS,
+    )
+    assert isinstance(reply.choices[0].message.parsed, Outline)
+
+
+@on("vllm", "sglang")
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_request_that_cannot_be_met_gets_a_400_and_the_next_is_served(server, stream):
+    for reason, options in {
+        "UnsatisfiableSchema": document({"type": "integer", "minimum": 2, "maximum": 1}).request,
+        "UnsupportedSchema": {"extra": {"regex": r"(a)\1"}},
+        "InvalidSchema": document({"$ref": "#/$defs/absent"}).request,
+        "'a' is not defined": {"extra": {"grammar": "root ::= a"}},
+        "but the limit is 3": {**CASES["person"].request, "max_tokens": 3},
+        "could cut a call": {**AUTOMATIC_CALL.request, "stop": ["}"]},
+    }.items():
+        assert reason in server.refusal(**options, stream=stream)
+    assert "limit is 3" in server.refusal(
+        **CASES["person"].request, max_tokens=3, n=2, stream=stream
+    )
+    request, judge = CASES["choice"]
+    judge(server.chat(**request).choices[0].message)  # It has no limit but the context.
+
+
+@on("vllm", "sglang")
+def test_other_settings_do_not_break_a_document(server):
+    request, judge = CASES["person"]
+
+    def check(options):
+        judge(server.chat(**request, **options, max_tokens=30).choices[0].message)
+
+    settings = [
+        {"stop": ['"', "}"]},
+        {"extra": {"ignore_eos": True}, "logit_bias": {ord('"') - 16: 5}},
+        {"extra": {"stop_token_ids": [1]}, "logit_bias": {1: 100}},
+        {"logit_bias": {EOS: 100}},
+        {"logprobs": True, "frequency_penalty": 2, "temperature": 2},
+    ]
+    if server.stack == "vllm":
+        settings.append({"extra": {"min_tokens": 30}})
+    together(check, settings)
+
+
+@on("vllm", "sglang")
+def test_the_end_of_the_context_is_a_limit(server):
+    request, judge = document({"type": "string", "minLength": 1}, "Tell a story." + " a" * 975)
+    reply = server.chat(**request, logit_bias={ord("a") - 16: 100})
+    judge(reply.choices[0].message)
+    assert reply.choices[0].message.content.count("a") > 5
+
+
+@on("vllm", "sglang")
+def test_the_caller_is_told_when_the_limit_had_a_say(server):
+    def is_told(request):
+        extra = {"return_meta_info": True} if server.stack == "sglang" else {}
+        fields = server.chat(**request, extra=extra).choices[0].model_extra
+        if server.stack == "vllm":
+            return fields["stop_reason"] == "token_limit"
+        return any(fields["meta_info"].get("token_limit", ()))
+
+    tight = {**CASES["person"].request, "max_tokens": 24}
+    roomy = {**document({"const": "cat"}).request, "max_tokens": 500}
+    assert together(is_told, [tight, roomy]) == [True, False]
+
+
+@on("sglang", "reasoning")
+def test_a_document_follows_reasoning(server):
+    def check(job):
+        name, spare, options = job
+        request, judge = CASES[name]
+        request = {**request, "extra": request.get("extra", {}) | THINKING}
+        limit = server.least_limit(**request) + spare
+        reply = server.chat(**request, **options, max_tokens=limit)
+        if options.get("stream"):
+            judge(streamed(reply))
+        else:
+            judge(reply.choices[0].message)
+            # A call may begin at once, which SGLang's parser takes as the end of reasoning.
+            assert reasoning_of(reply.choices[0].message) or not spare or "call" in name
+
+    jobs = [
+        (name, spare, {})
+        for name in ("person", "choice", "GBNF", "required call")
+        for spare in (0, 16)
+    ]
+    jobs += [("person", 16, {"logit_bias": {EOS: 100}}), ("person", 16, {"stream": True})]
+    together(check, jobs)
+
+
+@on("reasoning")
+def test_the_logits_processor_works_beside_the_plugin(server):
+    def ask(arguments):
+        extra = {"vllm_xargs": {f"constrain_{name}": value for name, value in arguments.items()}}
+        return server.chat(extra=extra, max_tokens=26).choices[0].message.content
+
+    person, choice = together(ask, [{"schema": json.dumps(PERSON)}, {"choice": ["yes", "no"]}])
+    jsonschema.validate(json.loads(person), PERSON)
+    assert choice in ("yes", "no")
+    assert "not JSON" in server.refusal(extra={"vllm_xargs": {"constrain_schema": "{"}})
+
+
+@on("vllm")
+def test_options_are_honoured_or_refused(server):
+    schema = {"const": {"a": [1, 2]}}
+    options = {
+        "json": schema,
+        "disable_any_whitespace": True,
+        "disable_additional_properties": True,
+    }
+    reply = server.chat(extra={"structured_outputs": options}, logit_bias={216: 100}, max_tokens=60)
+    assert json.loads(reply.choices[0].message.content) == schema["const"]
+    assert " " not in reply.choices[0].message.content
+
+    repetition = {"max_pattern_size": 2, "min_count": 2}
+    for reason, extra in {
+        "whitespace_pattern": {"structured_outputs": {"json": schema, "whitespace_pattern": " *"}},
+        "beam search": {"regex": "a", "use_beam_search": True},
+        "repetition_detection": {"regex": "a", "repetition_detection": repetition},
+        "another constraint": {"regex": "a", "guided_regex": "b"},
+        "valid string": {"guided_regex": 5},
+        "--logits-processors": {"vllm_xargs": {"constrain_regex": "a"}},
+    }.items():
+        assert reason in server.refusal(extra=extra, max_tokens=5)
+
+
+@on("vllm")
+def test_the_other_routes(server):
+    schema = CASES["unique items"].request["response_format"]["json_schema"]["schema"]
+    options = {"model": SMOLLM2, "prompt": "Letters:"}
+    options["extra_body"] = {"response_format": response_format(schema)}
+    completion = server.client.completions.create(**options, max_tokens=16)
+    jsonschema.validate(json.loads(completion.choices[0].text), schema)
+    with pytest.raises(openai.BadRequestError, match="the limit is 2"):
+        server.client.completions.create(**options, max_tokens=2, stream=True)
+    response = server.client.responses.create(
+        model=SMOLLM2,
+        input="Name four letters.",
+        text={"format": {"type": "json_schema", "name": "letters", "schema": schema}},
+        max_output_tokens=16,
+    )
+    jsonschema.validate(json.loads(response.output_text), schema)
+
+
+@on("vllm")
+def test_five_reviews_at_once_twenty_times_over(server):
+    def check(job):
+        seed, review = job
+        # Clients written for an older vLLM send the schema as `guided_json`.
+        field = {"extra": {"guided_json": REVIEW}} if seed % 2 else document(REVIEW).request
+        prompt = f"Положительный ли это отзыв? Ответь в JSON и обоснуй.\n\n{review}"
+        reply = server.chat(**{**field, "prompt": prompt}, seed=seed, max_tokens=32)
+        jsonschema.validate(json.loads(reply.choices[0].message.content), REVIEW)
+
+    for first_seed in range(0, 100, 5):
+        together(check, enumerate(REVIEWS, first_seed))
