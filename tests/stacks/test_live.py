@@ -32,10 +32,12 @@ REVIEWS = [
 ]
 THINKING = {"chat_template_kwargs": {"thinking": True}}
 # SGLang's parser reasons when a request asks. The one of vLLM's that needs no special tokens
-# always does, so it gets a server of its own.
+# always does, so it gets a server of its own, in which the model also drafts for itself.
 VLLM_REASONING = [
     *("--reasoning-parser", "olmo3"),
     *("--logits-processors", "constrain.integrations.vllm:LogitsProcessor"),
+    "--speculative-config",
+    json.dumps({"method": "draft_model", "model": SMOLLM2, "num_speculative_tokens": 3}),
 ]
 
 

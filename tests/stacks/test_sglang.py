@@ -418,6 +418,17 @@ def test_reasoning_comes_first_and_leaves_room(start, parser):
     assert "needs" in refusal(scheduler.add(regex="AB", reasoning=True, max_new_tokens=3))
 
 
+def test_the_end_of_reasoning_cannot_be_spelled_behind_the_parsers_back(start, tokenizer):
+    grammar = start(reasoning_parser="deepseek-r1").add(regex="AB", reasoning=True).grammar
+    *spelled, last = tokenizer.convert_tokens_to_ids(["<think>", *"</think>"])
+    for token in spelled:
+        grammar.accept_token(token)
+    assert last not in allowed_now(grammar)
+    assert tokenizer.convert_tokens_to_ids("</think>") in allowed_now(grammar)
+    grammar.rollback(1)
+    assert last in allowed_now(grammar)
+
+
 def test_strict_thinking_budgets_hold_with_and_without_a_grammar(start):
     scheduler = start(reasoning_parser="qwen3", enable_strict_thinking=True)
     options = {"reasoning": True, "custom_params": {"thinking_budget": 3}, "favourite": "X" * 60}

@@ -21,6 +21,7 @@ from constrain.compiler import compile, compile_grammar, compile_regex, compile_
 from constrain.errors import ConstrainError
 from constrain.grammar import Grammar
 from constrain.integrations.serving import ServedTokenizer, reasoning_budget, tokens_needed
+from constrain.integrations.sglang.reasoning import guard_end_of_reasoning
 from constrain.integrations.sglang.tags import in_standard_form
 from constrain.masking import apply_mask
 
@@ -45,8 +46,9 @@ def create_backend(tokenizer: Any, vocab_size: int, eos_token_ids: Iterable[int]
         getattr(tokenizer, "eos_token_id", None),
         *(getattr(tokenizer, "additional_stop_token_ids", None) or ()),
     ]
+    served = ServedTokenizer(tokenizer, vocab_size)
     backend = _Backend(
-        ServedTokenizer(tokenizer, vocab_size),
+        served,
         stop_ids,
         "compact" if serving.constrained_json_disable_any_whitespace else "flexible",
     )
@@ -58,9 +60,11 @@ def create_backend(tokenizer: Any, vocab_size: int, eos_token_ids: Iterable[int]
     )
     if not parser.detector.get_think_end_token_ids(tokenizer):
         return backend
-    return ReasonerGrammarBackend(
+    backend = ReasonerGrammarBackend(
         backend, parser, tokenizer, enable_strict_thinking=serving.enable_strict_thinking
     )
+    guard_end_of_reasoning(backend, served)
+    return backend
 
 
 class _Masks:

@@ -22,7 +22,8 @@ from constrain.compiler import (
 from constrain.errors import ConstrainError
 from constrain.grammar import Grammar
 from constrain.integrations.serving import ServedTokenizer
-from constrain.integrations.vllm.reasoning import Reasoning, Spellings
+from constrain.integrations.spellings import Spellings
+from constrain.integrations.vllm.reasoning import Reasoning
 from constrain.integrations.vllm.reply import Reply
 from constrain.integrations.vllm.seam import STOP_STRINGS, require, wrap
 from constrain.vocabulary import token_list

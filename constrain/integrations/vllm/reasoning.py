@@ -1,15 +1,9 @@
-"""Where a reply's reasoning ends, as vLLM's reasoning parser sees it.
+"""Where a reply's reasoning ends, as vLLM's reasoning parser sees it."""
 
-A parser reads token ids in the engine, but text in the front end. If a model wrote the end marker
-in unusual tokens, the front end would pass on as the answer what the engine left free. So the
-marker's text may be completed only by a token at which the parser ends reasoning.
-"""
-
-from collections.abc import Sequence
 from enum import Enum, auto
 from typing import Any
 
-from constrain.integrations.serving import ServedTokenizer
+from constrain.integrations.spellings import Spellings
 
 
 class Effect(Enum):
@@ -19,29 +13,6 @@ class Effect(Enum):
     ENDS = auto()
     BEGINS_ANSWER = auto()  # It ends reasoning and is a part of the answer, as a call's opener is.
     MISSPELLS_END = auto()
-
-
-class Spellings:
-    """The tokens that can complete the text of a marker."""
-
-    def __init__(self, tokenizer: ServedTokenizer, marker: str) -> None:
-        self._tokenizer = tokenizer
-        self._marker = text = marker.encode()
-        tokens = [(token, data) for token, data in enumerate(tokenizer.tokens) if data and text]
-        self._after_prefix = {
-            text[:length]: [token for token, data in tokens if data.startswith(text[length:])]
-            for length in range(1, len(text))
-        }
-        self._after_prefix[b""] = [token for token, data in tokens if text in data]
-
-    def completing(self, history: Sequence[int]) -> set[int]:
-        tail = b"".join(map(self._tokenizer.text_of, history[-len(self._marker) - 1 :]))
-        return {
-            token
-            for prefix, tokens in self._after_prefix.items()
-            if tail.endswith(prefix)
-            for token in tokens
-        }
 
 
 class Reasoning:
