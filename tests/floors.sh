@@ -15,5 +15,6 @@ if [ "$(cat "$folder/installed" 2>/dev/null)" != "$floors" ]; then
 fi
 
 tests=(compile python_types source_yaml validation masking processor generate stress)
-export PYTHONPATH=$folder OMP_NUM_THREADS=1
+# A plugin for pytest may belong to a newer release that these now hide.
+export PYTHONPATH=$folder OMP_NUM_THREADS=1 PYTEST_DISABLE_PLUGIN_AUTOLOAD=1
 python -m pytest --quiet $(printf 'tests/test_%s.py ' "${tests[@]}") "$@"

@@ -229,9 +229,16 @@ def test_a_step_past_the_end_does_not_claim_the_next_call(deferred_stop, schemas
 
 def test_generate_drops_the_step_past_the_end(deferred_stop):
     model, source = tiny_model("metaspace-bpe"), tokenizer("metaspace-bpe")
+    last_tokens = []
+
+    def watch(input_ids, scores):  # With a processor and two rows, transformers' own loop runs.
+        last_tokens[:] = input_ids[:, -1].tolist()
+        return scores
+
     choice = constrain.Choice(["true"])
-    [result] = constrain.generate(model, source, "name", choice, cache_implementation="static")
-    assert result.text == "true"
+    results = constrain.generate(model, source, ["a", "b"], choice, logits_processor=[watch])
+    assert last_tokens == [source.eos_token_id] * 2
+    assert [result.text for result in results] == ["true", "true"]
 
 
 def test_memory_does_not_grow_with_the_number_of_calls():
