@@ -264,13 +264,20 @@ def test_the_other_routes(server):
     jsonschema.validate(json.loads(completion.choices[0].text), schema)
     with pytest.raises(openai.BadRequestError, match="the limit is 2"):
         server.client.completions.create(**options, max_tokens=2, stream=True)
-    response = server.client.responses.create(
+
+    respond = functools.partial(
+        server.client.responses.create,
         model=SMOLLM2,
         input="Name four letters.",
         text={"format": {"type": "json_schema", "name": "letters", "schema": schema}},
-        max_output_tokens=16,
     )
-    jsonschema.validate(json.loads(response.output_text), schema)
+    jsonschema.validate(json.loads(respond(max_output_tokens=16).output_text), schema)
+    events = list(respond(max_output_tokens=16, stream=True))
+    assert events[0].type == "response.created"
+    parts = [event.delta for event in events if event.type == "response.output_text.delta"]
+    jsonschema.validate(json.loads("".join(parts)), schema)
+    with pytest.raises(openai.BadRequestError, match="the limit is 2"):
+        respond(max_output_tokens=2, stream=True)
 
 
 @on("vllm")

@@ -11,6 +11,7 @@ from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionReque
 from vllm.entrypoints.openai.chat_completion.serving import OpenAIServingChat
 from vllm.entrypoints.openai.completion.protocol import CompletionRequest
 from vllm.entrypoints.openai.completion.serving import OpenAIServingCompletion
+from vllm.entrypoints.openai.responses.serving import OpenAIServingResponses
 from vllm.entrypoints.serve.engine.protocol import ErrorResponse
 from vllm.exceptions import VLLMValidationError
 from vllm.sampling_params import StructuredOutputsParams
@@ -18,12 +19,14 @@ from vllm.sampling_params import StructuredOutputsParams
 from constrain.integrations.vllm.seam import wrap
 
 _GUIDED_KINDS = ("json", "regex", "choice", "grammar", "whitespace_pattern")
+_EVENTS_BEFORE_ANSWER = ("response.created", "response.in_progress")
 _ERROR_EVENT = 'data: {"error"'
 
 
 def install() -> None:
     wrap(OpenAIServingChat, "create_chat_completion", _create, "self request raw_request")
     wrap(OpenAIServingCompletion, "create_completion", _create, "self request raw_request")
+    wrap(OpenAIServingResponses, "create_responses", _create, "self request raw_request")
     for request_type in (ChatCompletionRequest, CompletionRequest):
         wrap(request_type, "to_beam_search_params", _to_beam_search, "self max_tokens")
 
@@ -70,22 +73,34 @@ def _read_guided_fields(request: Any) -> None:
 async def _started(events: AsyncGenerator[Any], keep_alive: float) -> Any:
     """The stream, or the error that it begins with.
 
-    The engine refuses a request only once the stream is read, and by then its status is 200. So the
-    first event is awaited here, though no longer than the client is to go without a sign of life.
+    The engine refuses a request only once the stream is read, and by then its status is 200. So its
+    answer is awaited here, though no longer than the client is to go without a sign of life.
     """
-    first = asyncio.ensure_future(anext(events))
+
+    async def read_to_answer() -> list[Any]:
+        read = []
+        async for event in events:
+            read.append(event)
+            if getattr(event, "type", None) not in _EVENTS_BEFORE_ANSWER:
+                break
+        return read
+
+    opening = asyncio.ensure_future(read_to_answer())
     try:
-        await asyncio.wait([first], timeout=keep_alive if keep_alive > 0 else None)
+        await asyncio.wait([opening], timeout=keep_alive if keep_alive > 0 else None)
     except asyncio.CancelledError:
-        first.cancel()
+        opening.cancel()
         raise
-    if first.done() and isinstance(event := first.result(), str) and event.startswith(_ERROR_EVENT):
-        await events.aclose()
-        return ErrorResponse.model_validate(json.loads(event.removeprefix("data: ")))
+    # A stream of responses raises its error, and the others send theirs as an event.
+    for event in opening.result() if opening.done() else ():
+        if isinstance(event, str) and event.startswith(_ERROR_EVENT):
+            await events.aclose()
+            return ErrorResponse.model_validate(json.loads(event.removeprefix("data: ")))
 
     async def resumed() -> AsyncGenerator[Any]:
         async with aclosing(events):
-            yield await first
+            for event in await opening:
+                yield event
             async for event in events:
                 yield event
 
