@@ -32,10 +32,12 @@ REVIEWS = [
 ]
 THINKING = {"chat_template_kwargs": {"thinking": True}}
 # SGLang's parser reasons when a request asks. The one of vLLM's that needs no special tokens
-# always does, so it gets a server of its own.
+# always does, so it gets a server of its own, in which the model also drafts for itself.
 VLLM_REASONING = [
     *("--reasoning-parser", "olmo3"),
     *("--logits-processors", "constrain.integrations.vllm:LogitsProcessor"),
+    "--speculative-config",
+    json.dumps({"method": "draft_model", "model": SMOLLM2, "num_speculative_tokens": 3}),
 ]
 
 
@@ -262,13 +264,20 @@ def test_the_other_routes(server):
     jsonschema.validate(json.loads(completion.choices[0].text), schema)
     with pytest.raises(openai.BadRequestError, match="the limit is 2"):
         server.client.completions.create(**options, max_tokens=2, stream=True)
-    response = server.client.responses.create(
+
+    respond = functools.partial(
+        server.client.responses.create,
         model=SMOLLM2,
         input="Name four letters.",
         text={"format": {"type": "json_schema", "name": "letters", "schema": schema}},
-        max_output_tokens=16,
     )
-    jsonschema.validate(json.loads(response.output_text), schema)
+    jsonschema.validate(json.loads(respond(max_output_tokens=16).output_text), schema)
+    events = list(respond(max_output_tokens=16, stream=True))
+    assert events[0].type == "response.created"
+    parts = [event.delta for event in events if event.type == "response.output_text.delta"]
+    jsonschema.validate(json.loads("".join(parts)), schema)
+    with pytest.raises(openai.BadRequestError, match="the limit is 2"):
+        respond(max_output_tokens=2, stream=True)
 
 
 @on("vllm")
