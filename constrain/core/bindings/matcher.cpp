@@ -163,22 +163,34 @@ void bind_matcher(nb::module_& module) {
       .def("__init__", [](Matcher* self, const Shared<const Grammar>& grammar, int64_t limit,
                           bool reserve) { new (self) Matcher(grammar.value, limit, reserve); })
       .def(nb::init<const Matcher&>())
-      .def("fill_mask", &fill_mask, "mask"_a, "row"_a = 0, nb::kw_only(), "ignore_limit"_a = false)
-      .def("accept", &accept, "token"_a)
-      .def("count_valid", &count_valid, "draft"_a)
-      .def("rollback", &Matcher::rollback, "n"_a = 1)
-      .def("reset", [](Matcher& self) { self.rollback(self.position()); })
-      .def_prop_ro("is_complete", &Matcher::is_complete)
-      .def_prop_ro("is_terminated", &Matcher::is_terminated)
-      .def_prop_ro("limit_binds",
-                   [](const Matcher& self) {
-                     return self.may_be_near_limit() && without_gil<&Matcher::limit_binds>(self);
-                   })
-      .def_prop_ro("spare_tokens", &without_gil<&Matcher::spare_tokens>)
-      .def_prop_ro("mask_is_partial",
-                   [](const Matcher& self) {
-                     return self.may_be_partial() && without_gil<&Matcher::mask_is_partial>(self);
-                   })
+      .def("fill_mask", &fill_mask, "mask"_a, "row"_a = 0, nb::kw_only(), "ignore_limit"_a = false,
+           "Overwrite one row of an int32 NumPy array or CPU tensor with the allowed "
+           "tokens.\n\nWith `ignore_limit`, those that would be allowed without a token limit.")
+      .def("accept", &accept, "token"_a,
+           "Take a token if its bit is set. Otherwise return False and change nothing.")
+      .def("count_valid", &count_valid, "draft"_a,
+           "How many of the tokens `accept` would take in a row. The state does not change.")
+      .def("rollback", &Matcher::rollback, "n"_a = 1,
+           "Undo the last `n` accepted tokens, EOS included.")
+      .def(
+          "reset", [](Matcher& self) { self.rollback(self.position()); }, "Go back to the start.")
+      .def_prop_ro("is_complete", &Matcher::is_complete, "Whether EOS is allowed.")
+      .def_prop_ro("is_terminated", &Matcher::is_terminated, "Whether EOS was accepted.")
+      .def_prop_ro(
+          "limit_binds",
+          [](const Matcher& self) {
+            return self.may_be_near_limit() && without_gil<&Matcher::limit_binds>(self);
+          },
+          "Whether the token limit bans some token here. Far from the limit, this is a lookup.")
+      .def_prop_ro(
+          "spare_tokens", &without_gil<&Matcher::spare_tokens>,
+          "How many tokens the cheapest ending would leave unused, or None without a limit.")
+      .def_prop_ro(
+          "mask_is_partial",
+          [](const Matcher& self) {
+            return self.may_be_partial() && without_gil<&Matcher::mask_is_partial>(self);
+          },
+          "Whether this mask may lack valid tokens, because its work ran out or a search gave up.")
       .def("_forced_bytes",
            [](const Matcher& self) {
              const std::string forced = self.forced_bytes();
