@@ -31,26 +31,26 @@ $(VENV)/with-%: $(VENV)/tools | build
 	$(PIP) --no-build-isolation --editable '.[$*]'
 	touch $@
 
-demo: build
-	@$(BIN)/constrain generate --model $(MODEL) --schema grammars/review.json \
-		--whitespace compact --max-new-tokens 60 \
-		'Is "The battery lasts for days" a positive review? Answer, and say why in one sentence.'
+demo:
+	@test -e $(VENV)/built || echo "Installing into $(VENV) and building the core. This takes a few minutes."
+	@$(MAKE) --no-print-directory build
+	@$(BIN)/python examples/demo.py $(MODEL)
 
 test: build $(VENV)/with-test
 	OMP_NUM_THREADS=1 $(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --dist worksteal
 
 test-long: build $(VENV)/with-test $(VENV)/with-benchmark build/downloaded
 	CONSTRAIN_LONG=1 CONSTRAIN_EXAMPLES=20000 OMP_NUM_THREADS=1 $(BIN)/pytest --quiet \
-		--numprocesses auto --maxprocesses 4 --dist worksteal $(LONG_TESTS:%=tests/test_%.py)
+		--numprocesses auto --maxprocesses 4 --dist worksteal $(wildcard $(LONG_TESTS:%=tests/*/test_%.py)) tests/test_examples.py
 
 build/downloaded: | build
-	PATH="$(BIN):$$PATH" tests/download.sh
+	PATH="$(BIN):$$PATH" tests/scripts/download.sh
 
 test-load: build $(VENV)/with-test
 	$(BIN)/python -m benchmarks.server_load
 
 test-clients test-llama-cpp test-installs test-floors: test-%: build $(VENV)/with-test
-	PATH="$(BIN):$$PATH" tests/$(subst -,_,$*).sh
+	PATH="$(BIN):$$PATH" tests/scripts/$(subst -,_,$*).sh
 
 test-stacks: build $(VENV)/with-test
 	PATH="$(BIN):$$PATH" tests/stacks/run.sh
@@ -75,7 +75,7 @@ format: $(VENV)/with-lint
 sanitize: sanitize-address sanitize-thread
 
 sanitize-%: build $(VENV)/with-test
-	PATH="$(BIN):$$PATH" tests/sanitize.sh $*
+	PATH="$(BIN):$$PATH" tests/scripts/sanitize.sh $*
 
 benchmark: build $(VENV)/with-benchmark
 	$(BIN)/python -m benchmarks.maskbench $(MASKBENCH) --engines constrain,llguidance

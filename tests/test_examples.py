@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.answer_models import long_only
-from tests.serving import serving
+from tests.support.answer_models import long_only
+from tests.support.serving import serving
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 

@@ -14,7 +14,7 @@ import constrain
 from constrain import stored
 from constrain.stress.cases import load_case
 from tests.fixtures import recipes
-from tests.walks import accepts, allowed, needed, walk
+from tests.support.walks import accepts, allowed, needed, walk
 
 FIXTURES = Path(__file__).parent / "fixtures"
 VERSIONS = sorted(path.name for path in FIXTURES.glob("version*"))

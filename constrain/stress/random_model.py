@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from constrain.grammar import Grammar
+from constrain.grammar import Grammar, tokens_needed
 from constrain.masking import allocate_mask, apply_mask
 from constrain.matcher import Matcher, fill_masks
 from constrain.stress.requests import Reply, Request
@@ -57,7 +57,7 @@ class RandomModel:
         self._device = device
         self._apply = apply
         self._vocabulary = next(iter(grammars.values())).vocabulary
-        self._needed = {name: max(1, each._tokens_needed()) for name, each in grammars.items()}
+        self._needed = {name: max(1, tokens_needed(each)) for name, each in grammars.items()}
         self._bias = _bias(self._vocabulary)
         # The best of logits plus Gumbel noise is a sample. A window at a random offset into one
         # table is much cheaper than fresh noise.

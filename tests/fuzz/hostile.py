@@ -14,7 +14,7 @@ from contextlib import suppress
 from importlib.resources import files
 
 import constrain
-from tests.walks import EOS, SINGLE_BYTES, allowed, byte_vocabulary
+from tests.support.walks import EOS, SINGLE_BYTES, allowed, byte_vocabulary
 
 
 def nested(wrap, levels, innermost):

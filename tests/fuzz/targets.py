@@ -7,9 +7,9 @@ from dataclasses import replace
 import constrain
 from constrain.framing.formats import FORMATS
 from constrain.schema.validation import Validator
-from tests.grammar_reference import RandomGrammar
-from tests.test_grammar_masks import check_grammar
-from tests.walks import (
+from tests.context_free.test_grammar_masks import check_grammar
+from tests.support.grammar_reference import RandomGrammar
+from tests.support.walks import (
     AWKWARD_TOKENS,
     EOS,
     SINGLE_BYTES,

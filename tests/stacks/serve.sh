@@ -46,7 +46,7 @@ sglang)
 llama)
   file=build/smollm2.gguf
   if [ ! -f $file ]; then
-    python -c "from tests.gguf_models import write_smollm2; write_smollm2('$file.part')"
+    python -c "from tests.support.gguf_models import write_smollm2; write_smollm2('$file.part')"
     mv $file.part $file
   fi
   exec llama-server --model $file --alias $model --host 127.0.0.1 --port "$port" \

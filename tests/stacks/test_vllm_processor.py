@@ -321,7 +321,7 @@ def test_a_subclass_sets_the_limits():
 def test_the_first_token_keeps_its_space_as_in_vllms_detokenizer(tmp_path):
     from vllm.v1.engine.detokenizer import IncrementalDetokenizer
 
-    from tests.vocabularies import tokenizer as family
+    from tests.support.vocabularies import tokenizer as family
 
     save_small_model(tmp_path)
     tokenizer = family("metaspace-bpe")

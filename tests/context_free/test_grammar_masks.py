@@ -1,0 +1,95 @@
+"""The masks of random grammars, against a brute-force reference."""
+
+import os
+import random
+from functools import cache
+
+import pytest
+
+import constrain
+from tests.support.grammar_reference import RandomGrammar, texts_up_to
+from tests.support.walks import allowed, allowed_by_accept, is_valid, needed
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+GRAMMARS = 2000 if os.environ.get("CONSTRAIN_LONG") else 60
+WORDS = ["a", "b", "é", " ", "aa", "ab", "ba", " a", "b ", "aé", "éb", "aba", "a b", "bbb"]
+# The last ones end or begin within a character.
+TOKENS = [*(word.encode() for word in WORDS), b"\xc3", b"\xa9", b"a\xc3", b"\xa9b"]
+EOS = len(TOKENS)
+
+
+@cache
+def vocabulary(cache_bytes=2**24):
+    return constrain.Vocabulary([*TOKENS, None], eos=EOS, cache_bytes=cache_bytes)
+
+
+def text_of(tokens):
+    """An unfinished character can only become é. None if the bytes are no text."""
+    data = b"".join(TOKENS[token] for token in tokens)
+    try:
+        return (data + b"\xa9" * data.endswith(b"\xc3")).decode()
+    except UnicodeDecodeError:
+        return None
+
+
+def check_grammar(reference, below, cache_bytes=2**24):
+    short = [text for text in texts_up_to(3) if reference.accepts(text)]
+    try:
+        grammar = constrain.compile_grammar(reference.text, vocabulary(cache_bytes))
+    except (constrain.UnsatisfiableSchema, constrain.LimitExceeded):
+        assert not short
+        assert reference.syntax == "lark" or not reference.begins("")
+        return
+    assert [text for text in texts_up_to(3) if is_valid(grammar, text)] == short
+    if (least := needed(grammar)) > 12:
+        return
+    for limit in (None, least, least + 1, least + 4):
+        matcher, tokens = grammar.matcher(max_tokens=limit), []
+        while len(tokens) < (5 if limit is None else limit) and not matcher.is_terminated:
+            options = allowed(matcher, grammar.vocabulary).tolist()
+            assert options == allowed_by_accept(matcher, grammar.vocabulary)
+            if len(tokens) < 5:
+                check_mask(reference, matcher, tokens, options, limit)
+            tokens.append(options[below(len(options))])
+            assert matcher.accept(tokens[-1])
+        assert limit is None or matcher.is_complete
+        if matcher.is_complete:
+            text = grammar.vocabulary.decode(tokens)
+            assert reference.accepts(text) and is_valid(grammar, text), text
+
+
+def check_mask(reference, matcher, tokens, options, limit):
+    is_whole = not b"".join(TOKENS[token] for token in tokens).endswith(b"\xc3")
+    assert (EOS in options) == (is_whole and reference.accepts(text_of(tokens))), tokens
+    for token in range(EOS):
+        text = text_of([*tokens, token])
+        left = 1000 if limit is None else limit - len(tokens) - 1
+        if text is None:
+            assert token not in options
+        elif reference.syntax == "gbnf" and limit is None:
+            assert (token in options) == reference.begins(text), (text, token)
+        elif token in options:
+            # Whatever is allowed has an ending, and in time.
+            after = matcher.fork()
+            assert after.accept(token)
+            ending = after._ending()
+            assert after._cost() <= left and reference.accepts(text_of([*tokens, token, *ending]))
+        elif reference.syntax == "gbnf" or limit is None:
+            # Whatever can end in time is allowed, counting a token for each byte.
+            left -= TOKENS[token].endswith(b"\xc3")
+            tails = (tail for tail in texts_up_to(1) if len(tail.encode()) <= left)
+            assert not any(reference.accepts(text + tail) for tail in tails), (text, left)
+
+
+@pytest.mark.parametrize("syntax", ["gbnf", "lark"])
+def test_masks_and_validation_equal_the_reference(syntax):
+    for seed in range(GRAMMARS):
+        below = random.Random(seed).randrange
+        reference = RandomGrammar(below, syntax)
+        try:
+            # With a tiny cache, every step starts from new tables.
+            check_grammar(reference, below, 2**12 if seed % 5 == 0 else 2**24)
+        except AssertionError as error:
+            error.add_note(f"seed {seed}:\n{reference.text}")
+            raise

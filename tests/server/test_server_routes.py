@@ -1,0 +1,182 @@
+"""Completions and Responses from a real server."""
+
+import json
+import re
+
+import openai
+import pydantic
+import pytest
+from openai.types.responses import Response, ResponseStreamEvent
+
+from tests.support.models import REVIEW, assert_valid
+from tests.support.serving import HELLO, WEATHER, serving, token
+
+FUNCTION = {"type": "function", "name": "weather", "parameters": WEATHER, "strict": True}
+SEEDED = {"model": "tiny", "extra_body": {"seed": 0}}
+
+
+@pytest.fixture(scope="module")
+def client():
+    with serving(reasoning_marker="</think>") as client:
+        yield client
+
+
+def test_completions_take_the_prompt_as_it_is(client):
+    fields = {
+        "model": "tiny",
+        "n": 2,
+        "seed": 0,
+        "max_tokens": 40,
+        "extra_body": {"guided_json": REVIEW},
+    }
+    whole = client.completions.create(prompt=["a", "b c"], **fields)
+    texts = [""] * 4
+    for chunk in client.completions.create(prompt=["a", "b c"], stream=True, **fields):
+        texts[chunk.choices[0].index] += chunk.choices[0].text
+    assert texts == [choice.text for choice in whole.choices]
+    for text in texts:
+        assert_valid(text, REVIEW)
+    by_ids = client.completions.create(
+        prompt=[int(token("▁")), int(token("a"))], echo=True, **fields
+    )
+    assert [choice.text for choice in by_ids.choices] == ["a" + text for text in texts[:2]]
+
+
+def test_a_completion_keeps_its_leading_space_and_lists_its_tokens(client):
+    fields = {"guided_regex": " [a-z]{3}"}
+    [choice] = client.completions.create(
+        model="tiny", prompt="a", logprobs=2, extra_body=fields
+    ).choices
+    assert re.fullmatch(" [a-z]{3}", choice.text) and choice.finish_reason == "stop"
+    listed = choice.logprobs
+    assert [
+        choice.text[start:][: len(text)]
+        for start, text in zip(listed.text_offset, listed.tokens, strict=True)
+    ] == listed.tokens
+    assert [
+        top[text] for top, text in zip(listed.top_logprobs, listed.tokens, strict=True)
+    ] == listed.token_logprobs
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"prompt": [10**6]},
+        {"prompt": [-1]},
+        {"prompt": []},
+        {"suffix": "a"},
+        {"best_of": 2},
+        {"echo": True, "logprobs": 1},
+    ],
+)
+def test_completions_that_are_refused(client, fields):
+    with pytest.raises(openai.BadRequestError):
+        client.completions.create(**{"model": "tiny", "prompt": "a", **fields})
+
+
+def respond(client, **fields):
+    """The response, once it is known that it and its events have the shapes of the API."""
+    fields = {"input": "Hello", "max_output_tokens": 120, **SEEDED, **fields}
+    whole = Response.model_validate_json(client.responses.with_raw_response.create(**fields).text)
+    lines = client.responses.with_raw_response.create(
+        stream=True, **fields
+    ).http_response.iter_lines()
+    adapter = pydantic.TypeAdapter(ResponseStreamEvent)
+    events = [adapter.validate_json(line[6:]) for line in lines if line.startswith("data: ")]
+    assert [event.sequence_number for event in events] == list(range(len(events)))
+    assert events[-1].type == f"response.{whole.status}"
+    for index, item in enumerate(whole.output):
+        text = (
+            item.content[0].text
+            if hasattr(item, "content")
+            else getattr(item, "arguments", None) or item.input
+        )
+        deltas = (
+            event.delta
+            for event in events
+            if event.type.endswith(".delta") and event.output_index == index
+        )
+        assert "".join(deltas) == text
+    return whole
+
+
+def test_a_response_with_a_schema_after_reasoning(client):
+    format = {"type": "json_schema", "name": "review", "schema": REVIEW, "strict": True}
+    response = respond(
+        client, text={"format": format, "verbosity": "low"}, instructions="Be brief."
+    )
+    assert [item.type for item in response.output] == ["reasoning", "message"]
+    assert_valid(response.output_text, REVIEW)
+    assert (response.status, response.forced[0]) == ("incomplete", "")
+    assert 0 < response.usage.output_tokens_details.reasoning_tokens < response.usage.output_tokens
+
+
+def test_the_helpers_of_the_client_parse_a_stream():
+    class Verdict(pydantic.BaseModel):
+        good: bool
+
+    with (
+        serving() as client,
+        client.responses.stream(input=HELLO, text_format=Verdict, **SEEDED) as stream,
+    ):
+        assert isinstance(stream.get_final_response().output_parsed, Verdict)
+
+
+def test_a_loop_with_a_function(client):
+    response = respond(
+        client, tools=[FUNCTION], tool_choice={"type": "function", "name": "weather"}
+    )
+    call = response.output[-1]
+    assert_valid(call.arguments, WEATHER)
+    result = {"type": "function_call_output", "call_id": call.call_id, "output": "Sunny"}
+    later = respond(client, tools=[FUNCTION], input=[*HELLO, *response.output, result])
+    assert later.usage.input_tokens > response.usage.input_tokens + len(call.arguments) // 3
+
+
+@pytest.mark.parametrize(
+    ("format", "pattern"),
+    [
+        (
+            {"type": "grammar", "syntax": "lark", "definition": 'start: "(" start ")" | "\\"}"'},
+            r'\(*"\}\)*',
+        ),
+        ({"type": "grammar", "syntax": "regex", "definition": r'\\"[a-z]{2}'}, r'\\"[a-z]{2}'),
+        ({"type": "text"}, "(?s).*"),
+    ],
+)
+def test_custom_tools(client, format, pattern):
+    tools = [FUNCTION, {"type": "custom", "name": "run", "format": format}]
+    response = respond(client, tools=tools, tool_choice={"type": "custom", "name": "run"})
+    call = response.output[-1]
+    assert (call.type, call.name) == ("custom_tool_call", "run") and re.fullmatch(
+        pattern, call.input
+    )
+    result = {"type": "custom_tool_call_output", "call_id": call.call_id, "output": "Done"}
+    assert respond(client, tools=tools, input=[*HELLO, call, result]).output
+
+
+@pytest.mark.parametrize(
+    ("fields", "param"),
+    [
+        ({"previous_response_id": "a"}, "previous_response_id"),
+        ({"input": [{"type": "item_reference", "id": "a"}]}, "input.0"),
+        (
+            {"input": [{"role": "user", "content": [{"type": "input_image", "image_url": "a"}]}]},
+            "input",
+        ),
+        ({"tools": [{"type": "web_search"}]}, "tools.0.type"),
+        (
+            {"text": {"format": {"type": "json_schema", "name": "a", "schema": False}}},
+            "text.format",
+        ),
+        ({"text": {"grammar": "a"}}, "text"),
+        ({"max_output_tokens": 1}, "max_output_tokens"),
+        ({"guided_whitespace_pattern": " "}, "guided_whitespace_pattern"),
+    ],
+)
+def test_responses_that_are_refused(client, fields, param):
+    with pytest.raises(openai.BadRequestError) as raised:
+        client.responses.create(
+            model="tiny", input="Hello", extra_body=json.loads(json.dumps(fields))
+        )
+    assert raised.value.param == param

@@ -1,0 +1,1 @@
+"""What several tests share: models, vocabularies, schemas, walks and slow references."""
