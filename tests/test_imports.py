@@ -27,7 +27,16 @@ LAYERS = [
     *("cli", "__init__"),
 ]
 # Names of ours that are also read from the objects of other libraries.
-SAME_AS_OTHER_LIBRARIES = {"_replace", "_model", "_tokenizer", "_type", "_config", "_backend"}
+SAME_AS_OTHER_LIBRARIES = {
+    "_replace",
+    "_retrieve",
+    "_specification",
+    "_model",
+    "_tokenizer",
+    "_type",
+    "_config",
+    "_backend",
+}
 
 
 def imported(path):
