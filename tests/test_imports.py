@@ -33,7 +33,6 @@ SAME_AS_OTHER_LIBRARIES = {
     "_specification",
     "_model",
     "_tokenizer",
-    "_type",
     "_config",
     "_backend",
 }
