@@ -15,7 +15,8 @@ def narrowed_sql(database: sqlite3.Connection) -> str:
     {"users JOIN orders ON orders.user_id = users.id", "users.name" | "orders.total"}.
     """
     sources = []
-    for [table] in database.execute("SELECT name FROM sqlite_master WHERE type = 'table'"):
+    own = "SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT GLOB 'sqlite_*'"
+    for [table] in database.execute(own):
         names = database.execute("SELECT name FROM pragma_table_info(?)", [table])
         columns = " | ".join(f'"{name}" | "{table}.{name}"' for [name] in names)
         sources.append(f'{{"{table}", {columns}}}')

@@ -1,8 +1,8 @@
 """Finds the values in which a limit overruled the model.
 
 Near the token limit, the model is often denied only a space, or its own way of cutting a word. That
-changes no value. So what it wanted is laid over what was written, and the value named is the one in
-which they first differ.
+changes no value. So each banned token that it preferred, its *wish*, is compared with the text that
+was written, and the value named is the one in which they first differ.
 """
 
 import re
@@ -20,6 +20,7 @@ from constrain.schema.warning import Collected
 from constrain.stored import Recipe
 
 TOKENS, DIGITS, FRACTION, DEPTH, WORK = "tokens", "digits", "fraction", "depth", "work"
+STOPPED = "stopped"
 
 _FRACTION_DIGITS = 24  # The most that the core allows after the point.
 _EXACT_DIGITS = 15  # under `multipleOf`
@@ -28,13 +29,19 @@ _NUMBER = re.compile(rb"-?([0-9]*)(?:\.([0-9]*))?")
 _DEPTH_MARGIN = 8
 
 
-def forced_values(transcript: Transcript, *, is_at_limit: bool) -> dict[str, list[str]]:
-    """The limits that overruled the model, by the pointer of each value in which they did."""
+def forced_values(
+    transcript: Transcript, *, is_at_limit: bool, is_stopped: bool = False
+) -> dict[str, list[str]]:
+    """The limits that overruled the model, by the pointer of each value in which they did.
+
+    `is_stopped` says that the caller's own criterion ended the output, before EOS and the limit.
+    """
     causes: dict[str, list[str]] = {}
     findings = [*_by_tokens(transcript), *_by_digits(transcript), *_by_depth(transcript)]
     is_explained = any(cause == TOKENS for _, cause in findings)
-    if is_at_limit and not is_explained and _was_cut(transcript):
-        findings.append((transcript.span_at(len(transcript.data), or_ending=True), TOKENS))
+    if (is_stopped or is_at_limit and not is_explained) and _was_cut(transcript):
+        last = transcript.span_at(len(transcript.data), or_ending=True)
+        findings.append((last, STOPPED if is_stopped else TOKENS))
     for span, cause in sorted(findings, key=lambda finding: finding[0].start):
         if cause not in causes.setdefault(span.pointer, []):
             causes[span.pointer].append(cause)
@@ -59,7 +66,7 @@ def _by_tokens(transcript: Transcript) -> Iterator[tuple[Span, str]]:
 
 
 def _was_cut(transcript: Transcript) -> bool:
-    """At the limit, the model is not asked whether it has finished."""
+    """Whether an output that ended without EOS could have gone on."""
     matcher = transcript.grammar.matcher()
     return all(matcher.accept(step.token) for step in transcript.steps) and could_go_on(matcher)
 
@@ -67,8 +74,8 @@ def _was_cut(transcript: Transcript) -> bool:
 def _departure(transcript: Transcript, position: int) -> Span | None:
     """The value in which the model's wish at that step differs from the text, if there is one."""
     data, chosen_end = transcript.data, transcript.offsets[position + 1]
-    agreed = 0
-    for token in transcript.steps[position].overruled:
+    agreed, wishes = 0, transcript.steps[position].overruled
+    for token in wishes:
         offset = transcript.offsets[position]
         for byte in transcript.bytes_of(token, position):
             if not _is_within_scalar(transcript, offset, byte):
@@ -79,15 +86,22 @@ def _departure(transcript: Transcript, position: int) -> Span | None:
             if offset == len(data) or data[offset] != byte:
                 if offset >= agreed:
                     return _changed_value(transcript, offset, byte)
-                break  # a better wish went along with the text here
+                break  # a likelier wish matched the text past here
             offset += 1
         else:
             span = transcript.span_at(offset)
+            is_first_blank = token == wishes[0] and not transcript.bytes_of(token, position).strip()
+            if (
+                is_first_blank
+                and span.kind == "number"
+                and span.start == transcript.offsets[position]
+            ):
+                return span  # without the space that it wanted, a model writes other digits
             if offset > transcript.offsets[position] and not data[offset:chosen_end].strip(BLANKS):
                 return None
             if span.kind != "container" and span.start < offset < chosen_end:
                 return span  # the model would have left open what the chosen token settled
-            # The wish stops short of anything that matters, so the next best has to tell.
+            # This wish matches the start of the text, which says nothing. The next one may.
             agreed = max(agreed, offset)
     return None
 

@@ -117,7 +117,7 @@ def _build(
 
     has_value = machine.has_value(root_node)
     if not has_value and not options.extra_keys:
-        # Other keys may be all that can tell enough unique items apart.
+        # Try again with extra keys, which `uniqueItems` may need to make its items differ.
         return _build(root, context, vocabulary, options._replace(extra_keys=True), writing, quoted)
     for row, place in lowering.demanding.items():
         if machine.has_hard_quotas(row):

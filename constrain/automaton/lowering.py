@@ -31,7 +31,7 @@ DEMAND_SEARCH = "several demands that compete for the members of one value take 
 _UNWRITABLE = "{!r:.60} cannot be written here: it holds a marker or an excluded text"
 _ALL_STRINGS = Writable()
 _MOST_QUOTAS = 30  # The core keeps a bit for each quota in a 32-bit word.
-# Each quota doubles the ways for a member to count, so this is all of them for six.
+# Each quota doubles the ways for a member to count, so this covers six quotas in full.
 _MOST_OPTIONS = 64
 # The core lists as many scalars as a unique array needs, and counts the tokens of each.
 _WORK_PER_LISTED_ITEM = 8
@@ -70,7 +70,7 @@ class Lowering:
         self.nodes: list[list[int]] = []
         self.tables = Tables()
         self.doubtful: dict[Shape, int] = {}
-        """Closed objects that may need the keys that they were denied, and their numbers."""
+        """The objects that `close` may leave without any value, and their numbers."""
         self.members: dict[int, dict[str, Formula]] = {}
         """The declared keys of each object shape, by its number."""
         self.demanding: dict[int, Place] = {}

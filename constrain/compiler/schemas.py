@@ -60,7 +60,7 @@ def build_schemas(
     options: Options,
     build: Callable[[Sequence[Resources]], Built],
 ) -> tuple[Built, list[Validate]]:
-    """What `build` makes of the schemas, or made of them before, and a validator for each."""
+    """Builds the schemas, or finds them in the cache, and makes a validator for each."""
     rewritten: Rewritten | None = None
 
     def rewrite_and_build() -> Built:

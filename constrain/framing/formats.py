@@ -1,7 +1,7 @@
 """How each family of models writes tool calls.
 
 A format is one value. The masks, the parsed reply and the deltas of a stream all come from it, so
-to add a format, add it to `FORMATS`. Its parts are patterns in Python's syntax, in which `NAME` and
+to add a format, add it to `_KNOWN`. Its parts are patterns in Python's syntax, in which `NAME` and
 `ARGUMENTS` mark the places of those two.
 """
 

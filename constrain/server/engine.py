@@ -30,6 +30,8 @@ class _Scheduler(FIFOScheduler):
 
     def _process_candidates(self, candidates: list[RequestState], *others: Any) -> Any:
         """A row that rests takes part only in a step that nobody else has a use for."""
+        if len(candidates) > self.max_requests_per_batch:
+            candidates = sorted(candidates, key=self._gives_way)
         now = time.monotonic()
         found = (self.generations.get(state.request_id) for state in candidates)
         awake = [
@@ -43,6 +45,10 @@ class _Scheduler(FIFOScheduler):
             if batch[0] or len(awake) == len(candidates)
             else super()._process_candidates(candidates, *others)
         )
+
+    def _gives_way(self, state: RequestState) -> bool:
+        generation = self.generations.get(state.request_id)
+        return generation is not None and generation.gives_way
 
     def clear_cancelled_requests(self) -> list[RequestState]:
         """After an eviction, transformers admits nothing until some request finishes.

@@ -24,6 +24,9 @@ from constrain.vocabulary import Vocabulary, contents
 
 _Inbox = asyncio.Queue[tuple[int, Step | ApiError]]
 
+# However many choices one request asks for, about this many requests fit a step.
+_REQUESTS_IN_A_FULL_BATCH = 4
+
 _logger = logging.getLogger(__name__)
 
 
@@ -107,6 +110,7 @@ class Service:
                 matcher=job.matcher.fork(),
                 sampler=Sampler(job.request, index % job.request.n, prompt, self._device),
                 deliver=partial(deliver, index),
+                gives_way=index > self.settings.batch_size // _REQUESTS_IN_A_FULL_BATCH,
             )
             for index, prompt in enumerate(one for one in job.prompts for _ in range(job.request.n))
         ]

@@ -38,6 +38,8 @@ class Generation:
     sampler: Sampler
     deliver: Callable[[Step | ApiError], None]
     identifier: str = field(default_factory=lambda: uuid.uuid4().hex)
+    gives_way: bool = False
+    """Whether its request has so many choices that it gets a place only where one is free."""
     rests_until: float = 0
     """After a slow mask, it sits out the steps of others until this time."""
 

@@ -47,6 +47,29 @@ def test_the_values_after_a_long_string_keep_their_room(options):
     assert (result.forced, result.closed_early) == (("/note",), True)
 
 
+def test_the_reserve_leaves_the_space_before_a_number():
+    schema = {"type": "object", "properties": {"a": {"type": "integer"}}, "required": ["a"]}
+    grammar = constrain.compile(schema, byte_vocabulary())
+    for limit in range(8, 30):
+        matcher = grammar.matcher(max_tokens=limit, reserve=True)
+        assert matcher.accept(ord("{"))
+        while any(map(matcher.accept, b"\n ")):  # It wastes all that the reserve lets it.
+            pass
+        assert matcher.count_valid(b'"a":') == 4
+        assert matcher.count_valid(b'"a": 3}') == 7 or matcher.count_valid(b'"a":-3}') < 7, limit
+
+
+def test_a_number_that_had_to_go_without_its_space_is_named():
+    schema = {"type": "array", "items": {"type": "integer"}, "minItems": 2}
+    result = answer(schema, Wishes("[", "1", ",", {" ": 0.9, "2": 0.1}, "]"), max_new_tokens=5)
+    assert (result.text, result.forced) == ("[1,2]", ("/1",))
+
+
+def test_a_number_that_a_stopping_criterion_cut_short_is_named():
+    result = answer({"type": "integer"}, Wishes("1", "9", "4", "5"), stop_strings=["9"])
+    assert (result.value, result.forced) == (19, ("",))
+
+
 def test_without_the_reserve_each_invented_value_is_named():
     result = answer(INVOICE, Copier(json.dumps(RAMBLING)), max_new_tokens=120, reserve=False)
 

@@ -60,6 +60,14 @@ def test_a_client_that_hangs_up_frees_its_place(stream):
         assert metric(client, "constrain_requests_total", status="499") == 2
 
 
+def test_a_request_with_many_choices_leaves_places_for_others():
+    with serving(batch_size=4) as client, ask(client, stream=True, n=8, **ENDLESS) as many:
+        next(many)
+        assert text_of(client, guided_choice=["yes"]) == "yes"
+        assert metric(client, "constrain_admitted_choices") >= 8
+        assert metric(client, "constrain_replies_total", finish_reason="stop") == 1
+
+
 def test_an_evicted_request_resumes_when_the_other_hangs_up():
     fields = {"guided_regex": "x{200}", "max_tokens": 220, "stream": True}
     with serving(cache_tokens=256) as client:

@@ -47,7 +47,7 @@ class Endings {
   };
   class Search;
 
-  // The same spot, named so that as many others share the name as can.
+  // The simplest reading that has the same endings, so that more are found in the table.
   std::optional<Reading> spot_of(Reading reading);
   // Of a reading in which some terminal may end.
   int32_t ending_of(Reading reading);

@@ -7,7 +7,7 @@ namespace {
 
 // Setting more bits than this, one by one, is slower than uniting two masks.
 constexpr uint32_t kMostSparse = 768;
-// Free text takes it, and hardly any marker has it.
+// A probe for the states of free text: that takes it, and hardly any marker has it.
 constexpr char32_t kCommonIdeograph = 0x4E00;
 // With more classes of first characters to walk again, a whole walk is as quick.
 constexpr int32_t kMostDiffering = 12;

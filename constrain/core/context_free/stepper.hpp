@@ -20,8 +20,8 @@ struct Readings {
   SmallVector<Reading, 2> plain;
   std::vector<DocumentReading> documents;
   Decoder decoder;  // The plain readings have not seen the character that it holds.
-  // Only this many of the plain ones count towards a cost. The others are unions of readings,
-  // which a mask never saw as such.
+  // Only this many of the plain ones count towards a cost. The others were merged after the
+  // mask judged them apart, and counting them could make `accept` disagree with the mask.
   uint32_t judged = UINT32_MAX;
   bool has_dropped = false;  // There were once too many to keep.
 

@@ -107,7 +107,9 @@ int64_t missing_length_tokens(const Stepper& stepper, const State& state, const 
 
 int64_t reserve_of(const Tables& tables, const State& state) {
   int64_t awaited = 0;
-  if (state.phase == Phase::kColon || state.phase == Phase::kValue) {
+  // After its space, a value has to begin. A reserve that banned the space would leave the model
+  // only spellings that it has seldom seen, such as `:2` or `: -`, and so change its answer.
+  if (state.phase == Phase::kColon || (state.phase == Phase::kValue && state.gap != Gap::kFull)) {
     for (const Thread& thread : state.frame->threads) {
       awaited = std::max(awaited, tables.nodes[thread.node].reserve - kSpacingReserve);
     }

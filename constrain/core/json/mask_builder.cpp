@@ -94,6 +94,8 @@ bool MaskBuilder::admits(const State& state) {
   const bool is_in_gap = !state.in_scalar() && state.phase != Phase::kKeyword;
   // A vocabulary that is not spellable may need the gap for a token that begins with a space.
   if (!is_in_gap || !tables_.spellable) return judge(state);
+  if (state.phase == Phase::kValue && state.gap == Gap::kFull)
+    return judge(state);  // See `reserve_of`.
   if (last_verdict_.frame != state.frame || last_verdict_.phase != state.phase) {
     last_verdict_ = {state.frame, state.phase, judge(state)};
   }
@@ -127,7 +129,7 @@ void MaskBuilder::descend(const Trie& trie, uint32_t node, const State& state) {
     take_number(trie, node, state);
   } else if (node == Trie::kRoot && state.phase == Phase::kValue && !state.frame->capture &&
              is_plain(state)) {
-    // All the tokens that begin a number are one run, where each digit would be another.
+    // The tokens that begin a number are looked up at once, and not once for each first digit.
     static const ByteSet kNumberStart = ByteSet::of("-0123456789");
     const ByteSet candidates = stepper_.candidates(state);
     if (!(candidates & kNumberStart).empty()) {

@@ -38,7 +38,7 @@ class MaskBuilder {
     facts_.ran_out |= (endings_ ? endings_->planner.steps() : 0) > steps_left_;
     return !facts_.ran_out;
   }
-  // Stepping is soon over, so it goes on at least until the mask has a token.
+  // Steps are cheap, so they go on past the limit on work until the mask has a token.
   bool may_step(const State& state) {
     return may_work(state.scanners.size() +
                     (state.in_scalar() ? 0 : state.frame->threads.size())) ||

@@ -122,7 +122,7 @@ class Settler {
                              std::none_of(items.shapes.begin(), items.shapes.end(), is_container);
   }
 
-  // Leaves the shapes that have no value.
+  // Afterwards `waiting` holds only the shapes that have no value.
   void settle_containers(std::vector<int32_t>& waiting) {
     for (int32_t height = 1; height <= tables_.max_depth && !waiting.empty(); ++height) {
       const auto rest = std::remove_if(waiting.begin(), waiting.end(), [&](int32_t number) {

@@ -34,7 +34,8 @@ struct Frame {
 
   std::shared_ptr<const Frame> parent;  // The root frame, around the document, has none.
   SmallVector<Thread, 1> threads;
-  // For each thread, a bit for each key written in any order, or what a set owes of each tier.
+  // For each thread, a bit for each key that was written, where keys may come in any order. For a
+  // unique array, how many items it still needs at each price.
   SmallVector<uint64_t, 1> marks;
   int64_t count = 0;  // Members begun.
   int32_t room = 0;   // The nesting left for its members.
@@ -56,10 +57,10 @@ struct Frame {
   // Whether a state that steps without error may still have no ending, so that only a search tells.
   bool needs_search = false;
   bool needs_search_to_close = false;     // It, or a frame below, lacks members that may not exist.
-  bool item_needs_search = false;         // Of a set, whether that is so before a new item begins.
+  bool item_needs_search = false;         // In a unique array, beginning another item needs one.
   bool needs_new_string = false;          // A new string is all that it takes to need no search.
   bool began_in_possible_repeat = false;  // It began in an item that might equal an earlier one.
-  bool holds_new_scalar = false;          // No earlier item holds that, so this one equals none.
+  bool holds_new_scalar = false;          // It has a scalar that no earlier item has: no repeat.
   bool can_add_new_string = false;        // A later member can hold one, whatever this one does.
 
   bool may_repeat() const {

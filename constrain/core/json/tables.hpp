@@ -17,7 +17,8 @@ enum class Kind : uint8_t { kNull, kTrue, kFalse, kNumber, kText, kWords, kArray
 
 constexpr std::string_view kKeywords[] = {"null", "true", "false"};
 constexpr int32_t kNeverFits = INT32_MAX;
-// What a reserve allows for the whitespace before a key or a value, and for cutting it otherwise.
+// What a reserve allows for the whitespace before a key or a value, and for a longer cut into
+// tokens.
 constexpr int64_t kSpacingReserve = 3;
 
 // One way to write a member of a container: its value, and the quotas that it counts towards.

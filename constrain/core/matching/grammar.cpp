@@ -44,7 +44,8 @@ std::shared_ptr<const Mask> Grammar::find(const MaskRequest& request, Key& key) 
     key.clear();
     return nullptr;
   }
-  // Under a limit, the key alone holds the mask for the highest range of budgets met so far.
+  // Under a limit, the mask for the largest budgets so far is stored under the bare key. Any other
+  // is stored under the key and its own budget.
   std::shared_ptr<const Mask> mask = masks_.find<Mask>(key);
   if (!mask ||
       (mask->facts.least_budget <= budget.tokens && budget.tokens <= mask->facts.greatest_budget)) {

@@ -53,7 +53,8 @@ class Machine {
   virtual Cost base_cost(const MachineState& state) const = 0;
   // The reserve for a whole output.
   virtual int64_t full_reserve() const = 0;
-  // Roughly the tokens of the output that needs that reserve, where the cheapest one needs none.
+  // The cheapest output may be free text without any value. This is then roughly the length of a
+  // short one that has values, such as a call.
   virtual int64_t tokens_beside_reserve() const { return 0; }
   // The tokens of an ending, no more than `cost` says. `first` is for the start of the output.
   virtual std::optional<std::vector<Token>> ending(const MachineState& state, bool first) const = 0;
@@ -62,7 +63,7 @@ class Machine {
                                                             int64_t) const {
     return ending(state, first);
   }
-  // The output that it would write if the vocabulary could spell anything, without special tokens.
+  // A valid text for error messages, whether or not the vocabulary can spell it.
   virtual std::optional<std::string> example() const = 0;
 
   // Writes the tokens after which the state `fits`, and EOS if it is complete.

@@ -115,7 +115,8 @@ bool Matcher::accept(int64_t number) {
       if (found && found->partial) return has_bit(found->partial->data(), token);
       return machine().fits(*next, found && !found->filled.is_near_limit ? Budget() : budget());
     };
-    // A headroom is sure to hold for tokens, but may fall short of a reserve. The mask decides.
+    // A headroom may understate a reserve, and the mask then allows more than `fits` does. So no
+    // token is refused before the mask is known.
     if (!is_allowed(known) && (known || !is_allowed(&findings()))) {
       const Plan& rescue = findings().rescue;
       if (!rescue || rescue->front() != token) return false;

@@ -19,6 +19,7 @@ _REMEDIES = {
     forced.DIGITS: "give the number a maximum, or raise Limits.number_digits",
     forced.FRACTION: "ask for fewer decimal places, or for the number as a string",
     forced.DEPTH: "raise Limits.output_depth",
+    forced.STOPPED: "max_time, stop_strings or a stopping criterion ended it; loosen that",
     forced.WORK: "raise Limits.mask_work, since a mask left out tokens that it had not judged",
 }
 # So that a warning fits a few lines, and a result a screen.
@@ -99,7 +100,12 @@ def document_result(
         error.__cause__ = raised
     transcript = Transcript(grammar, steps, value)
     is_at_limit = len(token_ids) == limit
-    causes = forced.forced_values(transcript, is_at_limit=is_at_limit) if is_whole else {}
+    is_stopped = not is_at_limit and len(token_ids) == len(steps)
+    causes = (
+        forced.forced_values(transcript, is_at_limit=is_at_limit, is_stopped=is_stopped)
+        if is_whole
+        else {}
+    )
     return Result(
         text=text,
         token_ids=token_ids,

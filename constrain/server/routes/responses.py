@@ -83,7 +83,7 @@ class Responses(Route):
                 "custom_tool_call" if call.is_custom else "function_call", call.text, call
             )
         if delta.finish_reason:
-            yield from self._close()
+            yield from self._close(is_short=delta.finish_reason == "length")
             self._finish(job, delta)
 
     def last_events(self, job: Job) -> Iterator[bytes]:
@@ -143,7 +143,7 @@ class Responses(Route):
             )
             yield self._event("content_part.added", **self._place(), part=self._holder())
 
-    def _close(self) -> Iterator[bytes]:
+    def _close(self, *, is_short: bool = False) -> Iterator[bytes]:
         if not self._output:
             return
         item, holder = self._output[-1], self._holder()
@@ -152,7 +152,7 @@ class Responses(Route):
         yield self._event(f"{name}.done", **self._place(), **shown)
         if holder is not item:
             yield self._event("content_part.done", **self._place(), part=holder)
-        item["status"] = "completed"
+        item["status"] = "incomplete" if is_short else "completed"
         yield self._event("output_item.done", output_index=len(self._output) - 1, item=item)
 
     def _holder(self) -> Any:
