@@ -35,6 +35,11 @@ class Server:
             model=SMOLLM2, messages=prompt, extra_body=self._spelled(extra or {}), **options
         )
 
+    def post(self, path, **body):
+        """For routes that the client lacks. A stream comes back as its text."""
+        url = str(self.client.base_url.join(path))
+        return self.client.post(url, body={"model": SMOLLM2, **body}, cast_to=object)
+
     def refusal(self, *arguments, **options):
         with pytest.raises(openai.BadRequestError) as raised:
             self.chat(*arguments, **options)

@@ -2,8 +2,11 @@
 
 # ruff: noqa: E402
 
+import ast
 import functools
 import json
+import runpy
+import sys
 from contextlib import ExitStack
 from pathlib import Path
 from types import SimpleNamespace
@@ -22,7 +25,8 @@ from tests.stacks.live import running, together
 
 GENEROUS = 64
 EOS = 2
-REVIEW = json.loads((Path(__file__).parents[2] / "grammars/review.json").read_text("utf-8"))
+ROOT = Path(__file__).parents[2]
+REVIEW = json.loads((ROOT / "grammars/review.json").read_text("utf-8"))
 REVIEWS = [
     "Отличный магазин, доставили быстро, всё работает.",
     "Чайник сломался через два дня, деньги не вернули.",
@@ -30,6 +34,7 @@ REVIEWS = [
     "Курьер опоздал, коробка помята, больше не закажу.",
     "Пользуюсь полгода — ни одной жалобы, «пять звёзд»!",
 ]
+QUESTION = [{"role": "user", "content": "Tell a story."}]
 THINKING = {"chat_template_kwargs": {"thinking": True}}
 # SGLang's parser reasons when a request asks. The one of vLLM's that needs no special tokens
 # always does, so it gets a server of its own, in which the model also drafts for itself.
@@ -278,6 +283,49 @@ def test_the_other_routes(server):
     jsonschema.validate(json.loads("".join(parts)), schema)
     with pytest.raises(openai.BadRequestError, match="the limit is 2"):
         respond(max_output_tokens=2, stream=True)
+
+
+@on("vllm")
+def test_a_batch_of_chats_takes_the_guided_fields(server):
+    body = {"messages": [QUESTION, QUESTION], "guided_regex": "[0-9]{3}", "max_tokens": 4}
+    choices = server.post("/v1/chat/completions/batch", **body)["choices"]
+    assert [choice["message"]["content"].isdigit() for choice in choices] == [True, True]
+    with pytest.raises(openai.BadRequestError, match="another constraint"):
+        server.post("/v1/chat/completions/batch", **body, response_format={"type": "json_object"})
+
+
+@on("vllm")
+def test_the_messages_route(server):
+    schema = {"enum": ["a", "a very long and winding sentence that goes on and on and on"]}
+    ask = functools.partial(
+        server.post,
+        "/v1/messages",
+        messages=QUESTION,
+        output_config={"format": {"type": "json_schema", "schema": schema}},
+        temperature=0,
+    )
+    reply = ask(max_tokens=9)
+    assert json.loads(reply["content"][0]["text"]) == "a"
+    assert reply["stop_reason"] == "end_turn"
+    assert '"stop_reason":"end_turn"' in ask(max_tokens=9, stream=True)
+    with pytest.raises(openai.BadRequestError, match="the limit is 1"):
+        ask(max_tokens=1, stream=True)
+
+
+@on("sglang")
+def test_the_ollama_routes_refuse_the_format_that_they_would_drop(server):
+    for route, body in {"chat": {"messages": QUESTION}, "generate": {"prompt": "A cat"}}.items():
+        ask = functools.partial(server.post, f"/api/{route}", **body, options={"num_predict": 2})
+        assert ask(stream=False)["done"]
+        with pytest.raises(openai.BadRequestError, match="use response_format"):
+            ask(format="json")
+
+
+@on("vllm", "sglang")
+def test_the_example_client(server, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["vllm_client.py", str(server.client.base_url)])
+    example = runpy.run_path(str(ROOT / "examples/vllm_client.py"))
+    jsonschema.validate(ast.literal_eval(capsys.readouterr().out), example["schema"])
 
 
 @on("vllm")

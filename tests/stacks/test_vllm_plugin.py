@@ -204,6 +204,8 @@ def test_the_callers_parameters_are_left_for_another_request(engine):
 def test_a_prefill_server_leaves_the_limit_to_the_decode_server(engine):
     arguments = {"kv_transfer_params": {"do_remote_decode": True}}
     assert engine.run(engine.add({"json": PERSON}, max_tokens=1, extra_args=arguments), "{") == "{"
+    with pytest.raises(ValueError, match="the limit is 3"):  # No proxy has lowered this one.
+        engine.add({"json": PERSON}, max_tokens=3, extra_args=arguments)
 
 
 def test_the_servers_settings(folder):

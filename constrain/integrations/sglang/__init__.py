@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
+from fastapi import HTTPException
 from sglang.srt.constrained import base_grammar_backend as interface
 from sglang.srt.constrained.grammar_manager import GrammarManager
 from sglang.srt.environ import ToolStrictLevel, envs
@@ -25,6 +26,7 @@ _NAME = "constrain"
 _MANAGER = "sglang.srt.constrained.grammar_manager.GrammarManager"
 _CALL_PARSER = "sglang.srt.function_call.function_call_parser.FunctionCallParser"
 _FRONT_END = "sglang.srt.managers.tokenizer_manager.TokenizerManager"
+_OLLAMA = "sglang.srt.entrypoints.ollama.serving.OllamaServing"
 
 
 def register() -> None:
@@ -38,6 +40,8 @@ def register() -> None:
     for target, hook in {
         f"{_CALL_PARSER}.get_structure_constraint": _constrain_calls,
         f"{_FRONT_END}._handle_abort_finish_reason": _refuse_before_streaming,
+        f"{_OLLAMA}.handle_chat": _refuse_ollama_format,
+        f"{_OLLAMA}.handle_generate": _refuse_ollama_format,
     }.items():
         HookRegistry.register(target, hook, HookType.AROUND)
 
@@ -86,6 +90,17 @@ def _refuse_before_streaming(
     message = out["meta_info"]["finish_reason"].get("message") or ""
     is_refusal = message.startswith((REFUSAL, "Failed to compile")) and _is_ours()
     return original(front_end, out, state, is_stream and not is_refusal)
+
+
+def _refuse_ollama_format(
+    original: Callable[..., Any], serving: Any, request: Any, *arguments: Any, **options: Any
+) -> Any:
+    """SGLang takes this field and answers without a constraint."""
+    if request.format is not None and _is_ours():
+        raise HTTPException(
+            400, f"{REFUSAL}: SGLang drops `format`; use response_format in /v1/chat/completions"
+        )
+    return original(serving, request, *arguments, **options)
 
 
 def _is_ours() -> bool:

@@ -123,7 +123,7 @@ class _Backend:
     def _limit(self, request: Any) -> int:
         room: int = self._context_length - request.num_prompt_tokens
         # A prefill server's limit is 1 whatever the client said.
-        if (request.kv_transfer_params or {}).get("do_remote_decode"):
+        if request.max_tokens == 1 and (request.kv_transfer_params or {}).get("do_remote_decode"):
             return room
         return min(int(request.max_tokens), room)
 

@@ -17,6 +17,7 @@ from vllm.v1.structured_output.backend_types import StructuredOutputGrammar
 from constrain.grammar import Grammar
 from constrain.integrations.serving import reasoning_budget, tokens_needed
 from constrain.integrations.vllm.reasoning import Effect, Reasoning
+from constrain.integrations.vllm.seam import LIMIT_REASON
 from constrain.matcher import Matcher
 
 _logger = logging.getLogger("vllm.constrain")
@@ -51,7 +52,7 @@ class Reply(StructuredOutputGrammar):
             return False
         request = self._request
         if request.is_finished() and any(self._limit_bound):
-            request.stop_reason = "token_limit"
+            request.stop_reason = LIMIT_REASON
         return True
 
     def validate_tokens(self, tokens: list[int]) -> list[int]:

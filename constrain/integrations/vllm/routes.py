@@ -7,20 +7,25 @@ from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from typing import Any
 
-from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
+from vllm.entrypoints.anthropic import serving as messages
+from vllm.entrypoints.openai.chat_completion.protocol import (
+    BatchChatCompletionRequest,
+    ChatCompletionRequest,
+)
 from vllm.entrypoints.openai.chat_completion.serving import OpenAIServingChat
 from vllm.entrypoints.openai.completion.protocol import CompletionRequest
 from vllm.entrypoints.openai.completion.serving import OpenAIServingCompletion
 from vllm.entrypoints.openai.responses.serving import OpenAIServingResponses
-from vllm.entrypoints.serve.engine.protocol import ErrorResponse
+from vllm.entrypoints.serve.engine.protocol import ErrorInfo, ErrorResponse
 from vllm.exceptions import VLLMValidationError
 from vllm.sampling_params import StructuredOutputsParams
 
-from constrain.integrations.vllm.seam import wrap
+from constrain.integrations.vllm.seam import LIMIT_REASON, wrap
 
 _GUIDED_KINDS = ("json", "regex", "choice", "grammar", "whitespace_pattern")
 _EVENTS_BEFORE_ANSWER = ("response.created", "response.in_progress")
 _ERROR_EVENT = 'data: {"error"'
+_MESSAGES_ERROR_EVENT = "event: error\ndata: "
 
 
 def install() -> None:
@@ -29,6 +34,21 @@ def install() -> None:
     wrap(OpenAIServingResponses, "create_responses", _create, "self request raw_request")
     for request_type in (ChatCompletionRequest, CompletionRequest):
         wrap(request_type, "to_beam_search_params", _to_beam_search, "self max_tokens")
+    wrap(BatchChatCompletionRequest, "to_chat_completion_request", _from_batch, "self messages")
+    wrap(messages, "_to_anthropic_stop_reason", _messages_stop_reason, "finish_reason stop_reason")
+
+
+def _from_batch(original: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    request = original(*arguments, **options)
+    _read_guided_fields(request)
+    return request
+
+
+def _messages_stop_reason(
+    original: Callable[..., Any], finish_reason: Any, stop_reason: Any, **options: Any
+) -> Any:
+    """`/v1/messages` would report our reason as a stop sequence that the reply had matched."""
+    return original(finish_reason, None if stop_reason == LIMIT_REASON else stop_reason, **options)
 
 
 def _to_beam_search(
@@ -93,9 +113,9 @@ async def _started(events: AsyncGenerator[Any], keep_alive: float) -> Any:
         raise
     # A stream of responses raises its error, and the others send theirs as an event.
     for event in opening.result() if opening.done() else ():
-        if isinstance(event, str) and event.startswith(_ERROR_EVENT):
+        if isinstance(event, str) and (error := _error_in(event)) is not None:
             await events.aclose()
-            return ErrorResponse.model_validate(json.loads(event.removeprefix("data: ")))
+            return error
 
     async def resumed() -> AsyncGenerator[Any]:
         async with aclosing(events):
@@ -105,3 +125,13 @@ async def _started(events: AsyncGenerator[Any], keep_alive: float) -> Any:
                 yield event
 
     return resumed()
+
+
+def _error_in(event: str) -> Any:
+    if event.startswith(_ERROR_EVENT):
+        return ErrorResponse.model_validate(json.loads(event.removeprefix("data: ")))
+    if event.startswith(_MESSAGES_ERROR_EVENT):
+        error = json.loads(event.removeprefix(_MESSAGES_ERROR_EVENT))["error"]
+        if error["type"] == "invalid_request_error":
+            return ErrorResponse(error=ErrorInfo(**error, code=400))
+    return None

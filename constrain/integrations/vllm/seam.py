@@ -8,6 +8,9 @@ from typing import Any
 STOP_STRINGS = "constrain.stop_strings"
 """The key of `extra_args` under which the front end hands the engine what it has set aside."""
 
+LIMIT_REASON = "token_limit"
+"""The `stop_reason` of a reply in which the token limit ruled out some token."""
+
 
 def require(owner: Any, *names: str) -> None:
     for name in names:
