@@ -64,7 +64,7 @@ def _agrees(span: Span, text: bytes, written: bytes, rest: bytes, has_ended: boo
     if not text.startswith(written):
         return False
     if len(text) <= len(rest):
-        # Where the chosen token also ends the number, one that does not has that still to decide.
+        # If the chosen token also ends the number, one that leaves it open does not agree.
         return rest.startswith(text) and not (has_ended and text and span.kind == "number")
     if not text.startswith(rest) or span.kind == "text":
         return False

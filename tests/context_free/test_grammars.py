@@ -127,6 +127,30 @@ def test_a_wildly_ambiguous_grammar_runs_out_of_work_and_still_ends_valid(text, 
     assert len(texts) == 12 and any(partial)
 
 
+@pytest.mark.parametrize("cache_bytes", [2**26, 2**12], ids=["kept", "rebuilt"])
+def test_a_long_walk_through_a_wildly_ambiguous_grammar_ends_in_time(cache_bytes):
+    known = constrain.Vocabulary(
+        awkward_vocabulary()._spelling.tokens, eos=256, cache_bytes=cache_bytes
+    )
+    limits = constrain.Limits(mask_work=300)
+    grammar = constrain.compile_grammar(WILDLY_AMBIGUOUS[0], known, limits=limits)
+    for seed in range(8):
+        generator, matcher, tokens = random.Random(seed), grammar.matcher(max_tokens=90), []
+        while options := [token for token in allowed(matcher, known) if token != 256]:
+            tokens.append(generator.choice(options))
+            assert matcher.accept(tokens[-1])
+        assert matcher.is_complete and matcher.accept(256)
+        grammar.validate(known.decode(tokens))
+        matcher.rollback(2)
+        assert matcher.count_valid([tokens[-1], 256]) == 2
+
+
+def test_a_token_that_ends_within_a_character_which_only_a_longer_token_finishes():
+    known = constrain.Vocabulary([b"\xc3", b"\xa9a", None], eos=2)
+    grammar = constrain.compile_grammar('root ::= "éa"', known)
+    assert check_walks(grammar, [0], check=mask_equals_accept(known)) == ["éa"] * 4
+
+
 def test_a_mask_from_the_cache_is_the_one_that_was_built():
     """Masks of SQL unite many large sets, so most are stored as changes to an earlier one."""
     known = vocabularies.vocabulary("smollm2")

@@ -5,11 +5,14 @@ namespace {
 
 // In the steps that a mask counts: one step of a document, and asking the parser about one thread.
 constexpr int64_t kDocumentSteps = 16, kThreadSteps = 8;
+// A grammar that is not wildly ambiguous has no more, whatever else makes its masks slow.
+constexpr uint32_t kUsualReadings = 8;
 
 }  // namespace
 
 MaskFacts MaskBuilder::build(const Readings& readings) {
   const TokenIndex& index = stepper_.language.index;
+  stepper_.parser.has_overflowed = false;
   // A document may take back bits that it has set, so the first one writes before all else.
   for (const DocumentReading& reading : readings.documents) take_document(reading);
   for (const Token token : index.eos()) writer_.forbid(token);
@@ -36,6 +39,8 @@ MaskFacts MaskBuilder::build(const Readings& readings) {
   facts_.is_empty = writer_.is_empty();
   facts_.ran_out |= !may_work(0);
   facts_.gave_up |= stepper_.endings.gave_up || readings.has_dropped;
+  facts_.is_overwhelmed |=
+      !may_work(0) && (readings.plain.size() > kUsualReadings || stepper_.parser.has_overflowed);
   return facts_;
 }
 

@@ -239,6 +239,7 @@ int32_t Parser::close_row(int32_t flags) {
         bound, farther(options(first_of(thread))[0].weight, stack_weights_[second_of(thread)]));
   }
   moved_.clear(), kept_.clear();
+  has_overflowed |= is_too_large;
   if (is_too_large) return kNothing;
   const int32_t row = rows_.number(numbers_);
   if (static_cast<size_t>(row) == row_facts_.size()) row_facts_.push_back({bound, kUnknown});

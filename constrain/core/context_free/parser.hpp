@@ -35,6 +35,8 @@ class Parser {
  public:
   Parser(const Language& language, Lexer& lexer);
 
+  bool has_overflowed = false;  // Some new row had too many threads.
+
   size_t bytes() const;
   // These return `kNothing` for a row that would have more threads than the limit. They count
   // their work, but always finish: a step that stopped could lose the one parse with an ending.

@@ -1,5 +1,7 @@
 #include "context_free/stepper.hpp"
 
+#include <utility>
+
 namespace constrain::context_free {
 namespace {
 
@@ -89,12 +91,15 @@ void Stepper::add_completed(Readings& readings) {
 }
 
 void Stepper::thin_out(Readings& readings) {
+  // What is kept must not depend on the work that is left, or the promised ending could be lost.
+  // The mask before this step has done much the same work, and stopped the output if it could not.
+  const int64_t steps_before = std::exchange(lexer.steps_left, kUnbounded);
   std::vector<std::pair<int64_t, uint32_t>> by_cost;
   for (uint32_t index = 0; index < readings.plain.size(); ++index) {
     const int64_t tokens = endings.least_tokens(readings.plain[index]);
-    // Once the work has run out, a reading without an ending may only lack a known one.
-    if (tokens != kUnbounded || lexer.steps_left < 0) by_cost.emplace_back(tokens, index);
+    if (tokens != kUnbounded) by_cost.emplace_back(tokens, index);
   }
+  lexer.steps_left = steps_before - (kUnbounded - lexer.steps_left);
   std::sort(by_cost.begin(), by_cost.end());
   // Rows cannot be united where greedy terminals read on for one another.
   std::vector<std::pair<int32_t, std::vector<int32_t>>> rows_by_state;

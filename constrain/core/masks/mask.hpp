@@ -14,13 +14,15 @@ struct MaskFacts {
   // Of a mask under a limit: it holds for each number of tokens left in this range.
   int64_t least_budget = 0, greatest_budget = kUnbounded;
   bool is_empty = false;
-  bool ran_out = false;  // Its work ran out, and the tokens not yet judged are left out.
+  bool ran_out = false;         // Its work ran out, and the tokens not yet judged are left out.
+  bool is_overwhelmed = false;  // Even one more step may take too long, so the output has to end.
   bool gave_up = false;  // Some token is left out because the search for its ending was abandoned.
   bool is_reusable = true;  // It depends on nothing but the state's key.
 
   // Takes over what is in doubt about the mask of an inner machine, which is a part of this one.
   void add_doubts(const MaskFacts& part) {
     ran_out |= part.ran_out, gave_up |= part.gave_up, is_reusable &= part.is_reusable;
+    is_overwhelmed |= part.is_overwhelmed;
   }
   // Says whether the budget covers the cost after some tokens, and notes what follows from that.
   bool note(Cost cost, Budget budget) {

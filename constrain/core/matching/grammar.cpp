@@ -11,7 +11,7 @@ constexpr size_t kStateBytes = 400;
 constexpr size_t kMostBases = 48;
 
 FilledMask outcome(const MaskFacts& facts, bool is_near_limit) {
-  return {is_near_limit, facts.is_empty, facts.ran_out, facts.gave_up};
+  return {is_near_limit, facts.is_empty, facts.ran_out, facts.gave_up, facts.is_overwhelmed};
 }
 
 Key with_budget(Key key, Budget budget) {

@@ -21,7 +21,7 @@ struct MaskRequest {
 
 struct FilledMask {
   bool is_near_limit;  // Whether the headroom did not fit.
-  bool is_empty, ran_out, gave_up;
+  bool is_empty, ran_out, gave_up, is_overwhelmed;
 };
 
 class Grammar {

@@ -4,6 +4,7 @@ namespace constrain {
 namespace {
 
 constexpr size_t kMostForcedBytes = 4096;
+constexpr FilledMask kOverwhelmed{false, true, true, false, true};
 
 }  // namespace
 
@@ -51,22 +52,33 @@ Budget Matcher::budget() const {
   return {std::min(limit_ - position() - 1, kMostTokens), share_};
 }
 
-bool Matcher::fill(uint32_t* words, bool ignore_limit, bool cached_only) const {
-  const TokenIndex& index = grammar_->index();
-  const size_t count = index.mask_words();
-  if (ignore_limit ? is_terminated() : is_at_end()) {
-    Mask().write(words, count);
-    for (const Token token : index.eos()) {
-      if (takes_eos(token)) set_bit(words, token);
-    }
-    return true;
+void Matcher::write_eos(uint32_t* words) const {
+  Mask().write(words, grammar_->index().mask_words());
+  for (const Token token : grammar_->index().eos()) {
+    if (takes_eos(token)) set_bit(words, token);
   }
+}
+
+std::optional<FilledMask> Matcher::fill_from_machine(uint32_t* words, Budget budget,
+                                                     bool cached_only) const {
+  std::optional<FilledMask> filled =
+      step_.has_only_plan ? kOverwhelmed : grammar_->fill(request(budget), words, cached_only);
+  if (!filled) return filled;
+  if (filled->is_overwhelmed || (step_.has_ended_plan() && !has_complete_state())) {
+    write_eos(words);
+    filled = kOverwhelmed, filled->is_empty = !is_complete();
+  }
+  return filled;
+}
+
+bool Matcher::fill(uint32_t* words, bool ignore_limit, bool cached_only) const {
+  const size_t count = grammar_->index().mask_words();
+  if (ignore_limit ? is_terminated() : is_at_end()) return write_eos(words), true;
   const Findings* known = step_.findings->get();
   if (known && known->partial && !ignore_limit) {
     std::copy(known->partial->begin(), known->partial->end(), words);
   } else {
-    const auto filled =
-        grammar_->fill(request(ignore_limit ? Budget() : budget()), words, cached_only);
+    const auto filled = fill_from_machine(words, ignore_limit ? Budget() : budget(), cached_only);
     if (!filled) return false;
     if (!known && !ignore_limit) {
       Findings found{*filled, nullptr, nullptr};
@@ -104,17 +116,21 @@ bool Matcher::accept(int64_t number) {
     return true;
   }
   if (is_at_end()) return false;
-  StatePointer next = machine().after_tokens(*step_.state, &token, &token + 1, position() == 0);
-  if (!next) return false;
+  // Where work may run out, only the mask can tell which tokens it had time for.
+  const bool needs_mask = machine().may_run_out() || step_.has_only_plan || step_.has_ended_plan();
+  const Findings* known = needs_mask ? &findings() : step_.findings->get();
+  StatePointer next;
+  if (!known || !known->filled.is_overwhelmed)
+    next = machine().after_tokens(*step_.state, &token, &token + 1, position() == 0);
 
   bool is_rescued = false;
   if (step_.planned() != token) {
-    // Where work may run out, only the mask can tell which tokens it had time for.
-    const Findings* known = machine().may_run_out() ? &findings() : step_.findings->get();
     const auto is_allowed = [&](const Findings* found) {
+      if (!next) return false;
       if (found && found->partial) return has_bit(found->partial->data(), token);
       return machine().fits(*next, found && !found->filled.is_near_limit ? Budget() : budget());
     };
+    if (!next && !known) return false;
     // A headroom may understate a reserve, and the mask then allows more than `fits` does. So no
     // token is refused before the mask is known.
     if (!is_allowed(known) && (known || !is_allowed(&findings()))) {
@@ -123,11 +139,14 @@ bool Matcher::accept(int64_t number) {
       step_.plan = rescue, step_.followed = 0, is_rescued = true;
     }
   }
-  step_.state = std::move(next);
+  // A rollback can repeat neither of these turns, so each gets a checkpoint.
+  const bool has_turned = is_rescued || (!next && !step_.has_only_plan);
+  step_.has_only_plan = !next;
+  if (next) step_.state = std::move(next);
   record(token);
   // A state that holds a long text is kept more rarely, so that memory stays linear.
   const size_t tokens = since_checkpoint_.size();
-  if (is_rescued || (tokens >= kCheckpointTokens &&
+  if (has_turned || (tokens >= kCheckpointTokens &&
                      tokens * kCheckpointTokens >= machine().own_bytes(*step_.state))) {
     make_checkpoint();
   }
@@ -163,7 +182,7 @@ void Matcher::rollback(int64_t count) {
   const Token *begin = tokens.begin(), *end = begin + (target - position());
   const Token* stop =
       std::find_if(begin, end, [&](Token token) { return grammar_->index().is_eos(token); });
-  if (stop != begin)
+  if (stop != begin && !step_.has_only_plan)
     step_.state = machine().after_tokens(*step_.state, begin, stop, position() == 0);
   std::for_each(begin, end, [&](Token token) { record(token); });
 }
@@ -183,7 +202,8 @@ bool Matcher::limit_binds() const {
 
 bool Matcher::may_be_partial() const {
   const Findings* known = step_.findings->get();
-  return known ? known->filled.ran_out || known->filled.gave_up : machine().may_run_out();
+  if (known) return known->filled.ran_out || known->filled.gave_up;
+  return machine().may_run_out() || step_.has_only_plan;
 }
 
 bool Matcher::mask_is_partial() const {
@@ -193,12 +213,14 @@ bool Matcher::mask_is_partial() const {
 int64_t Matcher::cost() const {
   if (is_terminated()) return 0;
   const int64_t planned = step_.plan ? step_.plan->size() - step_.followed : kUnbounded;
-  return position() == 0 && step_.plan
+  return (position() == 0 && step_.plan) || step_.has_only_plan
              ? planned
              : std::min(planned, machine().cost(*step_.state, kCheapest).tokens);
 }
 
 std::optional<std::vector<Token>> Matcher::ending() const {
+  if (step_.has_only_plan && step_.plan)
+    return std::vector(step_.plan->begin() + step_.followed, step_.plan->end());
   return machine().promised_ending(*step_.state, position() == 0, limit_ - position());
 }
 
@@ -209,6 +231,8 @@ std::optional<int64_t> Matcher::spare_tokens() const {
 
 std::string Matcher::forced_bytes() const {
   std::string forced;
+  if (step_.has_only_plan || (!is_at_end() && may_be_partial() && findings().filled.is_overwhelmed))
+    return forced;
   StatePointer state = step_.state;
   while (forced.size() < kMostForcedBytes && !machine().is_complete(*state) &&
          !machine().takes_whole_tokens(*state)) {

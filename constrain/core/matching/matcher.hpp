@@ -4,6 +4,9 @@
 // the pieces of that ending apart, so at the very limit it can happen that no single token seems to
 // fit although the ending does. The matcher then writes the ending out as a plan, and allows its
 // next token. That is why a document always finishes in time.
+//
+// A plan is known to be valid, so it is followed to its end even if the machine cannot keep up, as
+// when a wildly ambiguous grammar has more parses than it can hold.
 #pragma once
 
 #include "matching/grammar.hpp"
@@ -19,7 +22,9 @@ class Matcher {
   const Grammar& grammar() const { return *grammar_; }
   // Accepted tokens, EOS included.
   int64_t position() const { return step_.position; }
-  bool is_complete() const { return machine().is_complete(*step_.state); }
+  bool is_complete() const {
+    return is_terminated() || step_.has_ended_plan() || has_complete_state();
+  }
   bool is_terminated() const { return step_.stops > 0; }
 
   // With `cached_only`, it returns false instead of doing anything slow.
@@ -64,7 +69,9 @@ class Matcher {
     // Tokens that are known to end in time. The next of them is always allowed.
     Plan plan;
     size_t followed = 0;
+    bool has_only_plan = false;  // The state is an earlier one, and of no more use.
 
+    bool has_ended_plan() const { return plan && followed == plan->size(); }
     std::optional<Token> planned() const {
       if (!plan || followed == plan->size()) return std::nullopt;
       return (*plan)[followed];
@@ -86,9 +93,17 @@ class Matcher {
 
   const Machine& machine() const { return grammar_->machine(); }
   Budget budget() const;
-  bool takes_eos(Token token) const {
-    return is_terminated() || machine().takes_eos(*step_.state, token);
+  bool has_complete_state() const {
+    return !step_.has_only_plan && machine().is_complete(*step_.state);
   }
+  bool takes_eos(Token token) const {
+    return is_terminated() || (step_.has_ended_plan() && !has_complete_state()) ||
+           (!step_.has_only_plan && machine().takes_eos(*step_.state, token));
+  }
+  // Clears the words, and allows those.
+  void write_eos(uint32_t* words) const;
+  std::optional<FilledMask> fill_from_machine(uint32_t* words, Budget budget,
+                                              bool cached_only) const;
   MaskRequest request(Budget budget) const { return {*step_.state, budget, position() == 0}; }
   bool is_at_end() const { return is_terminated() || position() >= limit_; }
   const Findings& findings() const;
