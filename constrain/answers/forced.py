@@ -5,6 +5,7 @@ changes no value. So each banned token that it preferred, its *wish*, is compare
 was written, and the value named is the one in which they first differ.
 """
 
+import math
 import re
 from collections.abc import Iterator
 from dataclasses import replace
@@ -24,6 +25,7 @@ STOPPED = "stopped"
 
 _FRACTION_DIGITS = 24  # The most that the core allows after the point.
 _EXACT_DIGITS = 15  # under `multipleOf`
+_MORE_LIKELY_THAN_NOT = math.log(0.5)
 _NUMBER = re.compile(rb"-?([0-9]*)(?:\.([0-9]*))?")
 # A value may be refused some levels above the cap, because its own members would pass it.
 _DEPTH_MARGIN = 8
@@ -90,13 +92,8 @@ def _departure(transcript: Transcript, position: int) -> Span | None:
             offset += 1
         else:
             span = transcript.span_at(offset)
-            is_first_blank = token == wishes[0] and not transcript.bytes_of(token, position).strip()
-            if (
-                is_first_blank
-                and span.kind == "number"
-                and span.start == transcript.offsets[position]
-            ):
-                return span  # without the space that it wanted, a model writes other digits
+            if token == wishes[0] and _is_guess_without_space(transcript, position):
+                return span
             if offset > transcript.offsets[position] and not data[offset:chosen_end].strip(BLANKS):
                 return None
             if span.kind != "container" and span.start < offset < chosen_end:
@@ -104,6 +101,17 @@ def _departure(transcript: Transcript, position: int) -> Span | None:
             # This wish matches the start of the text, which says nothing. The next one may.
             agreed = max(agreed, offset)
     return None
+
+
+def _is_guess_without_space(transcript: Transcript, position: int) -> bool:
+    """A model that is denied the space before a number may lose track of the number too."""
+    step, offset = transcript.steps[position], transcript.offsets[position]
+    span = transcript.span_at(offset)
+    return (
+        not transcript.bytes_of(step.overruled[0], position).strip(BLANKS)
+        and (span.kind, span.start) == ("number", offset)
+        and step.log_probability < _MORE_LIKELY_THAN_NOT
+    )
 
 
 def _is_within_scalar(transcript: Transcript, offset: int, byte: int) -> bool:

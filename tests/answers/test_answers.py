@@ -59,9 +59,13 @@ def test_the_reserve_leaves_the_space_before_a_number():
         assert matcher.count_valid(b'"a": 3}') == 7 or matcher.count_valid(b'"a":-3}') < 7, limit
 
 
-def test_a_number_that_had_to_go_without_its_space_is_named():
+def test_a_number_that_was_guessed_without_its_space_is_named():
     schema = {"type": "array", "items": {"type": "integer"}, "minItems": 2}
-    result = answer(schema, Wishes("[", "1", ",", {" ": 0.9, "2": 0.1}, "]"), max_new_tokens=5)
+    result = answer(
+        schema,
+        Wishes("[", "1", ",", {" ": 0.9, "2": 0.04, "3": 0.03, "4": 0.03}, "]"),
+        max_new_tokens=5,
+    )
     assert (result.text, result.forced) == ("[1,2]", ("/1",))
 
 
