@@ -14,6 +14,14 @@ constexpr int32_t kMostDiffering = 12;
 // For a walk that ran out of work. It is not kept.
 const Run kNoRun;
 
+// A walk spends most of its time waiting for nodes, so it asks for those of a level all at once.
+void prefetch([[maybe_unused]] const CharacterNode& node) {
+#ifdef __GNUC__
+  __builtin_prefetch(&node);
+  __builtin_prefetch(&node + 1);
+#endif
+}
+
 }  // namespace
 
 std::vector<Completion> completions_of(const Language& language, const Decoder& decoder) {
@@ -56,11 +64,19 @@ class Runs::Walk {
     // Whatever takes a character beyond ASCII also takes an unfinished one.
     const bool is_narrow = !matters.has(Outlook::kUnfinished);
     bool all_stay = true;
+    SmallVector<uint32_t, 64> children;
     for (uint32_t child = node.first_child; child < node.children_end; ++child, ++steps_) {
       const uint8_t bit = trie_.bit(child);
-      if (is_narrow && !Outlook::is_ascii(bit)) return false;
-      all_stay &= matters.has(bit) && step(child, state, from);
+      if (matters.has(bit)) {
+        children.push_back(child), prefetch(trie_[child]);
+        continue;
+      }
+      all_stay = false;
+      if (is_narrow && !Outlook::is_ascii(bit)) break;
     }
+    // A leaf's first child would lie past the end, so this begins one node early.
+    for (const uint32_t child : children) prefetch(trie_[trie_[child].first_child - 1]);
+    for (const uint32_t child : children) all_stay &= step(child, state, from);
     return all_stay;
   }
 
@@ -280,6 +296,7 @@ int32_t Runs::looping_state_like(int32_t state, Outlook& differing) {
 const Run& Runs::entering(int32_t entries, int32_t start, bool all_exits) {
   return find(entries, start, all_exits, [&](Walk& walk) {
     const List list = entries_[entries];
+    for (size_t index = 1; index < list.size(); index += 2) prefetch(trie_[list[index]]);
     for (size_t index = 0; index < list.size(); index += 2) {
       const int32_t next = lexer_.next(start, list[index]);
       if (next != kNothing) walk.enter(list[index + 1], next);
