@@ -14,12 +14,11 @@ class Tokens:
     def __init__(self, vocabulary: Vocabulary) -> None:
         self.markers: dict[int, str] = {}
         """The special tokens that are named, which the output has to spell."""
-        self.lexicon = contents(vocabulary).lexicon
-        self._spelling = contents(vocabulary).spelling
-        self._special = contents(vocabulary).special
-        self._special_names = {
-            token: name for name, token in contents(vocabulary).usable_special.items()
-        }
+        known = contents(vocabulary)
+        self.lexicon = known.lexicon
+        self._spelling = known.spelling
+        self._special = known.special
+        self._special_names = {token: name for name, token in known.usable_special.items()}
         self._eos = frozenset(vocabulary.eos)
         self._ids: dict[Token, frozenset[int]] = {}
 

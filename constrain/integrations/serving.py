@@ -50,15 +50,6 @@ class ServedTokenizer:
             )
 
 
-def tokens_needed(grammar: Grammar) -> int:
-    """The least token limit that the grammar takes."""
-    try:
-        grammar.matcher(max_tokens=0)
-    except TokenLimitTooSmall as error:
-        return error.needed
-    return 0
-
-
 def reasoning_budget(limit: int, *, needed: int, marker_length: int) -> int:
     """How many tokens may go to reasoning before its end marker is forced."""
     spare = limit - marker_length - needed

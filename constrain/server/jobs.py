@@ -48,10 +48,10 @@ class Preparer:
     @cached_property
     def _running_on(self) -> Vocabulary:
         """For text that goes on from the prompt, whose first token keeps its leading space."""
-        own = self._vocabulary
-        if contents(own).spelling.distinct_first_tokens() is None:
-            return own
-        return Vocabulary(contents(own).spelling.tokens, eos=own.eos, special=contents(own).special)
+        known = contents(self._vocabulary)
+        if known.spelling.distinct_first_tokens() is None:
+            return self._vocabulary
+        return Vocabulary(known.spelling.tokens, eos=self._vocabulary.eos, special=known.special)
 
     def prepare(self, request: Request, context: int) -> Job:
         if max(request.logit_bias, default=0) >= self._vocabulary.size:

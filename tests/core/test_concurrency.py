@@ -12,9 +12,9 @@ import pytest
 import torch
 
 import constrain
-from tests.support.models import BUNDLED, REVIEW, assert_valid, needed, tiny_model
+from tests.support.models import BUNDLED, REVIEW, assert_valid, tiny_model
 from tests.support.vocabularies import tokenizer, vocabulary
-from tests.support.walks import AWKWARD_TOKENS, EOS, SINGLE_BYTES
+from tests.support.walks import AWKWARD_TOKENS, EOS, SINGLE_BYTES, needed
 
 LONG = os.environ.get("CONSTRAIN_LONG") == "1"
 THREADS = 64

@@ -15,12 +15,12 @@ from tests.support.models import (
     BUNDLED,
     REVIEW,
     assert_valid,
-    needed,
     tiny_encoder_decoder,
     tiny_gpt2,
     tiny_model,
 )
 from tests.support.vocabularies import FAMILIES, tokenizer, vocabulary
+from tests.support.walks import needed
 
 FAMILY = "metaspace-bpe"
 BOOLEAN = {"type": "boolean"}

@@ -11,12 +11,12 @@ from tests.support.models import (
     REVIEW,
     assert_valid,
     decoding_modes,
-    needed,
     smollm2,
     tiny_encoder_decoder,
     tiny_model,
 )
 from tests.support.vocabularies import FAMILIES, tokenizer, vocabulary
+from tests.support.walks import needed
 
 MODES = list(decoding_modes(tokenizer("metaspace-bpe")))
 SMALL = "metaspace-bpe"

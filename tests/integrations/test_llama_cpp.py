@@ -22,7 +22,8 @@ from llama_cpp.llama_speculative import LlamaDraftModel
 import constrain
 from constrain.integrations.llama_cpp import LogitsProcessor, model_vocabulary
 from tests.support import gguf_models, vocabularies
-from tests.support.models import BUNDLED, assert_valid, needed
+from tests.support.models import BUNDLED, assert_valid
+from tests.support.walks import needed
 
 # An exception that escapes into a ctypes callback is reported only in this way.
 pytestmark = pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")

@@ -8,7 +8,6 @@ import jsonschema
 import torch
 import transformers
 
-from constrain.errors import TokenLimitTooSmall
 from tests.support.vocabularies import tokenizer, vocabulary
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -28,14 +27,6 @@ def assert_valid(text, schema):
     """The opinion of stock `jsonschema`, which owes nothing to this package."""
     kind = jsonschema.Draft202012Validator
     kind(schema, format_checker=kind.FORMAT_CHECKER).validate(json.loads(text))
-
-
-def needed(grammar):
-    try:
-        grammar.matcher(max_tokens=0)
-    except TokenLimitTooSmall as error:
-        return error.needed
-    return 0
 
 
 def _seeded(kind, config, seed):

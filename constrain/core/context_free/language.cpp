@@ -202,10 +202,15 @@ void Language::append_shortest(int32_t node, std::vector<int32_t>& characters) c
   }
 }
 
+std::string Language::example_of(const std::vector<int32_t>& characters) const {
+  std::string text;
+  for (const int32_t member : characters) append_utf8(text, examples[member]);
+  return text;
+}
+
 Word Language::word_of(std::vector<int32_t> characters, Splitter& splitter) const {
+  const std::string plain = example_of(characters);
   Word word{{}, std::move(characters)};
-  std::string plain;
-  for (const int32_t member : word.classes) append_utf8(plain, examples[member]);
   markers.mark(plain, word);
   word.tokens = static_cast<int32_t>(std::min<int64_t>(splitter.count(word.text), kVeryFar));
   word.needs_more = word.tokens == kVeryFar && !plain.empty() && plain.back() == ' ' &&
@@ -214,8 +219,7 @@ Word Language::word_of(std::vector<int32_t> characters, Splitter& splitter) cons
 }
 
 Word Language::rough_word_of(std::vector<int32_t> characters, Splitter& splitter) const {
-  std::string plain;
-  for (const int32_t member : characters) append_utf8(plain, examples[member]);
+  const std::string plain = example_of(characters);
   if (!index.has_singles(ByteSet::of(plain))) return word_of(std::move(characters), splitter);
   Word word{{}, std::move(characters)};
   markers.mark(plain, word);

@@ -78,6 +78,8 @@ class Language {
   bool is_nullable(int32_t rule) const { return rule_distances[rules.entries[rule]] == 0; }
   // Adds the classes of the shortest way from a node of `text` to its end.
   void append_shortest(int32_t node, std::vector<int32_t>& characters) const;
+  // A text with one character of each of these classes.
+  std::string example_of(const std::vector<int32_t>& characters) const;
   // Words that end alike are counted faster by the same splitter.
   Word word_of(std::vector<int32_t> characters, Splitter& splitter) const;
   // The same, but a byte counts as a token where the vocabulary allows that.

@@ -105,11 +105,15 @@ int64_t missing_length_tokens(const Stepper& stepper, const State& state, const 
   return stepper.tables.survey->missing_tokens(*scanner.rule, state.length, has_to_be_new(state));
 }
 
+// After its space, a value has to begin. A reserve that banned the space would leave the model
+// only spellings that it has seldom seen, such as `:2` or `: -`, and so change its answer.
+bool reserves_for_next_value(const State& state) {
+  return state.phase == Phase::kColon || (state.phase == Phase::kValue && state.gap != Gap::kFull);
+}
+
 int64_t reserve_of(const Tables& tables, const State& state) {
   int64_t awaited = 0;
-  // After its space, a value has to begin. A reserve that banned the space would leave the model
-  // only spellings that it has seldom seen, such as `:2` or `: -`, and so change its answer.
-  if (state.phase == Phase::kColon || (state.phase == Phase::kValue && state.gap != Gap::kFull)) {
+  if (reserves_for_next_value(state)) {
     for (const Thread& thread : state.frame->threads) {
       awaited = std::max(awaited, tables.nodes[thread.node].reserve - kSpacingReserve);
     }

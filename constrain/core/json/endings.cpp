@@ -240,6 +240,7 @@ std::optional<Cost> Endings::cost(Way& way) {
     if (!way.rest) way.rest = closer_.written_out(*way.stop, *way.stop, kLongestEnding);
     if (way.rest->has_failed()) return std::nullopt;
     const std::string text = *text_of(way) + way.rest->head;
+    // Writing a byte is cheaper than a step of the search, which copies a state.
     planner.spend(static_cast<int64_t>(text.size()) / 4);
     const int64_t tokens = split(way, text, false);
     return tokens == kUnbounded ? std::nullopt : std::optional(Cost{tokens, way.reserve});

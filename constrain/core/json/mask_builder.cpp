@@ -94,10 +94,11 @@ bool MaskBuilder::admits(const State& state) {
   const bool is_in_gap = !state.in_scalar() && state.phase != Phase::kKeyword;
   // A vocabulary that is not spellable may need the gap for a token that begins with a space.
   if (!is_in_gap || !tables_.spellable) return judge(state);
-  if (state.phase == Phase::kValue && state.gap == Gap::kFull)
-    return judge(state);  // See `reserve_of`.
-  if (last_verdict_.frame != state.frame || last_verdict_.phase != state.phase) {
-    last_verdict_ = {state.frame, state.phase, judge(state)};
+  // Whitespace changes a verdict only through the reserve.
+  const bool reserves = reserves_for_next_value(state);
+  if (last_verdict_.frame != state.frame || last_verdict_.phase != state.phase ||
+      last_verdict_.reserves != reserves) {
+    last_verdict_ = {state.frame, state.phase, reserves, judge(state)};
   }
   return last_verdict_.fits;
 }

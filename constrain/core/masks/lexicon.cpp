@@ -271,7 +271,6 @@ std::shared_ptr<const Bits> Lexicon::made_of(const ByteSet& first, const ByteSet
   return bits;
 }
 
-// Equal sets are stored once, which also keeps the common ones in the processor's cache.
 std::shared_ptr<const Lexicon::Words> Lexicon::holding(const ByteSet& first, const ByteSet& some) {
   const Key key = key_of(first, some);
   if (auto known = holders_.find<Words>(key)) return known;
@@ -284,6 +283,7 @@ std::shared_ptr<const Lexicon::Words> Lexicon::holding(const ByteSet& first, con
   return words;
 }
 
+// Equal sets are stored once, which also keeps the common ones in the processor's cache.
 std::shared_ptr<const Bits> Lexicon::shared(Bits bits) {
   Key key;
   key.add(std::hash<std::string_view>{}(

@@ -6,7 +6,9 @@
 namespace constrain {
 
 // A step is some tens of nanoseconds and keeps a few bytes. Steps are counted, and not seconds, so
-// that a schema has the same fate on every machine.
+// that a schema has the same fate on every machine. Callers weigh what they do against that: an
+// allocation or a lookup in a hash table is several steps, and a plain pass over an array takes
+// several entries in one.
 class Effort {
  public:
   static constexpr int64_t kStepsPerState = 400;

@@ -19,8 +19,8 @@ from sglang.srt.runtime_context import get_disagg, get_serving
 from constrain.automaton.options import Whitespace
 from constrain.compiler import compile, compile_grammar, compile_regex, compile_structural_tag
 from constrain.errors import ConstrainError
-from constrain.grammar import Grammar
-from constrain.integrations.serving import ServedTokenizer, reasoning_budget, tokens_needed
+from constrain.grammar import Grammar, tokens_needed
+from constrain.integrations.serving import ServedTokenizer, reasoning_budget
 from constrain.integrations.sglang.reasoning import guard_end_of_reasoning
 from constrain.integrations.sglang.tags import in_standard_form
 from constrain.masking import apply_mask

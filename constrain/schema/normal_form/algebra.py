@@ -225,8 +225,7 @@ class Algebra:
         for shape in shapes:
             self._context.handle(shape)
             numbers = {bits.setdefault(one, len(bits)) for one in _constraints(shape)}
-            steps = 2 + len(bits) // _BITS_PER_STEP
-            self._context.work.charge(0, steps=len(numbers) * steps)
+            self._charge_for_bit_sets(len(numbers), len(bits))
             described.append((sum(1 << number for number in numbers), shape))
 
         kept: list[Shape] = []
@@ -234,12 +233,16 @@ class Algebra:
         for constraints, shape in sorted(described, key=lambda pair: pair[0].bit_count()):
             if isinstance(shape, ObjectShape):
                 wider = seen.setdefault((shape.key_order(), shape.mentions_others), [])
-                self._context.work.charge(0, steps=len(wider) * steps)
+                self._charge_for_bit_sets(len(wider), len(bits))
                 if 0 in map((~constraints).__and__, wider):
                     continue
                 wider.append(constraints)
             kept.append(shape)
         return tuple(kept)
+
+    def _charge_for_bit_sets(self, operations: int, width: int) -> None:
+        # Each operation makes an integer and uses it, which takes two steps however narrow it is.
+        self._context.work.charge(0, steps=operations * (2 + width // _BITS_PER_STEP))
 
 
 def _effort(formula: Formula) -> int:
