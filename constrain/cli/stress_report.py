@@ -8,7 +8,7 @@ from constrain.cli.terminal import console, one_line
 from constrain.stress import Run, Verdict
 from constrain.stress.summary import PERCENTILES
 
-_FAILURES_SHOWN = 5
+_FAILURES_SHOWN = 5  # They fit on a screen beside the summary.
 
 
 def print_report(report: dict[str, Any], finished: Run) -> None:

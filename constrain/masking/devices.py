@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from constrain.masking import portable
 from constrain.masking.table import Kernel, MaskTable, upload
 
-_TABLE_BYTES = 16 << 20
-_TABLE_ROWS = 4096
-_TABLES = 8
+_TABLE_BYTES = 16 << 20  # A thousand masks of 128,000 tokens, which is little beside a model.
+_TABLE_ROWS = 4096  # More than any batch, where a small vocabulary would allow far more.
+_TABLES = 8  # A process seldom has more devices, streams and vocabularies in use.
 
 
 def mask_on_device(

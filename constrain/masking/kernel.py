@@ -4,7 +4,7 @@ import torch
 import triton  # type: ignore[import-untyped, import-not-found, unused-ignore]
 import triton.language as tl  # type: ignore[import-untyped, import-not-found, unused-ignore]
 
-BLOCK = 4096
+BLOCK = 4096  # 128 words of a mask: one for each thread of Triton's default four warps.
 
 
 # The batch size changes from step to step, and must not cause a new compile.

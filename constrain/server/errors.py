@@ -2,7 +2,7 @@
 
 from typing import Any
 
-_LONGEST_MESSAGE = 1000
+_LONGEST_MESSAGE = 1000  # Room for our own words, but not for a whole request quoted back.
 
 
 class ApiError(Exception):

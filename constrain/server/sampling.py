@@ -13,7 +13,7 @@ from constrain.integrations.transformers.choosing import Chooser
 from constrain.matcher import Matcher
 from constrain.server.protocol import Request
 
-_GREEDY_BELOW = 1e-5
+_GREEDY_BELOW = 1e-5  # Sampling is greedy in effect by then, and dividing risks an overflow.
 
 
 @dataclass(frozen=True)

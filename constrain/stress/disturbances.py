@@ -9,7 +9,7 @@ _BAD_SCHEMAS: dict[str, Any] = {
     "a malformed pattern": {"type": "string", "pattern": "(["},
     "a reference to nothing": {"$ref": "#/$defs/absent"},
 }
-_LONG_PROMPT_WORDS = 300_000
+_LONG_PROMPT_WORDS = 300_000  # More than most models' context, in a body that servers still read.
 
 
 def bad_bodies(

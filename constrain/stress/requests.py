@@ -17,7 +17,7 @@ _SUBJECTS = (
     "Back up C:\\Users\\shared on 29 February at 09:30 🎉",
     "Crème brûlée, 4,50 € la pièce, livrée à Besançon.",
 )
-_LONGEST_QUOTED_SCHEMA = 1000
+_LONGEST_QUOTED_SCHEMA = 1000  # Characters. A longer one could fill a small model's context.
 
 
 @dataclass(frozen=True, kw_only=True)

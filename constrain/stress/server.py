@@ -17,10 +17,10 @@ from constrain.constraints import ContextFree
 from constrain.stress.disturbances import bad_bodies
 from constrain.stress.requests import Reply, Request
 
-_LONGEST_RESPONSE = 2**24
-_LONGEST_QUOTATION = 300
+_LONGEST_RESPONSE = 2**24  # Bytes. Only a server that has run away sends more.
+_LONGEST_QUOTATION = 300  # Enough to recognise an error page.
 _REFUSALS = (400, 413, 422)
-_LONGEST_PATIENCE = 0.5
+_LONGEST_PATIENCE = 0.5  # Seconds, so that a client hangs up while its reply is being written.
 
 
 class SchemaField(StrEnum):

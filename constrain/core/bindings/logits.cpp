@@ -38,7 +38,8 @@ void mask_words(Bits* logits, int64_t stride, const uint32_t* mask, int64_t word
 
 #ifdef CONSTRAIN_AVX2
 
-constexpr int kGroupWords = 8;
+constexpr int kGroupWords = 8;  // As many words of a mask as one AVX2 register holds.
+// Far enough ahead for memory to answer, and near enough for the answer to stay in the cache.
 constexpr int kPrefetchBytes = 2048;
 
 bool has_avx2() {

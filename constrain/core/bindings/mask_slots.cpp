@@ -20,7 +20,7 @@ using Numbers = std::vector<size_t>;
 
 // Fletcher's sums, in lanes that the compiler can vectorise. A collision costs one comparison.
 uint64_t fingerprint(const int32_t* mask, size_t words) {
-  constexpr size_t kLanes = 8;
+  constexpr size_t kLanes = 8;  // One cache line of sums.
   constexpr uint64_t kMixer = 0x9E3779B97F4A7C15;
   uint64_t sums[kLanes] = {}, weighted[kLanes] = {}, hash = 0;
   size_t index = 0;

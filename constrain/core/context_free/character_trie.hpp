@@ -53,6 +53,7 @@ class CharacterTrie {
   const std::vector<Token>& continuing() const { return continuing_; }
 
  private:
+  // From about so many tokens on, merging a whole mask is quicker than setting their bits.
   static constexpr uint32_t kManyTokens = 2000;
 
   void build(uint32_t node, const std::vector<std::string_view>& texts, size_t offset,

@@ -3,6 +3,7 @@
 namespace constrain::context_free {
 namespace {
 
+// Nearly every ending is found at the first try, so this only stops a hopeless search.
 constexpr int32_t kMostTries = 500;
 // A try takes about as long as this many of the steps that a mask counts.
 constexpr int64_t kStepsPerTry = 32;

@@ -3,6 +3,7 @@
 namespace constrain::context_free {
 namespace {
 
+// A detour is a few characters long, so only the nearest states are worth a look.
 constexpr size_t kMostDetourStates = 64;
 // Few keywords go on with these, so they lead from the start of one to a plain identifier.
 constexpr std::string_view kLeavingKeywords = "qQ_";

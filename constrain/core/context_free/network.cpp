@@ -5,6 +5,7 @@
 namespace constrain::context_free {
 namespace {
 
+// The emitter recurses, and this many levels fit in a thread's stack.
 constexpr int kDeepest = 2000;
 
 class Emitter {

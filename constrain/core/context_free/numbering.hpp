@@ -101,7 +101,7 @@ class Stable {
   }
 
  private:
-  static constexpr size_t kBlock = 32;
+  static constexpr size_t kBlock = 32;  // Small, since most grammars meet few states.
 
   std::vector<std::unique_ptr<Value[]>> blocks_;
   size_t size_ = 0;
@@ -127,7 +127,7 @@ class PairMap {
   }
 
  private:
-  static constexpr size_t kFirstSlots = 32;
+  static constexpr size_t kFirstSlots = 32;  // Small, since most tables stay nearly empty.
   struct Slot {
     int32_t first = 0, second = 0, value = kUnknown;
   };

@@ -35,6 +35,7 @@ class Survey {
   int64_t missing_tokens(const TextRule& rule, int64_t length, bool unused) const;
 
  private:
+  // Longer than most tokens, so counting a long run block by block overstates it little.
   static constexpr int64_t kPaddingBlock = 64;
 
   void read(std::string_view text);

@@ -152,7 +152,7 @@ struct Shape {
   }
   // Whether members can be dealt to its quotas in too many ways for a search to try them all.
   bool has_hard_quotas() const {
-    constexpr size_t kFewDemands = 6;
+    constexpr size_t kFewDemands = 6;  // Each one more doubles the combinations.
     if (kind == Kind::kArray) return !quotas.empty() && covers.empty();
     return quotas.size() > (maximum < kUnbounded ? 1 : kFewDemands);
   }

@@ -117,7 +117,7 @@ class Cache {
     size_t key_offset, bytes;
     uint32_t hash, key_size;
   };
-  static constexpr size_t kFirstSlots = 64;
+  static constexpr size_t kFirstSlots = 64;  // Small, since a table doubles as it fills.
 
   // The slot that has the key, or the empty one that it would get.
   size_t slot_of(const Key& key) const {

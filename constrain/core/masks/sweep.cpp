@@ -3,6 +3,7 @@
 namespace constrain {
 namespace {
 
+// Each state costs a pass over the bytes, and with many of them a plain walk is quicker.
 constexpr size_t kMostStates = 64;
 
 uint8_t first_byte(char32_t character) {

@@ -3,6 +3,7 @@
 namespace constrain {
 namespace {
 
+// Far more than a draft can use. A constant may be megabytes long.
 constexpr size_t kMostForcedBytes = 4096;
 constexpr FilledMask kOverwhelmed{false, true, true, false, true};
 

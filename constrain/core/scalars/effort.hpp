@@ -11,6 +11,7 @@ namespace constrain {
 // several entries in one.
 class Effort {
  public:
+  // Ordinary automata take fewer, so they reach the limit by their size and not by their work.
   static constexpr int64_t kStepsPerState = 400;
 
   // `subject` begins the message of the `LimitError`.

@@ -9,8 +9,8 @@
 namespace constrain {
 namespace {
 
-constexpr int kFractionDigits = 24;
-constexpr int kExponentDigits = 3;
+constexpr int kFractionDigits = 24;  // Room for the 17 digits of a double after some leading zeros.
+constexpr int kExponentDigits = 3;   // Doubles end at 1e308.
 // Decimals of up to 15 digits survive a trip through a double, and 17 can name every double.
 constexpr int kSafeDigits = 15, kDoubleDigits = 17;
 // How many neighbours of an excluded value are tried before a format is given up.

@@ -15,7 +15,7 @@ namespace {
 using Kind = PatternNode::Kind;
 using Numbers = std::vector<int32_t>;
 
-constexpr size_t kMaxLookBehinds = 30;
+constexpr size_t kMaxLookBehinds = 30;  // Each takes one bit of a 32-bit context.
 
 // Gives equal lists the same number.
 class Interner {

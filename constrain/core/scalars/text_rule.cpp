@@ -72,6 +72,7 @@ std::pair<Width, Width> widths_of(const CharacterSet& characters) {
 
 // The least length within which each state has either `enough` endings or all of its endings.
 int64_t length_with_endings(const Dfa& dfa, int64_t enough) {
+  // A language that is still short of endings by then has next to none. The steps take under 1 s.
   constexpr int64_t kLongest = 256, kMostSteps = 50'000'000;
   std::vector<int64_t> sizes;
   for (const CharacterSet& members : dfa.alphabet().classes()) {

@@ -5,8 +5,10 @@
 namespace constrain {
 namespace {
 
+// Integers of up to 15 digits are exact as doubles, so two spellings are two values.
 constexpr int kSmallDigits = 15;
 constexpr int64_t kSmallEnd = 1'000'000'000'000'000;
+// Six digits and a point are `NumberRule::kCountingBytes`.
 constexpr int64_t kCountingEnd = 1'000'000;
 
 bool is_whole(std::string_view text) { return text.find_first_of(".eE") == std::string_view::npos; }

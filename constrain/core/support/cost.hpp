@@ -22,7 +22,7 @@ inline Cost greater_of(Cost left, Cost right) {
 }
 
 struct Budget {
-  static constexpr int64_t kWholeShare = 256;
+  static constexpr int64_t kWholeShare = 256;  // Fine enough, and a power of two divides quickly.
 
   int64_t tokens = kUnbounded;  // How many may follow the token that is being judged.
   int64_t share = 0;            // How much of a reserve is kept, up to `kWholeShare`.

@@ -40,7 +40,7 @@ class Key {
   };
 
  private:
-  static constexpr uint32_t kInline = 24;
+  static constexpr uint32_t kInline = 24;  // Most keys fit, and so need no allocation.
 
   void add_word(uint64_t word) {
     words_.push_back(word);

@@ -58,6 +58,7 @@ class Trie {
   size_t bytes() const { return nodes_.size() * (sizeof(TrieNode) + 1) + tokens_.size() * 20; }
 
  private:
+  // Up to about so many, reading all children is quicker than a search for each byte.
   static constexpr uint32_t kFewChildren = 24;
 
   void build(uint32_t node, uint32_t begin, uint32_t end, uint16_t depth);

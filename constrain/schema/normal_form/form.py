@@ -183,7 +183,7 @@ ANYTHING.shapes = tuple(WHOLE_KINDS.values())
 
 _MEMBERS_PER_RECORD = 4  # A rule, a quota, a pattern or a number takes as long as this many names.
 _TERMS_PER_MODULUS = 12  # It takes rational arithmetic, and more for each word of its digits.
-_DIGITS_PER_TERM = 16
+_DIGITS_PER_TERM = 16  # About one machine word.
 
 
 def terms(shape: NumberShape) -> int:

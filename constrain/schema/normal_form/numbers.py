@@ -14,7 +14,7 @@ from constrain.schema.normal_form.context import Context
 from constrain.schema.normal_form.form import Number, NumberShape, terms
 
 _LARGEST = sys.float_info.max
-_SMALLEST = 5e-324
+_SMALLEST = 5e-324  # The least double above zero.
 EXACT_INTEGERS = 2**53
 """Up to here, an integer and the double that it parses to are the same number."""
 # Building a rule is mostly rational arithmetic, which is slow. A number that a double does not hold
