@@ -13,11 +13,13 @@ from constrain.answers.transcript import Span, Transcript
 
 def confidence(transcript: Transcript) -> dict[str, float]:
     """By the pointer of each scalar, in the order of the text."""
-    return {
-        span.pointer: math.prod(_factor(transcript, span, at) for at in _steps(transcript, span))
-        for span in transcript.spans
-        if span.kind != "container"
-    }
+    found: dict[str, float] = {}
+    for span in transcript.spans:
+        if span.kind != "container":
+            factors = (_factor(transcript, span, at) for at in _steps(transcript, span))
+            # The reasoning or the content of a reply may come in several messages.
+            found[span.pointer] = math.prod(factors, start=found.get(span.pointer, 1.0))
+    return found
 
 
 def _steps(transcript: Transcript, span: Span) -> range:

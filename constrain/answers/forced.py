@@ -11,9 +11,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from constrain.answers.cursor import BLANKS, NUMBER_BYTES
+from constrain.answers.cursor import BLANKS, NUMBER_BYTES, Cursor
 from constrain.answers.transcript import Span, Transcript
 from constrain.errors import ConstrainError
+from constrain.framing.replies import text_gaps
 from constrain.grammar import Grammar
 from constrain.masking import allocate_mask
 from constrain.matcher import Matcher, vocabulary_of
@@ -25,7 +26,8 @@ STOPPED = "stopped"
 
 _FRACTION_DIGITS = 24  # The most that the core allows after the point.
 _EXACT_DIGITS = 15  # under `multipleOf`
-_MORE_LIKELY_THAN_NOT = math.log(0.5)
+# What is left once the favourite is banned is a poor guide, so only a clear lead counts.
+_SURE = math.log(0.9)
 _NUMBER = re.compile(rb"-?([0-9]*)(?:\.([0-9]*))?")
 # A value may be refused some levels above the cap, because its own members would pass it.
 _DEPTH_MARGIN = 8
@@ -75,50 +77,79 @@ def _was_cut(transcript: Transcript) -> bool:
 
 def _departure(transcript: Transcript, position: int) -> Span | None:
     """The value in which the model's wish at that step differs from the text, if there is one."""
-    data, chosen_end = transcript.data, transcript.offsets[position + 1]
-    agreed, wishes = 0, transcript.steps[position].overruled
-    for token in wishes:
-        offset = transcript.offsets[position]
-        for byte in transcript.bytes_of(token, position):
-            if not _is_within_scalar(transcript, offset, byte):
-                if byte in BLANKS:
-                    continue
-                while offset < len(data) and data[offset] in BLANKS:
-                    offset += 1
-            if offset == len(data) or data[offset] != byte:
-                if offset >= agreed:
-                    return _changed_value(transcript, offset, byte)
-                break  # a likelier wish matched the text past here
-            offset += 1
-        else:
-            span = transcript.span_at(offset)
-            if token == wishes[0] and _is_guess_without_space(transcript, position):
+    if span := _value_without_its_space(transcript, position):
+        return span
+    data, start, chosen_end = transcript.data, *transcript.offsets[position : position + 2]
+    agreed, ends_here = 0, False
+    for token in transcript.steps[position].overruled:
+        wish = transcript.bytes_of(token, position)
+        offset, wanted = _first_difference(transcript, start, wish)
+        if wanted is not None:
+            span = _changed_value(transcript, offset, wanted)
+            # A likelier wish may have matched the text past here, or have ended this number too.
+            if offset >= agreed and not (ends_here and (span.kind, span.end) == ("number", start)):
                 return span
-            if offset > transcript.offsets[position] and not data[offset:chosen_end].strip(BLANKS):
-                return None
-            if span.kind != "container" and span.start < offset < chosen_end:
-                return span  # the model would have left open what the chosen token settled
-            # This wish matches the start of the text, which says nothing. The next one may.
-            agreed = max(agreed, offset)
+            continue
+        if offset > start and not data[offset:chosen_end].strip(BLANKS):
+            return None
+        span = transcript.span_at(offset)
+        if span.kind != "container" and span.start < offset < chosen_end:
+            return span  # the model would have left open what the chosen token settled
+        # This wish matches the start of the text, which says nothing. The next one may.
+        agreed, ends_here = max(agreed, offset), ends_here or wish.isspace()
     return None
 
 
-def _is_guess_without_space(transcript: Transcript, position: int) -> bool:
-    """A model that is denied the space before a number may lose track of the number too."""
-    step, offset = transcript.steps[position], transcript.offsets[position]
-    span = transcript.span_at(offset)
-    return (
-        not transcript.bytes_of(step.overruled[0], position).strip(BLANKS)
-        and (span.kind, span.start) == ("number", offset)
-        and step.log_probability < _MORE_LIKELY_THAN_NOT
-    )
+def _first_difference(transcript: Transcript, start: int, wish: bytes) -> tuple[int, int | None]:
+    """How far the text agrees with the wish, spacing aside, and the byte that was wanted there."""
+    data, offset = transcript.data, start
+    for index, byte in enumerate(wish):
+        if _allows_spacing(transcript, offset, byte):
+            if byte in BLANKS and not _begins_bare_text(transcript, start, wish[: index + 1]):
+                continue
+            while offset < len(data) and data[offset] in BLANKS and data[offset] != byte:
+                offset += 1
+        if offset == len(data) or data[offset] != byte:
+            return offset, byte
+        offset += 1
+    return offset, None
 
 
-def _is_within_scalar(transcript: Transcript, offset: int, byte: int) -> bool:
+def _allows_spacing(transcript: Transcript, offset: int, byte: int) -> bool:
+    """Whether whitespace before that byte would be part of no value, key or reasoning."""
+    if offset < transcript.answer_start:
+        return False
     span = transcript.span_at(offset, or_ending=True)
-    if span.kind == "number":
-        return span.start < offset and (offset < span.end or byte in NUMBER_BYTES)
-    return span.kind != "container" and span.start < offset
+    if span.kind == "container":
+        cursor = Cursor()
+        cursor.feed(transcript.data[max(span.start, transcript.answer_start) : offset])
+        return not cursor.pending.lstrip(BLANKS).startswith(b'"')
+    has_ended = span.kind == "number" and offset == span.end and byte not in NUMBER_BYTES
+    return offset == span.start or has_ended
+
+
+def _begins_bare_text(transcript: Transcript, start: int, wish: bytes) -> bool:
+    """Whether the wish is more than the little whitespace that may come before bare text."""
+    subject = transcript.subject
+    lead = transcript.data[transcript.answer_start : start] + wish
+    gaps = (*text_gaps(subject.after), " " * subject.may_have_space)
+    return not (subject.is_json or subject.is_reply) and lead not in map(str.encode, gaps)
+
+
+def _value_without_its_space(transcript: Transcript, position: int) -> Span | None:
+    """A model that wants whitespace alone has not said which value was to follow.
+
+    Many tokenizers join a space to any word, but not to a digit. A model that wanted the space
+    alone did not want ` null`, and without the space it may lose track of a number.
+    """
+    step, piece = transcript.steps[position], transcript.pieces[position]
+    wish, written = transcript.bytes_of(step.overruled[0], position), piece.lstrip(BLANKS)
+    offset = transcript.offsets[position + 1] - len(written)
+    span = transcript.span_at(offset)
+    if not (wish.isspace() and written and span.start == offset and span in transcript.spans):
+        return None
+    is_guess = written[0] in b"-0123456789" and step.log_probability < _SURE
+    return span if piece.startswith(wish) or is_guess else None
 
 
 def _changed_value(transcript: Transcript, offset: int, wanted: int) -> Span:

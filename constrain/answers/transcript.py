@@ -9,10 +9,10 @@ from typing import Any, Literal, NamedTuple
 
 from constrain.answers.cursor import Cursor, Path
 from constrain.answers.subject import subject_of
+from constrain.framing.parts import find_parts
 from constrain.framing.replies import Reply
-from constrain.grammar import Grammar
+from constrain.grammar import Grammar, reply_reader_of
 from constrain.schema.places import pointer
-from constrain.styles.reading import Value
 from constrain.vocabulary import Vocabulary, contents
 
 Kind = Literal["container", "string", "number", "literal", "text"]
@@ -86,46 +86,51 @@ class Transcript:
         return Span("", "container", 0, len(self.data))
 
     @cached_property
+    def answer_start(self) -> int:
+        """Where the text goes on after the reasoning and its marker, or 0 if there is none."""
+        if self.subject.after is None:
+            return 0
+        before, marker, _ = self.data.partition(self.subject.after.encode())
+        return len(before + marker)
+
+    @cached_property
     def spans(self) -> list[Span]:
         """In the order in which they start."""
-        data, value, start = self.data, self._value, 0
-        if self.subject.after is not None:
-            before, marker, _ = data.partition(self.subject.after.encode())
-            start = len(before + marker)
+        data, value, start = self.data, self._value, self.answer_start
         if self.subject.is_json:
             spans = list(self._document(start, ()))
         elif isinstance(value, Reply):
-            spans = list(self._reply(value, start))
+            spans = list(self._reply(value))
         else:
             if isinstance(value, str) and data.endswith(value.encode()):
                 start = len(data) - len(value.encode())
             spans = [Span("", "text", start, len(data))]
         return sorted(spans, key=lambda span: span.start)
 
-    def _reply(self, reply: Reply, start: int) -> Iterator[Span]:
-        if reply.reasoning is not None:
-            yield Span("/reasoning", "text", 0, len(reply.reasoning.encode()))
-        if reply.content:
-            start = max(start, self.data.find(reply.content.encode(), start))
-            if self.subject.recipe.arguments["response_schema"] is None:
-                yield Span("/content", "text", start, start + len(reply.content.encode()))
-            else:
-                yield from self._document(start, ("value",))
-            start += len(reply.content.encode())
-        for index, call in enumerate(reply.calls):
-            if call._styled:
-                yield from self._styled(call._styled, ("calls", index, "arguments"))
-            elif (found := self.data.find(call.text.encode(), start)) >= 0:
-                yield from self._document(found, ("calls", index, "arguments"))
-                start = found + len(call.text.encode())
-
-    def _styled(self, arguments: Value, root: Path) -> Iterator[Span]:
+    def _reply(self, reply: Reply) -> Iterator[Span]:
+        reader = reply_reader_of(self.grammar)
+        assert reader is not None
         text = self.data.decode(errors="replace")
-        for path, value in arguments.walk():
-            kind = _KINDS.get(value.json[0], "number")
-            start, end = (len(text[:offset].encode()) for offset in (value.start, value.end))
-            depth = len(path) + (kind == "container")
-            yield Span(_pointer(root + path), kind, start, end, depth)
+        parts = find_parts(text, reader.layout, is_whole=True, may_call=bool(reply.calls))
+
+        def in_bytes(offset: int) -> int:
+            return len(text[:offset].encode())
+
+        for name, start, end in parts.passages:
+            if name == "content" and reader.response:
+                yield from self._document(in_bytes(start), ("value",)) if start < end else ()
+            elif name == "reasoning" or start < end:
+                yield Span(f"/{name}", "text", in_bytes(start), in_bytes(end))
+        for index, (call, written) in enumerate(zip(reply.calls, parts.calls, strict=True)):
+            root: Path = ("calls", index, "arguments")
+            if call._styled is None:
+                yield from self._document(in_bytes(written.start), root)
+                continue
+            for path, value in call._styled.walk():
+                kind = _KINDS.get(value.json[0], "number")
+                start, end = in_bytes(value.start), in_bytes(value.end)
+                depth = len(path) + (kind == "container")
+                yield Span(_pointer(root + path), kind, start, end, depth)
 
     def _document(self, start: int, root: Path) -> Iterator[Span]:
         starts = []

@@ -38,8 +38,11 @@ class Parts:
     calls: list[WrittenCall] = field(default_factory=list)
     fault: str | None = None
     """Why the text is not a whole reply."""
+    passages: list[tuple[str, int, int]] = field(default_factory=list)
+    """Where each piece of the "reasoning" or the "content" starts and ends."""
 
-    def add(self, name: str, text: str) -> None:
+    def add(self, name: str, start: int, text: str) -> None:
+        self.passages.append((name, start, start + len(text)))
         earlier = getattr(self, name)
         setattr(self, name, f"{earlier}\n{text}" if earlier and text else earlier or text)
 
@@ -84,7 +87,8 @@ def _after_blanks(text: str, offset: int) -> int:
 def _read_message(text: str, start: int, marker: str, name: str, parts: Parts) -> int | None:
     """Returns where the text goes on after the marker, if it gets there."""
     end = text.find(marker, start)
-    parts.add(name, without_beginning_of([marker], text[start:]) if end < 0 else text[start:end])
+    message = without_beginning_of([marker], text[start:]) if end < 0 else text[start:end]
+    parts.add(name, start, message)
     if end < 0:
         parts.fault = f"the text does not reach the marker {marker!r}"
     return None if end < 0 else end + len(marker)
@@ -129,7 +133,7 @@ def _read_body(
         )
     offset = end + len(_longest_at(text, end, form.answer_ends) or "")
     has_calls = bool(form.opener) and text.startswith(form.opener, offset)
-    parts.add("content", content.rstrip() if has_calls or not is_whole else content)
+    parts.add("content", start, content.rstrip() if has_calls or not is_whole else content)
     if has_calls:
         _read_calls(text, offset + len(form.opener), layout, parts)
     elif text[offset:].strip():

@@ -36,6 +36,7 @@ INVOICE = {
     "required": ["note", "currency", "total"],
 }
 RAMBLING = {"note": "x" * 300, "currency": "Swiss francs", "total": 1452}
+FILLED = {"type": "array", "minItems": 1}
 OTHER_LOOPS = [{}, {"num_beams": 2}, {"prompt_lookup_num_tokens": 3}]
 
 
@@ -67,6 +68,68 @@ def test_a_number_that_was_guessed_without_its_space_is_named():
         max_new_tokens=5,
     )
     assert (result.text, result.forced) == ("[1,2]", ("/1",))
+
+
+@pytest.mark.parametrize(
+    ("schema", "wishes", "limit", "text", "forced"),
+    [
+        # The space alone comes before a digit, so the model did not want the word.
+        (FILLED, ["[", {" ": 0.99, " true": 0.01}, "]"], 3, "[ true]", ["/0"]),
+        (FILLED, ["[", {" ": 0.99, "true": 0.01}, "]"], 3, "[true]", []),
+        # Whitespace ends a number as the bracket does.
+        ({"type": "array"}, ["[", "3", {" ": 0.7, "4": 0.2, "]": 0.1}], 3, "[3]", []),
+        ({"type": "array"}, ["[", "3", {"4": 0.7, " ": 0.2, "]": 0.1}], 3, "[3]", ["/0"]),
+        # Here it is not spacing.
+        (constrain.Choice(["a", "  b"]), [" "], 2, "a", [""]),
+        (constrain.Regex(" *x"), [" ", " ", "x"], 2, " x", [""]),
+        ({"type": "object"}, ['{"', "a", {" ": 0.9, '":': 0.1}, "1", "}"], 5, '{"a":1}', [""]),
+    ],
+)
+def test_denied_whitespace_counts_where_it_may_have_changed_a_value(
+    schema, wishes, limit, text, forced
+):
+    result = answer(schema, Wishes(*wishes), max_new_tokens=limit, reserve=False)
+    assert (result.text, list(result.forced)) == (text, forced)
+
+
+@pytest.mark.parametrize("others", [{" yes": 0.01}, {"4": 0.006, "8": 0.004}])
+def test_a_label_that_was_chosen_without_the_space_before_a_digit_is_named(others):
+    labels = constrain.Choice(["4", "8", "yes"])
+    options = {"max_new_tokens": 1, "logits_processor": [Wishes({" ": 0.99, **others})]}
+    with pytest.raises(constrain.LimitExceeded):
+        constrain.generate(
+            small_model(), small_tokenizer(), "So:", labels, on_limit="raise", **options
+        )
+
+
+def test_a_label_that_is_not_text_is_refused():
+    with pytest.raises(constrain.InvalidSchema, match="lone surrogate"):
+        constrain.classify(small_model(), small_tokenizer(), "So:", ["yes", "\ud800"])
+
+
+def test_reasoning_that_was_cut_at_a_space_is_named():
+    wishes = Wishes("a", {" ": 0.9, "#": 0.1}, "true")
+    result = answer(bool, wishes, max_new_tokens=3, after="#", reserve=False)
+    assert (result.text, result.forced) == ("a#true", ("",))
+
+
+@pytest.mark.parametrize(
+    ("options", "last", "pointer"),
+    [
+        ({}, "final<|message|>7<|return|>", "/content"),
+        ({"response_schema": {"type": "integer"}}, "final<|message|>7<|return|>", "/value"),
+        ({}, 'commentary to=functions.f json<|message|>{"n":7}<|call|>', "/calls/0/arguments/n"),
+    ],
+)
+def test_a_part_of_a_reply_is_not_mistaken_for_a_quotation_in_the_reasoning(options, last, pointer):
+    tool = {"name": "f", "parameters": {"properties": {"n": {"type": "integer"}}}}
+    text = '<|channel|>analysis<|message|>{"n":7}?<|end|><|start|>assistant<|channel|>' + last
+    steps = [{character: 1} for character in text]
+    steps[text.rindex("7")] = {"7": 0.6, "8": 0.4}
+    steps[text.index("?")] = {"?": 0.7, "!": 0.3}
+
+    result = answer(constrain.Tools([tool], format="harmony", **options), Wishes(*steps))
+    assert result.confidence == pytest.approx({"/reasoning": 0.7, pointer: 0.6}, rel=1e-4)
 
 
 def test_a_number_that_a_stopping_criterion_cut_short_is_named():

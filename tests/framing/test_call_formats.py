@@ -22,6 +22,7 @@ from tests.support.walks import (
     SINGLE_BYTES,
     accepts,
     allowed,
+    allowed_by_accept,
     byte_vocabulary,
     check_walks,
     is_valid,
@@ -133,6 +134,22 @@ def test_walks(format, special):
             grammar, [seed], slack=(0, 2, 60) if LONG else (seed * 20,), check=check
         ):
             check_stream(grammar, text)
+
+
+@pytest.mark.parametrize("value", ["[1]", "[[],{}]", '[{"a":["b"]}]', '{"a":{}}'])
+def test_the_mask_equals_accept_where_one_token_can_close_the_arguments_and_the_call(value):
+    closers = [b"]}", b"}]}", b"}}", b"]}}", b"}]}}", b"}}}", b"},", b"{}", b"[{"]
+    known = constrain.Vocabulary([*SINGLE_BYTES, None, *closers], eos=[EOS])
+    tool = {"name": "f", "parameters": closed(x=True)}
+    grammar = constrain.compile_tools([tool], known, format="hermes", tool_choice="required")
+    text = f'<tool_call>{{"name":"f","arguments":{{"x":{value}}}}}</tool_call>'.encode()
+    for limit in range(needed(grammar), len(text) + 1):
+        matcher = grammar.matcher(max_tokens=limit)
+        for byte in text:
+            if matcher.spare_tokens <= 2:
+                assert allowed(matcher, known).tolist() == allowed_by_accept(matcher, known)
+            if not matcher.accept(byte):
+                break
 
 
 each_style = pytest.mark.parametrize(

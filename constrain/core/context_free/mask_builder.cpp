@@ -157,7 +157,6 @@ void MaskBuilder::take_before_brackets(const DocumentReading& reading) {
   const TokenIndex& index = stepper_.language.index;
   const Machine& machine = stepper_.document(reading.terminal);
   const ByteSet needed = machine.needed_bytes(*reading.state);
-  if (!needed.has('}')) return;
   Bits bits(index.mask_words());
   MaskWriter writer(bits.data(), bits.size());
   facts_.ran_out |= machine.fill(*reading.state, {1, budget_.share}, false, writer).ran_out;

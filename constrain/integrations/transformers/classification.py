@@ -72,6 +72,9 @@ def classify(
     names = list(dict.fromkeys((labels if isinstance(labels, Choice) else Choice(labels)).strings))
     if not names or not all(names):
         raise InvalidSchema("there must be at least one label, and none may be empty")
+    for name in names:
+        if name != name.encode(errors="replace").decode():
+            raise InvalidSchema(f"the label {name!r:.80} has a lone surrogate, and so is not text")
     preprocessor, tokenizer = tokenizer, tokenizer_of(tokenizer)
     listed = list_prompts(prompts, preprocessor)
     if describe:
