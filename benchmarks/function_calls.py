@@ -88,8 +88,9 @@ class _Engines:
         self.by_name: dict[str, Engine] = {
             "free": partial(self._transformers, None),
             "llguidance": partial(self._transformers, guidance),
-            _PLAIN: partial(self._constrain, False),
-            _DRAFTED: partial(self._constrain, True),
+            _PLAIN: partial(self._constrain, draft=False),
+            _DRAFTED: self._constrain,
+            "constrain, canonical tokens": partial(self._constrain, canonical_tokens=True),
         }
         # The vocabulary is built once for a model, as llguidance's was above.
         constrain.generate(self.model, self.tokenizer, "Is it?", bool)
@@ -97,16 +98,16 @@ class _Engines:
     def _count(self, *_: Any) -> None:
         self.passes += 1
 
-    def _constrain(self, draft: bool, calls: Sequence[Call]) -> list[list[int]]:
+    def _constrain(self, calls: Sequence[Call], **options: bool) -> list[list[int]]:
         results = constrain.generate(
             self.model,
             self.tokenizer,
             list(map(_messages, calls)),
             [call["schema"] for call in calls],
-            draft=draft,
             describe=self._describe,
             on_limit="accept",
             **self._options,
+            **options,
         )
         return [result.token_ids for result in results]
 

@@ -45,7 +45,9 @@ def forced_values(
     is_explained = any(cause == TOKENS for _, cause in findings)
     if (is_stopped or is_at_limit and not is_explained) and _was_cut(transcript):
         last = transcript.span_at(len(transcript.data), or_ending=True)
-        findings.append((last, STOPPED if is_stopped else TOKENS))
+        # Only whitespace or an end marker can follow the last value of a closed reply.
+        if last in transcript.spans or not transcript.is_closed_reply:
+            findings.append((last, STOPPED if is_stopped else TOKENS))
     for span, cause in sorted(findings, key=lambda finding: finding[0].start):
         if cause not in causes.setdefault(span.pointer, []):
             causes[span.pointer].append(cause)
@@ -105,7 +107,7 @@ def _first_difference(transcript: Transcript, start: int, wish: bytes) -> tuple[
     data, offset = transcript.data, start
     for index, byte in enumerate(wish):
         if _allows_spacing(transcript, offset, byte):
-            if byte in BLANKS and not _begins_bare_text(transcript, start, wish[: index + 1]):
+            if byte in BLANKS and not _begins_text(transcript, start, offset, wish[: index + 1]):
                 continue
             while offset < len(data) and data[offset] in BLANKS and data[offset] != byte:
                 offset += 1
@@ -120,20 +122,23 @@ def _allows_spacing(transcript: Transcript, offset: int, byte: int) -> bool:
     if offset < transcript.answer_start:
         return False
     span = transcript.span_at(offset, or_ending=True)
+    if span not in transcript.spans:
+        return True
     if span.kind == "container":
         cursor = Cursor()
-        cursor.feed(transcript.data[max(span.start, transcript.answer_start) : offset])
+        cursor.feed(transcript.data[span.start : offset])
         return not cursor.pending.lstrip(BLANKS).startswith(b'"')
     has_ended = span.kind == "number" and offset == span.end and byte not in NUMBER_BYTES
     return offset == span.start or has_ended
 
 
-def _begins_bare_text(transcript: Transcript, start: int, wish: bytes) -> bool:
-    """Whether the wish is more than the little whitespace that may come before bare text."""
+def _begins_text(transcript: Transcript, start: int, offset: int, wish: bytes) -> bool:
+    """Whether a wish ends in whitespace that would be the start of a text without quotes."""
     subject = transcript.subject
+    if subject.is_json or subject.is_reply:  # Call formats set their parts off with newlines.
+        return transcript.span_at(offset, or_ending=True).kind == "text" and wish[-1:] != b"\n"
     lead = transcript.data[transcript.answer_start : start] + wish
-    gaps = (*text_gaps(subject.after), " " * subject.may_have_space)
-    return not (subject.is_json or subject.is_reply) and lead not in map(str.encode, gaps)
+    return lead not in map(str.encode, (*text_gaps(subject.after), " " * subject.may_have_space))
 
 
 def _value_without_its_space(transcript: Transcript, position: int) -> Span | None:

@@ -1,5 +1,6 @@
 """A finished output, with what is known of each of its tokens and where each of its values lies."""
 
+import json
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -16,8 +17,8 @@ from constrain.schema.places import pointer
 from constrain.vocabulary import Vocabulary, contents
 
 Kind = Literal["container", "string", "number", "literal", "text"]
-# By the first character of the value as JSON. A string in a style may have no quotes.
-_KINDS: dict[str, Kind] = {"{": "container", "[": "container", '"': "text"}
+# By the first character of the value as JSON.
+_KINDS: dict[str, Kind] = {"{": "container", "[": "container", '"': "string"}
 _KINDS |= {"t": "literal", "f": "literal", "n": "literal"}
 
 
@@ -85,6 +86,14 @@ class Transcript:
                 return span
         return Span("", "container", 0, len(self.data))
 
+    @property
+    def is_closed_reply(self) -> bool:
+        """Whether it is a whole reply to which no further call can be added."""
+        reader, reply = reply_reader_of(self.grammar), self._value
+        if reader is None or not isinstance(reply, Reply):
+            return False
+        return not (reply.calls and reader.layout.parallel)
+
     @cached_property
     def answer_start(self) -> int:
         """Where the text goes on after the reasoning and its marker, or 0 if there is none."""
@@ -119,7 +128,7 @@ class Transcript:
         for name, start, end in parts.passages:
             if name == "content" and reader.response:
                 yield from self._document(in_bytes(start), ("value",)) if start < end else ()
-            elif name == "reasoning" or start < end:
+            elif name == "reasoning" or start < end or not reply.calls:
                 yield Span(f"/{name}", "text", in_bytes(start), in_bytes(end))
         for index, (call, written) in enumerate(zip(reply.calls, parts.calls, strict=True)):
             root: Path = ("calls", index, "arguments")
@@ -128,6 +137,8 @@ class Transcript:
                 continue
             for path, value in call._styled.walk():
                 kind = _KINDS.get(value.json[0], "number")
+                if kind == "string" and json.loads(value.json) == text[value.start : value.end]:
+                    kind = "text"  # the style gives it no quotes
                 start, end = in_bytes(value.start), in_bytes(value.end)
                 depth = len(path) + (kind == "container")
                 yield Span(_pointer(root + path), kind, start, end, depth)

@@ -37,6 +37,7 @@ INVOICE = {
 }
 RAMBLING = {"note": "x" * 300, "currency": "Swiss francs", "total": 1452}
 FILLED = {"type": "array", "minItems": 1}
+A = "/calls/0/arguments/a"
 OTHER_LOOPS = [{}, {"num_beams": 2}, {"prompt_lookup_num_tokens": 3}]
 
 
@@ -105,6 +106,26 @@ def test_a_label_that_was_chosen_without_the_space_before_a_digit_is_named(other
 def test_a_label_that_is_not_text_is_refused():
     with pytest.raises(constrain.InvalidSchema, match="lone surrogate"):
         constrain.classify(small_model(), small_tokenizer(), "So:", ["yes", "\ud800"])
+
+
+@pytest.mark.parametrize(
+    ("format", "text", "denied", "forced"),
+    [
+        ("hermes", '<tool_call>{"name":"f","arguments":{"a":"x"}}</tool_call>', 0, []),
+        ("pythonic", '[f(a="x" )]', 1, []),
+        ("glm", '"Ok<tool_call>f<arg_key>a</arg_key><arg_value>x</arg_value>\n</tool_call>', 1, []),
+        ("glm", "<tool_call>f<arg_key>a</arg_key><arg_value> </arg_value></tool_call>", 1, [A]),
+        ("harmony", "<|channel|>final<|message|> <|return|>", 1, ["/content"]),
+    ],
+)
+def test_whitespace_in_a_reply_counts_only_within_a_value(format, text, denied, forced):
+    parameters = {"properties": {"a": {"type": "string"}}, "required": ["a"]}
+    tools = constrain.Tools(
+        [{"name": "f", "parameters": parameters}], format=format, parallel_tool_calls=False
+    )
+    result = answer(tools, Copier(text), max_new_tokens=len(text) - denied, reserve=False)
+    assert list(result.forced) == forced
+    assert len(result.text) == len(text) - denied
 
 
 def test_reasoning_that_was_cut_at_a_space_is_named():

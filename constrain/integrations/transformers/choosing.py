@@ -33,7 +33,11 @@ class Chooser:
 
 
 def choose(
-    choosers: Sequence[Chooser], logits: torch.Tensor, mask: Mask | None = None
+    choosers: Sequence[Chooser],
+    logits: torch.Tensor,
+    mask: Mask | None = None,
+    *,
+    canonical_tokens: bool = False,
 ) -> list[Step]:
     """The next token of each row, which its matcher then holds. `logits` may be overwritten.
 
@@ -44,7 +48,9 @@ def choose(
     # A caller's function may have returned a tensor that it means to use again.
     in_place = not any(chooser.adjust for chooser in choosers)
     mask = masks_of(matchers) if mask is None else mask
-    masked, survey = Survey.while_masking(scores, mask, matchers, in_place=in_place)
+    masked, survey = Survey.while_masking(
+        scores, mask, matchers, in_place=in_place, canonical_tokens=canonical_tokens
+    )
     steps = survey.steps(_pick(choosers, masked), masked)
     for matcher, step in zip(matchers, steps, strict=True):
         if matcher is not None and not matcher.accept(step.token):

@@ -54,12 +54,21 @@ class Decoding:
     Rows do not keep in step, so the caller's own processors and criteria need a batch of one.
     """
 
-    def __init__(self, rows: Sequence[Row], *, limit: int, eos: Sequence[int], streamer: Any):
+    def __init__(
+        self,
+        rows: Sequence[Row],
+        *,
+        limit: int,
+        eos: Sequence[int],
+        streamer: Any,
+        canonical_tokens: bool,
+    ):
         self._rows = rows
         self._limit = limit
         self._eos = eos
         self._streamer = streamer
         self._streamed = 0
+        self._canonical_tokens = canonical_tokens
 
     def __call__(
         self,
@@ -192,7 +201,8 @@ class Decoding:
         column = 0
         while places:
             scores = logits[:, column] if len(places) == len(batch) else logits[places, column]
-            steps = choose([self._choosers[batch[place]] for place in places], scores)
+            choosers = [self._choosers[batch[place]] for place in places]
+            steps = choose(choosers, scores, canonical_tokens=self._canonical_tokens)
             for place, step in zip(places, steps, strict=True):
                 self._add(batch[place], step)
                 right[place] += drafts[place][column : column + 1] == [step.token]

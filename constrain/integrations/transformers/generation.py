@@ -62,6 +62,7 @@ def generate(
     *,
     draft: bool = True,
     reserve: bool = True,
+    canonical_tokens: bool = False,
     on_limit: OnLimit = "warn",
     describe: bool = False,
     chat_template_kwargs: Mapping[str, Any] | None = None,
@@ -77,6 +78,8 @@ def generate(
             for free text).
         draft: Guess ahead from the grammar, and check the guess. It never changes what is chosen.
         reserve: Near the token limit, keep room for the values that are still to come.
+        canonical_tokens: Write what the grammar forces, such as a key, in the tokenizer's own
+            tokens. A model that has not seen the schema then answers better.
         on_limit: Whether to "warn", "raise" or "accept" when a limit overruled the model.
         describe: Show the model the schema, with its descriptions.
         chat_template_kwargs: Options of the chat template, such as `enable_thinking`.
@@ -94,6 +97,7 @@ def generate(
         schema,
         draft=draft,
         reserve=reserve,
+        canonical_tokens=canonical_tokens,
         describe=describe,
         chat_template_kwargs=chat_template_kwargs,
         seed=seed,
@@ -121,6 +125,7 @@ class Call:
         *,
         draft: bool = True,
         reserve: bool = True,
+        canonical_tokens: bool = False,
         describe: bool = False,
         chat_template_kwargs: Mapping[str, Any] | None = None,
         seed: int | None = None,
@@ -179,6 +184,7 @@ class Call:
             eos=eos,
             draft=draft,
             reserve=reserve,
+            canonical_tokens=canonical_tokens,
             is_seeded=seed is not None,
         )
 

@@ -22,7 +22,12 @@ from constrain.integrations.transformers.schemas import (
     compile_schemas,
     with_call_formats,
 )
-from constrain.integrations.transformers.scores import Survey, mask_scores, revive_empty_rows
+from constrain.integrations.transformers.scores import (
+    Survey,
+    canonical_masks,
+    mask_scores,
+    revive_empty_rows,
+)
 from constrain.vocabulary import token_list
 
 # Calls are kept apart by the width of their scores, because an assistant with its own tokenizer
@@ -43,12 +48,13 @@ class LogitsProcessor(transformers.LogitsProcessor):
 
     `schema` is a schema, a `Grammar`, or a list with one of either for each prompt (None for free
     text). With `max_new_tokens`, the document is complete within that many tokens, and `reserve`
-    keeps room for the values still to come. `model` or `eos` adds the model's EOS ids to the
-    tokenizer's. Other options are those of `compile`, with `extra_keys=False` by default.
+    keeps room for the values still to come. `canonical_tokens` is as in `generate`. `model` or
+    `eos` adds the model's EOS ids to the tokenizer's. Other options are those of `compile`, with
+    `extra_keys=False` by default.
     """
 
     supports_continuous_batching = False
-    _reserve = False  # an earlier release's pickle lacks it
+    _reserve = _canonical_tokens = False  # an earlier release's pickle lacks them
     _recording: Recording | None = None
     _in_place = False
 
@@ -59,6 +65,7 @@ class LogitsProcessor(transformers.LogitsProcessor):
         *,
         max_new_tokens: int | None = None,
         reserve: bool = False,
+        canonical_tokens: bool = False,
         model: Any = None,
         eos: int | Iterable[int] | None = None,
         **options: Any,
@@ -76,6 +83,7 @@ class LogitsProcessor(transformers.LogitsProcessor):
         self._options = options
         self._max_new_tokens = max_new_tokens
         self._reserve = reserve
+        self._canonical_tokens = canonical_tokens
         self._eos = token_list(eos)
         self._width = None if model is None else logits_width(model)
         if model is not None:
@@ -110,8 +118,11 @@ class LogitsProcessor(transformers.LogitsProcessor):
         batch = self._calls(scores.shape[1]).follow(tokens)
         mask, matchers = batch.mask(), batch.matchers
         if self._recording is None:
+            mask = canonical_masks(mask, matchers) if self._canonical_tokens else mask
             return revive_empty_rows(mask_scores(scores, mask, matchers), mask, matchers)
-        masked, survey = Survey.while_masking(scores, mask, matchers, in_place=self._in_place)
+        masked, survey = Survey.while_masking(
+            scores, mask, matchers, in_place=self._in_place, canonical_tokens=self._canonical_tokens
+        )
         self._recording.observe(batch, tokens, survey)
         return masked
 

@@ -55,6 +55,7 @@ class Runner:
     eos: list[int]
     draft: bool
     reserve: bool
+    canonical_tokens: bool
     is_seeded: bool
 
     def run(self, requests: Sequence[Request]) -> list[list[list[Step]]]:
@@ -96,6 +97,7 @@ class Runner:
             limit=requests[0].limit,
             eos=self.eos,
             streamer=self.settings["streamer"],
+            canonical_tokens=self.canonical_tokens,
         )
         ours = {"custom_generate": loop, "return_dict_in_generate": False}
         call_generate(self.model, inputs, self._options(requests, MaskPlace()) | ours)
@@ -116,7 +118,12 @@ class Runner:
     ) -> list[list[list[Step]]]:
         model, settings, limit = self.model, self.settings, requests[0].limit
         grammars = [request.grammar for request in requests]
-        processor = LogitsProcessor(grammars, max_new_tokens=limit, reserve=self.reserve).for_call()
+        processor = LogitsProcessor(
+            grammars,
+            max_new_tokens=limit,
+            reserve=self.reserve,
+            canonical_tokens=self.canonical_tokens,
+        ).for_call()
         is_alone = not settings.is_assisted and not settings["logits_processor"]
         recording = start_recording(processor, in_place=is_alone)
         width, starts = logits_width(model), []

@@ -29,6 +29,22 @@ def masks_of(matchers: Matchers) -> Mask:
     return mask
 
 
+def canonical_masks(mask: Mask, matchers: Matchers) -> Mask:
+    """Where the grammar forces some text, allow only the tokenizer's own first token of it.
+
+    A model that did not expect a key would spell it in pieces that it has never read, such as `t`,
+    `yp` and `e`, since each of those also begins the words that it did expect.
+    """
+    words = mask.view(np.uint32).copy()
+    for row, matcher in enumerate(matchers):
+        for token in matcher.forced_tokens()[:1] if matcher is not None else ():
+            word, bit = token // 32, 1 << token % 32
+            if words[row, word] & bit:  # a row that has stopped allows only EOS
+                words[row] = 0
+                words[row, word] = bit
+    return words.view(np.int32)
+
+
 def mask_scores(
     scores: torch.Tensor, mask: Mask, matchers: Matchers, *, in_place: bool = False
 ) -> torch.Tensor:
@@ -67,13 +83,22 @@ class Survey:
 
     @classmethod
     def while_masking(
-        cls, scores: torch.Tensor, mask: Mask, matchers: Matchers, *, in_place: bool
+        cls,
+        scores: torch.Tensor,
+        mask: Mask,
+        matchers: Matchers,
+        *,
+        in_place: bool,
+        canonical_tokens: bool,
     ) -> tuple[torch.Tensor, "Survey"]:
         """The scores under the mask, with no row left empty, and the survey of them."""
         highest, favourites = scores.max(dim=1, keepdim=True)
         unlimited = _best_without_limit(scores, mask, matchers)
         masked = mask_scores(scores, mask, matchers, in_place=in_place)
         best = masked.amax(dim=1, keepdim=True)
+        if canonical_tokens:  # only now, since another cut of the same text overrules nothing
+            mask = canonical_masks(mask, matchers)
+            masked = mask_scores(masked, mask, matchers, in_place=True)
         masked = revive_empty_rows(masked, mask, matchers)
         top = masked.topk(min(LIKELIEST, masked.shape[1]))
         columns = [
