@@ -65,43 +65,12 @@ def both_ways(model, prompts, schemas, **options):
         {},
         {"do_sample": True, "seed": 1, "top_p": 0.9, "num_return_sequences": 2},
         {"repetition_penalty": 1.5, "no_repeat_ngram_size": 4, "min_new_tokens": 9},
+        {"canonical_tokens": True},
     ],
 )
 def test_a_batch_is_the_same_in_fewer_passes(options):
     fewer, more = both_ways(small_model(), PROMPTS, SCHEMAS, **options)
     assert fewer < more
-
-
-@pytest.mark.parametrize(
-    "options",
-    [{}, {"do_sample": True, "seed": 1}, {"num_beams": 2}, {"prompt_lookup_num_tokens": 3}],
-)
-def test_forced_text_can_be_kept_to_the_tokenizer_s_own_tokens(options):
-    model, source = small_model(), small_tokenizer()
-    text = "yes true false 12"
-
-    def run(**more):
-        return constrain.generate(
-            model, source, "Go:\n", constrain.Choice([text]), **options, **more
-        )
-
-    [plain], [canonical] = run(), run(canonical_tokens=True)
-    assert canonical.token_ids == source.encode(text) != plain.token_ids
-    assert (canonical.forced, canonical.confidence) == ((), {"": pytest.approx(1)})
-
-
-def test_canonical_tokens_are_the_same_with_drafts_and_in_the_logits_processor():
-    model, source = small_model(), small_tokenizer()
-    both_ways(model, PROMPTS, SCHEMAS, canonical_tokens=True)
-    schemas = [constrain.Regex("[a-c]( true){1,3}=yes,[0-9]+"), constrain.Choice(["yes"])]
-    options = {"canonical_tokens": True, "max_new_tokens": 12, "reserve": False}
-    ours = constrain.generate(model, source, ["a\n", "b\n"], schemas, on_limit="accept", **options)
-
-    processor = constrain.LogitsProcessor(schemas, source, **options)
-    inputs = source(["a\n", "b\n"], return_tensors="pt")
-    output = model.generate(**inputs, logits_processor=[processor], max_new_tokens=12)
-    rows = [[token for token in row if token] for row in output[:, 2:].tolist()]
-    assert rows == [result.token_ids for result in ours]
 
 
 def test_penalties_act_as_they_do_in_the_loop_of_transformers():

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 import transformers
 
+from constrain.answers.canonical import canonical_masks
 from constrain.grammar import Grammar
 from constrain.integrations.transformers.batch import Room
 from constrain.integrations.transformers.calls import InferredCalls, KnownCall
@@ -24,7 +25,6 @@ from constrain.integrations.transformers.schemas import (
 )
 from constrain.integrations.transformers.scores import (
     Survey,
-    canonical_masks,
     mask_scores,
     revive_empty_rows,
 )

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from constrain.answers.canonical import canonical_masks
 from constrain.answers.transcript import Step
 from constrain.masking import allocate_mask, apply_mask
 from constrain.matcher import Matcher, fill_masks, vocabulary_of
@@ -27,22 +28,6 @@ def masks_of(matchers: Matchers) -> Mask:
     mask = allocate_mask(len(matchers), max(vocabularies, key=len))
     fill_masks(matchers, mask)
     return mask
-
-
-def canonical_masks(mask: Mask, matchers: Matchers) -> Mask:
-    """Where the grammar forces some text, allow only the tokenizer's own first token of it.
-
-    A model that did not expect a key would spell it in pieces that it has never read, such as `t`,
-    `yp` and `e`, since each of those also begins the words that it did expect.
-    """
-    words = mask.view(np.uint32).copy()
-    for row, matcher in enumerate(matchers):
-        for token in matcher.forced_tokens()[:1] if matcher is not None else ():
-            word, bit = token // 32, 1 << token % 32
-            if words[row, word] & bit:  # a row that has stopped allows only EOS
-                words[row] = 0
-                words[row, word] = bit
-    return words.view(np.int32)
 
 
 def mask_scores(
