@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import constrain
 from constrain.framing.formats import FORMATS
+from constrain.schema.rewriting import standard_copy
 from constrain.schema.validation import Validator
 from tests.context_free.test_grammar_masks import check_grammar
 from tests.support.grammar_reference import RandomGrammar
@@ -77,7 +78,7 @@ def schema(draw):
     except constrain.UnsatisfiableSchema:
         # The validator may meet a fault in a part that the compiler had no need to read.
         with suppress(constrain.InvalidSchema):
-            validate = Validator(document).validate
+            validate = Validator(*standard_copy(document, None)).validate
             assert not any(is_valid(validate, json.dumps(value)) for value in values), document
         return
     except constrain.ConstrainError:
