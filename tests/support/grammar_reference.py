@@ -66,14 +66,17 @@ class RandomGrammar:
         return f"({(' ' if kind == 'all' else ' | ').join(map(self._written, parts))})"
 
     def _ends(self, symbols):
-        """Where the start may end. Just past the symbols, any others may come."""
+        """Where the start may end. Just past the symbols, any others may come.
+
+        Each place holds a character, or the terminals that match its lexeme.
+        """
         size = len(symbols)
         known = {(name, start): set() for name in self.rules for start in range(size + 2)}
 
         def after(expression, starts):
             kind, *parts = expression
             if kind == "symbol":
-                moved = (at for at in starts if at >= size or symbols[at] == parts[0])
+                moved = (at for at in starts if at >= size or parts[0] in symbols[at])
                 return {min(at + 1, size + 1) for at in moved}
             if kind == "rule":
                 return {end for at in starts for end in known[parts[0], at]}
@@ -108,7 +111,9 @@ class RandomGrammar:
         readings, start = {()}, 0
         while start < len(text) and readings:
             expected = {
-                one for one in self._symbols if any(self.begins((*read, one)) for read in readings)
+                one
+                for one in self._symbols
+                if any(self.begins((*read, frozenset([one]))) for read in readings)
             }
             ignored = {self.ignored} if self.ignored and start > 0 and expected else set()
             end, matched = start, set()
@@ -121,7 +126,7 @@ class RandomGrammar:
                     {one for one in expected | ignored if re.fullmatch(one, lexeme)},
                 )
             matched = matched & self.lazy or matched
-            longer = {(*read, one) for read in readings for one in matched - ignored}
+            longer = {(*read, frozenset(matched - ignored)) for read in readings}
             readings = set(filter(self.begins, longer)) | (readings if matched & ignored else set())
             start = end
         return any(map(self.derives, readings))
