@@ -114,6 +114,13 @@ def why_no_output(
         return LimitExceeded(
             f"the search for a valid text takes more than Limits.mask_work ({limits.mask_work:,})"
         )
+    lazy = [one for one in origins.values() if isinstance(one, Terminal) and one.lazy]
+    if lazy and all(map(contents(vocabulary).lexicon.has_single, example.encode())):
+        return UnsatisfiableSchema(
+            f"no valid text was found: {example[:80]!r} follows the rules, but is read otherwise, "
+            f"since a lazy terminal such as {lazy[0].name:.80} wins wherever it matches",
+            place=str(lazy[0].place),
+        )
     return UnsupportedTokenizer(
         f"no valid text was found that the vocabulary can write, not even {example[:80]!r}"
     )

@@ -79,6 +79,7 @@ def test_syntax(text, valid, invalid):
         ('root ::= "a', constrain.InvalidSchema, "line 1, column 10"),
         ('start: a\na: "x" a', constrain.UnsatisfiableSchema, "never finish.*line"),
         ("start: A B\nA: /a+/\nB: /a/", constrain.UnsatisfiableSchema, "A.*B"),
+        ("start: /ab/ | x start\nx[lazy]: /a*b/", constrain.UnsatisfiableSchema, "lazy.* x "),
         ('start: a\na[stop="x"]: /.*/', constrain.UnsupportedSchema, "stop"),
         ("start: a\na[max_tokens=3]: /.*/", constrain.UnsupportedSchema, "max_tokens"),
         ("%declare A\nstart: A", constrain.UnsupportedSchema, "%declare"),
@@ -94,6 +95,13 @@ def test_syntax(text, valid, invalid):
 def test_errors(text, error, message):
     with pytest.raises(error, match=f"(?i){message}"):
         constrain.compile_grammar(text, byte_vocabulary())
+
+
+def test_a_terminal_is_still_written_where_a_lazy_one_claims_its_cheapest_word():
+    text = "start: a (start | a) /[ab]+/\na[lazy]: /a/"
+    grammar = constrain.compile_grammar(text, byte_vocabulary())
+    assert needed(grammar) == 3 and accepts(grammar, "aab") and not accepts(grammar, "aaa")
+    check_walks(grammar, range(5))
 
 
 def test_a_whole_token_ends_a_greedy_terminal():

@@ -128,7 +128,11 @@ class Endings::Search {
       const Opening& opening = parser_.opening(here.row);
       const int32_t end =
           lexer_.after(terminal.is_greedy ? opening.greedy_start : opening.other_start, word);
-      if (end != kNothing) return reach(one.spot, word, {here.row, end});
+      if (end == kNothing || lexer_[end].matched == kNothing) continue;
+      // A lazy terminal may claim the word for itself, though it leaves another word alone.
+      const List matched = lexer_.terminal_lists[lexer_[end].matched];
+      if (std::count(matched.begin(), matched.end(), number))
+        return reach(one.spot, word, {here.row, end});
     }
     if (is_swallowed && !swallowed && one.thread != kIgnored) {
       swallowed = {lexer_.terminal_lists[lexer_[here.reading.state].matched][0], number};
