@@ -100,9 +100,9 @@ def _measure(run: Callable[[], None], owner: Any, name: str) -> tuple[float, flo
     calls: list[tuple[float, float]] = []
     untimed = getattr(owner, name)
 
-    def timed(*arguments: Any) -> Any:
+    def timed(*arguments: Any, **options: Any) -> Any:
         start = perf_counter()
-        returned = untimed(*arguments)
+        returned = untimed(*arguments, **options)
         calls.append((start, perf_counter()))
         return returned
 
