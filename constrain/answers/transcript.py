@@ -130,10 +130,10 @@ class Transcript:
                 yield from self._document(in_bytes(start), ("value",)) if start < end else ()
             elif name == "reasoning" or start < end or not reply.calls:
                 yield Span(f"/{name}", "text", in_bytes(start), in_bytes(end))
-        for index, (call, written) in enumerate(zip(reply.calls, parts.calls, strict=True)):
+        for index, call in enumerate(reply.calls):
             root: Path = ("calls", index, "arguments")
             if call._styled is None:
-                yield from self._document(in_bytes(written.start), root)
+                yield from self._document(in_bytes(parts.calls[index].start), root)
                 continue
             for path, value in call._styled.walk():
                 kind = _KINDS.get(value.json[0], "number")

@@ -13,6 +13,7 @@ import torch
 
 import constrain
 from constrain.answers.cursor import Cursor
+from constrain.answers.transcript import Step, Transcript
 from constrain.integrations.transformers.choosing import Chooser, choose
 from constrain.vocabulary import byte_vocabulary
 from tests.support.answer_models import (
@@ -25,6 +26,7 @@ from tests.support.answer_models import (
     small_tokenizer,
 )
 from tests.support.schemas import SCHEMAS
+from tests.support.walks import SINGLE_BYTES, walk
 
 INVOICE = {
     "type": "object",
@@ -151,6 +153,19 @@ def test_a_part_of_a_reply_is_not_mistaken_for_a_quotation_in_the_reasoning(opti
 
     result = answer(constrain.Tools([tool], format="harmony", **options), Wishes(*steps))
     assert result.confidence == pytest.approx({"/reasoning": 0.7, pointer: 0.6}, rel=1e-4)
+
+
+@pytest.mark.parametrize("tool", [{"name": "f"}, {"type": "custom", "name": "f"}])
+def test_a_call_is_placed_though_the_limit_left_out_its_last_marker(tool):
+    known = constrain.Vocabulary([*SINGLE_BYTES, None], eos=256, special={"<|call|>": 256})
+    grammar = constrain.compile_tools([tool], known, format="harmony", tool_choice="required")
+    for seed in range(5):
+        tokens = [token for token in walk(grammar, seed, max_tokens=150) if token != 256]
+        reply = grammar.validate(grammar.vocabulary.decode(tokens))
+        steps = [Step(token=token, log_probability=0) for token in tokens]
+        assert "/calls/0/arguments" in [
+            one.pointer for one in Transcript(grammar, steps, reply).spans
+        ]
 
 
 def test_a_number_that_a_stopping_criterion_cut_short_is_named():

@@ -23,11 +23,7 @@ from constrain.integrations.transformers.schemas import (
     compile_schemas,
     with_call_formats,
 )
-from constrain.integrations.transformers.scores import (
-    Survey,
-    mask_scores,
-    revive_empty_rows,
-)
+from constrain.integrations.transformers.scores import Survey, mask_scores, revive_empty_rows
 from constrain.vocabulary import token_list
 
 # Calls are kept apart by the width of their scores, because an assistant with its own tokenizer
