@@ -33,7 +33,16 @@ TEXTS = {
     "no-tool": ["hello", f"<tool_call>{CALL}</tool_call>"],
     "regex": ["hm</think>123-a", "</think>12-a"],
     "choice": ["été", "maybe"],
+    "lark": ["((7))", "(7"],
+    "gbnf": ["hm</think>aa!", "aa!"],
+    "tag": ['<a>{"a":1}</a>', "<a>{}</a>"],
+    "styled-tool": [
+        "<tool_call>\n<function=add>\n<parameter=a>\n1\n</parameter>\n</function>\n</tool_call>",
+        f"<tool_call>{CALL}</tool_call>",
+    ],
+    "continuation": [" yes", "  yes"],
 }
+GRAMMARS = recipes.GRAMMARS | recipes.LATER_GRAMMARS
 
 
 def opened(version, kind, name):
@@ -82,10 +91,16 @@ def test_a_stored_vocabulary_keeps_its_encoder_and_its_markers(version):
     )
 
 
-@pytest.mark.parametrize("version", VERSIONS)
-@pytest.mark.parametrize("name", recipes.GRAMMARS)
+@pytest.mark.parametrize(
+    ("version", "name"),
+    [
+        (version, name)
+        for version in VERSIONS
+        for name in (recipes.GRAMMARS if version == "version1" else GRAMMARS)
+    ],
+)
 def test_a_stored_grammar_is_whole(version, name):
-    old, fresh = opened(version, "grammar", name), recipes.GRAMMARS[name]()
+    old, fresh = opened(version, "grammar", name), GRAMMARS[name]()
     valid, *others = TEXTS[name]
     for grammar in old, pickle.loads(pickle.dumps(old)):
         assert accepts(grammar, valid) and not any(accepts(grammar, text) for text in others)
@@ -95,6 +110,14 @@ def test_a_stored_grammar_is_whole(version, name):
             tokens = walk(grammar, seed, max_tokens=needed(fresh) + 20)
             assert tokens == walk(fresh, seed, max_tokens=needed(fresh) + 20)
             assert grammar.vocabulary.decode(tokens) == fresh.vocabulary.decode(tokens)
+
+
+@pytest.mark.parametrize("version", VERSIONS[1:])
+def test_stored_constraints_are_whole(version):
+    old = opened(version, "constraints", "all")
+    assert [(type(one), vars(one)) for one in old] == [
+        (type(one), vars(one)) for one in recipes.constraints()
+    ]
 
 
 @pytest.mark.parametrize("version", VERSIONS)
@@ -134,7 +157,7 @@ for path in sorted(Path("tests/fixtures/version1").glob("grammar-*")):
     ]
 
 
-@pytest.mark.parametrize("recipe", [*recipes.VOCABULARIES.values(), *recipes.GRAMMARS.values()])
+@pytest.mark.parametrize("recipe", [*recipes.VOCABULARIES.values(), *GRAMMARS.values()])
 def test_a_new_pickle_names_one_function_of_ours(recipe):
     callers_own = ("tests.fixtures.recipes.", "tokenizers.")
     names = {name for name in named_globals(recipe()) if not name.startswith(callers_own)}
