@@ -27,23 +27,32 @@ from constrain.framing.replies import Reply, ToolCall
 from constrain.grammar import Grammar
 from constrain.limits import Limits
 from constrain.masking import allocate_mask, apply_mask
-from constrain.matcher import Matcher, fill_masks
+from constrain.matcher import Matcher, fill_masks, mask_logits
 from constrain.stored_version1 import provide_old_names as _provide_old_names
 from constrain.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
-    from constrain.integrations.transformers import (
-        LogitsProcessor,
-        Result,
-        classify,
-        generate,
-        stream,
-    )
+    from constrain.generation.classification import classify
+    from constrain.generation.engine import Engine
+    from constrain.generation.functions import generate, stream
+    from constrain.generation.outputs.results import Result
+    from constrain.integrations.transformers.processor import LogitsProcessor
+
+# These load torch and transformers, which takes seconds.
+_HOMES = {
+    "Engine": "generation.engine",
+    "LogitsProcessor": "integrations.transformers.processor",
+    "Result": "generation.outputs.results",
+    "classify": "generation.classification",
+    "generate": "generation.functions",
+    "stream": "generation.functions",
+}
 
 __all__ = [
     "Choice",
     "ConstrainError",
     "ContextFree",
+    "Engine",
     "Grammar",
     "InvalidOutput",
     "InvalidSchema",
@@ -73,6 +82,7 @@ __all__ = [
     "compile_tools",
     "fill_masks",
     "generate",
+    "mask_logits",
     "stream",
 ]
 
@@ -80,7 +90,6 @@ _provide_old_names()
 
 
 def __getattr__(name: str) -> Any:
-    # These load torch and transformers, which takes seconds.
-    if name in ("LogitsProcessor", "Result", "classify", "generate", "stream"):
-        return getattr(importlib.import_module("constrain.integrations.transformers"), name)
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"constrain.{_HOMES[name]}"), name)
     raise AttributeError(f"module 'constrain' has no attribute {name!r}")

@@ -1,9 +1,10 @@
 """One request's way through a grammar."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
 from constrain.core import _native
+from constrain.masking import StagedMask
 from constrain.vocabulary import Vocabulary, contents
 
 
@@ -76,3 +77,31 @@ def forced_bytes(matcher: Matcher) -> bytes:
 def fill_masks(matchers: Iterable[Matcher | None], mask: Any) -> None:
     """Fill row i of the mask from `matchers[i]`, without the GIL. None allows every token."""
     _native.fill_masks(matchers, mask)
+
+
+def mask_logits(logits: Any, matchers: Iterable[Matcher | None]) -> None:
+    """Set to minus infinity, in place, each logit of `logits[i]` that `matchers[i]` does not allow.
+
+    None leaves its row as it is. This is `fill_masks` and `apply_mask` in one call, and on a GPU it
+    is the faster way, since the masks are written where the device can fetch them.
+    """
+    matchers = list(matchers)
+    mask = StagedMask(logits, mask_width(matchers))
+    if len(matchers) != len(mask.words):
+        raise ValueError(
+            f"the logits have {len(mask.words)} rows, but there are {len(matchers)} matchers"
+        )
+    fill_rows(matchers, mask)
+    mask.apply()
+
+
+def fill_rows(matchers: Sequence[Matcher | None], mask: StagedMask) -> None:
+    _native.fill_masks(matchers, mask.words)
+    if None in matchers:  # The logits may be wider than any vocabulary.
+        mask.words[[matcher is None for matcher in matchers]] = -1
+
+
+def mask_width(matchers: Sequence[Matcher | None]) -> int:
+    """The words that a row of their masks needs."""
+    vocabularies = {one._vocabulary for one in matchers if isinstance(one, Matcher)}
+    return max((-(-vocabulary.size // 32) for vocabulary in vocabularies), default=0)

@@ -7,8 +7,10 @@ here has to understand a schema, and a wrong guess costs only time. Each kind of
 of being right, which follows its record in this output.
 """
 
+import math
 from collections.abc import Iterator
 from functools import lru_cache
+from time import perf_counter
 from typing import NamedTuple
 
 from constrain.answers.copying import Guess, Source
@@ -48,6 +50,7 @@ class Drafter:
         self._cursor: Cursor | None = None
         self._marker = (self._subject.after or "").encode()
         self._expected: list[Guess] = []
+        self._deadline = math.inf
         self._records: dict[str, tuple[int, int]] = {}
         self._is_lost = contents(self._vocabulary).encode is None
         self._follow(b"")
@@ -61,11 +64,16 @@ class Drafter:
         self._score(data)
         self._follow(data)
 
-    def draft(self, matcher: Matcher, *, most: int, least_chance: float) -> Draft:
-        """Tokens that `matcher`, which has taken the same ones as this drafter, would accept."""
+    def draft(
+        self, matcher: Matcher, *, most: int, least_chance: float, seconds: float = math.inf
+    ) -> Draft:
+        """Tokens that `matcher`, which has taken the same ones as this drafter, would accept.
+
+        After `seconds` it tries no further guess. In a few grammars each trial is slow.
+        """
         if self._is_lost or most <= 0:
             return Draft([], [])
-        self._expected = []
+        self._expected, self._deadline = [], perf_counter() + seconds
         text, ends, chance = b"", [], 1.0
         for guess in self._pieces():
             self._expected.append(guess)
@@ -116,7 +124,7 @@ class Drafter:
         return fallback
 
     def _takes(self, scout: Matcher, text: bytes) -> bool:
-        tokens = self._cut(text)
+        tokens = self._cut(text) if perf_counter() < self._deadline else []
         return bool(tokens) and scout.count_valid(tokens) == len(tokens)
 
     def _keeps_last_token(self, text: bytes) -> bool:

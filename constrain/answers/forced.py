@@ -59,7 +59,9 @@ def could_go_on(matcher: Matcher) -> bool:
     vocabulary = vocabulary_of(matcher)
     mask = allocate_mask(1, vocabulary)
     matcher.fill_mask(mask, 0, ignore_limit=True)
-    allowed = int.from_bytes(mask.tobytes()).bit_count()
+    # So many words hold more tokens than there are endings, if that many hold any.
+    words = mask[mask != 0][: len(vocabulary.eos) + 1]
+    allowed = int.from_bytes(words.tobytes()).bit_count()
     return allowed > len(vocabulary.eos) * matcher.is_complete
 
 

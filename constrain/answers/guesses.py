@@ -43,7 +43,8 @@ class JsonGuesser:
     """Learns the model's layout from the text so far. Until then it expects an indented one."""
 
     def __init__(self, subject: Subject, source: Source) -> None:
-        self._subject = subject
+        # Reading these may take a while, and a decoding loop should not be the first to ask.
+        self._key_orders, self._later_keys = subject.key_orders, subject.later_keys
         self._source = source
         self._after_colon = b" "
         self._after_comma: bytes | None = None
@@ -103,11 +104,11 @@ class JsonGuesser:
 
     def _declared_keys(self, cursor: Cursor) -> Iterator[bytes]:
         """Those after the last key, or else the first ones of the object that this seems to be."""
-        orders, last = self._subject.key_orders, cursor.path[-1]
+        orders, last = self._key_orders, cursor.path[-1]
         owner = next((key for key in reversed(cursor.path[:-1]) if isinstance(key, str)), None)
         own = orders.get(owner, [])
         if isinstance(last, str):
-            places = self._subject.later_keys.get(last, [])[:_MOST_KEYS]
+            places = self._later_keys.get(last, [])[:_MOST_KEYS]
             places = sorted(places, key=lambda place: place[0] not in own[:_MOST_KEYS])
         else:
             places = [(keys, 0) for keys in own[:_MOST_KEYS]]

@@ -3,7 +3,6 @@
 import json
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
 from typing import Any, Literal, NamedTuple
@@ -22,14 +21,13 @@ _KINDS: dict[str, Kind] = {"{": "container", "[": "container", '"': "string"}
 _KINDS |= {"t": "literal", "f": "literal", "n": "literal"}
 
 
-@dataclass(frozen=True, kw_only=True, slots=True)
-class Step:
+class Step(NamedTuple):
     """One chosen token, which may be EOS. Probabilities are those under the mask."""
 
     token: int
     log_probability: float
     likeliest: Sequence[int] = ()
-    """The best allowed tokens, best first."""
+    """The best allowed tokens, best first. They may be left out where the choice was certain."""
     likeliest_log_probabilities: Sequence[float] = ()
     overruled: Sequence[int] = ()
     """Tokens that only the token limit bans, and that beat every allowed one. Best first."""

@@ -3,28 +3,21 @@
 import json
 import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import nullcontext
-from functools import lru_cache
+from contextlib import AbstractContextManager, closing, nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, TextIO
 
 from typer import Argument, Exit, Option
 
-from constrain.answers.forced import TOKENS
 from constrain.cli.files import read_text
 from constrain.cli.jobs import Job, read_jobs
-from constrain.cli.models import load_model, vocabulary_of
 from constrain.cli.options import Device, Exact, ExtraKeys, KeyOrder, Whitespace
 from constrain.cli.schemas import NamedSchema, find_grammar, find_schema
-from constrain.cli.terminal import CommandError, complain, describe, progress_bar
+from constrain.cli.terminal import CommandError, complain
 from constrain.constraints import Choice, Constraint, Regex
-from constrain.grammar import Grammar
 
 if TYPE_CHECKING:
-    from constrain.integrations.transformers import Result
-
-_Answer = Callable[[Sequence[Job]], list["Result"]]
+    from constrain.generation.outputs.results import Result
 
 
 def generate(
@@ -61,7 +54,7 @@ def generate(
     top_k: Annotated[int | None, Option(min=0, help="For sampling.")] = None,
     beams: Annotated[int, Option(min=1, help="Above 1, use beam search.")] = 1,
     seed: Annotated[int | None, Option(min=0, max=2**32 - 1, help="For sampling.")] = None,
-    batch_size: Annotated[int, Option(min=1, help="Lines of --input in one batch.")] = 8,
+    batch_size: Annotated[int, Option(min=1, help="Lines of --input in one pass.")] = 8,
     device: Device = None,
     whitespace: Whitespace = "flexible",
     key_order: KeyOrder = "schema",
@@ -89,20 +82,23 @@ def generate(
     for option, source in (("--input", input_path), ("--schema", schema), ("--grammar", grammar)):
         if output_path and source and os.path.realpath(source) == os.path.realpath(output_path):
             raise CommandError(f"--output would overwrite {option}")
-    answer = _load(model, device, seed, system, raw, compiling, decoding)
-    # A failure should leave an earlier output as it is.
-    document = None if input_path else _document(answer(jobs)[0], jobs[0], after)
 
-    with (
-        output_path.open("w", encoding="utf-8", errors="backslashreplace")
-        if output_path
-        else nullcontext(sys.stdout) as output
-    ):
-        if document is not None:
+    from constrain.cli.writer import Writer, note_on  # It loads torch.
+
+    writer = Writer(model, device, seed, system, raw, compiling, decoding)
+    if input_path is None:
+        # A failure should leave an earlier output as it is.
+        [result] = writer.answer(jobs)
+        document = _document(result, jobs[0], after)
+        if note := note_on(result):
+            complain(note, level="note")
+        with _opened(output_path) as output:
             print(document, file=output)
-            return
-        failures = 0
-        for record in _records(jobs, answer, batch_size):
+        return
+
+    failures = 0
+    with closing(writer.records(jobs, batch_size)) as records, _opened(output_path) as output:
+        for record in records:
             note = record.pop("note", None)
             print(json.dumps(record, ensure_ascii=False), file=output, flush=True)
             if "error" in record:
@@ -112,6 +108,12 @@ def generate(
                 complain(f"{input_path}, line {record['line']}: {note}", level="note")
     if failures:
         raise Exit(1)
+
+
+def _opened(path: Path | None) -> AbstractContextManager[TextIO]:
+    if path is None:
+        return nullcontext(sys.stdout)
+    return path.open("w", encoding="utf-8", errors="backslashreplace")
 
 
 def _sampling(temperature: float, **cutoffs: float | None) -> dict[str, Any]:
@@ -159,92 +161,9 @@ def _read_jobs(
     return [Job(prompt=read_text(Path("-")).strip() if prompt == "-" else prompt, schema=named)]
 
 
-def _load(
-    name: str,
-    device: str | None,
-    seed: int | None,
-    system: str | None,
-    raw: bool,
-    compiling: dict[str, Any],
-    decoding: dict[str, Any],
-) -> _Answer:
-    import transformers
-
-    from constrain.integrations.transformers import generate
-    from constrain.integrations.transformers.prompts import runs_on
-
-    model, tokenizer = load_model(name, device)
-    vocabulary = vocabulary_of(model, tokenizer)
-    chat = bool(getattr(tokenizer, "chat_template", None)) and not raw
-    if system is not None and not chat:
-        raise CommandError("--system needs a chat template, and --raw or the model leaves none")
-    opening = [] if system is None else [{"role": "system", "content": system}]
-    if seed is not None:
-        transformers.set_seed(seed)
-
-    @lru_cache  # `compile` does not keep a schema that may refer to files
-    def compiled(schema: NamedSchema | None, runs_on: bool) -> Grammar | None:
-        return None if schema is None else schema.compile(vocabulary, runs_on=runs_on, **compiling)
-
-    def answer(jobs: Sequence[Job]) -> list["Result"]:
-        prompts = [
-            [*opening, {"role": "user", "content": job.prompt}]
-            if chat and isinstance(job.prompt, str)
-            else job.prompt
-            for job in jobs
-        ]
-        grammars = [
-            compiled(job.schema, runs_on(prompt, tokenizer, {}))
-            for job, prompt in zip(jobs, prompts, strict=True)
-        ]
-        return generate(model, tokenizer, prompts, grammars, **decoding)
-
-    return answer
-
-
 def _document(result: "Result", job: Job, after: str | None) -> str:
     if result.error is not None:
         raise result.error
-    if note := _note(result):
-        complain(note, level="note")
     if job.schema and isinstance(job.schema.document, Constraint):
         return str(result.value)
     return result.text if after is None else result.text.partition(after)[2].lstrip()
-
-
-def _note(result: "Result") -> str | None:
-    from constrain.integrations.transformers.results import overruling
-
-    return overruling([result], {TOKENS: "raise --max-new-tokens"})
-
-
-def _records(jobs: Sequence[Job], answer: _Answer, batch_size: int) -> Iterator[dict[str, Any]]:
-    with progress_bar("Generating", len(jobs)) as advance:
-        for start in range(0, len(jobs), batch_size):
-            batch = jobs[start : start + batch_size]
-            findings = iter(_findings([job for job in batch if job.error is None], answer))
-            for job in batch:
-                identity = {} if job.identifier is None else {"id": job.identifier}
-                finding = next(findings) if job.error is None else {"error": job.error}
-                yield {"line": job.line, **identity, **finding}
-            advance(len(batch))
-
-
-def _findings(jobs: Sequence[Job], answer: _Answer) -> list[dict[str, Any]]:
-    try:
-        results = answer(jobs)
-    except Exception as error:  # a schema, a chat template or a full device fails only its own line
-        if len(jobs) > 1:
-            return [finding for job in jobs for finding in _findings([job], answer)]
-        return [{"error": describe(error)}]
-    return [
-        {
-            "value": result.value,
-            "closed_early": result.closed_early,
-            "forced": list(result.forced),
-            "note": _note(result),
-        }
-        if result.error is None
-        else {"error": str(result.error), "text": result.text}
-        for result in results
-    ]

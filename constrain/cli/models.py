@@ -57,7 +57,7 @@ def load_vocabulary(name: str) -> Vocabulary:
 
 
 def vocabulary_of(model: Any, tokenizer: Any) -> Vocabulary:
-    from constrain.integrations.transformers.models import logits_width, model_vocabulary
+    from constrain.generation.inputs.facts import logits_width, model_vocabulary
 
     eos = token_list(model.generation_config.eos_token_id)
     return model_vocabulary(tokenizer, logits_width(model), eos)

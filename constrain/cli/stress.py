@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, closing, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -143,7 +143,7 @@ def stress(
             "exact": exact,
         }
         limit = min(request.max_tokens for request in asked)
-        opened = nullcontext(_in_process(model, tokenizer, device, schemas, limit, compiling))
+        opened = _in_process(model, tokenizer, device, schemas, limit, compiling)
     with opened as target, progress_bar("Stressing", len(asked) * (1 + sequential)) as advance:
         finished = run(
             target,
@@ -212,7 +212,7 @@ def _in_process(
     schemas: dict[str, NamedSchema],
     limit: int,
     compiling: dict[str, Any],
-) -> Target:
+) -> AbstractContextManager[Target]:
     def compiled(vocabulary: Vocabulary) -> dict[str, Grammar]:
         grammars = {name: named.compile(vocabulary, **compiling) for name, named in schemas.items()}
         for name, grammar in grammars.items():
@@ -224,9 +224,9 @@ def _in_process(
         from constrain.stress.local_model import LocalModel
 
         model, tokenizer = load_model(model_name, device)
-        return LocalModel(model, tokenizer, compiled(vocabulary_of(model, tokenizer)))
+        return closing(LocalModel(model, tokenizer, compiled(vocabulary_of(model, tokenizer))))
 
     from constrain.stress.random_model import RandomModel, awkward_vocabulary
 
     vocabulary = awkward_vocabulary() if tokenizer_name is None else load_vocabulary(tokenizer_name)
-    return RandomModel(compiled(vocabulary), device=choose_device(device))
+    return nullcontext(RandomModel(compiled(vocabulary), device=choose_device(device)))

@@ -2,13 +2,12 @@
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import partial
+from contextlib import closing, contextmanager
 
 from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
 
 from constrain.errors import ConstrainError
+from constrain.progress import Progress
 
 _LONGEST_MESSAGE = 600  # A message may quote input of any size.
 
@@ -44,13 +43,5 @@ def describe(error: Exception) -> str:
 @contextmanager
 def progress_bar(title: str, total: int) -> Iterator[Callable[[int], None]]:
     """Give a function that advances the bar. The bar shows only on a terminal."""
-    errors = console(stderr=True)
-    with Progress(
-        *Progress.get_default_columns(),
-        MofNCompleteColumn(),
-        console=errors,
-        transient=True,
-        redirect_stdout=sys.stdout.isatty(),  # or piped results would go to standard error
-        disable=not errors.is_terminal,
-    ) as progress:
-        yield partial(progress.advance, progress.add_task(title, total=total))
+    with closing(Progress(title, total)) as progress:
+        yield progress.advance

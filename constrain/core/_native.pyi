@@ -314,12 +314,3 @@ def mask_logits(
     logits: Any, mask: Any, rows: Sequence[int] | None = None, simd: bool = True
 ) -> None:
     """Write minus infinity over each logit in host memory that its row of the mask bans."""
-
-class MaskSlots:
-    """Which mask lies in which row of `known`, an int32 matrix that mirrors a table on a device."""
-
-    def __init__(self, known: Any) -> None: ...
-    def place(self, mask: Any, rows: Sequence[int]) -> tuple[list[int], list[int]]:
-        """A slot for each of the rows, and the least recently used ones that were rewritten."""
-
-    def clear(self) -> None: ...

@@ -30,18 +30,48 @@ def apply_mask(logits: Any, mask: Any, *, rows: Iterable[int] | None = None) -> 
     past the mask's width are banned. `rows` limits the change to those i. On a GPU the work
     joins the current stream, and a mask in host memory may be refilled as soon as this returns.
     """
-    logits, mask = _as_matrix(logits, "logits"), _as_matrix(mask, "mask")
-    mask = _reachable_mask(mask, logits)
-    _check_logits(logits)
+    logits = _checked_logits(logits)
+    mask = _reachable_mask(_as_matrix(mask, "mask"), logits)
     chosen = _check_rows(rows, logits.shape[0], mask.shape[0])
     if 0 in logits.shape or chosen == []:
         return
-    if isinstance(logits, np.ndarray) or (logits.is_cpu and not logits.requires_grad):
+    if _is_on_host(logits):
         _native.mask_logits(logits, np.require(mask, requirements=["C", "A"]), chosen)
     else:
         from constrain.masking.devices import mask_on_device
 
-        mask_on_device(logits, mask, range(len(logits)) if chosen is None else chosen)
+        mask_on_device(logits, mask, chosen)
+
+
+class StagedMask:
+    """A mask for all rows of some logits, in memory that their device reads without another copy.
+
+    Fill `words`, which has at least `width` of them in a row, and then leave them as they are.
+    """
+
+    def __init__(self, logits: Any, width: int) -> None:
+        self.logits = logits = _checked_logits(logits)
+        shape = len(logits), max(width, -(-logits.shape[1] // 32))
+        if _is_on_host(logits):
+            self.words: NDArray[np.int32] = np.empty(shape, np.int32)
+        else:
+            from constrain.masking import devices
+
+            self._staged = devices.staging(shape, logits.device)
+            self.words = self._staged.numpy()
+
+    def apply(self) -> None:
+        logits = self.logits
+        if _is_on_host(logits):
+            _native.mask_logits(logits, self.words)
+        elif logits.numel():
+            from constrain.masking import devices
+
+            devices.mask_on_device(logits, devices.send(self._staged, logits.device), None)
+
+
+def _is_on_host(logits: Any) -> bool:
+    return isinstance(logits, np.ndarray) or (logits.is_cpu and not logits.requires_grad)
 
 
 def _as_matrix(array: Any, name: str) -> Any:
@@ -65,7 +95,8 @@ def _reachable_mask(mask: Any, logits: Any) -> Any:
     raise TypeError(f"the mask must be int32, not {mask.dtype}")
 
 
-def _check_logits(logits: Any) -> None:
+def _checked_logits(logits: Any) -> Any:
+    logits = _as_matrix(logits, "logits")
     if isinstance(logits, np.ndarray):
         is_float, strides = logits.dtype in (np.float16, np.float32, np.float64), logits.strides
         if not (logits.flags.writeable and logits.flags.aligned):
@@ -76,6 +107,7 @@ def _check_logits(logits: Any) -> None:
         raise TypeError(f"logits must be float16, bfloat16, float32 or float64, not {logits.dtype}")
     if 0 in strides and 0 not in logits.shape and logits.shape[strides.index(0)] > 1:
         raise ValueError("logits that were broadcast share their memory; copy them first")
+    return logits
 
 
 def _check_rows(rows: Any, logit_rows: int, mask_rows: int) -> list[int] | None:

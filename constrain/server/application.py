@@ -36,7 +36,7 @@ def make_application(service: Service) -> FastAPI:
         "object": "model",
         "created": int(time.time()),
         "owned_by": "constrain",
-        "max_model_len": service.engine.context,
+        "max_model_len": service.context,
     }
 
     @application.get("/v1/models")
@@ -131,7 +131,7 @@ class _Endpoint:
     async def _reply(
         self, route: Route, job: Job, scope: Scope, receive: Receive, send: Send
     ) -> int:
-        with self._service.generate(job) as deltas:
+        async with self._service.generate(job) as deltas:
             if not job.request.stream:
                 body = route.whole(job, [delta async for delta in deltas])
                 await Response(encode(body), media_type="application/json")(scope, receive, send)

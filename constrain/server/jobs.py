@@ -7,12 +7,14 @@ from typing import Any
 from constrain.answers.descriptions import describe_grammar
 from constrain.errors import ConstrainError, TokenLimitTooSmall
 from constrain.framing.parts import opening_tag
+from constrain.generation.loop.rows import Sampling
 from constrain.masking import allocate_mask
 from constrain.matcher import Matcher
 from constrain.server.constraints import Constraint, compile_constraint
 from constrain.server.errors import ApiError
 from constrain.server.prompts import Prompter
 from constrain.server.protocol import ChatRequest, CompletionRequest, Request
+from constrain.server.sampling import default_sampling, sampling_of
 from constrain.server.settings import Settings
 from constrain.vocabulary import Vocabulary, contents
 
@@ -27,6 +29,7 @@ class Job:
     echoes: list[str]
     """What comes before the text of each prompt's choices."""
     limit: int
+    sampling: Sampling
     constraint: Constraint
     matcher: Matcher
     warnings: tuple[str, ...]
@@ -39,6 +42,7 @@ class Preparer:
         self._vocabulary = vocabulary
         self._settings = settings
         self._embeddings = model.get_input_embeddings().num_embeddings
+        self._sampling = default_sampling(model.generation_config)
         self._prompter = Prompter(tokenizer, settings)
         # A marker that the vocabulary cannot spell is the operator's fault, so it fails now.
         compile_constraint(
@@ -83,6 +87,7 @@ class Preparer:
             prompts=prompts,
             echoes=echoes,
             limit=limit,
+            sampling=sampling_of(request, self._sampling),
             constraint=constraint,
             matcher=_matcher(request, constraint, limit),
             warnings=(*constraint.grammar.warnings, *warnings),

@@ -11,10 +11,10 @@ import time
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from constrain.generation.loop.resting import REST_FOR_EACH_SECOND
+
 Value = TypeVar("Value")
 
-REST_FOR_EACH_SECOND = 4
-"""So slow work gets a fifth of the time, or a quarter if it is for several requests."""
 _SLICE_SECONDS = 0.01  # Most requests are prepared within one, and never rest.
 _CALLS_BETWEEN_CHECKS = 64  # Reading the clock takes as long as a few calls.
 

@@ -13,7 +13,7 @@ from constrain.framing.chats import Chat, LeftOut, fit_chat
 from constrain.framing.detection import WritesNoCall, call_format, format_of_template
 from constrain.framing.formats import FORMATS, CallFormat, named_format
 from constrain.framing.probes import shows_tools
-from constrain.integrations.transformers.prompts import with_description
+from constrain.generation.inputs.prompts import with_description
 from constrain.server.errors import ApiError
 from constrain.server.protocol import ChatRequest, Message
 from constrain.server.settings import Settings

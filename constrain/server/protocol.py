@@ -211,6 +211,7 @@ class Request(_Fields):
     max_tokens: int | None = Field(None, ge=1)
     stop: list[_Text] = Field([], max_length=16)
 
+    # Where a request leaves one of these out, `sampling.py` takes the model's own default.
     temperature: float = Field(1, ge=0, le=2)
     top_p: float = Field(1, ge=0, le=1)
     top_k: int = Field(0, ge=-1)

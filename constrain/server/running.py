@@ -6,6 +6,7 @@ import os
 import socket
 import threading
 from collections.abc import Callable
+from contextlib import closing
 from types import FrameType
 from typing import Any
 
@@ -73,7 +74,7 @@ class Server(uvicorn.Server):
         super().handle_exit(sig, frame)
 
     async def serve(self, sockets: list[socket.socket] | None = None) -> None:
-        with self._service:
+        with closing(self._service):
             await super().serve(sockets)
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
@@ -88,6 +89,6 @@ class Server(uvicorn.Server):
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         # Requests that outlast the grace get an error that they can read, not a closed connection.
         seconds = max(0, self._service.settings.shutdown_seconds - _SECONDS_TO_SEND_ERRORS)
-        deadline = asyncio.get_running_loop().call_later(seconds, self._service.engine.refuse_all)
+        deadline = asyncio.get_running_loop().call_later(seconds, self._service.refuse_all)
         await super().shutdown(sockets)
         deadline.cancel()

@@ -2,45 +2,57 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Callable, Iterator
+import time
+from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any
 
-from constrain.answers.transcript import Step
 from constrain.errors import InvalidOutput
+from constrain.generation.engine import Engine, loop_of
+from constrain.generation.inputs.facts import context_size, decoder_context
+from constrain.generation.inputs.prompts import Encoded
+from constrain.generation.loop.loop import Closed
+from constrain.generation.loop.rows import Caller, News, Row, drafter_for
+from constrain.generation.models.pages import numbers
 from constrain.server.choices import Choice, Delta
-from constrain.server.engine import Engine
 from constrain.server.errors import ApiError
 from constrain.server.jobs import Job, Preparer
 from constrain.server.metrics import Metrics
 from constrain.server.pacing import Pacer, Value
 from constrain.server.protocol import Request
-from constrain.server.sampling import Sampler
+from constrain.server.sampling import seed_of
 from constrain.server.settings import Settings
-from constrain.server.stepping import Generation
 from constrain.vocabulary import Vocabulary, contents
 
-_Inbox = asyncio.Queue[tuple[int, Step | ApiError]]
-
-# However many choices one request asks for, about this many requests fit a step.
-_REQUESTS_IN_A_FULL_BATCH = 4
+_Inbox = asyncio.Queue[News | None]
+"""None says that the server is stopping."""
 
 _logger = logging.getLogger(__name__)
 
 
 class Service:
-    """A context manager: the model runs within it."""
+    """The model runs until `close`."""
 
     def __init__(
         self, model: Any, tokenizer: Any, vocabulary: Vocabulary, settings: Settings
     ) -> None:
         self.settings = settings
         self.metrics = Metrics()
-        self._device = model.device
+        self._eos = vocabulary.eos
+        sizes = [settings.cache_tokens, decoder_context(model)]
+        if model.config.is_encoder_decoder:
+            sizes.append(context_size(getattr(model.config, "encoder", model.config)))
+        self.context: int = min(filter(None, sizes))
+        """It bounds a prompt and its reply together."""
         self._preparer = Preparer(model, tokenizer, vocabulary, settings)
-        self.engine = Engine(model, vocabulary, settings, self.metrics.batch_rows.observe)
+        self._engine = Engine(
+            model, tokenizer, slots=settings.batch_size, cache_tokens=settings.cache_tokens
+        )
+        self._loop = loop_of(self._engine)
+        self._loop.on_pass = self.metrics.batch_rows.observe
+        self._inboxes: set[_Inbox] = set()
         self._capacity = settings.batch_size + settings.queue_size
         self._admitted = 0
         self.metrics.admitted.set_function(lambda: self._admitted)
@@ -48,26 +60,32 @@ class Service:
             lambda: contents(vocabulary).lexicon.cached_bytes
         )
         # Threads are made on demand, and suffice for nobody to queue behind a slow compile.
-        self._workers = ThreadPoolExecutor(2 * self._capacity, "constrain-worker")
-        self._pacer = Pacer(lambda: self.engine.is_busy)
+        self._threads = ThreadPoolExecutor(2 * self._capacity, "constrain-worker")
+        self._pacer = Pacer(lambda: self._loop.pass_began is not None)
 
-    def __enter__(self) -> None:
-        self.engine.start()
-
-    def __exit__(self, *raised: object) -> None:
-        self.engine.stop()
-        self._workers.shutdown(cancel_futures=True)
+    def close(self) -> None:
+        self._engine.close()
+        self._threads.shutdown(cancel_futures=True)
 
     async def work(self, slow: Callable[[], Value]) -> Value:
-        return await asyncio.wrap_future(self._workers.submit(self._pacer.run, slow))
+        return await asyncio.wrap_future(self._threads.submit(self._pacer.run, slow))
 
     def check_health(self) -> None:
-        if not self.engine.is_running:
-            raise ApiError("the model has stopped", status=503, code="unavailable")
-        if (seconds := self.engine.seconds_in_step) > self.settings.stall_seconds:
+        if self._loop.is_stopped:
+            raise _unavailable()
+        if self._loop.has_failed:
+            raise ApiError("the model failed in its last step", status=503, code="unavailable")
+        began = self._loop.pass_began
+        if began and (seconds := time.monotonic() - began) > self.settings.stall_seconds:
             raise ApiError(
                 f"no step has ended for {seconds:.0f} seconds", status=503, code="stalled"
             )
+
+    def refuse_all(self) -> None:
+        """Fail every request, now and from now on, even if the model is stuck in a step."""
+        self._loop.stop()
+        for inbox in self._inboxes:
+            inbox.put_nowait(None)
 
     def check_model(self, name: str | None) -> None:
         if name is not None and name != self.settings.model_name:
@@ -89,57 +107,60 @@ class Service:
         self._admitted += count
         try:
             with self.metrics.preparation_seconds.time():
-                job = await self.work(partial(self._preparer.prepare, request, self.engine.context))
+                job = await self.work(partial(self._preparer.prepare, request, self.context))
             self.metrics.prompt_tokens.inc(sum(map(len, job.prompts)))
             yield job
         finally:
             self._admitted -= count
 
-    @contextmanager
-    def generate(self, job: Job) -> Iterator[AsyncIterator[Delta]]:
+    @asynccontextmanager
+    async def generate(self, job: Job) -> AsyncIterator[AsyncIterator[Delta]]:
         """Run the job's choices. Leaving the context cancels those that have not ended."""
-        loop, inbox = asyncio.get_running_loop(), _Inbox()
-
-        def deliver(index: int, news: Step | ApiError) -> None:
-            loop.call_soon_threadsafe(inbox.put_nowait, (index, news))
-
-        generations = [
-            Generation(
-                prompt=prompt,
-                limit=job.limit,
-                matcher=job.matcher.fork(),
-                sampler=Sampler(job.request, index % job.request.n, prompt, self._device),
-                deliver=partial(deliver, index),
-                gives_way=index > self.settings.batch_size // _REQUESTS_IN_A_FULL_BATCH,
-            )
-            for index, prompt in enumerate(one for one in job.prompts for _ in range(job.request.n))
-        ]
+        request, inbox = job.request, _Inbox()
+        soon = asyncio.get_running_loop().call_soon_threadsafe
+        caller = Caller(
+            eos=self._eos,
+            deliver=lambda news: soon(inbox.put_nowait, news),
+            is_watching=request.stream or bool(job.constraint.part_finder.stops),
+            sampling=job.sampling,
+            wants_likeliest=bool(request.alternatives),
+        )
+        if bias := request.logit_bias:
+            caller.bias = numbers(list(bias)), list(bias.values())
+        self._inboxes.add(inbox)
         try:
-            for generation in generations:
-                self.engine.submit(generation)
-            yield self._deltas(job, generations, inbox)
+            rows = await self.work(partial(_rows, job, caller))
+            try:
+                self._loop.add(rows)
+            except Closed as error:
+                raise _unavailable() from error
+            yield self._deltas(job, rows, inbox)
         finally:
-            for generation in generations:
-                self.engine.release(generation)
+            caller.is_cancelled = True
+            self._inboxes.remove(inbox)
 
-    async def _deltas(
-        self, job: Job, generations: list[Generation], inbox: _Inbox
-    ) -> AsyncIterator[Delta]:
+    async def _deltas(self, job: Job, rows: list[Row], inbox: _Inbox) -> AsyncIterator[Delta]:
         running = {
-            index: Choice(index, job.request, job.constraint, job.limit, self.settings)
-            for index in range(len(generations))
+            row: Choice(index, job.request, job.constraint, job.limit, self.settings)
+            for index, row in enumerate(rows)
         }
         while running:
-            index, news = await inbox.get()
-            if index not in running:  # the model ran on past a stop string
-                continue
-            if isinstance(news, ApiError):
-                raise news
-            self.metrics.completion_tokens.inc()
-            yield running[index].advance(news)
-            if running[index].has_ended:
-                self.engine.release(generations[index])
-                yield await self._finish(running.pop(index))
+            news = await inbox.get()
+            if news is None or isinstance(news.error, Closed):
+                raise _unavailable()
+            if news.error is not None:
+                _logger.error("A step of the model failed", exc_info=news.error)
+                raise ApiError(f"the model failed: {news.error}", status=500)
+            for step in news.steps:
+                if (choice := running.get(news.row)) is None:  # the model ran past a stop string
+                    break
+                if step.had_nan:
+                    raise ApiError("a token could not be sampled: the logits hold NaN", status=500)
+                self.metrics.completion_tokens.inc()
+                yield choice.advance(step)
+                if choice.has_ended:
+                    news.row.is_cancelled = True
+                    yield await self._finish(running.pop(news.row))
 
     async def _finish(self, choice: Choice) -> Delta:
         try:
@@ -151,3 +172,23 @@ class Service:
             raise ApiError(message, status=500, code="invalid_output") from error
         self.metrics.replies.labels(last.finish_reason).inc()
         return last
+
+
+def _rows(job: Job, caller: Caller) -> list[Row]:
+    """One for each choice, in the order of their indices."""
+    return [
+        Row(
+            caller=caller,
+            prompt=Encoded(prompt),
+            limit=job.limit,
+            seed=seed_of(job.request, choice),
+            matcher=job.matcher.fork(),
+            drafter=drafter_for(job.constraint.grammar, prompt),
+        )
+        for prompt in job.prompts
+        for choice in range(job.request.n)
+    ]
+
+
+def _unavailable() -> ApiError:
+    return ApiError("the model has stopped", status=503, code="unavailable")

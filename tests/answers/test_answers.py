@@ -14,7 +14,6 @@ import torch
 import constrain
 from constrain.answers.cursor import Cursor
 from constrain.answers.transcript import Step, Transcript
-from constrain.integrations.transformers.choosing import Chooser, choose
 from constrain.vocabulary import byte_vocabulary
 from tests.support.answer_models import (
     T5,
@@ -456,24 +455,3 @@ def test_the_cursor_reads_a_document_in_any_pieces():
         ('a"', 1, "b"): None,
         ("é",): "\\",
     }
-
-
-def test_the_shared_step_gives_each_row_a_legal_token_by_its_own_rules():
-    grammar = constrain.compile_choice(["a", "b"], byte_vocabulary())
-    logits = torch.zeros(4, 257)
-    logits[:, ord("z")], logits[:, ord("b")], logits[3] = 9, 1, torch.nan
-    bias = 5 * torch.eye(257)[ord("a")]
-    choosers = [
-        Chooser(matcher=grammar.matcher()),
-        Chooser(matcher=grammar.matcher(), adjust=lambda scores: scores + bias),
-        Chooser(matcher=None),
-        Chooser(matcher=grammar.matcher(), generator=torch.Generator().manual_seed(0)),
-    ]
-
-    steps = choose(choosers, logits)
-
-    assert bytes(step.token for step in steps[:3]) == b"baz"
-    assert [step.had_nan for step in steps] == [False, False, False, True]
-    assert [step.banned_favourite for step in steps[:3]] == [ord("z"), ord("z"), None]
-    assert math.exp(steps[0].log_probability) == pytest.approx(math.e / (1 + math.e))
-    assert all(chooser.matcher.is_complete for chooser in choosers if chooser.matcher)

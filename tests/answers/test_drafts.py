@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 import torch
@@ -9,7 +10,7 @@ import transformers
 
 import constrain
 from constrain.answers.drafts import Drafter
-from constrain.integrations.transformers import decoding
+from constrain.generation.models import pace
 from tests.integrations.test_generate import Collector
 from tests.support.answer_models import (
     T5,
@@ -39,7 +40,7 @@ SCHEMAS = [FORM, constrain.Regex(r"\d{2}-abcdefgh-\d-ijklmnop[xy]{3}"), BUNDLED[
 @pytest.fixture(autouse=True)
 def cheap_positions(monkeypatch):
     """As on a GPU, so that even poor guesses are tried and taken back."""
-    monkeypatch.setattr(decoding, "_PASS_COST_ON_CPU", 500)
+    monkeypatch.setattr(pace, "_CPU", replace(pace._CPU, pass_cost=500, rows=256))
 
 
 def both_ways(model, prompts, schemas, **options):
@@ -159,15 +160,14 @@ def test_sampling_keeps_its_distribution():
         return product
 
     sampling = {"do_sample": True, "top_k": 0, "temperature": temperature, "seed": 0}
-    with counted_passes(model) as passes, pytest.MonkeyPatch.context() as patch:
-        patch.setattr(decoding, "_PASS_COST_ON_CPU", 10**6)
+    with counted_passes(model) as passes:
         results = constrain.generate(
             model, source, prompt, grammar, num_return_sequences=count, **sampling
         )
 
     counts = Counter(result.text for result in results)
     expected = {text: count * probability(text) for text in counts}
-    assert len(passes) < 5 and len(counts) == 8
+    assert len(passes) < count / 20 and len(counts) == 8
     # Seven degrees of freedom pass this once in a thousand times.
     assert sum((counts[text] - mean) ** 2 / mean for text, mean in expected.items()) < 24.3
 

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 
 import pytest
 
-import constrain.integrations.transformers
 from constrain.cli import main
 from tests.stress.test_stress import VALID_REVIEW, completion, serving
 from tests.support.answer_models import long_only
@@ -270,16 +269,14 @@ def test_input_lines_have_their_own_schemas_and_fail_alone(command, model, tmp_p
     assert records[3]["id"] == "b"
 
 
-def test_an_interrupted_run_keeps_its_finished_batches(command, model, tmp_path, monkeypatch):
+def test_an_interrupted_run_keeps_its_finished_lines(command, model, tmp_path, monkeypatch):
     prompts, results = write(tmp_path / "in.jsonl", '"name"\n' * 6), tmp_path / "out.jsonl"
-    generate = constrain.integrations.transformers.generate
 
-    def interrupt_once_written(*arguments, **options):
-        if results.read_text():
+    def interrupt_once_written(self, count):
+        if results.exists() and results.read_text().count("\n") == 2:
             raise KeyboardInterrupt
-        return generate(*arguments, **options)
 
-    monkeypatch.setattr(constrain.integrations.transformers, "generate", interrupt_once_written)
+    monkeypatch.setattr("constrain.progress.Progress.advance", interrupt_once_written)
     arguments = ["-s", '{"type": "boolean"}', "-i", prompts, "-o", results, "--batch-size", 2]
 
     assert command("generate", "-m", model, *arguments).status == 130

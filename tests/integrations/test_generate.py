@@ -10,7 +10,7 @@ import transformers
 
 import constrain
 from constrain.errors import InvalidOutput, InvalidSchema, LimitExceeded, TokenLimitTooSmall
-from constrain.integrations.transformers.prompts import encode_prompts
+from constrain.generation.inputs.prompts import encode_prompts
 from tests.support.models import (
     BUNDLED,
     REVIEW,

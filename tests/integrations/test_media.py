@@ -13,7 +13,7 @@ import transformers
 from PIL import Image, ImageDraw, ImageFont
 
 import constrain
-from constrain.integrations.transformers.prompts import encode_prompts, list_prompts
+from constrain.generation.inputs.prompts import encode_prompts, list_prompts
 from tests.support.answer_models import long_only
 
 SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"

@@ -8,7 +8,7 @@ from functools import cache
 import pytest
 
 import constrain
-from constrain.integrations.transformers.prompts import encode_prompts, list_prompts
+from constrain.generation.inputs.prompts import encode_prompts, list_prompts
 from constrain.server import Settings
 from constrain.server.bodies import parse_body
 from constrain.server.errors import ApiError

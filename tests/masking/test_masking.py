@@ -6,15 +6,20 @@ import numpy as np
 import pytest
 import torch
 
+import constrain
 from constrain.core import _native
-from constrain.masking import allocate_mask, apply_mask, portable
+from constrain.masking import allocate_mask, apply_mask, devices
+from constrain.vocabulary import byte_vocabulary
 from tests.support import masking_cases as cases
 
 PATHS = {
     "public": lambda logits, mask, rows: apply_mask(logits, mask, rows=rows),
     "tensor mask": lambda logits, mask, rows: apply_mask(logits, torch.tensor(mask), rows=rows),
     "without SIMD": lambda logits, mask, rows: _native.mask_logits(logits, mask, rows, simd=False),
-    "torch": cases.through(portable.mask_rows),
+    "torch": cases.through(devices.mask_with_torch),
+    "mask on the device": lambda logits, mask, rows: devices.mask_on_device(
+        logits, torch.tensor(mask.T).T, rows
+    ),
 }
 
 
@@ -101,6 +106,30 @@ def test_misuse_raises_and_changes_nothing(logits, mask, rows, error):
 def test_the_core_checks_rows_too(mask, rows):
     with pytest.raises(IndexError):
         _native.mask_logits(LOGITS, mask, rows)
+
+
+@pytest.mark.parametrize("width", [200, 257, 300])
+@pytest.mark.parametrize("kind", ["array", "tensor", "with gradients"])
+def test_mask_logits_is_filling_and_applying(kind, width):
+    grammar = constrain.compile_regex("[a-c]+é", byte_vocabulary())
+    matchers = [grammar.matcher(), None, grammar.matcher()]
+    matchers[2].accept(ord("a"))
+    logits = torch.zeros(3, width, requires_grad=kind == "with gradients") + 1
+    logits = logits.numpy() if kind == "array" else logits
+
+    constrain.mask_logits(logits, iter(matchers))
+
+    kept = [[token for token, logit in enumerate(row) if logit == 1] for row in logits.tolist()]
+    assert kept == [[*b"abc"], [*range(width)], [*b"abc\xc3"]]
+
+
+@pytest.mark.parametrize(
+    ("logits", "matchers", "error"),
+    [(LOGITS, [None], ValueError), (LOGITS, [None, 7], TypeError), ([0.0], [None], TypeError)],
+)
+def test_mask_logits_checks_its_arguments(logits, matchers, error):
+    with pytest.raises(error):
+        constrain.mask_logits(logits, matchers)
 
 
 def test_arrays_need_neither_torch_nor_triton():

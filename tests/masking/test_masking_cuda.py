@@ -5,7 +5,10 @@ import numpy as np
 import pytest
 import torch
 
-from constrain.masking import allocate_mask, apply_mask, devices, portable
+import constrain
+from constrain.generation.models.graphs import why_no_capture
+from constrain.masking import allocate_mask, apply_mask, devices
+from constrain.vocabulary import byte_vocabulary
 from tests.support import masking_cases as cases
 
 pytestmark = [
@@ -18,7 +21,7 @@ PATHS = {
     "device mask": lambda logits, mask, rows: apply_mask(
         logits, torch.tensor(mask).cuda(), rows=rows
     ),
-    "torch": cases.through(portable.mask_rows),
+    "torch": cases.through(devices.mask_with_torch),
 }
 
 
@@ -52,9 +55,7 @@ def test_a_step_never_waits_for_the_device():
 
 
 @pytest.mark.parametrize("separate_streams", [True, False])
-def test_threads_refill_their_masks_while_the_device_lags(separate_streams, monkeypatch):
-    monkeypatch.setattr(devices, "_TABLE_ROWS", 6)
-    devices._table.cache_clear()
+def test_threads_refill_their_masks_while_the_device_lags(separate_streams):
     masks = cases.random_mask(20, 40)
     expected = torch.zeros(20, 1280)
     cases.reference(expected, masks)
@@ -72,4 +73,13 @@ def test_threads_refill_their_masks_while_the_device_lags(separate_streams, monk
 
     with ThreadPoolExecutor(4) as pool:
         assert all(pool.map(run, range(4)))
-    devices._table.cache_clear()
+
+
+@pytest.mark.parametrize("width", [200, 257, 5000])
+def test_mask_logits_never_waits_and_gives_what_the_cpu_does(width):
+    matchers = [constrain.compile_regex("[a-c]+", byte_vocabulary()).matcher(), None]
+    expected, logits = torch.zeros(2, width), torch.zeros(2, width, device="cuda")
+    constrain.mask_logits(expected, matchers)
+    constrain.mask_logits(logits.clone(), matchers)  # compiles the kernel
+    assert why_no_capture(lambda: constrain.mask_logits(logits, matchers), logits.device) is None
+    assert torch.equal(logits.cpu(), expected)

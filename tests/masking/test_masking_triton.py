@@ -26,11 +26,11 @@ def interpret():
 def fail_in_a_later_variant():
     from constrain.masking import devices, kernel
 
-    def only_float32(logits, masks, pairs):
+    def only_float32(logits, masks):
         launched.append(logits.dtype)
         if logits.dtype != torch.float32:
             raise RuntimeError("this variant does not compile")
-        working(logits, masks, pairs)
+        working(logits, masks)
 
     launched, working, kernel.mask_rows = [], kernel.mask_rows, only_float32
     chosen = devices._cuda_kernel(torch.device("cpu"))
@@ -51,14 +51,11 @@ def compile_ahead():
 
     from constrain.masking.kernel import BLOCK, mask_kernel
 
-    signature = dict.fromkeys(mask_kernel.arg_names, "i32")
-    signature |= {"masks": "*i32", "pairs": "*i64", "BLOCK": "constexpr"}
-    # At a launch, Triton turns an integer argument of 1 into a constant.
-    unit_strides = {"token_stride": 1, "word_stride": 1}
-    for capability, constants in [(80, {}), (80, unit_strides), (90, {}), (90, unit_strides)]:
+    signature = {"masks": "*i32", "row_stride": "i32", "WIDTH": "constexpr", "BLOCK": "constexpr"}
+    for capability, width in [(80, 77), (90, 128_256)]:
         for dtype in ("fp32", "bf16", "fp16", "fp64"):
-            types = signature | {"logits": f"*{dtype}"} | dict.fromkeys(constants, "constexpr")
-            source = triton.compiler.ASTSource(mask_kernel, types, constants | {"BLOCK": BLOCK})
+            types, constants = {"logits": f"*{dtype}"} | signature, {"WIDTH": width, "BLOCK": BLOCK}
+            source = triton.compiler.ASTSource(mask_kernel, types, constants)
             compiled = triton.compile(source, target=GPUTarget("cuda", capability, 32))
             assert f".target sm_{capability}" in compiled.asm["ptx"]
             assert compiled.asm["cubin"]

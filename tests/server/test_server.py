@@ -1,5 +1,6 @@
 """Chat completions from a real server."""
 
+import copy
 import json
 import math
 import re
@@ -9,6 +10,7 @@ import httpx2
 import openai
 import pydantic
 import pytest
+import transformers
 
 from benchmarks.server_load import metric
 from constrain.cli.models import vocabulary_of
@@ -410,10 +412,24 @@ def test_an_api_key_guards_all_but_health():
     assert statuses == [200, 401, 401]
 
 
-def test_a_model_with_an_encoder_is_refused():
-    refused = pytest.raises(ValueError, match="continuous batching")
-    with refused, serving(model=tiny_encoder_decoder("metaspace-bpe")):
-        pass
+def test_a_model_with_an_encoder_is_served():
+    with serving(model=tiny_encoder_decoder("metaspace-bpe")) as client:
+        assert_valid(outcome(client, guided_json=REVIEW).message.content, REVIEW)
+        assert client.models.retrieve("tiny").max_model_len == 128
+
+
+def test_the_model_s_own_sampling_defaults_hold_unless_a_request_sets_others(client):
+    model = copy.deepcopy(tiny_model("metaspace-bpe", context=2048))
+    own = {"temperature": 0.6, "top_k": 9, "top_p": 0.9, "repetition_penalty": 1.4}
+    model.generation_config.update(do_sample=True, **own)
+    with serving(model=model) as tuned:
+        assert text_of(tuned) == text_of(client, **own) != text_of(client)
+        neutral = {"temperature": 1, "top_k": 0, "top_p": 1, "repetition_penalty": 1}
+        assert text_of(tuned, **neutral) == text_of(client)
+        assert tuned.responses.create(input="Hello", max_output_tokens=2).temperature == 0.6
+    model.generation_config = transformers.GenerationConfig(do_sample=False)
+    with serving(model=model) as greedy:
+        assert text_of(greedy) == text_of(client, temperature=0)
 
 
 def test_the_stress_harness_finds_nothing(byte_client):

@@ -165,8 +165,8 @@ def test_a_row_that_rests_sits_out_only_the_steps_of_others():
     with serving() as client:
         with held(tiny_model("metaspace-bpe", context=2048)):
             resting = ask(client, stream=True, guided_regex="x{60}", max_tokens=100)
-            [generation] = client.engine._generations.values()
-            generation.rests_until = time.monotonic() + 3600
+            wait_until(lambda: client.loop._pooled.rows)
+            client.loop._pooled.rows[0].caller.rests_until = time.monotonic() + 3600
             other = ask(client, stream=True, guided_regex="y{60}", max_tokens=100)
         texts = [
             "".join(chunk.choices[0].delta.content or "" for chunk in one)

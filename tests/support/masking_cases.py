@@ -1,9 +1,12 @@
 """The reference for masking, and the layouts that every path must honour."""
 
 import itertools
+from unittest.mock import patch
 
 import numpy as np
 import torch
+
+from constrain.masking import devices
 
 DTYPES = [torch.float32, torch.bfloat16, torch.float16, torch.float64]
 HEIGHT = 3
@@ -66,13 +69,13 @@ def check_distant_offsets(apply, device="cpu"):
 
 
 def through(kernel):
-    """Adapt a kernel, which takes pairs of row numbers, to the checks above."""
+    """Adapt a kernel to the checks above. As in a launch, it gets only contiguous rows."""
+
+    def chosen(logits, masks):
+        (kernel if logits.stride(1) == 1 else devices.mask_with_torch)(logits, masks)
 
     def apply(logits, mask, rows):
-        rows = list(range(len(logits))) if rows is None else rows
-        # Reversed and transposed, so that neither the slots nor the mask's strides are trivial.
-        masks = torch.from_numpy(mask[::-1].T.copy()).T.to(logits.device)
-        pairs = torch.tensor([rows, [len(mask) - 1 - row for row in rows]], device=logits.device)
-        kernel(logits, masks, pairs)
+        with patch.object(devices, "launch", chosen):
+            devices.mask_on_device(logits, mask, rows)
 
     return apply

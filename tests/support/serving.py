@@ -46,7 +46,7 @@ def serving(family="metaspace-bpe", model=None, **options):
             assert ready.wait(60)
             with openai.OpenAI(base_url=url, api_key="key", max_retries=0, timeout=60) as client:
                 client.stop = lambda: setattr(server, "should_exit", True)
-                client.engine = server._service.engine
+                client.loop = server._service._loop
                 yield client
         finally:
             server.should_exit = True

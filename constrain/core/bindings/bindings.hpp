@@ -29,6 +29,5 @@ void bind_styled(nb::module_& module);
 void bind_context_free(nb::module_& module);
 void bind_matcher(nb::module_& module);
 void bind_logits(nb::module_& module);
-void bind_mask_slots(nb::module_& module);
 
 }  // namespace constrain

@@ -36,5 +36,4 @@ NB_MODULE(_native, module) {
   bind_context_free(module);
   bind_matcher(module);
   bind_logits(module);
-  bind_mask_slots(module);
 }

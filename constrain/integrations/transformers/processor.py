@@ -11,19 +11,17 @@ import numpy as np
 import torch
 import transformers
 
-from constrain.answers.canonical import canonical_masks
-from constrain.grammar import Grammar
-from constrain.integrations.transformers.batch import Room
-from constrain.integrations.transformers.calls import InferredCalls, KnownCall
-from constrain.integrations.transformers.models import logits_width
-from constrain.integrations.transformers.recording import Recording
-from constrain.integrations.transformers.schemas import (
+from constrain.generation.inputs.facts import logits_width
+from constrain.generation.inputs.schemas import (
     COMPILE_OPTIONS,
     check_token_limits,
     compile_schemas,
     with_call_formats,
 )
-from constrain.integrations.transformers.scores import Survey, mask_scores, revive_empty_rows
+from constrain.generation.searches.batch import Room
+from constrain.generation.searches.following import InferredCalls, KnownCall
+from constrain.generation.searches.scores import masked_scores
+from constrain.grammar import Grammar
 from constrain.vocabulary import token_list
 
 # Calls are kept apart by the width of their scores, because an assistant with its own tokenizer
@@ -51,8 +49,6 @@ class LogitsProcessor(transformers.LogitsProcessor):
 
     supports_continuous_batching = False
     _reserve = _canonical_tokens = False  # an earlier release's pickle lacks them
-    _recording: Recording | None = None
-    _in_place = False
 
     def __init__(
         self,
@@ -107,20 +103,14 @@ class LogitsProcessor(transformers.LogitsProcessor):
                 "expected input_ids of shape (rows, length) and scores of shape (rows, tokens), "
                 f"not {tuple(input_ids.shape)} and {tuple(scores.shape)}"
             )
-        if not any(self._grammars) and self._recording is None:
+        if not any(self._grammars):
             return scores
         # The step's one wait for the device.
         tokens = input_ids.numpy(force=True).astype(np.int64, copy=False)
         batch = self._calls(scores.shape[1]).follow(tokens)
-        mask, matchers = batch.mask(), batch.matchers
-        if self._recording is None:
-            mask = canonical_masks(mask, matchers) if self._canonical_tokens else mask
-            return revive_empty_rows(mask_scores(scores, mask, matchers), mask, matchers)
-        masked, survey = Survey.while_masking(
-            scores, mask, matchers, in_place=self._in_place, canonical_tokens=self._canonical_tokens
+        return masked_scores(
+            scores, batch.mask(), batch.matchers, canonical_tokens=self._canonical_tokens
         )
-        self._recording.observe(batch, tokens, survey)
-        return masked
 
     def _calls(self, width: int) -> InferredCalls | KnownCall:
         shared = self._single_call is None
@@ -146,9 +136,3 @@ class LogitsProcessor(transformers.LogitsProcessor):
         )
         check_token_limits(grammars, [self._max_new_tokens] * len(grammars))
         return grammars
-
-
-def start_recording(processor: LogitsProcessor, *, in_place: bool) -> Recording:
-    """For `generate`, which knows the whole call, and so whether the scores may be overwritten."""
-    processor._recording, processor._in_place = Recording(), in_place
-    return processor._recording

@@ -16,11 +16,9 @@ from constrain.server.routes.response_inputs import CHAT_NAMES, chat_fields
 _ECHOED: Fields = {
     **dict.fromkeys(("instructions", "max_output_tokens", "metadata", "reasoning")),
     "parallel_tool_calls": True,
-    "temperature": 1,
     "text": {"format": {"type": "text"}},
     "tool_choice": "auto",
     "tools": [],
-    "top_p": 1,
 }
 # For each type of item: the name of the events of its text, and the key of that text.
 _TEXTS = {
@@ -64,10 +62,10 @@ class Responses(Route):
     def whole(self, job: Job, deltas: Sequence[Delta]) -> Fields:
         for delta in deltas:
             list(self.events(job, delta))
-        return self._response | warnings_of(job)
+        return self._response | _known_of(job)
 
     def first_events(self, job: Job) -> Iterator[bytes]:
-        self._response |= warnings_of(job)
+        self._response |= _known_of(job)
         yield self._event("created", response=self._response)
         yield self._event("in_progress", response=self._response)
 
@@ -169,6 +167,15 @@ class Responses(Route):
         kind, self._events = f"response.{name}", self._events + 1
         body = {"type": kind, "sequence_number": self._events - 1, **fields}
         return event(body, kind) if self.request.stream else b""
+
+
+def _known_of(job: Job) -> Fields:
+    """The fields of a response that the request alone does not settle."""
+    return {
+        "temperature": job.sampling.temperature,
+        "top_p": job.sampling.top_p,
+        **warnings_of(job),
+    }
 
 
 def _identifier(prefix: str) -> str:

@@ -1,0 +1,1 @@
+"""What a call is made of: prompts, schemas, options, and facts about the model."""

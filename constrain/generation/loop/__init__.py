@@ -1,0 +1,1 @@
+"""The decoding loop, for greedy search and sampling. Begin with `loop.py`."""

@@ -1,0 +1,117 @@
+"""Every use of a private name of transformers. Any release may change these.
+
+`tests/generation/test_internals.py` runs them with the oldest release that we allow and the newest.
+"""
+
+import copy
+from collections.abc import Mapping
+from types import MethodType
+from typing import Any
+
+import torch
+from transformers import GenerationMixin, LogitsProcessorList, PreTrainedConfig
+
+
+def with_attention(model: Any, name: str) -> Any:
+    """A twin of the model that uses the attention of that name. Other threads may be using it.
+
+    Only the modules that hold a config, and those above them, are copied. Even they share their
+    weights and their hooks with the original, so a hook that is added later runs in both.
+    """
+    configs: dict[int, Any] = {}
+
+    def twin_config(config: Any) -> Any:
+        if id(config) not in configs:
+            twin = configs[id(config)] = copy.copy(config)
+            vars(twin)["_attn_implementation_internal"] = name
+            for key in config.sub_configs:
+                if isinstance(inner := getattr(config, key, None), PreTrainedConfig):
+                    vars(twin)[key] = twin_config(inner)
+        return configs[id(config)]
+
+    def twin_module(module: Any) -> Any:
+        if module is None:
+            return None
+        children = {key: twin_module(child) for key, child in module._modules.items()}
+        has_config = isinstance(config := vars(module).get("config"), PreTrainedConfig)
+        if not has_config and children == module._modules:
+            return module
+        twin = copy.copy(module)
+        vars(twin)["_modules"] = children
+        if has_config:
+            vars(twin)["config"] = twin_config(config)
+        if getattr(forward := vars(module).get("forward"), "__self__", None) is module:
+            twin.forward = MethodType(forward.__func__, twin)
+        return twin
+
+    return twin_module(model)
+
+
+def hook_count(module: torch.nn.Module) -> int:
+    return len(module._forward_hooks) + len(module._forward_pre_hooks)
+
+
+def write_count(weights: torch.Tensor) -> int:
+    """It rises whenever they are changed in place."""
+    return 0 if weights.is_inference() else weights._version
+
+
+def read_options(model: Any, options: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """The generation config that `model.generate` would use, and the options left for the model."""
+    config, for_model = model._prepare_generation_config(None, **options)
+    model._prepare_special_tokens(config, True, device=model.device)
+    return config, for_model
+
+
+def logits_processors(
+    model: Any, config: Any, length: int, prompt: torch.Tensor | None, **arguments: Any
+) -> LogitsProcessorList:
+    """Those that `model.generate` would make for one row, whose output begins after `length`."""
+    processors: LogitsProcessorList = model._get_logits_processor(
+        generation_config=config,
+        input_ids_seq_length=length,
+        encoder_input_ids=prompt,
+        device=model.device,
+        model_kwargs={},
+        **arguments,
+    )
+    return processors
+
+
+def read_prompts(model: Any, tokens: torch.Tensor, config: Any, kwargs: dict[str, Any]) -> Any:
+    """The outputs of the first pass."""
+    return model._prefill(tokens, config, kwargs)
+
+
+def with_one_more_token(model: Any, outputs: Any, kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    is_encoder_decoder = model.config.is_encoder_decoder
+    return dict(
+        model._update_model_kwargs_for_generation(outputs, dict(kwargs), is_encoder_decoder)
+    )
+
+
+def adds_tokens_as_usual(model: Any) -> bool:
+    usual = GenerationMixin._update_model_kwargs_for_generation
+    return type(model)._update_model_kwargs_for_generation is usual
+
+
+def with_rows_repeated(
+    model: Any, times: int, tokens: torch.Tensor | None, kwargs: Mapping[str, Any]
+) -> tuple[Any, dict[str, Any]]:
+    """The tokens and the model's other inputs, but not its cache."""
+    is_encoder_decoder = model.config.is_encoder_decoder
+    tokens, kwargs = model._expand_inputs_for_generation(
+        expand_size=times, is_encoder_decoder=is_encoder_decoder, input_ids=tokens, **kwargs
+    )
+    return tokens, dict(kwargs)
+
+
+def is_from_caller(cache: Any) -> bool:
+    return bool(getattr(cache, "_is_user_defined", False))
+
+
+def whisper_prompt(model: Any, features: torch.Tensor, config: Any, options: dict[str, Any]) -> Any:
+    """The tokens that tell Whisper the language and the task."""
+    return model._retrieve_init_tokens(
+        None, len(features), config, model.config, features.shape[-1], options
+    )

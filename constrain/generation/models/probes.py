@@ -1,0 +1,152 @@
+"""Finds out how a model may be run, by trying it. Nothing is guessed from its name.
+
+Each probe takes a few short passes, once for a model.
+"""
+
+import logging
+from collections.abc import Callable, Hashable
+from functools import wraps
+from typing import Any, NamedTuple, TypeVar
+from weakref import WeakKeyDictionary
+
+import torch
+from transformers import DynamicCache, GenerationMixin
+from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
+
+from constrain.generation.inputs.facts import logits_width
+from constrain.generation.inputs.prompts import Encoded, stack_prompts
+from constrain.generation.models.attention import CachedModel, Unsuitable
+from constrain.generation.models.layout import Piece, lay_out, smallest_shape
+from constrain.generation.models.pages import numbers
+from constrain.generation.models.passes import with_passes
+
+Finding = TypeVar("Finding")
+
+_logger = logging.getLogger(__name__)
+
+_PLAIN_LAYER_TYPES = {"full_attention", "sliding_attention"}
+_PROBE_TOKENS = 20  # They reach into a second page.
+
+
+class Footprint(NamedTuple):
+    """What a model keeps in our cache."""
+
+    layers: int
+    bytes_per_token: int
+
+
+def _once_for_a_model(probe: Callable[[Any], Finding]) -> Callable[[Any], Finding]:
+    findings: WeakKeyDictionary[Any, dict[Hashable, Finding]] = WeakKeyDictionary()
+
+    @wraps(probe)
+    def remembering(model: Any) -> Finding:
+        # A model may since have been moved, or have had parts replaced or wrapped.
+        parts = tuple((type(module), "forward" in vars(module)) for module in model.modules())
+        key = (model.dtype, model.device, model.training, hash(parts))
+        known = findings.setdefault(model, {})
+        if key not in known:
+            with torch.no_grad():
+                known[key] = probe(model)
+        return known[key]
+
+    return remembering
+
+
+def footprint_of(model: Any) -> Footprint | None:
+    """None, unless our cache gives the model's own logits."""
+    return _footprint(model) if _has_plain_adapters(model) else None
+
+
+@_once_for_a_model
+def _footprint(model: Any) -> Footprint | None:
+    try:
+        _check_kind(model)
+        return _try_our_cache(model)
+    except torch.OutOfMemoryError:
+        raise
+    except Exception as error:  # each architecture fails in its own way
+        _logger.info("%s runs on the cache of transformers: %s", type(model).__name__, error)
+        return None
+
+
+def _has_plain_adapters(model: Any) -> bool:
+    """Other kinds of PEFT add tokens, or look at the whole of a prompt."""
+    return all(
+        config.peft_type == "LORA" and not getattr(config, "alora_invocation_tokens", None)
+        for config in getattr(model, "peft_config", {}).values()
+    )
+
+
+def _check_kind(model: Any) -> None:
+    config = model.config.get_text_config(decoder=True)
+    base = model.get_base_model() if hasattr(model, "get_base_model") else model
+    if model.config.is_encoder_decoder or type(base).generate is not GenerationMixin.generate:
+        raise Unsuitable("it has an encoder, or a `generate` of its own")
+    if len({weights.device for weights in model.parameters()}) > 1:
+        raise Unsuitable("it is on several devices")
+    if others := set(getattr(config, "layer_types", None) or ()) - _PLAIN_LAYER_TYPES:
+        raise Unsuitable(f"it has layers of the type {min(others)}")
+    for layer in DynamicCache(config=config).layers:
+        # A dummy stands for a layer that uses the keys of another.
+        is_plain = type(layer) in (DynamicLayer, DynamicSlidingWindowLayer)
+        if not (is_plain or type(layer).__name__ == "DummyLayer"):
+            raise Unsuitable(f"its cache has a {type(layer).__name__}")
+
+
+def _try_our_cache(model: Any) -> Footprint:
+    """Reads a text in two passes, each time behind another row's tokens."""
+    tokens, half = numbers(_some_tokens(model)), _PROBE_TOKENS // 2
+    # The caller's hooks on the whole model are meant for the caller's passes.
+    inputs = torch.tensor([tokens], device=model.device)
+    expected = model.forward(input_ids=inputs, use_cache=False, return_dict=True).logits[0]
+    cached = CachedModel(model, pages=3)
+    for start, other_start in ((0, 0), (half, 3)):
+        pieces = [
+            Piece(tokens[-3:], other_start, numbers([2]), 0),
+            Piece(tokens[start : start + half], start, numbers([3, 1]), half),
+        ]
+        shape = smallest_shape(pieces, lane_cost=0, is_rounded=model.device.type != "cpu")
+        packed = torch.from_numpy(lay_out(pieces, shape)).to(model.device)
+        logits = cached.forward(packed, shape, runs_hooks=False)
+        if not cached.stores or not _agree(model, logits, expected[start : start + half]):
+            raise Unsuitable("our cache does not give its own logits")
+    return Footprint(
+        len(cached.stores), sum(held[0].nbytes for store in cached.stores for held in store)
+    )
+
+
+@_once_for_a_model
+def ignores_padding(model: Any) -> bool:
+    """Whether a prompt gives the same logits when it is padded to the length of a longer one."""
+    if model.config.is_encoder_decoder:  # Its prompts are padded at the end, as in its training.
+        return True
+    tokens = _some_tokens(model)
+    short, long = Encoded(tokens[:5]), Encoded(tokens)
+
+    def logits_of(*prompts: Encoded) -> torch.Tensor:
+        def two_passes(passes: Any) -> torch.Tensor:
+            first = passes.run([[]] * len(prompts))[0]
+            passes.keep(0)
+            return torch.cat([first, passes.run([tokens[5:6]] * len(prompts))[0]])
+
+        return with_passes(model, stack_prompts(prompts, model, tokens[0]), {}, 2, two_passes)
+
+    try:
+        return _agree(model, logits_of(short, long), logits_of(short))
+    except Exception as error:
+        _logger.info("%s takes no padding: %s", type(model).__name__, error)
+        return False
+
+
+def _some_tokens(model: Any) -> list[int]:
+    width = logits_width(model)
+    return [(width // 8 + 7 * index) % width for index in range(_PROBE_TOKENS)]
+
+
+def _agree(model: Any, logits: torch.Tensor, expected: torch.Tensor) -> bool:
+    """Whether they differ by no more than rounding. A GPU may round float32 to ten bits."""
+    epsilon = max(torch.finfo(model.dtype).eps, torch.finfo(logits.dtype).eps)
+    tolerance = epsilon**0.5 if epsilon > 1e-6 else 1e-4 if logits.is_cpu else 3e-3
+    # Some models ban tokens with the lowest number that there is.
+    logits, expected = (each.float().where(expected > -1e4, 0) for each in (logits, expected))
+    return bool(logits.dist(expected) <= tolerance * expected.square().sum().sqrt())

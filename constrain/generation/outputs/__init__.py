@@ -1,0 +1,1 @@
+"""Results, partial values, and what a streamer is sent."""

@@ -1,0 +1,1 @@
+"""Beams, contrastive search and assistants, which run in transformers' own loop."""
