@@ -22,6 +22,7 @@ from constrain.generation.inputs.facts import (
     ending_tokens,
     logits_width,
     model_vocabulary,
+    turning_point,
 )
 from constrain.generation.inputs.media import tokenizer_of
 from constrain.generation.inputs.prompts import (
@@ -32,7 +33,7 @@ from constrain.generation.inputs.prompts import (
 )
 from constrain.generation.inputs.settings import Settings
 from constrain.generation.models.passes import Passes, with_passes
-from constrain.generation.models.probes import ignores_padding
+from constrain.generation.models.probes import takes_batches
 from constrain.vocabulary import Vocabulary, contents, token_list
 
 # These bound the copies of the prompts' cache, and the logits of one pass.
@@ -98,15 +99,16 @@ def classify(
 
     eos = ending_tokens([vocabulary], width)
     scoring = _Scoring(spellings, len(names), _continues_word(vocabulary))
-    takes_padding = len({len(each.tokens) for each in encoded}) == 1 or ignores_padding(model)
+    is_padded = len({len(each.tokens) for each in encoded}) > 1
+    size = _MOST_PROMPTS if len(encoded) > 1 and takes_batches(model, is_padded) else 1
     by_form = defaultdict(list)
     for index in sorted(range(len(encoded)), key=lambda index: len(encoded[index].tokens)):
         prompt = encoded[index]
-        by_form[prompt.form, takes_padding or len(prompt.tokens)].append(index)
+        by_form[prompt.form, len(prompt.tokens) + longest > turning_point(model)].append(index)
     answers: dict[int, list[float]] = {}
     for indices in by_form.values():
-        for start in range(0, len(indices), _MOST_PROMPTS):
-            batch = indices[start : start + _MOST_PROMPTS]
+        for start in range(0, len(indices), size):
+            batch = indices[start : start + size]
             inputs = stack_prompts([encoded[index] for index in batch], model, eos[0])
             probabilities = with_passes(model, inputs, options, longest, scoring.probabilities)
             answers.update(zip(batch, probabilities, strict=True))

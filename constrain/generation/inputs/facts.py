@@ -37,9 +37,15 @@ def decoder_context(model: Any) -> int | None:
 
 
 def turning_point(model: Any) -> float:
-    """Once any row of a pass is longer than this, LongRoPE changes the frequencies of them all."""
-    ropes = _ropes(model.config.get_text_config(decoder=True))
-    points = (rope[_ORIGINAL_CONTEXT] for rope in ropes if rope.get("rope_type") == "longrope")
+    """Once any row of a pass is longer than this, the model treats all of its rows differently.
+
+    LongRoPE then changes its frequencies, and Llama 4 the temperature of its attention.
+    """
+    config = model.config.get_text_config(decoder=True)
+    ropes = (rope for rope in _ropes(config) if rope.get("rope_type") == "longrope")
+    points = [rope[_ORIGINAL_CONTEXT] for rope in ropes]
+    if getattr(config, "attn_temperature_tuning", False):
+        points.append(config.floor_scale - 1)
     return min(points, default=math.inf)
 
 

@@ -7,6 +7,7 @@ as part of their prompts.
 
 import math
 from collections.abc import Callable, Hashable, Sequence
+from functools import cache, partial
 from typing import Any
 
 from torch import Tensor
@@ -18,7 +19,7 @@ from constrain.generation.loop.rows import Row
 from constrain.generation.loop.waiting import Waiting, is_owed_a_place, may_join, places_of
 from constrain.generation.models.pace import Pace
 from constrain.generation.models.passes import Passes, with_passes
-from constrain.generation.models.probes import ignores_padding
+from constrain.generation.models.probes import takes_batches
 
 _RUN_FOR_EACH_RESTART = 2  # So at most a third of the time goes on reading prompts again.
 _ROOM_TO_GROW = 64  # tokens of the cache that a row is sure to have
@@ -35,6 +36,7 @@ class BatchedRows:
         self._has_encoder = bool(model.config.is_encoder_decoder)
         self._context = math.inf if self._has_encoder else decoder_context(model) or math.inf
         self._turning_point = turning_point(model)
+        self._can_share = cache(partial(takes_batches, model))
         self.waiting = Waiting()
         self.rows: list[Row] = []
         """The present batch."""
@@ -141,8 +143,7 @@ class BatchedRows:
             return False
         if len(together) * (longest + min(left, _ROOM_TO_GROW)) > self._capacity:
             return False
-        is_padded = len(row.tokens) != len(rows[0].tokens)
-        return not is_padded or ignores_padding(self._model)
+        return self._can_share(len(row.tokens) != len(rows[0].tokens))
 
     def _kind(self, row: Row) -> Hashable:
         return row.prompt.form, row.caller if row.caller.model_options else None

@@ -38,6 +38,8 @@ class CachedModel:
         self._layers = layers
         self.stores: list[list[Tensor]] = []
         """The keys and the values of each layer, made on its first use."""
+        self.windows: set[int | None] = set()
+        """Those that the layers had in the last pass."""
 
     def forward(self, packed: Tensor, shape: Shape, *, runs_hooks: bool = True) -> Tensor:
         """The wanted logits of a pass. `packed` is what `lay_out` gave, on the model's device."""
@@ -53,6 +55,7 @@ class CachedModel:
             return_dict=True,
             constrain_pass=this_pass,
         ).logits
+        self.windows = this_pass.windows
         if self._layers not in (None, this_pass.layers):
             raise Unsuitable("its layers have been replaced")
         if logits.shape[1] != shape.wanted:
@@ -72,6 +75,7 @@ class _Pass:
             for block, (spread, table) in zip(shape.blocks, layout.blocks, strict=True)
         ]
         self.layers = 0
+        self.windows: set[int | None] = set()
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor, **options: Any) -> Tensor:
         """Each comes as (1, heads, tokens, size). The output is (1, tokens, heads, size)."""
@@ -80,6 +84,7 @@ class _Pass:
             self._stores.append([each.new_empty(self._places, *each.shape[1:]) for each in new])
         store = self._stores[self.layers]
         self.layers += 1
+        self.windows.add(options["window"])
         for held, each in zip(store, new, strict=True):
             held.index_copy_(0, self._layout.places, each)
         outputs = [lanes.attend(query, *store, **options) for lanes in self._blocks]

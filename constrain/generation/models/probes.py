@@ -18,7 +18,7 @@ from constrain.generation.inputs.prompts import Encoded, stack_prompts
 from constrain.generation.models.attention import CachedModel, Unsuitable
 from constrain.generation.models.layout import Piece, lay_out, smallest_shape
 from constrain.generation.models.pages import numbers
-from constrain.generation.models.passes import with_passes
+from constrain.generation.models.passes import Passes, with_passes
 
 Finding = TypeVar("Finding")
 
@@ -60,8 +60,7 @@ def footprint_of(model: Any) -> Footprint | None:
 @_once_for_a_model
 def _footprint(model: Any) -> Footprint | None:
     try:
-        _check_kind(model)
-        return _try_our_cache(model)
+        return _try_our_cache(model, _windows(model))
     except torch.OutOfMemoryError:
         raise
     except Exception as error:  # each architecture fails in its own way
@@ -77,7 +76,8 @@ def _has_plain_adapters(model: Any) -> bool:
     )
 
 
-def _check_kind(model: Any) -> None:
+def _windows(model: Any) -> set[int | None]:
+    """Those of the layers of its own cache, if all of them are of a known kind."""
     config = model.config.get_text_config(decoder=True)
     base = model.get_base_model() if hasattr(model, "get_base_model") else model
     if model.config.is_encoder_decoder or type(base).generate is not GenerationMixin.generate:
@@ -86,14 +86,15 @@ def _check_kind(model: Any) -> None:
         raise Unsuitable("it is on several devices")
     if others := set(getattr(config, "layer_types", None) or ()) - _PLAIN_LAYER_TYPES:
         raise Unsuitable(f"it has layers of the type {min(others)}")
-    for layer in DynamicCache(config=config).layers:
-        # A dummy stands for a layer that uses the keys of another.
-        is_plain = type(layer) in (DynamicLayer, DynamicSlidingWindowLayer)
-        if not (is_plain or type(layer).__name__ == "DummyLayer"):
-            raise Unsuitable(f"its cache has a {type(layer).__name__}")
+    # A dummy stands for a layer that uses the keys of another.
+    layers = DynamicCache(config=config).layers
+    layers = [layer for layer in layers if type(layer).__name__ != "DummyLayer"]
+    if others := {*map(type, layers)} - {DynamicLayer, DynamicSlidingWindowLayer}:
+        raise Unsuitable(f"its cache has a {others.pop().__name__}")
+    return {getattr(layer, "sliding_window", None) for layer in layers}
 
 
-def _try_our_cache(model: Any) -> Footprint:
+def _try_our_cache(model: Any, windows: set[int | None]) -> Footprint:
     """Reads a text in two passes, each time behind another row's tokens."""
     tokens, half = numbers(_some_tokens(model)), _PROBE_TOKENS // 2
     # The caller's hooks on the whole model are meant for the caller's passes.
@@ -110,32 +111,44 @@ def _try_our_cache(model: Any) -> Footprint:
         logits = cached.forward(packed, shape, runs_hooks=False)
         if not cached.stores or not _agree(model, logits, expected[start : start + half]):
             raise Unsuitable("our cache does not give its own logits")
+    if cached.windows != windows:  # So short a text cannot show that.
+        raise Unsuitable("its masks and its cache have different windows")
     return Footprint(
         len(cached.stores), sum(held[0].nbytes for store in cached.stores for held in store)
     )
 
 
-@_once_for_a_model
-def ignores_padding(model: Any) -> bool:
-    """Whether a prompt gives the same logits when it is padded to the length of a longer one."""
+def takes_batches(model: Any, is_padded: bool) -> bool:
+    """Whether a prompt gives the same logits in a batch as it does alone."""
     if model.config.is_encoder_decoder:  # Its prompts are padded at the end, as in its training.
         return True
-    tokens = _some_tokens(model)
-    short, long = Encoded(tokens[:5]), Encoded(tokens)
+    return _batching(model)[is_padded]
 
-    def logits_of(*prompts: Encoded) -> torch.Tensor:
-        def two_passes(passes: Any) -> torch.Tensor:
-            first = passes.run([[]] * len(prompts))[0]
+
+@_once_for_a_model
+def _batching(model: Any) -> tuple[bool, bool]:
+    """Whether it takes a batch without padding, and one with it."""
+    tokens = _some_tokens(model)
+
+    def logits_beside(*others: list[int]) -> torch.Tensor:
+        prompts = [*map(Encoded, others), Encoded(tokens[:5])]
+
+        def two_passes(passes: Passes) -> torch.Tensor:
+            first = passes.run([[]] * len(prompts))[-1]
             passes.keep(0)
-            return torch.cat([first, passes.run([tokens[5:6]] * len(prompts))[0]])
+            return torch.cat([first, passes.run([tokens[5:6]] * len(prompts))[-1]])
 
         return with_passes(model, stack_prompts(prompts, model, tokens[0]), {}, 2, two_passes)
 
     try:
-        return _agree(model, logits_of(short, long), logits_of(short))
+        alone = logits_beside()
+        takes_padding = _agree(model, logits_beside(tokens[::-1]), alone)
+        return takes_padding or _agree(model, logits_beside(tokens[-5:]), alone), takes_padding
+    except torch.OutOfMemoryError:
+        raise
     except Exception as error:
-        _logger.info("%s takes no padding: %s", type(model).__name__, error)
-        return False
+        _logger.info("%s runs one prompt at a time: %s", type(model).__name__, error)
+        return False, False
 
 
 def _some_tokens(model: Any) -> list[int]:
