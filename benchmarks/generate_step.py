@@ -15,7 +15,7 @@ from rich.console import Console
 
 import constrain
 from benchmarks.tables import figure, table
-from constrain.integrations.transformers import decoding
+from constrain.generation.loop import loop
 
 _SCHEMA = {
     "type": "object",
@@ -136,7 +136,7 @@ def main(
     lines = []
     for name, run in runs.items():
         is_plug_in = run.keywords.get("as_plug_in", True)
-        place = (constrain.LogitsProcessor, "__call__") if is_plug_in else (decoding, "choose")
+        place = (constrain.LogitsProcessor, "__call__") if is_plug_in else (loop, "take_steps")
         step, processor = _measure(run, *place)
         times = (figure(step * 1e6), figure(processor * 1e6))
         lines.append([name, *times, f"{processor / step:.2%}"])

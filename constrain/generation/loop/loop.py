@@ -81,9 +81,11 @@ class Loop:
 
     @torch.no_grad()
     def prepare(self, capture: Capture | None) -> None:
-        """Do now what the first row would have to wait for, and capture the graphs."""
-        if self._pool and capture:
-            self._pool.capture(capture, self.slots, self._most_positions)
+        """For a loop that serves many calls. It probes the model now, and captures the graphs."""
+        if self._pool:
+            self._pool.outlives_calls = True
+            if capture:
+                self._pool.capture(capture, self.slots, self._most_positions)
 
     @torch.no_grad()
     def advance(self) -> None:

@@ -5,6 +5,7 @@ fetches the keys of its row. A query sees none past its own position. So a wrong
 taking back: the next pass overwrites it.
 """
 
+from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 import torch
@@ -29,6 +30,25 @@ class _Window(NamedTuple):
     size: int | None
 
 
+class _Options(NamedTuple):
+    window: int | None
+    scale: float | None
+    cap: float | None
+    sinks: Tensor | None
+
+
+class _Store(NamedTuple):
+    """The keys of one layer, or its values, in two views."""
+
+    by_token: Tensor
+    by_head: Tensor
+
+    @staticmethod
+    def like(new: Tensor, places: int) -> "_Store":
+        by_token = new.new_empty(places, new.shape[1], new.shape[3])
+        return _Store(by_token, by_token.transpose(0, 1)[None])
+
+
 class CachedModel:
     """`layers` is how often a pass has to attend, if that is known. `model` is left as it is."""
 
@@ -36,7 +56,7 @@ class CachedModel:
         self.twin = with_attention(model, _NAME)
         self._places = (pages + 1) * PAGE_TOKENS
         self._layers = layers
-        self.stores: list[list[Tensor]] = []
+        self.stores: list[list[_Store]] = []
         """The keys and the values of each layer, made on its first use."""
         self.windows: set[int | None] = set()
         """Those that the layers had in the last pass."""
@@ -64,8 +84,10 @@ class CachedModel:
 
 
 class _Pass:
+    """Each operation costs time in every layer, so what they share is worked out once."""
+
     def __init__(
-        self, stores: list[list[Tensor]], places: int, layout: Layout[Tensor], shape: Shape
+        self, stores: list[list[_Store]], places: int, layout: Layout[Tensor], shape: Shape
     ) -> None:
         self._stores = stores
         self._places = places
@@ -74,26 +96,30 @@ class _Pass:
             _Lanes(block, spread, table, layout.positions)
             for block, (spread, table) in zip(shape.blocks, layout.blocks, strict=True)
         ]
+        self._orders: dict[tuple[int, int], Tensor] = {}
         self.layers = 0
         self.windows: set[int | None] = set()
 
-    def attend(self, query: Tensor, key: Tensor, value: Tensor, **options: Any) -> Tensor:
+    def attend(self, query: Tensor, key: Tensor, value: Tensor, options: _Options) -> Tensor:
         """Each comes as (1, heads, tokens, size). The output is (1, tokens, heads, size)."""
-        query, *new = (each[0].transpose(0, 1) for each in (query, key, value))
         if self.layers == len(self._stores):
-            self._stores.append([each.new_empty(self._places, *each.shape[1:]) for each in new])
-        store = self._stores[self.layers]
+            self._stores.append([_Store.like(each, self._places) for each in (key, value)])
+        keys, values = self._stores[self.layers]
         self.layers += 1
-        self.windows.add(options["window"])
-        for held, each in zip(store, new, strict=True):
-            held.index_copy_(0, self._layout.places, each)
-        outputs = [lanes.attend(query, *store, **options) for lanes in self._blocks]
+        self.windows.add(options.window)
+        keys.by_head.index_copy_(2, self._layout.places, key)
+        values.by_head.index_copy_(2, self._layout.places, value)
+        (_, heads, tokens, size), key_heads = query.shape, key.shape[1]
+        queries = query.transpose(1, 2).reshape(-1, size)
+        outputs = [lanes.attend(queries, heads, keys, values, options) for lanes in self._blocks]
         output = outputs[0] if len(outputs) == 1 else torch.cat(outputs)
-        return output.index_select(0, self._layout.in_lanes)[None]
+        if (heads, key_heads) not in self._orders:
+            self._orders[heads, key_heads] = _of_heads(self._layout.in_lanes, -1, key_heads, heads)
+        return output.index_select(0, self._orders[heads, key_heads]).view(1, tokens, heads, -1)
 
 
 class _Lanes:
-    """One block, with what all layers share of it."""
+    """One block. The heads that share a key head become more queries of it, so no key is copied."""
 
     def __init__(self, block: Block, spread: Tensor, table: Tensor, positions: Tensor) -> None:
         self._block = block
@@ -106,56 +132,56 @@ class _Lanes:
         columns = columns.minimum(own[:, -1:])
         pages = table.view(block.lanes, -1).gather(1, columns // PAGE_TOKENS)
         self._fetched = (pages * PAGE_TOKENS + columns % PAGE_TOKENS).flatten()
-        self._biases: dict[tuple[int, int | None, torch.dtype], Tensor] = {}
+        self._shared: dict[Hashable, tuple[Tensor, Tensor]] = {}
 
     def attend(
-        self,
-        query: Tensor,
-        keys: Tensor,
-        values: Tensor,
-        *,
-        window: int | None,
-        scale: float | None,
-        cap: float | None,
-        sinks: Tensor | None,
+        self, queries: Tensor, heads: int, keys: _Store, values: _Store, options: _Options
     ) -> Tensor:
-        lanes, width, reach = self._block
-        (_, heads, size), key_heads = query.shape, keys.shape[1]
-        group = heads // key_heads
-        keys, values = (
-            held.index_select(0, self._fetched).view(lanes, reach, key_heads, -1).transpose(1, 2)
-            for held in (keys, values)
-        )
-        # The heads that share a key head become more queries of it, so no key is repeated.
-        query = query.index_select(0, self._spread).view(lanes, width, heads, size).transpose(1, 2)
-        query = query.reshape(lanes, key_heads, group * width, size)
-        bias = self._bias(group, window, query.dtype)
-        if cap is None and sinks is None:
-            output = scaled_dot_product_attention(query, keys, values, bias, scale=scale)
-        else:
-            scores = query @ keys.transpose(2, 3) * (size**-0.5 if scale is None else scale)
-            output = _weights(scores, bias, cap, sinks).to(values.dtype) @ values
-        output = output.reshape(lanes, heads, width, -1).transpose(1, 2)
-        return output.reshape(lanes * width, heads, -1)
-
-    def _bias(self, group: int, window: int | None, dtype: torch.dtype) -> Tensor:
-        if (key := (group, window, dtype)) not in self._biases:
+        """The queries and the output have a row for each head of each token."""
+        key_heads, window = keys.by_token.shape[1], options.window
+        if (kind := (heads, key_heads, window, queries.dtype)) not in self._shared:
             seen = self._distances >= 0
             seen = seen if window is None else seen & (self._distances < window)
-            self._biases[key] = torch.where(seen, 0, -torch.inf).to(dtype).repeat(1, 1, group, 1)
-        return self._biases[key]
+            bias = torch.where(seen, 0, -torch.inf).to(queries.dtype)
+            bias = bias.repeat_interleave(heads // key_heads, dim=2)
+            self._shared[kind] = _of_heads(self._spread, key_heads, -1, heads), bias
+        order, bias = self._shared[kind]
+        query = self._in_lanes(queries.index_select(0, order), key_heads)
+        key = self._in_lanes(keys.by_token.index_select(0, self._fetched), key_heads)
+        value = self._in_lanes(values.by_token.index_select(0, self._fetched), key_heads)
+        if options.cap is None and options.sinks is None:
+            output = scaled_dot_product_attention(query, key, value, bias, scale=options.scale)
+        else:
+            output = _weights(query, key, bias, options).to(value.dtype) @ value
+        return output.transpose(1, 2).reshape(-1, output.shape[3])
+
+    def _in_lanes(self, rows: Tensor, heads: int) -> Tensor:
+        """Views (lanes, length, heads, size) as (lanes, heads, length, size), in one operation."""
+        lanes, size = self._block.lanes, rows.shape[-1]
+        step = rows.numel() // lanes
+        return rows.as_strided(
+            (lanes, heads, step // (heads * size), size), (step, size, heads * size, 1)
+        )
 
 
-def _weights(scores: Tensor, bias: Tensor, cap: float | None, sinks: Tensor | None) -> Tensor:
+def _of_heads(tokens: Tensor, rows: int, columns: int, heads: int) -> Tensor:
+    """The row of each head of these tokens, with the heads read as a table, column by column."""
+    order = torch.arange(heads, device=tokens.device).view(rows, columns).T
+    return (tokens[:, None, None] * heads + order).flatten()
+
+
+def _weights(query: Tensor, key: Tensor, bias: Tensor, options: _Options) -> Tensor:
     """A soft cap bounds the scores. A sink is one more score for each head, with no value."""
+    _, scale, cap, sinks = options
+    lanes, key_heads, queries, size = query.shape
+    scores = query @ key.transpose(2, 3) * (size**-0.5 if scale is None else scale)
     scores = (scores if cap is None else (scores / cap).tanh() * cap) + bias
     precision = torch.promote_types(scores.dtype, torch.float32)
     if sinks is None:
         return scores.softmax(dim=3, dtype=precision)
-    lanes, key_heads, queries, _ = scores.shape
-    sinks = sinks.view(1, -1, 1).expand(lanes, -1, queries * key_heads // sinks.numel())
-    scores = torch.cat([scores, sinks.reshape(lanes, key_heads, queries, 1)], dim=3)
-    return scores.softmax(dim=3, dtype=precision)[..., :-1]
+    sinks = sinks.view(1, key_heads, -1, 1)
+    sinks = sinks.repeat(lanes, 1, queries // sinks.shape[2], 1)
+    return torch.cat([scores, sinks], dim=3).softmax(dim=3, dtype=precision)[..., :-1]
 
 
 def _attend(
@@ -178,8 +204,8 @@ def _attend(
     for name, other in others.items():
         if isinstance(other, Tensor):
             raise Unsuitable(f"its attention takes {name}")
-    options = {"window": attention_mask.size, "scale": scaling, "cap": softcap, "sinks": s_aux}
-    return constrain_pass.attend(query, key, value, **options), None
+    options = _Options(attention_mask.size, scaling, softcap, s_aux)
+    return constrain_pass.attend(query, key, value, options), None
 
 
 def _window(*, local_size: int | None = None, use_vmap: bool = False, **others: Any) -> _Window:

@@ -1,6 +1,7 @@
-"""Every use of a private name of transformers. Any release may change these.
+"""Every use of a private name of transformers, or of the modules of torch. 
 
-`tests/generation/test_internals.py` runs them with the oldest release that we allow and the newest.
+Any release may change these. `tests/generation/test_internals.py` runs them with the oldest release
+of transformers that we allow, and with the newest.
 """
 
 import copy
@@ -49,6 +50,11 @@ def with_attention(model: Any, name: str) -> Any:
 
 def hook_count(module: torch.nn.Module) -> int:
     return len(module._forward_hooks) + len(module._forward_pre_hooks)
+
+
+def own_weights(module: torch.nn.Module) -> list[torch.nn.Parameter]:
+    """As `parameters(recurse=False)`, which is many times slower."""
+    return [weights for weights in module._parameters.values() if weights is not None]
 
 
 def write_count(weights: torch.Tensor) -> int:

@@ -17,7 +17,7 @@ from constrain.generation.models.graphs import (
     graph_shapes,
     why_no_capture,
 )
-from constrain.generation.models.internals import hook_count, write_count
+from constrain.generation.models.internals import hook_count, own_weights, write_count
 from constrain.generation.models.layout import Piece, lay_out, smallest_shape
 from constrain.generation.models.pace import pace_of
 from constrain.generation.models.pages import PAGE_TOKENS, Pages, pages_for
@@ -36,6 +36,7 @@ class Pool:
         self.pages = Pages(self._page_count)
         self.capacity = self._page_count * PAGE_TOKENS
         self._cached = CachedModel(model, self._page_count, self._layers)
+        self.outlives_calls = False
         self._graphs: Graphs | None = None
         self._parts: object = None
         self._captured_parts: object = None
@@ -55,12 +56,14 @@ class Pool:
 
     def notice_changes(self) -> None:
         """Between calls, the model's owner may have trained it, or switched its adapter."""
+        if not self.outlives_calls:
+            return
         parts, writes = [], 0
         for module in self._model.modules():
             # Only PEFT's layers have these two, and asking other modules for them is slow.
             is_adapter = hasattr(type(module), "disable_adapters")
             adapters = is_adapter and repr((module.active_adapters, module.disable_adapters))
-            weights = list(module.parameters(recurse=False))
+            weights = own_weights(module)
             parts.append((id(module), hook_count(module), adapters, *map(_address, weights)))
             writes += sum(map(write_count, weights))
         if parts != self._parts or writes != self._writes:
