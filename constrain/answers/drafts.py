@@ -8,7 +8,7 @@ of being right, which follows its record in this output.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from time import perf_counter
 from typing import NamedTuple
@@ -63,6 +63,11 @@ class Drafter:
         self._text += data
         self._score(data)
         self._follow(data)
+
+    def catch_up(self, tokens: Sequence[int], start: int) -> None:
+        """Accept whatever is new of the output, which begins at `start`."""
+        for token in tokens[start + self._count :]:
+            self.accept(token)
 
     def draft(
         self, matcher: Matcher, *, most: int, least_chance: float, seconds: float = math.inf

@@ -27,7 +27,7 @@ class Step(NamedTuple):
     token: int
     log_probability: float
     likeliest: Sequence[int] = ()
-    """The best allowed tokens, best first. They may be left out where the choice was certain."""
+    """The best allowed tokens, best first."""
     likeliest_log_probabilities: Sequence[float] = ()
     overruled: Sequence[int] = ()
     """Tokens that only the token limit bans, and that beat every allowed one. Best first."""

@@ -19,7 +19,7 @@ from constrain.framing.formats import FORMATS
 _EXTRA_MODULES = ("fastapi", "prometheus_client", "uvicorn")
 # The model gives up the GIL at each of a step's thousands of operations. At Python's usual 5 ms to
 # get it back, one compile on another thread would make a step last seconds.
-_SWITCH_SECONDS = 1e-5
+SWITCH_SECONDS = 1e-5
 
 
 def serve(
@@ -121,7 +121,7 @@ def serve(
             settings,
             on_ready=lambda: print(f"Serving {settings.model_name} at {url}", flush=True),
         )
-        sys.setswitchinterval(_SWITCH_SECONDS)
+        sys.setswitchinterval(SWITCH_SECONDS)
         # uvicorn raises a signal again once it has shut down, which would skip the clean-up.
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, server.handle_exit)

@@ -123,7 +123,6 @@ class Service:
             deliver=lambda news: soon(inbox.put_nowait, news),
             is_watching=request.stream or bool(job.constraint.part_finder.stops),
             sampling=job.sampling,
-            wants_likeliest=bool(request.alternatives),
         )
         if bias := request.logit_bias:
             caller.bias = numbers(list(bias)), list(bias.values())

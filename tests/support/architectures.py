@@ -18,7 +18,9 @@ _SIZES = {
     **dict.fromkeys(["encoder_ffn_dim", "decoder_ffn_dim", "expert_ffn_hidden_size"], 16),
     **dict.fromkeys(["num_hidden_layers", "n_layer", "n_layers", "num_layers"], 4),
     **dict.fromkeys(["encoder_layers", "decoder_layers", "num_decoder_layers"], 2),
-    **dict.fromkeys(["num_attention_heads", "n_head", "n_heads", "num_heads", "attention_heads"], 4),
+    **dict.fromkeys(
+        ["num_attention_heads", "n_head", "n_heads", "num_heads", "attention_heads"], 4
+    ),
     **dict.fromkeys(["encoder_attention_heads", "decoder_attention_heads"], 4),
     **dict.fromkeys(["head_dim", "global_head_dim", "v_head_dim", "d_kv"], 8),
     **dict.fromkeys(["qk_nope_head_dim", "qk_rope_head_dim", "kv_lora_rank", "q_lora_rank"], 8),

@@ -24,6 +24,7 @@ def choose_drafts(rows: Sequence[Row], pace: Pace, room: int, rests: Rests) -> l
     for index, row in enumerate(rows):
         tokens: list[int] = []
         if row.drafter and row.matcher:
+            row.drafter.catch_up(row.tokens, row.start)
             most = min(pace.longest_draft, row.limit - len(row.steps) - 1, room)
             tokens, own = row.drafter.draft(
                 row.matcher, most=most, least_chance=_LEAST_CHANCE, seconds=rests.allowance

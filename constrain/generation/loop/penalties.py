@@ -3,50 +3,45 @@
 A drafted position counts the draft before it, as if the model had chosen that already.
 """
 
-from collections.abc import Sequence
-
 import numpy as np
 import torch
 from torch import Tensor
 
-from constrain.generation.loop.rows import Row
-from constrain.generation.models.layout import Indices, joined, runs
+from constrain.generation.loop.positions import Positions
+from constrain.generation.models.layout import joined, runs
 from constrain.generation.models.pages import numbers
 from constrain.masking.devices import upload
 
 _NO_PENALTIES = (1, 0, 0)
 
 
-def penalize(
-    scores: Tensor, rows: Sequence[Row], drafts: Sequence[list[int]], counts: Indices
-) -> None:
-    """Changes the scores in place. Each row has `counts` of their rows in turn."""
-    if any(row.caller.sampling[4:] != _NO_PENALTIES for row in rows):
-        _penalize_repeats(scores, rows, drafts, counts)
-    if any(row.caller.bias for row in rows):
-        _add_biases(scores, rows, counts)
+def penalize(scores: Tensor, positions: Positions) -> None:
+    """Changes the scores in place."""
+    if any(caller.sampling[4:] != _NO_PENALTIES for caller in positions.callers):
+        _penalize_repeats(scores, positions)
+    if any(caller.bias for caller in positions.callers):
+        _add_biases(scores, positions)
 
 
-def _penalize_repeats(
-    scores: Tensor, rows: Sequence[Row], drafts: Sequence[list[int]], counts: Indices
-) -> None:
-    owners, offsets = runs(counts)
-    penalties = np.array([row.caller.sampling[4:] for row in rows], np.float32)[owners].T
-    texts = joined([row.tokens + numbers(draft) for row, draft in zip(rows, drafts, strict=True)])
-    lengths, written = np.array([(len(row.tokens), len(row.steps)) for row in rows]).T
-    firsts = (lengths + counts - 1).cumsum() - (lengths + counts - 1)
-    lengths, written = lengths[owners] + offsets, written[owners] + offsets
+def _penalize_repeats(scores: Tensor, positions: Positions) -> None:
+    rows, owners, written = positions.rows, positions.owners, positions.written
+    texts = joined(
+        [row.tokens + numbers(draft) for row, draft in zip(rows, positions.drafts, strict=True)]
+    )
+    lengths = np.array([len(row.tokens) for row in rows])
+    sizes = lengths + positions.counts - 1
+    lengths = lengths[owners] + positions.offsets
+    lasts = (sizes.cumsum() - sizes)[owners] + lengths - 1
+    last, seen, output = upload(np.array([lasts, lengths, written]), scores.device)[:, :, None]
     # The places of an image may have ids past the logits.
-    whole = np.concatenate([firsts[owners] + lengths - 1, lengths, written, texts])
-    whole[3 * len(owners) :].clip(0, scores.shape[1] - 1, out=whole[3 * len(owners) :])
-    on_device = upload(whole, scores.device)
-    last, seen, output = on_device[: 3 * len(owners)].view(3, -1, 1)
-    repetition, presence, frequency = upload(penalties.copy(), scores.device)[:, :, None]
+    all_tokens = upload(texts, scores.device).clamp(0, scores.shape[1] - 1)
+    penalties = positions.sampling[4:].astype(np.float32)
+    repetition, presence, frequency = upload(penalties, scores.device)[:, :, None]
 
     def latest(count: Tensor, most: int) -> Tensor:
         """So many of each position's last tokens, latest first. The earliest fills up the row."""
         back = torch.arange(most, device=scores.device).minimum(count - 1).clamp(min=0)
-        return on_device[3 * len(owners) :].take(last - back)
+        return all_tokens.take(last - back)
 
     if (penalties[0] != 1).any():
         tokens = latest(seen, int(lengths.max()))
@@ -61,11 +56,12 @@ def _penalize_repeats(
         scores.scatter_add_(1, tokens, -frequency * is_written)
 
 
-def _add_biases(scores: Tensor, rows: Sequence[Row], counts: Indices) -> None:
-    tokens, amounts = zip(*[row.caller.bias or (numbers(), ()) for row in rows], strict=True)
-    sizes, owners = np.array(list(map(len, tokens))), runs(counts)[0]
-    positions, offsets = runs(sizes[owners])
-    entries = (sizes.cumsum() - sizes)[owners[positions]] + offsets
-    places = upload(positions * scores.shape[1] + joined(tokens)[entries], scores.device)
+def _add_biases(scores: Tensor, positions: Positions) -> None:
+    biases = [caller.bias or (numbers(), ()) for caller in positions.callers]
+    tokens, amounts = zip(*biases, strict=True)
+    sizes, callers = np.array(list(map(len, tokens))), positions.caller_numbers
+    rows, offsets = runs(sizes[callers])
+    entries = (sizes.cumsum() - sizes)[callers[rows]] + offsets
+    places = upload(rows * scores.shape[1] + joined(tokens)[entries], scores.device)
     added = upload(np.concatenate(amounts).astype(np.float32)[entries], scores.device)
     scores.view(-1).scatter_add_(0, places, added)

@@ -52,8 +52,6 @@ class Caller:
     """Some tokens, and what is added to their logits."""
     callbacks_for: Callable[["Row"], Callbacks] | None = None
     canonical_tokens: bool = False
-    wants_likeliest: bool = False
-    """Whether a step lists the likeliest tokens even where the choice was certain."""
     asks_which_eos: bool = False
     """Whether the model has to choose among several EOS tokens, where nothing else can follow."""
     model_options: Mapping[str, Any] = field(default_factory=dict)

@@ -4,37 +4,34 @@ A draw is decided by the row's seed and the position in its output. So neither d
 rows of the pass change it.
 """
 
-from collections.abc import Sequence
-
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from constrain.generation.loop.rows import Row
+from constrain.generation.loop.positions import Positions
 from constrain.generation.loop.scores import BLOCK, Ranking, blocks_at, in_blocks
-from constrain.generation.models.layout import Indices, runs
+from constrain.generation.models.layout import Indices
 from constrain.masking.devices import upload
 
-_TEMPERATURES = 1e-30, 1e30  # Past these, dividing by one could overflow.
+_COLDEST, _HOTTEST = 1e-30, 1e30  # Past these temperatures, dividing could overflow.
 
 
-def sample(ranking: Ranking, rows: Sequence[Row], counts: Indices) -> Tensor:
-    """A token for each of the scores' rows, of which each row of the loop has `counts` in turn."""
-    if not any(row.caller.sampling.temperature for row in rows):
+def sample(ranking: Ranking, positions: Positions) -> Tensor:
+    """A token for each position."""
+    if not any(caller.sampling.temperature for caller in positions.callers):
         return ranking.best_token
     width = ranking.scores.shape[1]
-    owners, offsets = runs(counts)
-    temperature, top_k, top_p, min_p = np.array([row.caller.sampling[:4] for row in rows])[owners].T
+    temperature, top_k, top_p, min_p, *_ = positions.sampling
     is_sampled = temperature > 0
     top_k = np.where((top_k > 0) & (top_k < width), top_k, width)
     is_cut = is_sampled & ((top_k < width) | (top_p < 1))
     ranked = int(top_k[is_cut].max(initial=0))
-    seeds = np.array([row.seed for row in rows], np.uint64)[owners]
-    positions = np.array([len(row.steps) for row in rows])[owners] + offsets
-    with np.errstate(divide="ignore"):
-        columns = [is_sampled, temperature.clip(*_TEMPERATURES), np.log(min_p), is_cut]
-    columns += [top_k.clip(max=ranked) - 1, top_p, *uniforms(seeds, positions)]
+    seeds = np.array([row.seed for row in positions.rows], np.uint64)[positions.owners]
+    divisors = np.minimum(np.maximum(temperature, _COLDEST), _HOTTEST)
+    floors = np.log(min_p, out=np.full(len(min_p), -np.inf), where=min_p > 0)
+    columns = [is_sampled, divisors, floors, is_cut, np.minimum(top_k, ranked) - 1, top_p]
+    columns.extend(uniforms(seeds, positions.written))
     options = upload(np.array(columns, np.float32), ranking.scores.device)[:, :, None]
     samples, divisor, floor, cuts, last, share, first_draw, second_draw = options
 

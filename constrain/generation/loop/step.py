@@ -15,12 +15,13 @@ from torch import Tensor
 from constrain.answers.forced import could_go_on
 from constrain.answers.transcript import Step
 from constrain.generation.loop.penalties import penalize
+from constrain.generation.loop.positions import Positions
 from constrain.generation.loop.resting import Rests
-from constrain.generation.loop.rows import Processor, Row
+from constrain.generation.loop.rows import Callbacks, Processor, Row
 from constrain.generation.loop.sampling import sample
 from constrain.generation.loop.scores import Ranking, padded
 from constrain.generation.loop.survey import Survey, Table
-from constrain.generation.models.layout import runs
+from constrain.generation.models.pages import numbers
 from constrain.masking import StagedMask
 from constrain.masking.devices import upload
 from constrain.matcher import Matcher, mask_width
@@ -30,37 +31,11 @@ def take_steps(
     rows: Sequence[Row], drafts: Sequence[list[int]], logits: Tensor, rests: Rests
 ) -> None:
     """Each row gets one token or more, or fails. `logits` has the positions of each row in turn."""
-    counts = np.array([len(draft) + 1 for draft in drafts])
-    firsts, device = counts.cumsum() - counts, logits.device
-    for row in rows:
-        if row.callbacks is None and row.caller.callbacks_for:
-            _make_callbacks(row)
-    while rows:
-        # A processor may keep state, so it must see no position that turns out wrong. Its row takes
-        # one position in each round, which costs a wait.
-        guessed = [
-            [] if _has_processors(row) else draft for row, draft in zip(rows, drafts, strict=True)
-        ]
-        counts = np.array([len(draft) + 1 for draft in guessed])
-        own = logits
-        if counts.sum() < len(logits):
-            owners, offsets = runs(counts)
-            own = logits.index_select(0, upload(firsts[owners] + offsets, device))
-        table, matchers = _choose(rows, guessed, own, rests)
-        table.read()
-        for row, draft, first in zip(
-            rows, guessed, (counts.cumsum() - counts).tolist(), strict=True
-        ):
-            _accept(row, draft, table, matchers, first, device)
-        going = [
-            index
-            for index, row in enumerate(rows)
-            if guessed[index] is not drafts[index]
-            and not row.has_ended
-            and drafts[index][:1] == [row.tokens[-1]]
-        ]
-        rows, drafts = [rows[index] for index in going], [drafts[index][1:] for index in going]
-        firsts = firsts[going] + 1
+    positions = Positions(rows, drafts)
+    if any(caller.callbacks_for for caller in positions.callers):
+        _take_steps_with_callbacks(positions, logits, rests)
+    else:
+        _take_round(positions, logits, rests)
 
 
 def end_if_certain(row: Row) -> None:
@@ -74,27 +49,56 @@ def end_if_certain(row: Row) -> None:
         row.has_ended = True
 
 
+def _take_round(positions: Positions, logits: Tensor, rests: Rests) -> None:
+    table, matchers = _choose(positions, logits, rests)
+    tokens = table.tokens()  # This is the wait.
+    kept: list[int] = []
+    ends = [0]
+    places = zip(positions.rows, positions.drafts, positions.firsts.tolist(), strict=True)
+    for row, draft, first in places:
+        last = first
+        for guess in draft:
+            if tokens[last] != guess or guess in row.caller.eos:
+                break
+            last += 1
+        if row.callbacks:
+            last = first + _until_stopped(row, tokens[first : last + 1], logits.device) - 1
+        kept += range(first, last + 1)
+        ends.append(len(kept))
+
+    steps = table.steps(kept)
+    for row, start, end in zip(positions.rows, ends, ends[1:], strict=False):
+        if start == end:
+            continue
+        first, last = kept[start], kept[end - 1]
+        row.steps += steps[start:end]
+        row.tokens.fromlist(tokens[first : last + 1])
+        row.has_ended |= tokens[last] in row.caller.eos or len(row.steps) == row.limit
+        row.matcher = matcher = matchers[last]
+        if matcher is not None and not matcher.accept(tokens[last]):
+            row.fail(RuntimeError(f"the matcher refused {tokens[last]}, which its mask allowed"))
+
+
 def _choose(
-    rows: Sequence[Row], drafts: Sequence[list[int]], logits: Tensor, rests: Rests
+    positions: Positions, logits: Tensor, rests: Rests
 ) -> tuple[Table, list[Matcher | None]]:
-    """Queues all the work on the device. Also returns the matcher before each position."""
-    counts = np.array([len(draft) + 1 for draft in drafts])
-    scores, width = padded(logits), logits.shape[1]
+    """Queues all the work on the device. Also returns the matcher at each position."""
+    rows, scores, width = positions.rows, padded(logits), logits.shape[1]
     with_callbacks = [
-        (row, row.callbacks, slice(end - 1, end))
-        for row, end in zip(rows, counts.cumsum().tolist(), strict=True)
+        (row, row.callbacks, slice(first, first + 1))
+        for row, first in zip(rows, positions.firsts.tolist(), strict=True)
         if row.callbacks
     ]
-    penalize(scores, rows, drafts, counts)
+    penalize(scores, positions)
     for row, callbacks, place in with_callbacks:
         if callbacks.before_mask:
             scores[place, :width] = _processed(row, callbacks.before_mask, scores[place, :width])
 
     mask = StagedMask(scores, mask_width([row.matcher for row in rows]))
-    matchers = _fill_masks(rows, drafts, mask, rests)
+    matchers = _fill_masks(positions, mask, rests)
     canonical: list[Matcher | None] = []
-    if any(wishes := [row.caller.canonical_tokens for row in rows]):
-        pairs = zip(matchers, np.repeat(wishes, counts), strict=True)
+    if any(wishes := [caller.canonical_tokens for caller in positions.callers]):
+        pairs = zip(matchers, np.take(wishes, positions.caller_numbers), strict=True)
         canonical = [matcher if is_wished else None for matcher, is_wished in pairs]
     survey = Survey(mask, width, matchers, canonical)
 
@@ -105,18 +109,16 @@ def _choose(
             if callbacks.after_mask:
                 warped[place, :width] = _processed(row, callbacks.after_mask, warped[place, :width])
         ranking = Ranking(warped)
-    tokens = sample(ranking, rows, counts)
+    tokens = sample(ranking, positions)
     if ranking is not masked:  # A processor may leave nothing but NaN, or lift a ban.
         tokens = tokens.where(scores.gather(1, tokens) > -torch.inf, masked.best_token)
     return survey.table(tokens), matchers
 
 
-def _fill_masks(
-    rows: Sequence[Row], drafts: Sequence[list[int]], mask: StagedMask, rests: Rests
-) -> list[Matcher | None]:
+def _fill_masks(positions: Positions, mask: StagedMask, rests: Rests) -> list[Matcher | None]:
     matchers: list[Matcher | None] = []
     words, clock = mask.words, rests.begin_work()
-    for row, draft in zip(rows, drafts, strict=True):
+    for row, draft in zip(positions.rows, positions.drafts, strict=True):
         if (matcher := row.matcher) is None:
             words[len(matchers)] = -1
             matchers.append(None)
@@ -132,36 +134,30 @@ def _fill_masks(
     return matchers
 
 
-def _accept(
-    row: Row,
-    draft: list[int],
-    table: Table,
-    matchers: Sequence[Matcher | None],
-    first: int,
-    device: torch.device,
-) -> None:
-    caller, position = row.caller, first
-    while not row.has_ended:
-        step = table.step(position, caller.wants_likeliest)
-        token = step.token
-        row.steps.append(step)
-        row.tokens.append(token)
-        row.has_ended = token in caller.eos or len(row.steps) == row.limit
-        if row.drafter:
-            row.drafter.accept(token)
-        if row.callbacks and row.callbacks.criteria:
-            _ask_criteria(row, device)
-        if row.has_ended:
-            return
-        if position - first == len(draft) or token != draft[position - first]:
-            row.matcher = matcher = matchers[position]
-            if matcher is not None and not matcher.accept(token):
-                row.fail(RuntimeError(f"the matcher refused token {token}, which its mask allowed"))
-            return
-        position += 1
-
-
 # The rest runs a caller's own code. Whatever that raises fails only its row.
+
+
+def _take_steps_with_callbacks(positions: Positions, logits: Tensor, rests: Rests) -> None:
+    """A processor may keep state, so it must see no position that turns out wrong.
+
+    Its row takes one position in each round, and each round costs a wait.
+    """
+    rows, drafts, firsts = positions.rows, positions.drafts, positions.firsts
+    for row in rows:
+        if row.callbacks is None and row.caller.callbacks_for:
+            _make_callbacks(row)
+    while rows:
+        pairs = list(zip(rows, drafts, strict=True))
+        now = Positions(rows, [[] if _has_processors(row) else draft for row, draft in pairs])
+        wanted = upload(firsts[now.owners] + now.offsets, logits.device)
+        _take_round(now, logits.index_select(0, wanted), rests)
+        going = [
+            index
+            for index, (row, draft) in enumerate(pairs)
+            if _has_processors(row) and not row.has_ended and draft[:1] == [row.tokens[-1]]
+        ]
+        rows, drafts = [rows[index] for index in going], [drafts[index][1:] for index in going]
+        firsts = firsts[going] + 1
 
 
 def _has_processors(row: Row) -> bool:
@@ -170,14 +166,15 @@ def _has_processors(row: Row) -> bool:
 
 def _make_callbacks(row: Row) -> None:
     assert row.caller.callbacks_for is not None
+    row.callbacks = Callbacks()
     try:
         row.callbacks = row.caller.callbacks_for(row)
     except Exception as error:
         row.fail(error)
 
 
-def _history(row: Row, device: torch.device) -> Tensor:
-    return upload(np.array([row.tokens]), device)
+def _history(row: Row, device: torch.device, more: Sequence[int] = ()) -> Tensor:
+    return upload(np.array([row.tokens + numbers(more)]), device)
 
 
 def _processed(row: Row, processor: Processor, scores: Tensor) -> Tensor:
@@ -190,10 +187,18 @@ def _processed(row: Row, processor: Processor, scores: Tensor) -> Tensor:
     return scores
 
 
-def _ask_criteria(row: Row, device: torch.device) -> None:
-    assert row.callbacks is not None
-    history = _history(row, device)
+def _until_stopped(row: Row, tokens: list[int], device: torch.device) -> int:
+    """How many of the new tokens the row may keep. It ends if a criterion says so."""
+    if row.has_ended:  # One of its processors has failed.
+        return 0
+    criteria = row.callbacks.criteria if row.callbacks else ()
     try:
-        row.has_ended |= any(bool(stops(history, None)) for stops in row.callbacks.criteria)
+        for count in range(1, len(tokens) + 1) if criteria else ():
+            history = _history(row, device, tokens[:count])
+            if sum(bool(stops(history, None)) for stops in criteria):
+                row.has_ended = True
+                return count
     except Exception as error:
         row.fail(error)
+        return 0
+    return len(tokens)

@@ -1,6 +1,9 @@
-"""Masks the scores, and notes what the model wanted. Only `Table.read` waits for the device."""
+"""Masks the scores, and notes what the model wanted. Only reading a `Table` waits for the device."""
 
+from array import array
 from collections.abc import Sequence
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,7 +19,6 @@ from constrain.matcher import Matcher
 
 _LIKELIEST = 20  # As many as OpenAI's `top_logprobs` may ask for.
 _MOST_OVERRULED = 8  # Enough to see past the spellings of one banned text.
-_CERTAIN = -1e-6  # A log-probability beside which no other token counts.
 _LOWEST = torch.finfo(torch.float32).min
 _HEAD = 4  # The columns of a table before its lists.
 
@@ -63,58 +65,56 @@ class Survey:
         scores, tokens = self.ranking.top(_LIKELIEST)
         tokens = tokens.where(scores > -torch.inf, -1)
         log_probabilities = self.ranking.scores.log_softmax(dim=1)
-        columns = [chosen, log_probabilities.gather(1, chosen), *self._notes]
+        columns = [log_probabilities.gather(1, chosen), chosen, *self._notes]
         columns += [tokens, log_probabilities.gather(1, tokens.clamp(min=0)), *self._overruled]
         # One tensor makes one copy to the host, and float32 holds any token id below 2**24.
         return Table(torch.cat([column.float() for column in columns], dim=1), self._is_partial)
 
 
 class Table:
-    """A few numbers for each row of a survey. They stay on the device until `read`."""
+    """A few numbers for each row of a survey. They stay on the device until they are asked for."""
 
     def __init__(self, numbers: Tensor, is_partial: list[bool]) -> None:
         self._on_device = numbers
         self._is_partial = is_partial
-        self.tokens: list[int] = []
 
-    def read(self) -> None:
-        if self.tokens:
-            return
-        numbers = self._on_device.numpy(force=True)
-        tokens, self._log_probabilities, had_nan, favourites = numbers[:, :_HEAD].T.tolist()
-        self.tokens, self._had_nan = list(map(int, tokens)), list(map(bool, had_nan))
-        self._favourites = [None if token < 0 else int(token) for token in favourites]
-        likeliest, self._likeliest_scores, overruled = np.split(
-            numbers[:, _HEAD:], [_LIKELIEST, 2 * _LIKELIEST], axis=1
+    @cached_property
+    def _numbers(self) -> NDArray[np.float32]:
+        return self._on_device.numpy(force=True)
+
+    def tokens(self) -> list[int]:
+        tokens: list[int] = self._numbers[:, 1].astype(np.int32).tolist()
+        return tokens
+
+    def steps(self, rows: list[int]) -> list[Step]:
+        """A pass has hundreds, so they are made a column at a time."""
+        numbers = self._numbers[rows]
+        tokens, had_nan, favourites = numbers[:, 1:_HEAD].T.astype(np.int32).tolist()
+        likeliest = numbers[:, _HEAD : _HEAD + _LIKELIEST]
+        log_probabilities = numbers[:, _HEAD + _LIKELIEST : _HEAD + 2 * _LIKELIEST]
+        overruled = numbers[:, _HEAD + 2 * _LIKELIEST :]
+        is_likely = (likeliest >= 0) & (log_probabilities > _LOWEST / 2)
+        columns = zip(
+            tokens,
+            numbers[:, 0].tolist(),
+            *_kept_by_row(is_likely, likeliest.astype(np.intc), log_probabilities),
+            *_kept_by_row(overruled >= 0, overruled.astype(np.intc)),
+            [None if token < 0 else token for token in favourites],
+            map(self._is_partial.__getitem__, rows),
+            map(bool, had_nan),
+            strict=True,
         )
-        self._likeliest, self._overruled = likeliest.astype(np.int32), overruled.astype(np.int32)
-        self._likeliest_counts = _counts(self._likeliest, self._likeliest_scores > _LOWEST / 2)
-        self._overruled_counts = _counts(self._overruled, True)
-
-    def step(self, row: int, wants_likeliest: bool) -> Step:
-        log_probability = self._log_probabilities[row]
-        likeliest = scores = overruled = ()
-        if wants_likeliest or log_probability < _CERTAIN:
-            count = self._likeliest_counts[row]
-            likeliest = self._likeliest[row, :count].tolist()
-            scores = self._likeliest_scores[row, :count].tolist()
-        if count := self._overruled_counts[row]:
-            overruled = self._overruled[row, :count].tolist()
-        return Step(
-            self.tokens[row],
-            log_probability,
-            likeliest,
-            scores,
-            overruled,
-            self._favourites[row],
-            self._is_partial[row],
-            self._had_nan[row],
-        )
+        return list(map(partial(tuple.__new__, Step), columns))
 
 
-def _counts(tokens: NDArray[np.int32], is_possible: NDArray[np.bool_] | bool) -> list[int]:
-    counts: list[int] = ((tokens >= 0) & is_possible).sum(axis=1).tolist()
-    return counts
+def _kept_by_row(is_kept: NDArray[np.bool_], *tables: NDArray[Any]) -> list[Sequence[Any]]:
+    """For each table, the kept entries of each of its rows."""
+    if not is_kept.any():
+        return [[()] * len(is_kept)] * len(tables)
+    ends = is_kept.sum(axis=1).cumsum().tolist()
+    rows = list(map(slice, [0, *ends], ends))
+    entries = (array(table.dtype.char, table[is_kept].tobytes()) for table in tables)
+    return [list(map(own.__getitem__, rows)) for own in entries]
 
 
 def _best_without_limit(

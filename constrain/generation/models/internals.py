@@ -1,4 +1,4 @@
-"""Every use of a private name of transformers, or of the modules of torch. 
+"""Every use of a private name of transformers, or of the modules of torch.
 
 Any release may change these. `tests/generation/test_internals.py` runs them with the oldest release
 of transformers that we allow, and with the newest.

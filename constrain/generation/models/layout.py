@@ -15,6 +15,7 @@ long one, rows of very different lengths go to different blocks.
 
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import accumulate, pairwise
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -109,20 +110,22 @@ def smallest_shape(pieces: Sequence[Piece], lane_cost: int, *, is_rounded: bool)
 
 def lay_out(pieces: Sequence[Piece], shape: Shape) -> Indices:
     """The parts of the `Layout`, end to end. What the pieces leave of the shape is all zeros."""
-    whole = np.zeros(sum(shape.sizes), np.int64)
-    layout = Layout.of(np.split(whole, np.cumsum(shape.sizes[:-1])))
-    tokens, starts, pages, wanted = zip(*pieces, strict=True)
+    bounds = [0, *accumulate(shape.sizes)]
+    whole = np.zeros(bounds[-1], np.int64)
+    layout = Layout.of([whole[start:end] for start, end in pairwise(bounds)])
+    tokens, row_starts, pages, row_wanted = zip(*pieces, strict=True)
     counts, page_counts = np.array(list(map(len, tokens))), np.array(list(map(len, pages)))
     firsts, first_pages = counts.cumsum() - counts, page_counts.cumsum() - page_counts
+    starts, wanted = np.array(row_starts), np.array(row_wanted)
     all_pages, ends, total = joined(pages), counts + starts, counts.sum()
 
     owners, offsets = runs(counts)
-    positions = np.array(starts)[owners] + offsets
+    positions = starts[owners] + offsets
     own_pages = all_pages[first_pages[owners] + positions // PAGE_TOKENS]
     layout.tokens[:total] = joined(tokens)
     layout.positions[:total] = positions
     layout.places[:total] = own_pages * PAGE_TOKENS + positions % PAGE_TOKENS
-    owners, offsets = runs(np.array(wanted))
+    owners, offsets = runs(wanted)
     layout.wanted[: len(owners)] = (firsts + counts - wanted)[owners] + offsets
 
     passed = least_reach = 0

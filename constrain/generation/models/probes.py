@@ -114,7 +114,8 @@ def _try_our_cache(model: Any, windows: set[int | None]) -> Footprint:
     if cached.windows != windows:  # So short a text cannot show that.
         raise Unsuitable("its masks and its cache have different windows")
     return Footprint(
-        len(cached.stores), sum(held.by_token[0].nbytes for store in cached.stores for held in store)
+        len(cached.stores),
+        sum(held.by_token[0].nbytes for store in cached.stores for held in store),
     )
 
 

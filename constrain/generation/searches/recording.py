@@ -51,8 +51,7 @@ class Recording:
         if key not in self._tables:  # A row that has taken a masked token is no longer followed.
             return Step(token, -np.inf)
         table, row = self._tables[key]
-        table.read()
-        best = table.step(row, wants_likeliest=True)
+        [best] = table.steps([row])
         place = best.likeliest.index(token) if token in best.likeliest else -1
         return best._replace(token=token, log_probability=best.likeliest_log_probabilities[place])
 

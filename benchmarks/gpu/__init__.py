@@ -1,0 +1,1 @@
+"""Masks and whole generations on a GPU, beside xgrammar."""
