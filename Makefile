@@ -10,7 +10,7 @@ MASKBENCH ?= ../shared/data/maskbench.jsonl.xz
 FUNCTION_CALLS ?= ../shared/data/function-calls.jsonl
 GRAMMARS ?= ../shared/data/grammars.jsonl.xz
 LONG_TESTS := generated_schemas outside_data concurrency hostile media real_answers grammar_masks \
-	grammars structural_tags call_formats chat_templates generate_modes cli
+	grammars structural_tags call_formats chat_templates generate_modes cli architectures
 
 .PHONY: build demo test test-long test-load test-clients test-llama-cpp test-stacks test-installs \
 	test-floors serve-vllm serve-sglang serve-llama fuzz lint format sanitize benchmark gpu
@@ -36,12 +36,16 @@ demo:
 	@$(MAKE) --no-print-directory build
 	@$(BIN)/python examples/demo.py $(MODEL)
 
-test: build $(VENV)/with-test
+test: build $(VENV)/with-test build/oldest-transformers
 	OMP_NUM_THREADS=1 $(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --dist worksteal
 
 test-long: build $(VENV)/with-test $(VENV)/with-benchmark build/downloaded
 	CONSTRAIN_LONG=1 CONSTRAIN_EXAMPLES=20000 OMP_NUM_THREADS=1 $(BIN)/pytest --quiet \
 		--numprocesses auto --maxprocesses 4 --dist worksteal $(wildcard $(LONG_TESTS:%=tests/*/test_%.py)) tests/test_examples.py
+
+build/oldest-transformers: pyproject.toml | build
+	rm -rf $@
+	$(PIP) --no-deps --no-compile --target $@ $$(grep -o 'transformers>=[0-9.]*' $< | tr '>' '=')
 
 build/downloaded: | build
 	PATH="$(BIN):$$PATH" tests/scripts/download.sh
@@ -85,10 +89,16 @@ benchmark: build $(VENV)/with-benchmark
 	$(BIN)/python -m benchmarks.grammars $(GRAMMARS) --tags --engines xgrammar --tools $(FUNCTION_CALLS)
 	$(BIN)/python -m benchmarks.cpu_masking
 	$(BIN)/python -m benchmarks.generate_step
+	$(BIN)/python -m benchmarks.host_time $(FUNCTION_CALLS) $(MASKBENCH)
 	$(BIN)/python -m benchmarks.function_calls $(FUNCTION_CALLS)
 	$(BIN)/python -m benchmarks.scaling
 
-gpu: build $(VENV)/with-test
-	@$(BIN)/python -c 'import sys, torch; sys.exit(None if torch.cuda.is_available() else "no CUDA device")'
-	$(BIN)/pytest --quiet -m cuda
-	$(BIN)/python -m benchmarks.gpu
+# A machine with a GPU often has its own torch and no network, so this installs nothing.
+GPU_PYTHON ?= $(if $(wildcard $(VENV)/built),$(BIN)/python,$(PYTHON))
+
+gpu:
+	@$(GPU_PYTHON) -c 'import constrain.core._native, fastapi, llama_models, openai, pytest, xgrammar' || \
+		{ echo "Install the package with its test extra and xgrammar; see docs/development.md"; exit 1; }
+	@$(GPU_PYTHON) -c 'import sys, torch; sys.exit(None if torch.cuda.is_available() else "no CUDA device")'
+	HF_HUB_OFFLINE=1 $(GPU_PYTHON) -m pytest --quiet $(wildcard tests/*/test_*_cuda.py)
+	HF_HUB_OFFLINE=1 $(GPU_PYTHON) -m benchmarks.gpu $(FUNCTION_CALLS) $(MASKBENCH)

@@ -27,7 +27,8 @@ tokenizer = AutoTokenizer.from_pretrained(NAME)
 
 print(f"\nPrompt: {PROMPT}", flush=True)
 messages = [{"role": "user", "content": PROMPT}]
-[result] = constrain.generate(model, tokenizer, messages, Person, max_new_tokens=60)
+with constrain.Engine(model, tokenizer) as engine:
+    [result] = engine.generate(messages, Person, max_new_tokens=60)
 print(f"Answer: {result.value!r}")
 for pointer, probability in result.confidence.items():
     print(f"  the model gave {pointer} a probability of {probability:.2f}")

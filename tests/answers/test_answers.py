@@ -309,7 +309,7 @@ def slow_probabilities(model, source, prompt, labels):
             inputs = {"decoder_input_ids": torch.tensor([[0, *cut]])}
             logits = model(torch.tensor([start]), **inputs).logits[0]
         else:
-            logits = model(torch.tensor([start + cut])).logits[0, len(start) - 1 :]
+            logits = model(torch.tensor([start + cut])).logits[0, -len(cut) - 1 :]
         chances = logits.softmax(dim=1).tolist()
         longer = {other[len(cut)] for other in cuts if other[:-1][: len(cut)] == cut}
         ending = sum(

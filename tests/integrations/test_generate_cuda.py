@@ -16,7 +16,7 @@ pytestmark = [
 ]
 
 DEVICE = "cuda"
-FAMILY = "smollm2"
+FAMILY = "llama3"  # It needs no download.
 SCHEMAS = list(BUNDLED.values())
 
 

@@ -32,11 +32,11 @@ ENDLESS = {"guided_regex": "a{1500}b*", "max_tokens": 1600}
 
 @contextmanager
 def serving(family="metaspace-bpe", model=None, **options):
-    """Gives a client. Its `stop()` begins the shutdown early."""
+    """Gives a client. Its `stop()` begins the shutdown early. `family` may be a tokenizer."""
     model = model or tiny_model(family, context=2048)
     settings = Settings(**{"model_name": "tiny", "chat_template": TEMPLATE, **options})
     ready = threading.Event()
-    source = tokenizer(family)
+    source = tokenizer(family) if isinstance(family, str) else family
     server = Server(model, source, vocabulary_of(model, source), settings, on_ready=ready.set)
     with bind("127.0.0.1", 0) as claimed:
         url = f"http://127.0.0.1:{claimed.getsockname()[1]}/v1"

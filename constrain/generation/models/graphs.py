@@ -5,6 +5,7 @@ captured at one moment, because a capture breaks the CUDA work of other threads.
 fails leaves the device's random generator broken, so none is tried that might.
 """
 
+import gc
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -60,6 +61,7 @@ class Graphs:
         self, forward: Forward, shapes: Sequence[Shape], device: torch.device, capture: Capture
     ) -> None:
         self._shapes = shapes
+        self._forward = forward  # The graphs read tensors that only its model keeps alive.
         longest = max(sum(shape.sizes) for shape in shapes)
         self._packed = packed = torch.zeros(longest, dtype=torch.int64, device=device)
         sample = forward(packed[: sum(shapes[0].sizes)], shapes[0])
@@ -90,6 +92,7 @@ class Graphs:
 
 
 def cuda_capture(device: torch.device) -> Capture:
+    gc.collect()  # Freeing an earlier graph in the middle of a capture would spoil that.
     memory, stream = torch.cuda.graph_pool_handle(), torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
 
     def capture(work: Callable[[], object]) -> Callable[[], object]:
@@ -116,7 +119,7 @@ def why_no_capture(work: Callable[[], object], device: torch.device) -> str | No
             work()
     except RuntimeError as error:
         return str(error)
-    return f"it waits for the device in {', '.join(waits.found)}" if waits.found else None
+    return f"it waits for the device in {waits.found[0]}" if waits.found else None
 
 
 @contextmanager
