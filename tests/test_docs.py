@@ -13,6 +13,7 @@ ROOT = Path(__file__).parents[1]
     [
         ("README.md", "name='Anna' age=34"),
         ("docs/generation.md", "is_capital"),
+        ("docs/engine.md", "name='Anna' age=34\nname='Boris' age=51"),
         ("docs/architecture.md", "[b'3', b'7', b'7}']\n[b'7}']\n[b'1', b')', b'1)']\n"),
         ("docs/grammars.md", "12 + 30"),
         ("docs/tutorial.md", "('/story',)\nRome\n12 + 30\nIt is snowing in Oslo."),

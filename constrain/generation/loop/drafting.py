@@ -38,6 +38,7 @@ def choose_drafts(rows: Sequence[Row], pace: Pace, room: int, rests: Rests) -> l
     order = np.argsort(np.negative(chances), kind="stable")[:room]
     expected = np.concatenate([[len(rows)], np.take(chances, order)]).cumsum()
     costs = pace.pass_cost + _ROW_COST * len(rows) + np.arange(len(expected))
+    costs[0] -= pace.lone_token_saving * (len(rows) == 1)
     taken = np.take(owners, order[: (expected / costs).argmax()])
     lengths = np.bincount(taken, minlength=len(rows)).tolist()
     return [tokens[:length] for tokens, length in zip(drafts, lengths, strict=True)]
