@@ -185,14 +185,12 @@ def watched(kind, rows, on_start=lambda: None):
 
 @pytest.mark.parametrize("kind", ["llama", "gemma2", "gemma3_text", "gpt_oss", "qwen3_moe"])
 def test_a_pass_waits_for_the_device_only_to_read_its_table(kind, monkeypatch):
+    def noting(read):
+        return lambda *arguments, **options: reads.append(read) or read(*arguments, **options)
+
     reads = []
     for name in ("numpy", "tolist", "cpu", "__array__"):
-
-        def noting(tensor, *arguments, read=getattr(torch.Tensor, name), **options):
-            reads.append(tensor.shape[-1])
-            return read(tensor, *arguments, **options)
-
-        monkeypatch.setattr(torch.Tensor, name, noting)
+        monkeypatch.setattr(torch.Tensor, name, noting(getattr(torch.Tensor, name)))
 
     operations, passes = watched(kind, 5, on_start=reads.clear)
 

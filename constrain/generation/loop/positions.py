@@ -39,4 +39,5 @@ class Positions:
     @cached_property
     def written(self) -> Indices:
         """How many tokens of the output come before each."""
-        return np.array([len(row.steps) for row in self.rows])[self.owners] + self.offsets
+        counts: Indices = np.array([len(row.steps) for row in self.rows])
+        return counts[self.owners] + self.offsets

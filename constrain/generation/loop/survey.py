@@ -1,4 +1,4 @@
-"""Masks the scores, and notes what the model wanted. Only reading a `Table` waits for the device."""
+"""Masks the scores, and notes what the model wanted. Only a `Table` waits for the device."""
 
 from array import array
 from collections.abc import Sequence
