@@ -18,7 +18,7 @@ from rich.progress import track
 
 import constrain
 from benchmarks.tables import figure, table
-from constrain.answers.descriptions import describe_grammar
+from constrain.generation.inputs.descriptions import describe_grammar
 from constrain.generation.inputs.prompts import with_description
 from constrain.vocabulary import byte_vocabulary
 

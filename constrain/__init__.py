@@ -3,15 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from constrain.compiler import (
-    compile,
-    compile_choice,
-    compile_grammar,
-    compile_regex,
-    compile_structural_tag,
-    compile_tools,
-)
-from constrain.constraints import Choice, ContextFree, Regex, Tools
+from constrain.core.masking import allocate_mask, apply_mask
 from constrain.errors import (
     ConstrainError,
     InvalidOutput,
@@ -22,12 +14,20 @@ from constrain.errors import (
     UnsupportedSchema,
     UnsupportedTokenizer,
 )
-from constrain.framing.detection import call_format
-from constrain.framing.replies import Reply, ToolCall
-from constrain.grammar import Grammar
+from constrain.grammar.compiling import (
+    compile,
+    compile_choice,
+    compile_grammar,
+    compile_regex,
+    compile_structural_tag,
+    compile_tools,
+)
+from constrain.grammar.constraints import Choice, ContextFree, Regex, Tools
+from constrain.grammar.grammar import Grammar
+from constrain.grammar.matcher import Matcher, fill_masks, mask_logits
 from constrain.limits import Limits
-from constrain.masking import allocate_mask, apply_mask
-from constrain.matcher import Matcher, fill_masks, mask_logits
+from constrain.replies.calls.detection import call_format
+from constrain.replies.reading.validation import Reply, ToolCall
 from constrain.stored_version1 import provide_old_names as _provide_old_names
 from constrain.vocabulary import Vocabulary
 

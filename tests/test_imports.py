@@ -10,31 +10,9 @@ import constrain
 PACKAGE = Path(__file__).parents[1] / "constrain"
 # Each may import from those before it.
 LAYERS = [
-    *(
-        "errors",
-        "work",
-        "limits",
-        "caching",
-        "forking",
-        "stored",
-        "progress",
-        "core",
-        "masking",
-        "vocabulary",
-        "regex",
-    ),
-    *("schema", "styles", "framing", "constraints", "automaton", "context_free", "matcher"),
-    *(
-        "grammar",
-        "compiler",
-        "stored_version1",
-        "answers",
-        "generation",
-        "integrations",
-        "server",
-        "stress",
-    ),
-    *("cli", "__init__"),
+    *("errors", "limits", "stored", "support", "core", "vocabulary", "regex", "schema", "replies"),
+    *("context_free", "grammar", "stored_version1", "generation", "integrations", "server", "cli"),
+    "__init__",
 ]
 # Names of ours that are also read from the objects of other libraries.
 SAME_AS_OTHER_LIBRARIES = {

@@ -12,7 +12,7 @@ from referencing.jsonschema import DRAFT202012
 
 import constrain
 from constrain import stored
-from constrain.stress.cases import load_case
+from constrain.cli.stress.cases import load_case
 from tests.fixtures import recipes
 from tests.support.walks import accepts, allowed, needed, walk
 

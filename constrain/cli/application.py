@@ -10,7 +10,7 @@ import typer
 from constrain.cli.check import check
 from constrain.cli.generate import generate
 from constrain.cli.serve import serve
-from constrain.cli.stress import stress
+from constrain.cli.stress.command import stress
 from constrain.cli.terminal import complain, describe
 
 application = typer.Typer(

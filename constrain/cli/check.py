@@ -12,10 +12,10 @@ from constrain.cli.models import load_vocabulary
 from constrain.cli.options import Exact, ExtraKeys, KeyOrder, Whitespace
 from constrain.cli.schemas import NamedSchema, find_grammar, find_schema
 from constrain.cli.terminal import CommandError, complain, one_line
-from constrain.constraints import ContextFree
 from constrain.context_free.validation import LeftGrammar
 from constrain.errors import InvalidOutput
-from constrain.grammar import Grammar
+from constrain.grammar.constraints import ContextFree
+from constrain.grammar.grammar import Grammar
 from constrain.schema.warning import Collected
 from constrain.vocabulary import byte_vocabulary
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import groupby, islice
 
-from constrain.grammar import Grammar
-from constrain.matcher import Matcher
+from constrain.grammar.grammar import Grammar
+from constrain.grammar.matcher import Matcher
 
 # So that what was expected fits a line or two.
 _MOST_ALTERNATIVES = 12

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Annotated, Any, TextIO
 from typer import Argument, Exit, Option
 
 from constrain.cli.files import read_text
-from constrain.cli.jobs import Job, read_jobs
+from constrain.cli.jobs import InputLine, read_jobs
 from constrain.cli.options import Device, Exact, ExtraKeys, KeyOrder, Whitespace
 from constrain.cli.schemas import NamedSchema, find_grammar, find_schema
 from constrain.cli.terminal import CommandError, complain
-from constrain.constraints import Choice, Constraint, Regex
+from constrain.grammar.constraints import Choice, Constraint, Regex
 
 if TYPE_CHECKING:
     from constrain.generation.outputs.results import Result
@@ -145,7 +145,7 @@ def _read_jobs(
     named: NamedSchema | None,
     input_path: Path | None,
     compiling: dict[str, Any],
-) -> list[Job]:
+) -> list[InputLine]:
     """Find the faults of the input before the model takes its time to load."""
     if named is not None:
         named.try_out(**compiling)
@@ -158,10 +158,12 @@ def _read_jobs(
         raise CommandError("give either a prompt or --input")
     if named is None:
         raise CommandError("give a schema with --schema, or else --choice, --regex or --grammar")
-    return [Job(prompt=read_text(Path("-")).strip() if prompt == "-" else prompt, schema=named)]
+    return [
+        InputLine(prompt=read_text(Path("-")).strip() if prompt == "-" else prompt, schema=named)
+    ]
 
 
-def _document(result: "Result", job: Job, after: str | None) -> str:
+def _document(result: "Result", job: InputLine, after: str | None) -> str:
     if result.error is not None:
         raise result.error
     if job.schema and isinstance(job.schema.document, Constraint):

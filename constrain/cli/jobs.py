@@ -11,7 +11,7 @@ from constrain.cli.files import read_text
 from constrain.cli.schemas import NamedSchema, find_schema, naming
 from constrain.cli.terminal import CommandError, describe
 from constrain.errors import InvalidSchema
-from constrain.framing.messages import joined_parts, refuse_media
+from constrain.replies.chats.messages import joined_parts, refuse_media
 from constrain.schema.source import load_schema
 from constrain.schema.source.json_text import without_conflicts
 
@@ -19,7 +19,7 @@ _KEYS = ("prompt", "messages", "schema", "id")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Job:
+class InputLine:
     """One line of the file. `error` says why it cannot be run. No schema means free text."""
 
     line: int = 1
@@ -29,7 +29,7 @@ class Job:
     error: str | None = None
 
 
-def read_jobs(path: Path, default: NamedSchema | None) -> list[Job]:
+def read_jobs(path: Path, default: NamedSchema | None) -> list[InputLine]:
     find = cache(partial(find_schema, folder=path.parent))
     text = read_text(path)
     if text.lstrip().startswith("[") and text.rstrip().endswith("]"):
@@ -41,7 +41,7 @@ def read_jobs(path: Path, default: NamedSchema | None) -> list[Job]:
     for number, line in enumerate(lines, start=1):
         if not line.strip():
             continue
-        job = Job(line=number)
+        job = InputLine(line=number)
         try:
             fields = _fields(line)
             job = replace(job, identifier=fields.get("id"))

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Option
 
-from constrain.automaton import options
+from constrain.schema.tables import options
 
 Whitespace = Annotated[
     options.Whitespace, Option(help="Whether the model may put spaces and newlines.")

@@ -16,10 +16,10 @@ from referencing.exceptions import NoSuchResource
 
 from constrain.cli.files import read_text
 from constrain.cli.terminal import CommandError, complain
-from constrain.compiler import compile, compile_continuation
-from constrain.constraints import ContextFree
 from constrain.errors import ConstrainError, InvalidSchema, UnsupportedTokenizer
-from constrain.grammar import Grammar
+from constrain.grammar.compiling import compile, compile_continuation
+from constrain.grammar.constraints import ContextFree
+from constrain.grammar.grammar import Grammar
 from constrain.limits import DEFAULT_LIMITS
 from constrain.schema.drafts import UNDECLARED, draft_of
 from constrain.schema.references import OUTSIDE_THE_FOLDER, check_uri

@@ -14,7 +14,7 @@ from constrain.cli.files import read_text
 from constrain.cli.models import load_model, vocabulary_of
 from constrain.cli.options import Device, Exact, ExtraKeys, KeyOrder, Whitespace
 from constrain.cli.terminal import CommandError, complain
-from constrain.framing.formats import FORMATS
+from constrain.replies.calls.formats import FORMATS
 
 _EXTRA_MODULES = ("fastapi", "prometheus_client", "uvicorn")
 # The model gives up the GIL at each of a step's thousands of operations. At Python's usual 5 ms to

@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager
 from rich.console import Console
 
 from constrain.errors import ConstrainError
-from constrain.progress import Progress
+from constrain.support.progress import Progress
 
 _LONGEST_MESSAGE = 600  # A message may quote input of any size.
 

@@ -7,16 +7,16 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from functools import lru_cache, partial
 from typing import Any
 
-from constrain.answers.forced import TOKENS
-from constrain.cli.jobs import Job
+from constrain.cli.jobs import InputLine
 from constrain.cli.models import load_model, vocabulary_of
 from constrain.cli.schemas import NamedSchema
 from constrain.cli.terminal import CommandError, describe, progress_bar
 from constrain.generation.engine import Engine
 from constrain.generation.functions import generate
 from constrain.generation.inputs.prompts import runs_on
+from constrain.generation.outputs.forced import TOKENS
 from constrain.generation.outputs.results import Result, overruling
-from constrain.grammar import Grammar
+from constrain.grammar.grammar import Grammar
 
 Record = dict[str, Any]
 
@@ -51,7 +51,7 @@ class Writer:
 
         self._compiled = compiled
 
-    def answer(self, jobs: Sequence[Job], engine: Engine | None = None) -> list[Result]:
+    def answer(self, jobs: Sequence[InputLine], engine: Engine | None = None) -> list[Result]:
         """One prompt is done sooner than an engine has captured its graphs, so it needs none."""
         prompts = [
             [*self._opening, {"role": "user", "content": job.prompt}]
@@ -67,7 +67,7 @@ class Writer:
         # Lines with the same prompt get different samples, in whatever order they run.
         return run(prompts, grammars, seed=self._seed + (jobs[0].line << 32), **self._decoding)
 
-    def records(self, jobs: Sequence[Job], slots: int) -> Generator[Record, None, None]:
+    def records(self, jobs: Sequence[InputLine], slots: int) -> Generator[Record, None, None]:
         """In the order of the jobs. Each line is a call of its own, and they share passes."""
         # Beams share none between calls, so those take a batch of lines at a time.
         size, threads = (slots, 1) if self._decoding["num_beams"] > 1 else (1, 2 * slots)
@@ -91,7 +91,7 @@ class Writer:
         finally:
             pool.shutdown(cancel_futures=True)
 
-    def _records(self, jobs: Sequence[Job], engine: Engine) -> list[Record]:
+    def _records(self, jobs: Sequence[InputLine], engine: Engine) -> list[Record]:
         findings = iter(self._findings([job for job in jobs if job.error is None], engine))
         return [
             {"line": job.line}
@@ -100,7 +100,7 @@ class Writer:
             for job in jobs
         ]
 
-    def _findings(self, jobs: Sequence[Job], engine: Engine) -> list[Record]:
+    def _findings(self, jobs: Sequence[InputLine], engine: Engine) -> list[Record]:
         try:
             results = self.answer(jobs, engine) if jobs else []
         except Exception as error:  # a schema, a chat template or a full device fails only its line

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from constrain.context_free.form import (
+    Alternatives,
     Characters,
-    Choice,
     Computed,
     Document,
     Expression,
@@ -23,7 +23,7 @@ from constrain.context_free.form import (
 LARGEST_COPIED = 200
 
 
-class _Survey:
+class _Body:
     """What one rule's body holds."""
 
     def __init__(self, body: Expression) -> None:
@@ -51,7 +51,7 @@ class _Survey:
                 self._add(part, copies, False)
             if expression.parts:
                 self._add(expression.parts[-1], copies, is_last)
-        elif isinstance(expression, Choice):
+        elif isinstance(expression, Alternatives):
             for part in expression.parts:
                 self._add(part, copies, is_last)
         elif isinstance(expression, Repeat):
@@ -86,10 +86,10 @@ class Analysis(NamedTuple):
 
 
 def analyse(form: Form) -> Analysis:
-    surveys: dict[str, _Survey] = {}
+    surveys: dict[str, _Body] = {}
 
     def called(name: str) -> Iterator[str]:
-        surveys[name] = _Survey(form.rules[name].body)
+        surveys[name] = _Body(form.rules[name].body)
         return iter(surveys[name].names)
 
     found = Analysis(_components(form.start, called), {name: [] for name in surveys}, set(), {})
@@ -161,7 +161,7 @@ class Productivity:
             return True
         if isinstance(expression, Sequence):
             return all(map(self.of, expression.parts))
-        if isinstance(expression, Choice):
+        if isinstance(expression, Alternatives):
             return any(map(self.of, expression.parts))
         if isinstance(expression, Repeat):
             return expression.minimum == 0 or self.of(expression.part)

@@ -3,20 +3,20 @@
 from collections.abc import Callable
 from functools import cache, partial
 
-from constrain.automaton.build import Built
-from constrain.automaton.options import Options
 from constrain.context_free.analysis import Productivity, analyse
 from constrain.context_free.documents import Documents
 from constrain.context_free.form import Expression, Form, Token
-from constrain.context_free.lowering import Lowering
+from constrain.context_free.lowering import RuleLowering
 from constrain.context_free.refusals import check_ends, check_finishes, why_no_output
 from constrain.context_free.texts import Texts
 from constrain.context_free.tokens import Tokens
-from constrain.context_free.validation import Parts, check_text
+from constrain.context_free.validation import Leaves, check_text
 from constrain.core import _native
 from constrain.errors import LimitExceeded
+from constrain.schema.tables.build import Built
+from constrain.schema.tables.options import Options
+from constrain.support.work import STEPS_PER_UNIT
 from constrain.vocabulary import Vocabulary, contents
-from constrain.work import STEPS_PER_UNIT
 
 
 def build_grammar(
@@ -38,7 +38,7 @@ def _build(
     texts.define_rules()
     tokens = Tokens(vocabulary)
     documents = Documents(vocabulary, options)
-    lowering = Lowering(form, analysis, texts, tokens, documents)
+    lowering = RuleLowering(form, analysis, texts, tokens, documents)
     lowering.lower(prefix)
     productivity = Productivity(form, analysis, texts.has_text)
     check_finishes(form, analysis, productivity)
@@ -51,7 +51,7 @@ def _build(
     )
     machine = _native.ContextFreeMachine(
         contents(vocabulary).lexicon,
-        texts.draft,
+        texts.blueprint,
         may_begin_ignored=form.may_begin_ignored,
         markers=list(markers.items()),
         final_markers=list(final_markers.items()),
@@ -63,7 +63,7 @@ def _build(
     if automaton.tokens_needed() is None:
         raise why_no_output(machine, lowering.origins, vocabulary, limits)
 
-    parts = Parts(
+    parts = Leaves(
         automaton=texts.automaton,
         has_text=cache(productivity.of),
         is_inlined=analysis.sizes.__contains__,

@@ -4,21 +4,20 @@ import re
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
-from constrain.automaton.build import Built, build_json
-from constrain.automaton.options import Options, Writing
-from constrain.automaton.styling import has_needed_bytes
 from constrain.context_free.form import Document
 from constrain.context_free.texts import faults_at
 from constrain.core import _native
 from constrain.errors import InvalidOutput
-from constrain.framing.parts import end_of_json
-from constrain.framing.replies import Translate
+from constrain.replies.reading.parts import end_of_json
+from constrain.replies.styles.fitting import Writing, embedding_of, has_needed_bytes
+from constrain.replies.styles.reading import beginnings, read_object, valid_reading
 from constrain.schema.normal_form.context import Narrowing
 from constrain.schema.rewriting import rewrite
 from constrain.schema.source.bulk import Budget
 from constrain.schema.source.loading import load_within
+from constrain.schema.tables.build import Built, Translate, build_json
+from constrain.schema.tables.options import Options
 from constrain.schema.validation import Validator
-from constrain.styles.reading import beginnings, read_object, valid_reading
 from constrain.vocabulary import Vocabulary
 
 _NUMBER = re.compile(r"-?[0-9][0-9.eE+-]{0,400}")
@@ -123,7 +122,8 @@ class Documents:
         if not (writing.escapes_any or has_needed_bytes(vocabulary)):
             writing = writing._replace(escapes_any=True)  # Some characters have no other spelling.
         options = document.options or self._options
-        built = build_json(resources, vocabulary, options, writing, work_done=self._work)
+        embedding = embedding_of(writing, vocabulary)
+        built = build_json(resources, vocabulary, options, embedding, work_done=self._work)
         self._work = built.work
         within = document.place.pointer or ""
         self.narrowings += (Narrowing(within + one.pointer, one.reason) for one in built.narrowings)

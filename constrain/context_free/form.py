@@ -7,10 +7,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from constrain.automaton.options import Options, Writing
 from constrain.core import _native
 from constrain.regex.characters import LAST, Ranges
+from constrain.replies.styles.fitting import Writing
 from constrain.schema.references import Resources
+from constrain.schema.tables.options import Options
 
 
 class Place(NamedTuple):
@@ -62,7 +63,7 @@ class Sequence:
 
 
 @dataclass(eq=False, slots=True)
-class Choice:
+class Alternatives:
     parts: tuple["Expression", ...]
 
 
@@ -164,7 +165,7 @@ Expression = (
     Literal
     | Characters
     | Sequence
-    | Choice
+    | Alternatives
     | Repeat
     | Reference
     | Computed
@@ -196,7 +197,7 @@ def sequence(parts: list[Expression]) -> Expression:
 
 
 def choice(parts: list[Expression]) -> Expression:
-    return parts[0] if len(parts) == 1 else Choice(tuple(parts))
+    return parts[0] if len(parts) == 1 else Alternatives(tuple(parts))
 
 
 def without(part: Expression, place: Place) -> Expression:
@@ -210,7 +211,7 @@ def until(part: Expression, place: Place) -> Expression:
 
 
 def one_of(texts: Iterable[str]) -> Expression:
-    return Choice(tuple(map(Literal, texts)))
+    return Alternatives(tuple(map(Literal, texts)))
 
 
 def optional(part: Expression) -> Expression:
@@ -234,14 +235,14 @@ def triggered(
 def dispatch(calls: list[Expression], free: Expression, loops: bool) -> Expression:
     """Any number of the calls and then free text, or without `loops` one or the other."""
     if loops:
-        return Sequence((Repeat(Choice(tuple(calls)), 0, None), free))
-    return Choice((*calls, free))
+        return Sequence((Repeat(Alternatives(tuple(calls)), 0, None), free))
+    return Alternatives((*calls, free))
 
 
 def any_token_but(token: Token) -> Expression:
     """A character that is cut into several tokens counts as one, so that all text stays whole."""
     other = Token(token.names, token.ids, True, token.place, token.ignoring)
-    return Choice((other, WIDE_CHARACTER))
+    return Alternatives((other, WIDE_CHARACTER))
 
 
 def embedded(inner: Form, rules: dict[str, Rule]) -> Reference:
@@ -259,7 +260,7 @@ def embedded(inner: Form, rules: dict[str, Rule]) -> Reference:
 
 
 def parts_of(expression: Expression) -> Iterator[Expression]:
-    if isinstance(expression, Sequence | Choice | Intersection):
+    if isinstance(expression, Sequence | Alternatives | Intersection):
         yield from expression.parts
     elif isinstance(expression, Repeat | Complement | Shortest | Terminal):
         yield expression.part

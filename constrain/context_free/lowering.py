@@ -9,7 +9,7 @@ from itertools import groupby
 from constrain.context_free.analysis import Analysis
 from constrain.context_free.documents import Documents
 from constrain.context_free.form import (
-    Choice,
+    Alternatives,
     Document,
     Expression,
     Form,
@@ -28,7 +28,7 @@ from constrain.context_free.tokens import Tokens
 _WIDEST_CHOICE = 8
 
 
-class Lowering:
+class RuleLowering:
     def __init__(
         self,
         form: Form,
@@ -42,7 +42,7 @@ class Lowering:
         self._form = form
         self._analysis = analysis
         self._texts = texts
-        self._draft = texts.draft
+        self._draft = texts.blueprint
         self._tokens = tokens
         self._documents = documents
         self._terminals: dict[object, int] = {}
@@ -53,25 +53,28 @@ class Lowering:
 
     def lower(self, prefix: Expression | None) -> None:
         """The prefix is text before the start, after which nothing may be ignored."""
-        draft = self._draft
-        top = draft.add_rule()
+        blueprint = self._draft
+        top = blueprint.add_rule()
         parts = [
             self._symbol(Reference(self._form.start, self._form.rules[self._form.start].place))
         ]
         if prefix is not None:
             tight = not self._form.may_begin_ignored
             parts.insert(
-                0, draft.terminal(draft.add_terminal(self._texts.number(prefix), tight=tight))
+                0,
+                blueprint.terminal(blueprint.add_terminal(self._texts.number(prefix), tight=tight)),
             )
-        draft.define_rule(top, draft.sequence(parts))
+        blueprint.define_rule(top, blueprint.sequence(parts))
         while self._waiting:
             name = self._waiting.pop()
-            draft.define_rule(self._rules[name], self._symbol(self._form.rules[name].body, True))
+            blueprint.define_rule(
+                self._rules[name], self._symbol(self._form.rules[name].body, True)
+            )
 
     def _holds_only_text(self, expression: Expression) -> bool:
         if isinstance(expression, Reference):
             return self._analysis.is_small(expression.name)
-        if not isinstance(expression, Sequence | Choice | Repeat):
+        if not isinstance(expression, Sequence | Alternatives | Repeat):
             return not isinstance(expression, Terminal | Token | Document)
         if expression not in self._is_text:
             parts = (expression.part,) if isinstance(expression, Repeat) else expression.parts
@@ -79,25 +82,25 @@ class Lowering:
         return self._is_text[expression]
 
     def _symbol(self, expression: Expression, is_body: bool = False) -> int:
-        draft = self._draft
+        blueprint = self._draft
         if isinstance(expression, Terminal | Token | Document):
             if expression not in self._terminals:
                 self._terminals[expression] = self._terminal(expression)
             return self._terminals[expression]
         if isinstance(expression, Reference) and expression.name not in self._analysis.sizes:
             if expression.name not in self._rules:
-                self._rules[expression.name] = draft.add_rule()
+                self._rules[expression.name] = blueprint.add_rule()
                 self._waiting.append(expression.name)
-            return draft.rule(self._rules[expression.name])
+            return blueprint.rule(self._rules[expression.name])
         if isinstance(expression, Reference) or self._holds_only_text(expression):
             return self._text(self._texts.number(expression))
         if isinstance(expression, Repeat):
             part = self._symbol(expression.part)
-            return draft.repeat(part, expression.minimum, expression.maximum)
-        assert isinstance(expression, Sequence | Choice)
-        join, parts = draft.sequence, expression.parts
-        if isinstance(expression, Choice):
-            join, parts = draft.choice, tuple(sorted(parts, key=self._holds_only_text))
+            return blueprint.repeat(part, expression.minimum, expression.maximum)
+        assert isinstance(expression, Sequence | Alternatives)
+        join, parts = blueprint.sequence, expression.parts
+        if isinstance(expression, Alternatives):
+            join, parts = blueprint.choice, tuple(sorted(parts, key=self._holds_only_text))
         symbols = []
         for is_text, run in groupby(parts, self._holds_only_text):
             if is_text:
@@ -106,9 +109,9 @@ class Lowering:
                 symbols += map(self._symbol, run)
         if isinstance(expression, Sequence) or is_body or len(symbols) <= _WIDEST_CHOICE:
             return join(symbols)
-        rule = draft.add_rule()
-        draft.define_rule(rule, join(symbols))
-        return draft.rule(rule)
+        rule = blueprint.add_rule()
+        blueprint.define_rule(rule, join(symbols))
+        return blueprint.rule(rule)
 
     def _text(self, body: int) -> int:
         if body not in self._terminals:
@@ -116,22 +119,22 @@ class Lowering:
         return self._terminals[body]
 
     def _terminal(self, expression: Terminal | Token | Document) -> int:
-        draft, ignored = self._draft, self._ignored_before(expression.ignoring)
+        blueprint, ignored = self._draft, self._ignored_before(expression.ignoring)
         if isinstance(expression, Terminal):
             body = self._texts.number(expression)
-            number = draft.add_terminal(body, greedy=True, lazy=expression.lazy, after=ignored)
+            number = blueprint.add_terminal(body, greedy=True, lazy=expression.lazy, after=ignored)
         elif isinstance(expression, Document):
-            number = draft.add_document(self._documents.automaton(expression), ignored)
+            number = blueprint.add_document(self._documents.automaton(expression), ignored)
         else:
-            number = draft.add_tokens(
+            number = blueprint.add_tokens(
                 self._tokens.lexicon, list(self._tokens.ids(expression)), ignored
             )
         self.origins[number] = expression
-        symbol = draft.terminal(number)
+        symbol = blueprint.terminal(number)
         is_optional = (isinstance(expression, Token) and self._tokens.is_eos(expression)) or (
             isinstance(expression, Document) and self._documents.may_be_empty(expression)
         )
-        return draft.repeat(symbol, 0, 1) if is_optional else symbol
+        return blueprint.repeat(symbol, 0, 1) if is_optional else symbol
 
     def _ignored_before(self, ignoring: Ignoring | None) -> list[int]:
         if ignoring is not None and ignoring not in self._ignored:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from constrain.context_free.analysis import Analysis, Productivity
 from constrain.context_free.form import (
-    Choice,
+    Alternatives,
     Expression,
     Form,
     Reference,
@@ -46,7 +46,7 @@ def _needed(form: Form, productivity: Productivity) -> set[str]:
     while waiting:
         if productivity.of(expression := waiting.pop()):
             continue
-        if isinstance(expression, Sequence | Choice):
+        if isinstance(expression, Sequence | Alternatives):
             waiting += expression.parts
         elif isinstance(expression, Repeat):
             waiting.append(expression.part)
@@ -75,7 +75,7 @@ def check_ends(form: Form, is_eos: Callable[[Token], bool]) -> None:
             waiting.append((form.rules[expression.name].body, is_last))
         elif isinstance(expression, Repeat):
             waiting.append((expression.part, is_last and expression.maximum == 1))
-        elif isinstance(expression, Choice):
+        elif isinstance(expression, Alternatives):
             waiting += ((part, is_last) for part in expression.parts)
         elif isinstance(expression, Sequence):
             waiting += ((part, False) for part in expression.parts[:-1])

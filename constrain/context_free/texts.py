@@ -6,8 +6,8 @@ from functools import reduce
 
 from constrain.context_free.analysis import Analysis
 from constrain.context_free.form import (
+    Alternatives,
     Characters,
-    Choice,
     Complement,
     Computed,
     Expression,
@@ -24,14 +24,14 @@ from constrain.context_free.form import (
     Terminal,
     parts_of,
 )
-from constrain.core._native import UNBOUNDED, Dfa, Draft
+from constrain.core._native import UNBOUNDED, Blueprint, Dfa
 from constrain.errors import LimitExceeded, SchemaError, UnsupportedSchema
 from constrain.limits import Limits
 from constrain.regex import tree
 from constrain.regex.characters import CharacterClass
 from constrain.regex.languages import Atom, Languages
 from constrain.regex.translation import automaton
-from constrain.work import Work
+from constrain.support.work import Work
 
 _WORK_PER_AUTOMATON = 20  # Setting one up, however few steps it then takes.
 
@@ -56,7 +56,7 @@ def faults_at(place: Place) -> Iterator[None]:
 
 class Texts:
     def __init__(self, form: Form, analysis: Analysis, limits: Limits) -> None:
-        self.draft = Draft()
+        self.blueprint = Blueprint()
         self.literals: list[str] = []
         self._form = form
         self._regular = analysis.regular
@@ -72,9 +72,11 @@ class Texts:
         """Callees come first, so that no chain of rules is followed by recursion."""
         for group in self._analysis.groups:
             if group[0] in self._regular:
-                self._named.update((name, self.draft.name()) for name in group)
+                self._named.update((name, self.blueprint.name()) for name in group)
                 for name in group:
-                    self.draft.define(self._named[name], self.number(self._form.rules[name].body))
+                    self.blueprint.define(
+                        self._named[name], self.number(self._form.rules[name].body)
+                    )
 
     def number(self, expression: Expression) -> int:
         number = self._numbers.get(expression)
@@ -83,12 +85,12 @@ class Texts:
         return number
 
     def _add(self, expression: Expression) -> int:
-        draft = self.draft
+        blueprint = self.blueprint
         if isinstance(expression, Pattern):
             self.literals.append(expression.source.replace("\\", ""))
         if isinstance(expression, Literal):
             self.literals.append(expression.text)
-            return draft.text(expression.text)
+            return blueprint.text(expression.text)
         if isinstance(expression, Reference):
             if expression.name not in self._named:
                 raise UnsupportedSchema(
@@ -97,20 +99,20 @@ class Texts:
                 )
             return self._named[expression.name]
         if isinstance(expression, Characters):
-            return draft.character(expression.ranges)
+            return blueprint.character(expression.ranges)
         if isinstance(expression, Sequence):
-            return draft.sequence([self.number(part) for part in expression.parts])
-        if isinstance(expression, Choice):
-            return draft.choice([self.number(part) for part in expression.parts])
+            return blueprint.sequence([self.number(part) for part in expression.parts])
+        if isinstance(expression, Alternatives):
+            return blueprint.choice([self.number(part) for part in expression.parts])
         if isinstance(expression, Repeat):
             part = self.number(expression.part)
-            return draft.repeat(part, expression.minimum, expression.maximum)
+            return blueprint.repeat(part, expression.minimum, expression.maximum)
         if isinstance(expression, Stretch):
-            return draft.stretch([draft.text(piece.text) for piece in expression.pieces])
+            return blueprint.stretch([blueprint.text(piece.text) for piece in expression.pieces])
         if isinstance(expression, Terminal) and _is_word(expression):
             return self.number(expression.part)
         if isinstance(expression, Computed | Terminal):
-            return draft.automaton(self.automaton(expression))
+            return blueprint.automaton(self.automaton(expression))
         raise UnsupportedSchema("only text can stand here", place=str(expression.place))
 
     def has_text(self, expression: Computed | Terminal) -> bool:
@@ -136,15 +138,15 @@ class Texts:
         if isinstance(expression, Terminal) and not expression.lazy:
             if isinstance(expression.part, Computed):
                 return self.automaton(expression.part)
-            return self._pay(self.draft.determinize(self.number(expression.part), False, most))
+            return self._pay(self.blueprint.determinize(self.number(expression.part), False, most))
         if isinstance(expression, Terminal | Shortest):
-            return self._pay(self.draft.determinize(self.number(expression.part), True, most))
+            return self._pay(self.blueprint.determinize(self.number(expression.part), True, most))
         if isinstance(expression, Complement):
             return self._pay(self.automaton(expression.part).complement())
         if isinstance(expression, Intersection):
             parts = map(self.automaton, expression.parts)
             return reduce(lambda left, right: self._pay(left.intersection(right, most)), parts)
-        return self._pay(self.draft.determinize(self.number(expression), False, most))
+        return self._pay(self.blueprint.determinize(self.number(expression), False, most))
 
     def _pay(self, dfa: Dfa) -> Dfa:
         self._work.charge(_WORK_PER_AUTOMATON, steps=dfa.steps)

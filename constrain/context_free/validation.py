@@ -13,8 +13,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from constrain.context_free.form import (
+    Alternatives,
     Characters,
-    Choice,
     Document,
     Expression,
     Form,
@@ -36,7 +36,7 @@ _LONGEST_TOKEN = 512  # The core allows no longer one.
 _SECONDS, _SECONDS_A_CHARACTER = 30, 0.01
 
 
-class Parts(NamedTuple):
+class Leaves(NamedTuple):
     """What the parser has to be told of a form's leaves."""
 
     automaton: Callable[[Expression], Dfa]
@@ -86,12 +86,12 @@ class _Row:
     steps: dict[str, frozenset[_Item]] = field(default_factory=dict)
 
 
-def check_text(form: Form, parts: Parts, text: str, *, is_whole_output: bool = True) -> None:
+def check_text(form: Form, parts: Leaves, text: str, *, is_whole_output: bool = True) -> None:
     _Parser(form, parts, text, is_whole_output).run()
 
 
 class _Parser:
-    def __init__(self, form: Form, parts: Parts, text: str, is_whole_output: bool) -> None:
+    def __init__(self, form: Form, parts: Leaves, text: str, is_whole_output: bool) -> None:
         self._form, self._parts, self._text = form, parts, text
         self._first = 0 if is_whole_output else -1
         self._top = _Call()
@@ -193,7 +193,7 @@ class _Parser:
             return
         if isinstance(expression, Reference):
             yield self._frame(self._form.rules[expression.name].body, 0, rest)
-        elif isinstance(expression, Choice):
+        elif isinstance(expression, Alternatives):
             yield from (self._frame(part, 0, rest) for part in expression.parts)
         elif isinstance(expression, Sequence):
             if progress + 1 < len(expression.parts):

@@ -184,7 +184,7 @@ class StyledMachine(Machine):
     def translate(self, text: str, /) -> tuple[bytes, bytes | None]:
         """The JSON that the text is sure to begin, and that of its longest whole document."""
 
-class Draft:
+class Blueprint:
     """A grammar under construction. Expressions, terminals and rules have numbers of their own."""
 
     def sequence(self, parts: Sequence[int], /) -> int: ...
@@ -230,7 +230,7 @@ class ContextFreeMachine(Machine):
     def __init__(
         self,
         lexicon: Lexicon,
-        draft: Draft,
+        draft: Blueprint,
         *,
         may_begin_ignored: bool,
         markers: Sequence[tuple[int, str]],

@@ -4,17 +4,17 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, get_args
 
-from constrain.answers.subject import subject_of
-from constrain.answers.transcript import Step
 from constrain.generation.inputs.media import tokenizer_of
 from constrain.generation.inputs.prompts import Encoded, split_prompts
-from constrain.generation.inputs.requests import Request, Requests
+from constrain.generation.inputs.requests import Task, Tasks
 from constrain.generation.inputs.schemas import COMPILE_OPTIONS, list_schemas, with_call_formats
-from constrain.generation.inputs.settings import Settings
+from constrain.generation.inputs.settings import GenerationOptions
 from constrain.generation.loop.rows import Caller, News, Row, drafter_for
 from constrain.generation.outputs.results import OnLimit, Result, document_result, text_result
+from constrain.generation.outputs.transcript import Step
 from constrain.generation.rules import Rules
 from constrain.generation.searches.search import Search
+from constrain.grammar.subject import subject_of
 
 
 class Call:
@@ -46,15 +46,15 @@ class Call:
         given = split_prompts(prompts, preprocessor)
         schemas = with_call_formats(list_schemas(schema, len(given)), preprocessor)
         compile_options = {name: options.pop(name) for name in COMPILE_OPTIONS if name in options}
-        self.settings = settings = Settings(model, options)
+        self.settings = settings = GenerationOptions(model, options)
         self.copies: int = settings["num_return_sequences"] or 1
-        self.requests: Sequence[Request] = []
+        self.requests: Sequence[Task] = []
         self.rules: Rules | None = None
         self.search: Search | None = None
         if not given:
             return
 
-        self._inputs = Requests(
+        self._inputs = Tasks(
             model,
             preprocessor,
             given,
@@ -96,7 +96,7 @@ class Call:
             is_one_batch=bool(self.rules.model_options) and self.settings.has_input_for_each_prompt,
         )
 
-    def rows(self, caller: Caller) -> Iterator[tuple[Request, Row]]:
+    def rows(self, caller: Caller) -> Iterator[tuple[Task, Row]]:
         """For our loop, in the order of the results. Each is made only when it is asked for."""
         for request in self.requests:
             prompt, grammar = self._inputs.prompt(request.prompt_index), request.grammar
@@ -115,7 +115,7 @@ class Call:
                     row.matcher = grammar.matcher(max_tokens=request.limit, reserve=self._reserve)
                 yield request, row
 
-    def batches(self, size: int) -> Iterator[tuple[Sequence[Request], Sequence[Encoded]]]:
+    def batches(self, size: int) -> Iterator[tuple[Sequence[Task], Sequence[Encoded]]]:
         """For a search: some requests that can be one batch, and their prompts."""
         if self.settings.is_tied_to_batch:
             size = len(self.requests)
@@ -130,13 +130,13 @@ class Call:
             for batch in batches.values():
                 yield [request for request, _ in batch], [prompt for _, prompt in batch]
 
-    def result(self, request: Request, steps: Sequence[Step]) -> Result:
+    def result(self, request: Task, steps: Sequence[Step]) -> Result:
         place: dict[str, Any] = {"prompt_index": request.prompt_index, "limit": request.limit}
         if request.grammar is None:
             return text_result(self.tokenizer, steps, eos=self.eos, **place)
         return document_result(request.grammar, steps, eos=self.eos, **place)
 
-    def search_results(self, request: Request, sequences: Sequence[Sequence[Step]]) -> list[Result]:
+    def search_results(self, request: Task, sequences: Sequence[Sequence[Step]]) -> list[Result]:
         results = (self.result(request, steps) for steps in sequences)
         if not self.settings.uses_beams:
             return list(results)

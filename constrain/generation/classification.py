@@ -12,10 +12,8 @@ from weakref import WeakKeyDictionary
 
 import torch
 
-from constrain.answers.descriptions import describe_choice
-from constrain.answers.transcript import token_bytes
-from constrain.constraints import Choice
 from constrain.errors import InvalidSchema, LimitExceeded, UnsupportedTokenizer
+from constrain.generation.inputs.descriptions import describe_choice
 from constrain.generation.inputs.facts import (
     WHISPER_OPTIONS,
     check_input,
@@ -31,9 +29,11 @@ from constrain.generation.inputs.prompts import (
     stack_prompts,
     with_description,
 )
-from constrain.generation.inputs.settings import Settings
+from constrain.generation.inputs.settings import GenerationOptions
 from constrain.generation.models.passes import Passes, with_passes
 from constrain.generation.models.probes import takes_batches
+from constrain.generation.outputs.transcript import token_bytes
+from constrain.grammar.constraints import Choice
 from constrain.vocabulary import Vocabulary, contents, token_list
 
 # These bound the copies of the prompts' cache, and the logits of one pass.
@@ -89,7 +89,7 @@ def classify(
     vocabulary = model_vocabulary(tokenizer, width, model_eos)
     spellings = _spellings(names, vocabulary)
     longest = max(len(spelling.tokens) for spelling in spellings)
-    settings = Settings(model, {"max_new_tokens": longest})
+    settings = GenerationOptions(model, {"max_new_tokens": longest})
     for index, room in enumerate(settings.token_limits([len(each.tokens) for each in encoded])):
         if room < longest:
             raise LimitExceeded(

@@ -9,7 +9,6 @@ from typing import Any, Self
 
 import torch
 
-from constrain.constraints import Choice
 from constrain.generation.call import Call
 from constrain.generation.classification import classify
 from constrain.generation.inputs.facts import decoder_context
@@ -19,6 +18,7 @@ from constrain.generation.models.graphs import cuda_capture
 from constrain.generation.outputs.results import Result
 from constrain.generation.stream import Stream
 from constrain.generation.worker import Worker
+from constrain.grammar.constraints import Choice
 
 _TOKENS_FOR_EACH_SLOT = 1024
 _LONGEST_USUAL_ROW = 2**15

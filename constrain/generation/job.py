@@ -13,15 +13,15 @@ from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Seque
 from functools import partial
 from itertools import islice
 
-from constrain.answers.transcript import Step
 from constrain.generation.call import Call
-from constrain.generation.inputs.requests import Request
+from constrain.generation.inputs.requests import Task
 from constrain.generation.loop.loop import Closed, Loop
 from constrain.generation.loop.rows import News, Row
 from constrain.generation.outputs.results import Result, report_limits
 from constrain.generation.outputs.streaming import Columns
-from constrain.progress import Progress
+from constrain.generation.outputs.transcript import Step
 from constrain.schema.warning import warn
+from constrain.support.progress import Progress
 
 Event = Callable[[], object]
 
@@ -125,7 +125,7 @@ class Job:
         self._cancel_rows = partial(setattr, caller, "is_cancelled", True)
         caller.is_cancelled = self._is_cancelled
         self._unstarted = enumerate(call.rows(caller))
-        self._running: dict[Row, tuple[int, Request]] = {}
+        self._running: dict[Row, tuple[int, Task]] = {}
         # Twice the places, so that a row is always ready when one ends.
         rows = self._feed(None if call.settings.is_tied_to_batch else 2 * self._loop.slots)
         streamer = call.settings["streamer"]

@@ -10,10 +10,10 @@ import llama_cpp
 import numpy as np
 from numpy.typing import NDArray
 
-from constrain.compiler import compile
+from constrain.core.masking import allocate_mask, apply_mask
 from constrain.errors import InvalidOutput, UnsupportedTokenizer
-from constrain.grammar import Grammar
-from constrain.masking import allocate_mask, apply_mask
+from constrain.grammar.compiling import compile
+from constrain.grammar.grammar import Grammar
 from constrain.vocabulary import Vocabulary, contents
 
 __all__ = ["LogitsProcessor", "model_vocabulary"]

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from constrain.errors import TokenLimitTooSmall, UnsupportedTokenizer
-from constrain.grammar import Grammar
+from constrain.grammar.grammar import Grammar
 from constrain.vocabulary import Vocabulary
 from constrain.vocabulary.readers import read
 

@@ -12,8 +12,8 @@ from typing import Literal, NamedTuple
 
 import numpy
 
-from constrain.caching import cached
 from constrain.regex.engines import Engine, knows_property, runs
+from constrain.support.caching import cached
 
 Ranges = tuple[tuple[int, int], ...]
 """Sorted, inclusive and without overlaps."""

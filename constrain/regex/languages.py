@@ -8,14 +8,14 @@ import re
 from collections.abc import Hashable
 from typing import Literal, NamedTuple, TypeVar
 
-from constrain.caching import cached
 from constrain.core._native import UNBOUNDED, Dfa, TextRule
 from constrain.regex.characters import CharacterClass, property_search
 from constrain.regex.formats import FORMATS
 from constrain.regex.syntax import parse
 from constrain.regex.translation import automaton
 from constrain.regex.tree import Pattern
-from constrain.work import Work
+from constrain.support.caching import cached
+from constrain.support.work import Work
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _EVERY_STRING = Dfa.of_strings([], 1).complement()

@@ -13,7 +13,16 @@ from typing import Literal
 from constrain.errors import InvalidSchema, LimitExceeded
 from constrain.regex.characters import CharacterClass, Reading
 from constrain.regex.scanner import Dialect, NotEcma, Scanner
-from constrain.regex.tree import Anchor, Choice, LookAround, Pattern, Place, Repeat, Sequence, Tree
+from constrain.regex.tree import (
+    Alternation,
+    Anchor,
+    LookAround,
+    Pattern,
+    Place,
+    Repeat,
+    Sequence,
+    Tree,
+)
 
 _MAX_LENGTH = 500_000  # Parsing so many characters takes a second or two.
 _MAX_NESTING = 100  # The parser recurses for each group.
@@ -50,7 +59,7 @@ _ESCAPED_ANCHORS: dict[str, Place] = {"A": "start", "z": "end", "Z": "Z"}
 _DOT = CharacterClass(escapes=(".",))
 _RETURN, _NEWLINE = CharacterClass(((13, 13),)), CharacterClass(((10, 10),))
 # `\R` never splits a carriage return from the newline after it.
-_LINE_BREAK = Choice(
+_LINE_BREAK = Alternation(
     (
         Sequence((_RETURN, _NEWLINE)),
         Sequence((_RETURN, LookAround(_NEWLINE, behind=False, negated=True))),
@@ -143,7 +152,7 @@ class _Parser(Scanner):
                 of_other_branches[self.names.popitem()[0]] = None
             branches.append(self.sequence(depth))
         self.names.update(of_other_branches)
-        return Choice(tuple(branches)) if len(branches) > 1 else branches[0]
+        return Alternation(tuple(branches)) if len(branches) > 1 else branches[0]
 
     def sequence(self, depth: int) -> Tree:
         parts: list[Tree] = []

@@ -8,7 +8,7 @@ from enum import IntEnum
 
 from constrain.core._native import Dfa
 from constrain.regex.characters import CharacterClass, Ranges, Reading, members
-from constrain.regex.tree import Anchor, Choice, LookAround, Pattern, Repeat, Sequence, Tree
+from constrain.regex.tree import Alternation, Anchor, LookAround, Pattern, Repeat, Sequence, Tree
 
 
 class _Kind(IntEnum):
@@ -35,14 +35,14 @@ _NOT_LINE_END = CharacterClass(escapes=(".",))
 _NOT_EMPTY = LookAround(Sequence((Anchor("start"), _END)), behind=False, negated=True)
 
 
-def _word_edges(flags: str, *, boundary: bool) -> Choice:
+def _word_edges(flags: str, *, boundary: bool) -> Alternation:
     word = CharacterClass(escapes=("w",), flags=flags)
 
     def between(before: bool, after: bool) -> Sequence:
         behind = LookAround(word, behind=True, negated=not before)
         return Sequence((behind, LookAround(word, behind=False, negated=not after)))
 
-    return Choice((between(True, not boundary), between(False, boundary)))
+    return Alternation((between(True, not boundary), between(False, boundary)))
 
 
 def automaton(
@@ -90,7 +90,7 @@ class _Translator:
             return self.known[key]
         if isinstance(tree, Sequence):
             return self.node(_Kind.SEQUENCE, [self.add(part, outer) for part in tree.parts])
-        if isinstance(tree, Choice):
+        if isinstance(tree, Alternation):
             return self.node(_Kind.CHOICE, [self.add(branch, outer) for branch in tree.branches])
         if isinstance(tree, Repeat):
             maximum = -1 if tree.maximum is None else tree.maximum

@@ -9,7 +9,7 @@ class Sequence(NamedTuple):
     parts: tuple["Tree", ...]
 
 
-class Choice(NamedTuple):
+class Alternation(NamedTuple):
     branches: tuple["Tree", ...]
 
 
@@ -35,7 +35,7 @@ class LookAround(NamedTuple):
     negated: bool
 
 
-Tree = CharacterClass | Sequence | Choice | Repeat | Anchor | LookAround
+Tree = CharacterClass | Sequence | Alternation | Repeat | Anchor | LookAround
 
 
 class Pattern(NamedTuple):

@@ -70,7 +70,7 @@ def _subschemas(schema: Any) -> Iterator[Any]:
 
 
 @dataclass(frozen=True, eq=False)
-class Draft:
+class Standard:
     keywords: frozenset[str]
     """Those that assert something. All others are annotations."""
     familiar: frozenset[str]
@@ -81,7 +81,7 @@ class Draft:
     boolean_bounds: bool
 
 
-def _draft(keywords: frozenset[str], stock: Specification[Any], *, mixed: bool = False) -> Draft:
+def _draft(keywords: frozenset[str], stock: Specification[Any], *, mixed: bool = False) -> Standard:
     identifier = "id" if stock is referencing.jsonschema.DRAFT4 else "$id"
 
     # The stock functions assume a valid schema, but a fault in a part that nothing uses should not
@@ -98,7 +98,7 @@ def _draft(keywords: frozenset[str], stock: Specification[Any], *, mixed: bool =
     )
     old = "dependentRequired" not in keywords
     familiar = keywords | _USUAL_ANNOTATIONS
-    return Draft(keywords, familiar, identifier, specification, old, mixed or identifier == "id")
+    return Standard(keywords, familiar, identifier, specification, old, mixed or identifier == "id")
 
 
 UNDECLARED = _draft(
@@ -119,6 +119,6 @@ _BY_URI = {
 }
 
 
-def draft_of(schema: Any, inherited: Draft) -> Draft:
+def draft_of(schema: Any, inherited: Standard) -> Standard:
     uri = schema.get("$schema") if isinstance(schema, dict) else None
     return _BY_URI.get(uri, UNDECLARED) if isinstance(uri, str) else inherited

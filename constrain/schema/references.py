@@ -10,7 +10,7 @@ from referencing.exceptions import NoSuchAnchor, PointerToNowhere, Unresolvable
 from referencing.jsonschema import lookup_recursive_ref
 
 from constrain.errors import InvalidSchema, LimitExceeded, SchemaError, UnsupportedSchema
-from constrain.schema.drafts import UNDECLARED, Draft, draft_of
+from constrain.schema.drafts import UNDECLARED, Standard, draft_of
 from constrain.schema.places import Place, pointer
 
 OUTSIDE_THE_FOLDER = "a file outside the schema's folder is never fetched"
@@ -35,7 +35,7 @@ def _climbs_out(base: str, reference: str) -> bool:
     return path.partition("/")[0] == ".."
 
 
-class Target(NamedTuple):
+class Referent(NamedTuple):
     schema: Any
     scope: "Scope"
     place: Place
@@ -75,7 +75,7 @@ class Scope:
     def __init__(
         self,
         resources: Resources,
-        draft: Draft,
+        draft: Standard,
         parent: "Scope | None" = None,
         schema: Any = None,
         resolver: Any = None,
@@ -88,7 +88,7 @@ class Scope:
         self._parent = parent
         self._schema = schema
         self._resolver = resolver
-        self._targets: dict[str, Target] = {}
+        self._targets: dict[str, Referent] = {}
 
     def enter(
         self, schema: dict[str, Any], place: Place = None, *, resolved: bool = False
@@ -127,7 +127,7 @@ class Scope:
             return ()
         return tuple(dict.fromkeys(reversed([uri for uri, _ in self.resolver.dynamic_scope()])))
 
-    def resolve(self, keyword: str, reference: Any, place: Place) -> Target:
+    def resolve(self, keyword: str, reference: Any, place: Place) -> Referent:
         here = place, keyword
         if not isinstance(reference, str):
             raise InvalidSchema(f"{keyword} must be a string", pointer(here))
@@ -152,7 +152,7 @@ class Scope:
             self._targets[reference] = target
         return target
 
-    def _look_up(self, keyword: str, reference: str, here: Place) -> Target:
+    def _look_up(self, keyword: str, reference: str, here: Place) -> Referent:
         resources = self.resources
         if self is resources.root and keyword == "$ref" and reference[:2] in ("#", "#/"):
             keys = [
@@ -166,7 +166,7 @@ class Scope:
                 if schema is None or self.draft.specification.id_of(schema) is not None:
                     break
             else:
-                return Target(schema, self, here)
+                return Referent(schema, self, here)
         may_leave = resources.registry is not None and ".." in reference
         if may_leave and _climbs_out(self.base_uri, reference):
             raise InvalidSchema(f"in {reference!r}: {OUTSIDE_THE_FOLDER}", pointer(here))
@@ -179,4 +179,4 @@ class Scope:
         except Unresolvable:
             draft = self.draft
         scope = Scope(resources, draft, resolver=found.resolver, hops=self.hops + 1)
-        return Target(found.contents, scope, here)
+        return Referent(found.contents, scope, here)

@@ -16,7 +16,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from constrain.server.bodies import encode, parse_body
 from constrain.server.errors import ApiError
-from constrain.server.jobs import Job
+from constrain.server.jobs import Order
 from constrain.server.routes import ROUTES, Route
 from constrain.server.service import Service
 
@@ -129,7 +129,7 @@ class _Endpoint:
         service.metrics.requests.labels(status).inc()
 
     async def _reply(
-        self, route: Route, job: Job, scope: Scope, receive: Receive, send: Send
+        self, route: Route, job: Order, scope: Scope, receive: Receive, send: Send
     ) -> int:
         async with self._service.generate(job) as deltas:
             if not job.request.stream:

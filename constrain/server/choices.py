@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 from itertools import zip_longest
 from typing import Literal, NamedTuple
 
-from constrain.answers.forced import forced_values
-from constrain.answers.transcript import Step, Transcript, token_bytes
 from constrain.errors import InvalidOutput
+from constrain.generation.outputs.forced import forced_values
+from constrain.generation.outputs.transcript import Step, Transcript, token_bytes
 from constrain.server.constraints import Constraint
-from constrain.server.protocol import Request
+from constrain.server.protocol import ApiRequest
 from constrain.server.settings import Settings
 from constrain.server.text import GrowingText, Parts
 from constrain.vocabulary import contents
@@ -18,7 +18,7 @@ FinishReason = Literal["stop", "length", "tool_calls"]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Call:
+class CallDelta:
     """More of one call. `text` goes on with its arguments, or with the input of a custom tool."""
 
     index: int
@@ -48,7 +48,7 @@ class Delta:
     index: int
     reasoning: str = ""
     content: str = ""
-    calls: tuple[Call, ...] = ()
+    calls: tuple[CallDelta, ...] = ()
     tokens: tuple[Scored, ...] = ()
     finish_reason: FinishReason | None = None
     forced: tuple[str, ...] = ()
@@ -56,9 +56,14 @@ class Delta:
     reasoning_token_count: int = 0
 
 
-class Choice:
+class DeltaWriter:
     def __init__(
-        self, index: int, request: Request, constraint: Constraint, limit: int, settings: Settings
+        self,
+        index: int,
+        request: ApiRequest,
+        constraint: Constraint,
+        limit: int,
+        settings: Settings,
     ) -> None:
         self.has_ended = False
         self._index = index
@@ -140,7 +145,7 @@ class Choice:
                 text = _after("\0".join(earlier), f"{name}\0{text}")
             if text or earlier is None:
                 calls.append(
-                    Call(
+                    CallDelta(
                         index=index,
                         identifier=self._identifiers[index],
                         name=name,

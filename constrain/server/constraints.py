@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from constrain.compiler import (
+from constrain.errors import ConstrainError
+from constrain.grammar.compiling import (
     compile,
     compile_choice,
     compile_grammar,
@@ -12,13 +13,12 @@ from constrain.compiler import (
     compile_structural_tag,
     compile_tools,
 )
-from constrain.errors import ConstrainError
-from constrain.framing.formats import CallFormat
-from constrain.framing.tools import read_choice
-from constrain.grammar import Grammar, reply_reader_of
+from constrain.grammar.grammar import Grammar, reply_reader_of
+from constrain.replies.calls.formats import CallFormat
+from constrain.replies.calls.tools import read_choice
 from constrain.schema.warning import Collected
 from constrain.server.errors import ApiError
-from constrain.server.protocol import ChatRequest, Request, ResponseFormat, StructuredOutputs
+from constrain.server.protocol import ApiRequest, ChatRequest, ResponseFormat, StructuredOutputs
 from constrain.server.settings import Settings
 from constrain.server.text import PartFinder
 from constrain.vocabulary import Vocabulary, byte_vocabulary
@@ -51,7 +51,7 @@ class _Demand:
 
 
 def compile_constraint(
-    request: Request,
+    request: ApiRequest,
     vocabulary: Vocabulary,
     settings: Settings,
     *,
@@ -91,7 +91,7 @@ def compile_constraint(
     )
 
 
-def _demands(request: Request) -> Iterator[_Demand]:
+def _demands(request: ApiRequest) -> Iterator[_Demand]:
     if (chosen := request.response_format) and chosen.type != "text":
         yield _of_response_format(chosen)
     yield _Demand("guided_json", "json", request.guided_json)
@@ -115,7 +115,7 @@ def _of_response_format(chosen: ResponseFormat) -> _Demand:
     return _Demand("response_format", "json", _ANY_OBJECT if schema is None else schema)
 
 
-def _only_demand(request: Request, *, has_tools: bool) -> _Demand | None:
+def _only_demand(request: ApiRequest, *, has_tools: bool) -> _Demand | None:
     demands = [demand for demand in _demands(request) if demand.value is not None]
     # Clients ask for JSON in one field, and give its schema in another.
     schemas = [one for one in demands if one.value is not _ANY_OBJECT]
@@ -137,7 +137,7 @@ def _only_demand(request: Request, *, has_tools: bool) -> _Demand | None:
 
 
 def _compile(
-    request: Request,
+    request: ApiRequest,
     demand: _Demand | None,
     vocabulary: Vocabulary,
     settings: Settings,

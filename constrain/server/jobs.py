@@ -4,26 +4,26 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from constrain.answers.descriptions import describe_grammar
+from constrain.core.masking import allocate_mask
 from constrain.errors import ConstrainError, TokenLimitTooSmall
-from constrain.framing.parts import opening_tag
+from constrain.generation.inputs.descriptions import describe_grammar
 from constrain.generation.loop.rows import Sampling
-from constrain.masking import allocate_mask
-from constrain.matcher import Matcher
+from constrain.grammar.matcher import Matcher
+from constrain.replies.reading.parts import opening_tag
 from constrain.server.constraints import Constraint, compile_constraint
 from constrain.server.errors import ApiError
 from constrain.server.prompts import Prompter
-from constrain.server.protocol import ChatRequest, CompletionRequest, Request
+from constrain.server.protocol import ApiRequest, ChatRequest, CompletionRequest
 from constrain.server.sampling import default_sampling, sampling_of
 from constrain.server.settings import Settings
 from constrain.vocabulary import Vocabulary, contents
 
 
 @dataclass(frozen=True, kw_only=True)
-class Job:
+class Order:
     """A request that is known to be possible. Each choice gets a fork of `matcher`."""
 
-    request: Request
+    request: ApiRequest
     prompts: list[list[int]]
     """Each gets `request.n` choices."""
     echoes: list[str]
@@ -46,7 +46,7 @@ class Preparer:
         self._prompter = Prompter(tokenizer, settings)
         # A marker that the vocabulary cannot spell is the operator's fault, so it fails now.
         compile_constraint(
-            Request.from_fields({}), vocabulary, settings, after=settings.reasoning_marker
+            ApiRequest.from_fields({}), vocabulary, settings, after=settings.reasoning_marker
         )
 
     @cached_property
@@ -57,7 +57,7 @@ class Preparer:
             return self._vocabulary
         return Vocabulary(known.spelling.tokens, eos=self._vocabulary.eos, special=known.special)
 
-    def prepare(self, request: Request, context: int) -> Job:
+    def prepare(self, request: ApiRequest, context: int) -> Order:
         if max(request.logit_bias, default=0) >= self._vocabulary.size:
             message = f"logit_bias takes token ids below {self._vocabulary.size}"
             raise ApiError(message, param="logit_bias")
@@ -82,7 +82,7 @@ class Preparer:
                 one if isinstance(one, str) else prompter.decode(one) for one in request.prompt
             ]
         limit = self._limit(request, max(map(len, prompts)), context, param)
-        return Job(
+        return Order(
             request=request,
             prompts=prompts,
             echoes=echoes,
@@ -119,7 +119,7 @@ class Preparer:
             prompt = prompter.encode(prompter.text(request, description), context)
         return prompt, constraint
 
-    def _limit(self, request: Request, prompt_length: int, context: int, param: str) -> int:
+    def _limit(self, request: ApiRequest, prompt_length: int, context: int, param: str) -> int:
         limits = {request.max_completion_tokens, request.max_tokens} - {None}
         if len(limits) > 1:
             raise ApiError("max_tokens and max_completion_tokens differ", param="max_tokens")
@@ -135,7 +135,7 @@ class Preparer:
         return wanted or min(room, self._settings.default_max_tokens)
 
 
-def _matcher(request: Request, constraint: Constraint, limit: int) -> Matcher:
+def _matcher(request: ApiRequest, constraint: Constraint, limit: int) -> Matcher:
     try:
         matcher = constraint.grammar.matcher(max_tokens=limit, reserve=True)
     except TokenLimitTooSmall as error:
@@ -147,5 +147,5 @@ def _matcher(request: Request, constraint: Constraint, limit: int) -> Matcher:
     return matcher
 
 
-def _limit_field(request: Request) -> str:
+def _limit_field(request: ApiRequest) -> str:
     return "max_tokens" if request.max_tokens else "max_completion_tokens"

@@ -9,11 +9,11 @@ from functools import partial
 from typing import Any
 
 from constrain.errors import InvalidSchema, UnsupportedTokenizer
-from constrain.framing.chats import Chat, LeftOut, fit_chat
-from constrain.framing.detection import WritesNoCall, call_format, format_of_template
-from constrain.framing.formats import FORMATS, CallFormat, named_format
-from constrain.framing.probes import shows_tools
 from constrain.generation.inputs.prompts import with_description
+from constrain.replies.calls.detection import WritesNoCall, call_format, format_of_template
+from constrain.replies.calls.formats import FORMATS, CallFormat, named_format
+from constrain.replies.calls.probes import shows_tools
+from constrain.replies.chats.chats import Chat, LeftOut, fit_chat
 from constrain.server.errors import ApiError
 from constrain.server.protocol import ChatRequest, Message
 from constrain.server.settings import Settings

@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from constrain.errors import InvalidSchema
-from constrain.framing.messages import joined_parts, refuse_media
-from constrain.framing.tools import INPUT, as_function, read_choice
+from constrain.replies.calls.tools import INPUT, as_function, read_choice
+from constrain.replies.chats.messages import joined_parts, refuse_media
 from constrain.server.bodies import parse_json
 from constrain.server.errors import ApiError
 
@@ -200,7 +200,7 @@ class StreamOptions(_Fields):
     include_obfuscation: bool = False  # padding, which changes no reply
 
 
-class Request(_Fields):
+class ApiRequest(_Fields):
     """What every route takes."""
 
     model: str | None = None
@@ -264,7 +264,7 @@ class Request(_Fields):
             raise ApiError(f"{place}: {reason}", param=place) from error
 
 
-class ChatRequest(Request):
+class ChatRequest(ApiRequest):
     messages: list[Message] = Field(min_length=1)
     chat_template_kwargs: dict[str, Any] = {}
     reasoning_effort: _Text | None = None
@@ -304,7 +304,7 @@ class ChatRequest(Request):
         ]
 
 
-class CompletionRequest(Request):
+class CompletionRequest(ApiRequest):
     prompt: list[str | list[Annotated[int, Field(ge=0)]]] = Field(min_length=1, max_length=128)
     echo: bool = False
     logprobs: int | None = Field(None, ge=0, le=MOST_LOGPROBS)

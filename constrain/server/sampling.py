@@ -4,7 +4,7 @@ import secrets
 from typing import Any
 
 from constrain.generation.loop.rows import Sampling
-from constrain.server.protocol import Request
+from constrain.server.protocol import ApiRequest
 
 _GREEDY_BELOW = 1e-5  # Sampling is greedy in effect by then.
 
@@ -19,7 +19,7 @@ def default_sampling(generation_config: Any) -> Sampling:
     )
 
 
-def sampling_of(request: Request, defaults: Sampling) -> Sampling:
+def sampling_of(request: ApiRequest, defaults: Sampling) -> Sampling:
     given = request.model_fields_set.intersection(Sampling._fields)
     sampling = defaults._replace(**{name: getattr(request, name) for name in given})
     return sampling._replace(
@@ -28,5 +28,5 @@ def sampling_of(request: Request, defaults: Sampling) -> Sampling:
     )
 
 
-def seed_of(request: Request, choice: int) -> int:
+def seed_of(request: ApiRequest, choice: int) -> int:
     return secrets.randbits(64) if request.seed is None else (request.seed + choice) % 2**64

@@ -16,12 +16,12 @@ from constrain.generation.inputs.prompts import Encoded
 from constrain.generation.loop.loop import Closed
 from constrain.generation.loop.rows import Caller, News, Row, drafter_for
 from constrain.generation.models.pages import numbers
-from constrain.server.choices import Choice, Delta
+from constrain.server.choices import Delta, DeltaWriter
 from constrain.server.errors import ApiError
-from constrain.server.jobs import Job, Preparer
+from constrain.server.jobs import Order, Preparer
 from constrain.server.metrics import Metrics
 from constrain.server.pacing import Pacer, Value
-from constrain.server.protocol import Request
+from constrain.server.protocol import ApiRequest
 from constrain.server.sampling import seed_of
 from constrain.server.settings import Settings
 from constrain.vocabulary import Vocabulary, contents
@@ -97,7 +97,7 @@ class Service:
             )
 
     @asynccontextmanager
-    async def admit(self, request: Request) -> AsyncIterator[Job]:
+    async def admit(self, request: ApiRequest) -> AsyncIterator[Order]:
         """Hold a place for each choice. A compile cannot be interrupted, so it keeps its place."""
         self.check_model(request.model)
         if (count := request.choice_count) > self._capacity:
@@ -114,7 +114,7 @@ class Service:
             self._admitted -= count
 
     @asynccontextmanager
-    async def generate(self, job: Job) -> AsyncIterator[AsyncIterator[Delta]]:
+    async def generate(self, job: Order) -> AsyncIterator[AsyncIterator[Delta]]:
         """Run the job's choices. Leaving the context cancels those that have not ended."""
         request, inbox = job.request, _Inbox()
         soon = asyncio.get_running_loop().call_soon_threadsafe
@@ -138,9 +138,9 @@ class Service:
             caller.is_cancelled = True
             self._inboxes.remove(inbox)
 
-    async def _deltas(self, job: Job, rows: list[Row], inbox: _Inbox) -> AsyncIterator[Delta]:
+    async def _deltas(self, job: Order, rows: list[Row], inbox: _Inbox) -> AsyncIterator[Delta]:
         running = {
-            row: Choice(index, job.request, job.constraint, job.limit, self.settings)
+            row: DeltaWriter(index, job.request, job.constraint, job.limit, self.settings)
             for index, row in enumerate(rows)
         }
         while running:
@@ -161,7 +161,7 @@ class Service:
                     news.row.is_cancelled = True
                     yield await self._finish(running.pop(news.row))
 
-    async def _finish(self, choice: Choice) -> Delta:
+    async def _finish(self, choice: DeltaWriter) -> Delta:
         try:
             last = await self.work(choice.finish)
         except InvalidOutput as error:
@@ -173,7 +173,7 @@ class Service:
         return last
 
 
-def _rows(job: Job, caller: Caller) -> list[Row]:
+def _rows(job: Order, caller: Caller) -> list[Row]:
     """One for each choice, in the order of their indices."""
     return [
         Row(

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from constrain.automaton.options import KeyOrder, Whitespace
+from constrain.schema.tables.options import KeyOrder, Whitespace
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from constrain.framing.parts import opening_tag, without_beginning_of
-from constrain.framing.replies import Reply, ReplyReader
+from constrain.replies.reading.parts import opening_tag, without_beginning_of
+from constrain.replies.reading.validation import Reply, ReplyReader
 from constrain.vocabulary import Vocabulary
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
-from constrain.forking import after_fork
+from constrain.support.forking import after_fork
 from constrain.vocabulary.vocabulary import Vocabulary, eos_ids
 
 _VARIANTS_PER_TOKENIZER = 4  # Enough for a model and its assistant, each with two sets of EOS ids.

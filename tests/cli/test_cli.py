@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import pytest
 
 from constrain.cli import main
-from tests.stress.test_stress import VALID_REVIEW, completion, serving
+from tests.cli.test_stress import VALID_REVIEW, completion, serving
 from tests.support.answer_models import long_only
 from tests.support.models import BUNDLED, REVIEW, SMOLLM2, assert_valid, tiny_model
 from tests.support.vocabularies import tokenizer
@@ -276,7 +276,7 @@ def test_an_interrupted_run_keeps_its_finished_lines(command, model, tmp_path, m
         if results.exists() and results.read_text().count("\n") == 2:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr("constrain.progress.Progress.advance", interrupt_once_written)
+    monkeypatch.setattr("constrain.support.progress.Progress.advance", interrupt_once_written)
     arguments = ["-s", '{"type": "boolean"}', "-i", prompts, "-o", results, "--batch-size", 2]
 
     assert command("generate", "-m", model, *arguments).status == 130

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 import constrain
-from constrain.framing.formats import FORMATS
+from constrain.replies.calls.formats import FORMATS
 from constrain.schema.rewriting import standard_copy
 from constrain.schema.validation import Validator
 from tests.context_free.test_grammar_masks import check_grammar

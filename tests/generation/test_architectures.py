@@ -10,7 +10,7 @@ import transformers
 import constrain
 from constrain.generation.models.probes import footprint_of
 from constrain.vocabulary import shared_vocabulary
-from tests.answers.test_answers import slow_probabilities
+from tests.generation.test_answers import slow_probabilities
 from tests.support.answer_models import long_only, small_tokenizer
 from tests.support.architectures import build, plain_tokens, tiny
 from tests.support.serving import serving

@@ -21,10 +21,10 @@ CHECKS = [
     "tests/generation/test_architectures.py::test_the_engine_and_the_server[falcon]",
     "tests/generation/test_architectures.py::test_the_engine_and_the_server[t5]",
     "tests/generation/test_architectures.py::test_adapters",
-    "tests/answers/test_answers.py::test_classify_equals_its_definition",
-    "tests/answers/test_drafts.py::test_penalties_act_as_they_do_in_the_loop_of_transformers",
-    "tests/integrations/test_generate_modes.py::test_contrastive_search_equals_its_definition",
-    "tests/integrations/test_media.py",
+    "tests/generation/test_answers.py::test_classify_equals_its_definition",
+    "tests/generation/test_drafts.py::test_penalties_act_as_they_do_in_the_loop_of_transformers",
+    "tests/generation/test_generate_modes.py::test_contrastive_search_equals_its_definition",
+    "tests/generation/test_media.py",
 ]
 
 

@@ -10,9 +10,9 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 import constrain
-from constrain import caching
 from constrain.schema.drafts import ASSERTING_KEYWORDS
 from constrain.schema.validation import values
+from constrain.support import caching
 from tests.fuzz import hostile
 from tests.fuzz.drawing import Draw
 from tests.fuzz.hostile import each, record, serve, serves_the_next_request, text

@@ -14,8 +14,8 @@ import transformers
 
 from benchmarks.server_load import metric
 from constrain.cli.models import vocabulary_of
-from constrain.stress import Verdict, make_requests, run
-from constrain.stress.server import Server as StressedServer
+from constrain.cli.stress import Verdict, make_requests, run
+from constrain.cli.stress.server import RemoteServer as StressedServer
 from tests.support.models import BUNDLED, REVIEW, assert_valid, tiny_encoder_decoder, tiny_model
 from tests.support.serving import (
     HELLO,

@@ -7,15 +7,15 @@ import random
 import pytest
 
 import constrain
-from constrain.answers.transcript import Step
+from constrain.cli.stress.random_model import awkward_vocabulary
+from constrain.generation.outputs.transcript import Step
 from constrain.server import Settings
-from constrain.server.choices import Choice
+from constrain.server.choices import DeltaWriter
 from constrain.server.constraints import compile_constraint
 from constrain.server.errors import ApiError
 from constrain.server.prompts import Prompter
 from constrain.server.protocol import ChatRequest
 from constrain.server.text import GrowingText, PartFinder, Parts
-from constrain.stress.random_model import awkward_vocabulary
 from constrain.vocabulary import byte_vocabulary
 from tests.support.vocabularies import tokenizer, vocabulary
 
@@ -73,7 +73,7 @@ def test_the_blank_line_after_reasoning_is_not_content(fields, content, is_strea
     request = ChatRequest.from_fields(CONVERSATION | {"tools": [], "stream": True} | fields)
     settings = Settings(model_name="any")
     constraint = compile_constraint(request, byte_vocabulary(), settings, after="</think>")
-    choice = Choice(0, request, constraint, 99, settings)
+    choice = DeltaWriter(0, request, constraint, 99, settings)
     steps = (Step(token=byte, log_probability=0) for byte in b"Hm.</think>\n\nyes")
     streamed = "".join(choice.advance(step).content for step in steps)
     assert (streamed + choice.finish().content, bool(streamed)) == (content, is_streamed)

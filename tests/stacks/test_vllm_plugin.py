@@ -224,7 +224,7 @@ def test_an_exception_fails_only_its_request(engine, monkeypatch, method):
 
     broken = type("Broken", (constrain.Matcher,), {"__slots__": (), method: fail})
     with monkeypatch.context() as patch:
-        patch.setattr("constrain.matcher.Matcher", broken)
+        patch.setattr("constrain.grammar.matcher.Matcher", broken)
         request = engine.add({"regex": "A{5}"})
     assert not engine.commit(request, min(engine.allowed(request)[0]))
     assert engine.run(engine.add({"regex": "A{5}"})) == "AAAAA"

@@ -258,7 +258,7 @@ def test_an_exception_ends_only_its_request(engine, text, monkeypatch, method):
 
     setattr(Broken, method, fail)
     with monkeypatch.context() as patch:
-        patch.setattr("constrain.matcher.Matcher", Broken)
+        patch.setattr("constrain.grammar.matcher.Matcher", Broken)
         broken = engine.add(parameters({"regex": "A{5}"}))
     neighbour = engine.add(parameters({"regex": "A{5}"}))
     engine.run()

@@ -6,7 +6,7 @@ from unittest.mock import patch
 import numpy as np
 import torch
 
-from constrain.masking import devices
+from constrain.core.masking import devices
 
 DTYPES = [torch.float32, torch.bfloat16, torch.float16, torch.float64]
 HEIGHT = 3

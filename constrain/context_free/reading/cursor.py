@@ -7,7 +7,7 @@ from constrain.context_free.form import Expression, Place, Repeat, Token
 from constrain.errors import InvalidSchema, LimitExceeded, UnsupportedSchema
 from constrain.limits import Limits
 from constrain.regex.characters import LAST, union
-from constrain.work import Work
+from constrain.support.work import Work
 
 # Both the readers and all that walks the form recurse.
 _DEEPEST = 100
@@ -24,7 +24,7 @@ class Word(NamedTuple):
     offset: int
 
 
-class Cursor:
+class SourceText:
     def __init__(self, source: str, limits: Limits) -> None:
         self.source = source
         self.limits = limits

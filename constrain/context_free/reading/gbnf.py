@@ -17,7 +17,7 @@ from constrain.context_free.form import (
     choice,
     sequence,
 )
-from constrain.context_free.reading.cursor import Cursor, Word
+from constrain.context_free.reading.cursor import SourceText, Word
 from constrain.context_free.reading.macros import MACROS, Argument, Arguments
 from constrain.errors import InvalidSchema
 from constrain.limits import Limits
@@ -52,7 +52,7 @@ def read_gbnf(source: str, limits: Limits) -> Form:
     return _Reader(source, limits).form()
 
 
-class _Reader(Cursor):
+class _Reader(SourceText):
     def __init__(self, source: str, limits: Limits) -> None:
         super().__init__(source, limits)
         self._matches = _WORD.finditer(source)

@@ -10,7 +10,7 @@ from typing import NoReturn
 
 from constrain.context_free.form import (
     WIDE_CHARACTER,
-    Choice,
+    Alternatives,
     Complement,
     Document,
     Expression,
@@ -28,8 +28,8 @@ from constrain.context_free.form import (
 from constrain.context_free.reading.lark_syntax import (
     Definition,
     Definitions,
+    LarkReader,
     Nested,
-    Reader,
     TemplateUse,
     is_terminal,
 )
@@ -44,7 +44,7 @@ Bindings = dict[str, Expression]
 
 
 def read_lark(source: str, limits: Limits) -> Form:
-    reader = Reader(source, limits)
+    reader = LarkReader(source, limits)
     definitions = reader.definitions()
     resolver = _Resolver(reader)
     start = resolver.enter(definitions, "")
@@ -70,7 +70,7 @@ def _fail(fault: str, place: Place) -> NoReturn:
 
 
 class _Resolver:
-    def __init__(self, reader: Reader) -> None:
+    def __init__(self, reader: LarkReader) -> None:
         self.rules: dict[str, Rule] = {}
         self._reader = reader
         self._waiting: deque[tuple[str, Definition, _Scope, Bindings]] = deque()
@@ -124,7 +124,10 @@ class _Resolver:
     ) -> Expression:
         if bindings:
             self._reader.work.charge(_WORK_PER_PART)
-        if isinstance(expression, Sequence | Choice) and expression not in self._reader.written:
+        if (
+            isinstance(expression, Sequence | Alternatives)
+            and expression not in self._reader.written
+        ):
             parts = [self._in_rule(part, scope, bindings, place) for part in expression.parts]
             return type(expression)(tuple(parts))
         if isinstance(expression, Repeat):
@@ -170,7 +173,7 @@ class _Resolver:
             given: dict[str, Expression] = {}
             for parameter, argument in zip(definition.parameters, arguments, strict=True):
                 # As a rule, it is written once however often it is handed on.
-                if isinstance(argument, Sequence | Choice | Repeat):
+                if isinstance(argument, Sequence | Alternatives | Repeat):
                     self.rules[name + parameter] = Rule(argument, use.place)
                     argument = Reference(name + parameter, use.place)
                 given[parameter] = argument
@@ -178,7 +181,7 @@ class _Resolver:
         return Reference(self._uses[key], use.place)
 
     def _regular(self, expression: Expression, scope: _Scope, place: Place) -> Expression:
-        if isinstance(expression, Sequence | Choice | Intersection):
+        if isinstance(expression, Sequence | Alternatives | Intersection):
             parts = tuple(self._regular(part, scope, place) for part in expression.parts)
             return replace(expression, parts=parts)
         if isinstance(expression, Repeat | Complement):

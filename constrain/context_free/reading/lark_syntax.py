@@ -5,7 +5,6 @@ import re
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from constrain.automaton.options import Writing
 from constrain.context_free.form import (
     Characters,
     Complement,
@@ -23,13 +22,14 @@ from constrain.context_free.form import (
     choice,
     sequence,
 )
-from constrain.context_free.reading.cursor import Cursor, Word
+from constrain.context_free.reading.cursor import SourceText, Word
 from constrain.context_free.reading.lark_library import COMMON
 from constrain.errors import InvalidSchema, UnsupportedSchema
 from constrain.limits import Limits
 from constrain.regex.characters import CharacterClass, members
 from constrain.regex.languages import parsed, writable
 from constrain.regex.syntax import in_dialect
+from constrain.replies.styles.fitting import Writing
 from constrain.schema.warning import warn
 
 _COMMENT = r"(?://|\#)[^\n]*+"
@@ -98,7 +98,7 @@ def is_terminal(name: str) -> bool:
     return name.lstrip("_")[:1].isupper()
 
 
-class Reader(Cursor):
+class LarkReader(SourceText):
     def __init__(self, source: str, limits: Limits) -> None:
         super().__init__(source, limits)
         self.written: dict[Expression, tuple[str, Place]] = {}

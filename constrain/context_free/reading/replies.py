@@ -2,11 +2,10 @@
 
 from collections.abc import Mapping
 
-from constrain.automaton.options import Options
 from constrain.context_free.form import (
     ANYTHING,
+    Alternatives,
     Characters,
-    Choice,
     Complement,
     Document,
     Expression,
@@ -26,10 +25,11 @@ from constrain.context_free.form import (
     until,
     without,
 )
-from constrain.framing.formats import ARGUMENTS, JSON_BLANKS, NAME, CallFormat
-from constrain.framing.layout import Layout
-from constrain.framing.tools import INPUT
 from constrain.regex.syntax import in_dialect
+from constrain.replies.calls.formats import ARGUMENTS, JSON_BLANKS, NAME, CallFormat
+from constrain.replies.calls.tools import INPUT
+from constrain.replies.layout import Layout
+from constrain.schema.tables.options import Options
 
 NOWHERE = Place("", 0, pointer="")
 """For the parts whose errors already say where they are."""
@@ -70,7 +70,9 @@ def reply_form(
         for field, before, after in form.asides
         if field == "reasoning" or layout.free_text
     ]
-    body = Sequence((BLANKS, Repeat(Choice(tuple(asides)), 0, None), Choice(tuple(bodies))))
+    body = Sequence(
+        (BLANKS, Repeat(Alternatives(tuple(asides)), 0, None), Alternatives(tuple(bodies)))
+    )
     return Form({"start": Rule(body, NOWHERE), **calls.rules}, "start")
 
 
@@ -108,7 +110,7 @@ class _Calls:
         bodies: list[Expression] = []
         if functions := {name: one for name, one in tools.items() if name not in layout.custom}:
             self.rules["call"] = Rule(
-                Choice(tuple(self._call(way, functions) for way in ways)), NOWHERE
+                Alternatives(tuple(self._call(way, functions) for way in ways)), NOWHERE
             )
             bodies.append(call := Reference("call", NOWHERE))
             if layout.parallel and form.separator is not None:
@@ -135,7 +137,7 @@ class _Calls:
             filled: dict[str, Expression] = {NAME: Literal(name), ARGUMENTS: arguments}
             return Sequence(tuple(filled.get(part) or self._pattern(part) for part in inner))
 
-        calls = Choice(tuple(of_tool(name, arguments) for name, arguments in tools.items()))
+        calls = Alternatives(tuple(of_tool(name, arguments) for name, arguments in tools.items()))
         return Sequence((self._pattern(first), calls, self._pattern(last)))
 
     def _pattern(self, source: str) -> Expression:

@@ -9,10 +9,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, NoReturn, TypeVar
 
-from constrain.automaton.options import Options, Writing
 from constrain.context_free import form
 from constrain.context_free.form import (
-    Choice,
+    Alternatives,
     Expression,
     Form,
     Literal,
@@ -24,7 +23,9 @@ from constrain.context_free.form import (
 from constrain.context_free.reading import read_grammar
 from constrain.errors import InvalidSchema, SchemaError, UnsupportedSchema
 from constrain.regex.languages import writable
-from constrain.styles.style import STYLES
+from constrain.replies.styles.fitting import Writing
+from constrain.replies.styles.style import STYLES
+from constrain.schema.tables.options import Options
 
 Value = TypeVar("Value")
 Ends = tuple[str | Token, ...]
@@ -163,7 +164,7 @@ class _Reader:
             ),
             "any_text": self._any_text,
             "sequence": lambda fields, ends: Sequence(self._elements(fields, ends)),
-            "or": lambda fields, ends: Choice(self._elements(fields, ends)),
+            "or": lambda fields, ends: Alternatives(self._elements(fields, ends)),
             "optional": lambda fields, ends: Repeat(
                 self.format(fields.part("content"), ends), 0, 1
             ),
@@ -313,14 +314,14 @@ class _Reader:
                 )
             rests[found[0]].append(Sequence((Literal(begin.removeprefix(found[0])), rest)))
         pairs = [
-            (one, self._shared(Choice(tuple(rests[one])), fields.place))
+            (one, self._shared(Alternatives(tuple(rests[one])), fields.place))
             for one in rests
             if rests[one]
         ]
         excluded = (
             fields.markers("excludes") + _texts(ends) + [one for one in rests if not rests[one]]
         )
-        first = Choice(tuple(Sequence((Literal(trigger), rest)) for trigger, rest in pairs))
+        first = Alternatives(tuple(Sequence((Literal(trigger), rest)) for trigger, rest in pairs))
         return _with_flags(fields, first, *form.triggered(pairs, excluded, fields.place))
 
     def _token_triggered_tags(self, fields: _Fields, ends: Ends) -> Expression:
@@ -333,11 +334,13 @@ class _Reader:
         free = Repeat(
             _any_token(triggers + fields.tokens("exclude_tokens"), ends, fields.place), 0, None
         )
-        first = self._shared(Choice(tuple(tags)), fields.place)
+        first = self._shared(Alternatives(tuple(tags)), fields.place)
         return _with_flags(fields, first, [Sequence((free, first))], free)
 
     def _tags_with_separator(self, fields: _Fields, _: Ends) -> Expression:
-        tags = self._shared(Choice(tuple(map(self._whole_tag, fields.parts("tags")))), fields.place)
+        tags = self._shared(
+            Alternatives(tuple(map(self._whole_tag, fields.parts("tags")))), fields.place
+        )
         later = Repeat(Sequence((Literal(fields.take("separator", str)), tags)), 0, None)
         some = tags if fields.take("stop_after_first", bool, False) else Sequence((tags, later))
         return some if fields.take("at_least_one", bool, False) else form.optional(some)

@@ -38,14 +38,14 @@ Word word_of_tokens(const Bits& tokens) {
 
 }  // namespace
 
-Language::Language(const Draft& draft, const TokenIndex& index)
+Language::Language(const Blueprint& blueprint, const TokenIndex& index)
     : index(index),
-      terminals(draft.terminals),
-      may_begin_ignored(draft.may_begin_ignored),
-      markers(draft.markers),
-      final_markers(draft.final_markers),
-      most_threads(draft.most_threads),
-      mask_steps(draft.mask_steps) {
+      terminals(blueprint.terminals),
+      may_begin_ignored(blueprint.may_begin_ignored),
+      markers(blueprint.markers),
+      final_markers(blueprint.final_markers),
+      most_threads(blueprint.most_threads),
+      mask_steps(blueprint.mask_steps) {
   for (int byte = 0x80; byte < 0xC0; ++byte) has_all_continuations &= index.has_single(byte);
   Expressions nothing;
   nothing.add({Expression::Kind::kChoice});
@@ -53,10 +53,11 @@ Language::Language(const Draft& draft, const TokenIndex& index)
     has_greedy |= terminal.is_greedy, has_tokens |= terminal.tokens != nullptr;
     has_documents |= terminal.document != nullptr, is_all_greedy &= terminal.is_greedy;
     const bool is_text = terminal.body != kNothing;
-    text.add(is_text ? draft.expressions : nothing, is_text ? terminal.body : 0, draft.most_nodes);
+    text.add(is_text ? blueprint.expressions : nothing, is_text ? terminal.body : 0,
+             blueprint.most_nodes);
   }
-  Effort effort("the grammar's alphabet is", draft.most_nodes / 10 + 100);
-  classes.emplace(draft.expressions, text, effort);
+  Effort effort("the grammar's alphabet is", blueprint.most_nodes / 10 + 100);
+  classes.emplace(blueprint.expressions, text, effort);
   choose_examples();
   std::vector<int32_t> set_weights;
   for (const std::vector<int32_t>& members : classes->of_set) {
@@ -73,8 +74,8 @@ Language::Language(const Draft& draft, const TokenIndex& index)
 
   std::vector<bool> is_optional;
   for (const int32_t entry : text.entries) is_optional.push_back(text_distances[entry] == 0);
-  for (const int32_t body : draft.rules) {
-    rules.add(draft.expressions, body, draft.most_nodes, is_optional);
+  for (const int32_t body : blueprint.rules) {
+    rules.add(blueprint.expressions, body, blueprint.most_nodes, is_optional);
   }
   rule_distances = rules.distances(terminal_weights);
   find_followers();

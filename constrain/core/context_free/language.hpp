@@ -40,7 +40,7 @@ struct Terminal {
 };
 
 // What Python builds.
-struct Draft {
+struct Blueprint {
   Expressions expressions;
   std::vector<Terminal> terminals;
   std::vector<int32_t> rules;  // Their bodies. The first is the start.
@@ -52,7 +52,7 @@ struct Draft {
 
 class Language {
  public:
-  Language(const Draft& draft, const TokenIndex& index);
+  Language(const Blueprint& blueprint, const TokenIndex& index);
 
   const TokenIndex& index;
   std::vector<Terminal> terminals;

@@ -112,8 +112,10 @@ class ContextFreeMachine::Session {
   bool is_new_ = false, has_replayed_ = false;
 };
 
-ContextFreeMachine::ContextFreeMachine(const Draft& draft, std::shared_ptr<Lexicon> lexicon)
-    : lexicon_(std::move(lexicon)), language_(draft, lexicon_->index), cache_(lexicon_->budget) {}
+ContextFreeMachine::ContextFreeMachine(const Blueprint& blueprint, std::shared_ptr<Lexicon> lexicon)
+    : lexicon_(std::move(lexicon)),
+      language_(blueprint, lexicon_->index),
+      cache_(lexicon_->budget) {}
 
 ContextFreeMachine::Diagnosis ContextFreeMachine::diagnose() const {
   Stepper stepper(language_, lexicon_->survey<CharacterTries>());

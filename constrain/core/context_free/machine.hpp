@@ -12,7 +12,7 @@ namespace constrain::context_free {
 
 class ContextFreeMachine final : public Machine {
  public:
-  ContextFreeMachine(const Draft& draft, std::shared_ptr<Lexicon> lexicon);
+  ContextFreeMachine(const Blueprint& blueprint, std::shared_ptr<Lexicon> lexicon);
   ContextFreeMachine(const ContextFreeMachine&) = delete;
 
   // Why no output was found, as far as is known.

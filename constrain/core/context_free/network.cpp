@@ -259,7 +259,7 @@ Dfa determinize(const Expressions& expressions, int32_t body, bool shortest, int
   Network network;
   network.add(expressions, body, times(max_states, 4));
   const Classes classes(expressions, network, effort);
-  DraftDfa draft{classes.alphabet, max_states};
+  RawDfa raw{classes.alphabet, max_states};
   Closure closure(network.nodes.size());
   Lists states;
   std::vector<int32_t> members;
@@ -271,7 +271,7 @@ Dfa determinize(const Expressions& expressions, int32_t body, bool shortest, int
     const bool accepts = !members.empty() && members[0] == network.ends[0];
     if (accepts && shortest) members.resize(1);
     const int32_t state = states.number(members);
-    if (static_cast<size_t>(state) == draft.accepting.size()) draft.add_state(accepts);
+    if (static_cast<size_t>(state) == raw.accepting.size()) raw.add_state(accepts);
     return state;
   };
   std::vector<int32_t> start = network.entries;
@@ -287,10 +287,10 @@ Dfa determinize(const Expressions& expressions, int32_t body, bool shortest, int
     for (uint32_t column = 1; column < moved.size(); ++column) {
       if (moved[column].empty()) continue;
       const int32_t target = state_of(moved[column]);
-      draft.next(state, column) = target;
+      raw.next(state, column) = target;
     }
   }
-  return Dfa(draft, effort.spent());
+  return Dfa(raw, effort.spent());
 }
 
 }  // namespace constrain::context_free

@@ -12,10 +12,10 @@ namespace {
 constexpr int64_t kCellsPerState = 100;
 
 // Hopcroft's partition refinement. Returns a block for each state and, last, for the dead state.
-std::vector<int32_t> equivalent_states(const DraftDfa& draft) {
-  const size_t width = draft.alphabet.size(), dead = draft.accepting.size(), count = dead + 1;
+std::vector<int32_t> equivalent_states(const RawDfa& raw) {
+  const size_t width = raw.alphabet.size(), dead = raw.accepting.size(), count = dead + 1;
   const auto slot = [&](size_t state, size_t column) {
-    const int32_t target = state == dead ? kDead : draft.table[state * width + column];
+    const int32_t target = state == dead ? kDead : raw.table[state * width + column];
     return (target == kDead ? dead : target) * width + column;
   };
   // The sources of each (target, class) pair, as linked lists.
@@ -60,7 +60,7 @@ std::vector<int32_t> equivalent_states(const DraftDfa& draft) {
   };
 
   for (size_t state = 0; state < dead; ++state) {
-    if (draft.accepting[state]) mark(static_cast<int32_t>(state));
+    if (raw.accepting[state]) mark(static_cast<int32_t>(state));
   }
   split_marked();
   std::vector<int32_t> targets;
@@ -128,7 +128,7 @@ Alphabet::Alphabet(const std::vector<CharacterSet>& sets, Effort* effort)
   }
 }
 
-int32_t DraftDfa::add_state(bool accepts) {
+int32_t RawDfa::add_state(bool accepts) {
   if (static_cast<int64_t>(accepting.size()) >= max_states ||
       static_cast<int64_t>(table.size()) >= times(max_states, kCellsPerState)) {
     throw LimitError("the automaton is larger than Limits.pattern_states (" +
@@ -139,21 +139,21 @@ int32_t DraftDfa::add_state(bool accepts) {
   return static_cast<int32_t>(accepting.size()) - 1;
 }
 
-Dfa::Dfa(const DraftDfa& draft, int64_t steps)
-    : steps_(steps + static_cast<int64_t>(4 * draft.table.size() + 8 * draft.accepting.size() +
-                                          8 * draft.alphabet.intervals())) {
-  const std::vector<int32_t> block_of = equivalent_states(draft);
+Dfa::Dfa(const RawDfa& raw, int64_t steps)
+    : steps_(steps + static_cast<int64_t>(4 * raw.table.size() + 8 * raw.accepting.size() +
+                                          8 * raw.alphabet.intervals())) {
+  const std::vector<int32_t> block_of = equivalent_states(raw);
   if (block_of.front() == block_of.back()) return;
 
   // Number the live blocks breadth first, and collect each class's transitions.
-  const size_t width = draft.alphabet.size();
+  const size_t width = raw.alphabet.size();
   std::vector<int32_t> number(block_of.size(), kDead), examples{0};
   std::vector<std::vector<int32_t>> columns(width);
   number[block_of[0]] = 0;
   for (size_t state = 0; state < examples.size(); ++state) {
-    accepting_.push_back(draft.accepting[examples[state]]);
+    accepting_.push_back(raw.accepting[examples[state]]);
     for (size_t column = 0; column < width; ++column) {
-      const int32_t target = draft.table[examples[state] * width + column];
+      const int32_t target = raw.table[examples[state] * width + column];
       const int32_t block = target == kDead ? block_of.back() : block_of[target];
       if (block != block_of.back() && number[block] == kDead) {
         number[block] = static_cast<int32_t>(examples.size());
@@ -166,7 +166,7 @@ Dfa::Dfa(const DraftDfa& draft, int64_t steps)
   std::map<std::vector<int32_t>, CharacterSet> alike;
   for (size_t column = 1; column < width; ++column) {
     CharacterSet& set = alike[columns[column]];
-    const CharacterSet& members = draft.alphabet.classes()[column];
+    const CharacterSet& members = raw.alphabet.classes()[column];
     set.insert(set.end(), members.begin(), members.end());
   }
   std::vector<CharacterSet> sets;
@@ -186,7 +186,7 @@ Dfa::Dfa(const DraftDfa& draft, int64_t steps)
   alphabet_ = Alphabet(sets);
   table_.assign(examples.size() * alphabet_.size(), kDead);
   for (uint32_t column = 1; column < alphabet_.size(); ++column) {
-    const auto& targets = columns[draft.alphabet.class_of(alphabet_.example(column))];
+    const auto& targets = columns[raw.alphabet.class_of(alphabet_.example(column))];
     for (size_t state = 0; state < targets.size(); ++state) {
       table_[state * alphabet_.size() + column] = targets[state];
     }
@@ -203,23 +203,23 @@ Dfa Dfa::of_strings(const std::vector<std::string>& strings, int64_t max_states)
   std::vector<CharacterSet> sets;
   for (const char32_t character : characters) sets.push_back({{character, character}});
 
-  DraftDfa draft{Alphabet(sets), max_states};
-  draft.add_state(false);
+  RawDfa raw{Alphabet(sets), max_states};
+  raw.add_state(false);
   int64_t steps = 0;
   for (const std::string& text : strings) {
     int32_t state = 0;
     steps += static_cast<int64_t>(text.size()) + 2;
     for (size_t at = 0; at < text.size(); at += utf8_length(character_at(text, at))) {
-      const uint32_t column = draft.alphabet.class_of(character_at(text, at));
-      if (draft.next(state, column) == kDead) {
-        const int32_t added = draft.add_state(false);
-        draft.next(state, column) = added;
+      const uint32_t column = raw.alphabet.class_of(character_at(text, at));
+      if (raw.next(state, column) == kDead) {
+        const int32_t added = raw.add_state(false);
+        raw.next(state, column) = added;
       }
-      state = draft.next(state, column);
+      state = raw.next(state, column);
     }
-    draft.accepting[state] = true;
+    raw.accepting[state] = true;
   }
-  return Dfa(draft, steps);
+  return Dfa(raw, steps);
 }
 
 Dfa Dfa::intersection(const Dfa& other, int64_t max_states) const {
@@ -227,42 +227,42 @@ Dfa Dfa::intersection(const Dfa& other, int64_t max_states) const {
   if (other.size() == 0) return other;
   std::vector<CharacterSet> sets = alphabet_.classes();
   sets.insert(sets.end(), other.alphabet_.classes().begin(), other.alphabet_.classes().end());
-  DraftDfa draft{Alphabet(sets), max_states};
+  RawDfa raw{Alphabet(sets), max_states};
 
   std::vector<std::pair<int32_t, int32_t>> pairs;
   std::unordered_map<int64_t, int32_t> numbers;
   const auto number = [&](int32_t left, int32_t right) {
     const auto [entry, added] = numbers.try_emplace(int64_t{left} * other.size() + right);
     if (added) {
-      entry->second = draft.add_state(accepts(left) && other.accepts(right));
+      entry->second = raw.add_state(accepts(left) && other.accepts(right));
       pairs.emplace_back(left, right);
     }
     return entry->second;
   };
   number(0, 0);
   for (size_t state = 0; state < pairs.size(); ++state) {
-    for (uint32_t column = 1; column < draft.alphabet.size(); ++column) {
-      const int32_t left = after(pairs[state].first, draft.alphabet.example(column));
-      const int32_t right = other.after(pairs[state].second, draft.alphabet.example(column));
+    for (uint32_t column = 1; column < raw.alphabet.size(); ++column) {
+      const int32_t left = after(pairs[state].first, raw.alphabet.example(column));
+      const int32_t right = other.after(pairs[state].second, raw.alphabet.example(column));
       if (left == kDead || right == kDead) continue;
       const int32_t target = number(left, right);
-      draft.next(state, column) = target;
+      raw.next(state, column) = target;
     }
   }
-  return Dfa(draft);
+  return Dfa(raw);
 }
 
 Dfa Dfa::complement() const {
-  DraftDfa draft{alphabet_, kUnbounded};
+  RawDfa raw{alphabet_, kUnbounded};
   const int32_t outside = size();
   for (int32_t state = 0; state <= outside; ++state) {
-    draft.add_state(state == outside || !accepts(state));
+    raw.add_state(state == outside || !accepts(state));
     for (uint32_t column = 1; column < alphabet_.size(); ++column) {
       const int32_t target = state == outside ? kDead : next(state, column);
-      draft.next(state, column) = target == kDead ? outside : target;
+      raw.next(state, column) = target == kDead ? outside : target;
     }
   }
-  return Dfa(draft);
+  return Dfa(raw);
 }
 
 bool Dfa::matches(std::string_view text) const {

@@ -53,7 +53,7 @@ class Alphabet {
 constexpr int32_t kDead = -1;
 
 // An automaton under construction: any states, the first of which is the start.
-struct DraftDfa {
+struct RawDfa {
   Alphabet alphabet;
   int64_t max_states;
   std::vector<int32_t> table = {};  // A row for each state, a column for each class.
@@ -69,8 +69,8 @@ struct DraftDfa {
 // State 0 is the start, and every state can reach an accepting one. The empty language has none.
 class Dfa {
  public:
-  // `steps` is the effort that went into the draft, besides filling in its table.
-  explicit Dfa(const DraftDfa& draft, int64_t steps = 0);
+  // `steps` is the effort that went into `raw`, besides filling in its table.
+  explicit Dfa(const RawDfa& raw, int64_t steps = 0);
 
   static Dfa of_strings(const std::vector<std::string>& strings, int64_t max_states);
   Dfa intersection(const Dfa& other, int64_t max_states) const;

@@ -277,7 +277,7 @@ class Determinizer {
 
   const std::vector<PatternNode>& nodes_;
   Effort effort_;  // Groups grow with the pattern, so counting the states would not be enough.
-  DraftDfa draft_;
+  RawDfa draft_;
   std::vector<std::vector<bool>> covers_;  // For each set, the classes in it.
   std::vector<Instruction> program_{{Kind::kCharacter, kMatch, 0},
                                     {Kind::kCharacter, kAnything, 0}};

@@ -14,7 +14,7 @@ from transformers.audio_utils import load_audio
 from transformers.image_utils import is_pil_image, load_image
 
 from constrain.errors import LimitExceeded
-from constrain.framing.messages import Message, media_kind
+from constrain.replies.chats.messages import Message, media_kind
 
 _READERS = {"image": "image_processor", "audio": "feature_extractor", "video": "video_processor"}
 _SOURCES = ("url", "path", "base64")

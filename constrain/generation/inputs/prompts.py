@@ -13,11 +13,11 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import PreTrainedTokenizerBase
 
 from constrain.errors import LimitExceeded
-from constrain.forking import after_fork
-from constrain.framing.chats import Chat, fit_chat
-from constrain.framing.formats import FORMATS, CallFormat
-from constrain.framing.messages import check_message, media_kind
 from constrain.generation.inputs import media
+from constrain.replies.calls.formats import FORMATS, CallFormat
+from constrain.replies.chats.chats import Chat, fit_chat
+from constrain.replies.chats.messages import check_message, media_kind
+from constrain.support.forking import after_fork
 
 Messages = Sequence[Mapping[str, Any]]
 Prompt = str | Messages

@@ -10,11 +10,8 @@ from typing import Any, NamedTuple
 
 import torch
 
-from constrain.answers.descriptions import describe_grammar, shown_tools
-from constrain.constraints import Tools
 from constrain.errors import TokenLimitTooSmall
-from constrain.framing.call_text import describe_tools
-from constrain.framing.formats import named_format
+from constrain.generation.inputs.descriptions import describe_grammar, shown_tools
 from constrain.generation.inputs.facts import (
     check_input,
     ending_tokens,
@@ -32,15 +29,18 @@ from constrain.generation.inputs.prompts import (
     with_description,
 )
 from constrain.generation.inputs.schemas import check_token_limits, compile_schemas
-from constrain.generation.inputs.settings import Settings
-from constrain.grammar import Grammar
+from constrain.generation.inputs.settings import GenerationOptions
+from constrain.grammar.constraints import Tools
+from constrain.grammar.grammar import Grammar
 from constrain.limits import Limits
+from constrain.replies.calls.call_text import describe_tools
+from constrain.replies.calls.formats import named_format
 from constrain.vocabulary import token_list
 
 _MOST_MEDIA_KEPT = 16  # prompts. Those after them are encoded again when their turn comes.
 
 
-class Request(NamedTuple):
+class Task(NamedTuple):
     prompt_index: int
     length: int
     grammar: Grammar | None
@@ -48,7 +48,7 @@ class Request(NamedTuple):
     seed: int
 
 
-class Requests:
+class Tasks:
     """It keeps a few bytes for each token of the prompts, so there may be any number of them."""
 
     def __init__(
@@ -58,7 +58,7 @@ class Requests:
         prompts: Sequence[Any],
         schemas: Sequence[Any],
         *,
-        settings: Settings,
+        settings: GenerationOptions,
         compile_options: Mapping[str, Any],
         template_options: Mapping[str, Any],
         describe: bool,
@@ -108,7 +108,7 @@ class Requests:
             vocabularies or [model_vocabulary(tokenizer, width, model_eos)], width
         )
         seeds = _seeds(seed, self._tokens, is_sampled=bool(settings["do_sample"]))
-        self.all = list(map(Request, range(len(prompts)), lengths, grammars, limits, seeds))
+        self.all = list(map(Task, range(len(prompts)), lengths, grammars, limits, seeds))
 
     def prompt(self, index: int) -> Encoded:
         if index not in self._with_media:

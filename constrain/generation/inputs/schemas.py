@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from constrain.compiler import compile, compile_continuation
-from constrain.constraints import Tools
 from constrain.errors import ConstrainError
-from constrain.framing.detection import format_for
 from constrain.generation.inputs.facts import model_vocabulary
-from constrain.grammar import Grammar
+from constrain.grammar.compiling import compile, compile_continuation
+from constrain.grammar.constraints import Tools
+from constrain.grammar.grammar import Grammar
+from constrain.replies.calls.detection import format_for
 
 COMPILE_OPTIONS = ("whitespace", "key_order", "extra_keys", "exact", "registry", "limits", "after")
 

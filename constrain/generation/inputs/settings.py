@@ -29,7 +29,7 @@ _BY_COLUMN = ("watermarking_config", *_CALLBACKS)
 _EVERY_SETTING = GenerationConfig()  # type: ignore[no-untyped-call]
 
 
-class Settings:
+class GenerationOptions:
     """The caller's options over the model's generation config. Neither is changed."""
 
     def __init__(self, model: Any, options: Mapping[str, Any]) -> None:

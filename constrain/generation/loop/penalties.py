@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from constrain.core.masking.devices import upload
 from constrain.generation.loop.positions import Positions
 from constrain.generation.models.layout import joined, runs
 from constrain.generation.models.pages import numbers
-from constrain.masking.devices import upload
 
 _NO_PENALTIES = (1, 0, 0)
 

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 import torch
 
-from constrain.answers.drafts import Drafter
-from constrain.answers.transcript import Step
+from constrain.generation.drafts.drafter import Drafter
 from constrain.generation.inputs.prompts import Encoded
 from constrain.generation.models.pages import Lease, Numbers, numbers
-from constrain.grammar import Grammar
-from constrain.matcher import Matcher
+from constrain.generation.outputs.transcript import Step
+from constrain.grammar.grammar import Grammar
+from constrain.grammar.matcher import Matcher
 
 
 class Sampling(NamedTuple):

@@ -9,10 +9,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from constrain.core.masking.devices import upload
 from constrain.generation.loop.positions import Positions
 from constrain.generation.loop.scores import BLOCK, Ranking, blocks_at, in_blocks
 from constrain.generation.models.layout import Indices
-from constrain.masking.devices import upload
 
 _COLDEST, _HOTTEST = 1e-30, 1e30  # Past these temperatures, dividing could overflow.
 

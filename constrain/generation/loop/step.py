@@ -12,8 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from constrain.answers.forced import could_go_on
-from constrain.answers.transcript import Step
+from constrain.core.masking import StagedMask
+from constrain.core.masking.devices import upload
 from constrain.generation.loop.penalties import penalize
 from constrain.generation.loop.positions import Positions
 from constrain.generation.loop.resting import Rests
@@ -22,9 +22,9 @@ from constrain.generation.loop.sampling import sample
 from constrain.generation.loop.scores import Ranking, padded
 from constrain.generation.loop.survey import Survey, Table
 from constrain.generation.models.pages import numbers
-from constrain.masking import StagedMask
-from constrain.masking.devices import upload
-from constrain.matcher import Matcher, mask_width
+from constrain.generation.outputs.forced import could_go_on
+from constrain.generation.outputs.transcript import Step
+from constrain.grammar.matcher import Matcher, mask_width
 
 
 def take_steps(

@@ -10,12 +10,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from constrain.answers.canonical import canonical_masks
-from constrain.answers.transcript import Step
+from constrain.core.masking import StagedMask
+from constrain.core.masking.devices import upload
 from constrain.generation.loop.scores import Ranking
-from constrain.masking import StagedMask
-from constrain.masking.devices import upload
-from constrain.matcher import Matcher
+from constrain.generation.outputs.transcript import Step
+from constrain.grammar.canonical import canonical_masks
+from constrain.grammar.matcher import Matcher
 
 _LIKELIEST = 20  # As many as OpenAI's `top_logprobs` may ask for.
 _MOST_OVERRULED = 8  # Enough to see past the spellings of one banned text.

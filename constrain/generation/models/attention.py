@@ -14,7 +14,7 @@ from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface, AttentionMaskInterface
 
 from constrain.generation.models.internals import with_attention
-from constrain.generation.models.layout import Block, Layout, Shape
+from constrain.generation.models.layout import Block, Packing, Shape
 from constrain.generation.models.pages import PAGE_TOKENS
 
 _NAME = "constrain"
@@ -63,7 +63,7 @@ class CachedModel:
 
     def forward(self, packed: Tensor, shape: Shape, *, runs_hooks: bool = True) -> Tensor:
         """The wanted logits of a pass. `packed` is what `lay_out` gave, on the model's device."""
-        layout: Layout[Tensor] = Layout.of(packed.split(shape.sizes))  # type: ignore[no-untyped-call]
+        layout: Packing[Tensor] = Packing.of(packed.split(shape.sizes))  # type: ignore[no-untyped-call]
         this_pass = _Pass(self.stores, self._places, layout, shape)
         logits: Tensor = (self.twin if runs_hooks else self.twin.forward)(
             input_ids=layout.tokens[None],
@@ -87,7 +87,7 @@ class _Pass:
     """Each operation costs time in every layer, so what they share is worked out once."""
 
     def __init__(
-        self, stores: list[list[_Store]], places: int, layout: Layout[Tensor], shape: Shape
+        self, stores: list[list[_Store]], places: int, layout: Packing[Tensor], shape: Shape
     ) -> None:
         self._stores = stores
         self._places = places

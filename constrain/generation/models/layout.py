@@ -56,14 +56,14 @@ class Shape(NamedTuple):
 
     @property
     def sizes(self) -> list[int]:
-        """Those of the parts of its `Layout`, which travel to the device as one array."""
+        """Those of the parts of its `Packing`, which travel to the device as one array."""
         sizes = [self.tokens] * 4 + [self.wanted]
         for lanes, width, reach in self.blocks:
             sizes += [lanes * width, lanes * reach // PAGE_TOKENS]
         return sizes
 
 
-class Layout(NamedTuple, Generic[Array]):
+class Packing(NamedTuple, Generic[Array]):
     tokens: Array
     positions: Array
     places: Array
@@ -75,10 +75,10 @@ class Layout(NamedTuple, Generic[Array]):
     """For each block: the token that stands at each place of its lanes, and each lane's pages."""
 
     @staticmethod
-    def of(parts: Sequence[Array]) -> "Layout[Array]":
+    def of(parts: Sequence[Array]) -> "Packing[Array]":
         tokens, positions, places, in_lanes, wanted, *others = parts
         blocks = list(zip(others[::2], others[1::2], strict=True))
-        return Layout(tokens, positions, places, in_lanes, wanted, blocks)
+        return Packing(tokens, positions, places, in_lanes, wanted, blocks)
 
 
 def rounded(number: int) -> int:
@@ -109,10 +109,10 @@ def smallest_shape(pieces: Sequence[Piece], lane_cost: int, *, is_rounded: bool)
 
 
 def lay_out(pieces: Sequence[Piece], shape: Shape) -> Indices:
-    """The parts of the `Layout`, end to end. What the pieces leave of the shape is all zeros."""
+    """The parts of the `Packing`, end to end. What the pieces leave of the shape is all zeros."""
     bounds = [0, *accumulate(shape.sizes)]
     whole = np.zeros(bounds[-1], np.int64)
-    layout = Layout.of([whole[start:end] for start, end in pairwise(bounds)])
+    layout = Packing.of([whole[start:end] for start, end in pairwise(bounds)])
     tokens, row_starts, pages, row_wanted = zip(*pieces, strict=True)
     counts, page_counts = np.array(list(map(len, tokens))), np.array(list(map(len, pages)))
     firsts, first_pages = counts.cumsum() - counts, page_counts.cumsum() - page_counts

@@ -13,7 +13,6 @@ import torch
 from transformers import Cache, EncoderDecoderCache, GenerationMixin
 from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 
-from constrain.forking import after_fork
 from constrain.generation.inputs.facts import (
     WHISPER_OPTIONS,
     is_whisper,
@@ -21,6 +20,7 @@ from constrain.generation.inputs.facts import (
     virtual_tokens,
 )
 from constrain.generation.models import internals
+from constrain.support.forking import after_fork
 
 Outcome = TypeVar("Outcome")
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from constrain.core.masking.devices import upload
 from constrain.generation.inputs.facts import context_size
 from constrain.generation.models.attention import CachedModel
 from constrain.generation.models.graphs import (
@@ -22,7 +23,6 @@ from constrain.generation.models.layout import Piece, lay_out, smallest_shape
 from constrain.generation.models.pace import pace_of
 from constrain.generation.models.pages import PAGE_TOKENS, Pages, pages_for
 from constrain.generation.models.probes import Footprint
-from constrain.masking.devices import upload
 
 _logger = logging.getLogger(__name__)
 

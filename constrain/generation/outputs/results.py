@@ -5,11 +5,11 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from constrain.answers import forced
-from constrain.answers.confidence import confidence
-from constrain.answers.transcript import Step, Transcript
 from constrain.errors import InvalidOutput, LimitExceeded
-from constrain.grammar import Grammar
+from constrain.generation.outputs import forced
+from constrain.generation.outputs.confidence import confidence
+from constrain.generation.outputs.transcript import Step, Transcript
+from constrain.grammar.grammar import Grammar
 from constrain.schema.warning import warn
 
 OnLimit = Literal["warn", "raise", "accept"]

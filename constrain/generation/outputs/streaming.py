@@ -7,10 +7,10 @@ from typing import Any
 
 import torch
 
-from constrain.answers.partial import NOTHING, partial_value
-from constrain.answers.transcript import token_bytes
 from constrain.generation.loop.rows import News, Row
-from constrain.grammar import Grammar
+from constrain.generation.outputs.partial import NOTHING, partial_value
+from constrain.generation.outputs.transcript import token_bytes
+from constrain.grammar.grammar import Grammar
 
 
 class Columns:

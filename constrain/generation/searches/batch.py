@@ -14,8 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from constrain.generation.searches.scores import Mask, masks_of
-from constrain.grammar import Grammar
-from constrain.matcher import Matcher
+from constrain.grammar.grammar import Grammar
+from constrain.grammar.matcher import Matcher
 
 Tokens = NDArray[np.int64]
 

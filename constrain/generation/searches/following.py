@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from constrain.generation.searches.batch import Batch, Room, Tokens
-from constrain.grammar import Grammar
+from constrain.grammar.grammar import Grammar
 
 # A processor is never told that a call is over, so old calls are forgotten by these bounds.
 _REMEMBERED_CALLS = 32

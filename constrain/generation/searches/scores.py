@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from constrain.answers.canonical import canonical_masks
-from constrain.masking import allocate_mask, apply_mask
-from constrain.matcher import Matcher, fill_masks, vocabulary_of
+from constrain.core.masking import allocate_mask, apply_mask
+from constrain.grammar.canonical import canonical_masks
+from constrain.grammar.matcher import Matcher, fill_masks, vocabulary_of
 
 Mask = NDArray[np.int32]
 Matchers = Sequence[Matcher | None]

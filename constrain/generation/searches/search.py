@@ -11,17 +11,17 @@ from typing import Any
 import torch
 from transformers import Cache, LogitsProcessorList
 
-from constrain.answers.transcript import Step
-from constrain.forking import after_fork
 from constrain.generation.inputs.facts import logits_width
 from constrain.generation.inputs.prompts import Encoded, stack_prompts
-from constrain.generation.inputs.requests import Request
-from constrain.generation.inputs.settings import Settings
+from constrain.generation.inputs.requests import Task
+from constrain.generation.inputs.settings import GenerationOptions
 from constrain.generation.models.passes import call_generate
 from constrain.generation.outputs.results import is_document
+from constrain.generation.outputs.transcript import Step
 from constrain.generation.searches.batch import Room
 from constrain.generation.searches.contrastive import contrastive_search
 from constrain.generation.searches.recording import Recording
+from constrain.support.forking import after_fork
 
 _DEFAULT_TOP_K = 50  # as in transformers
 
@@ -42,14 +42,14 @@ class Search:
 
     model: Any
     tokenizer: Any
-    settings: Settings
+    settings: GenerationOptions
     eos: list[int]
     reserve: bool
     canonical_tokens: bool
     is_seeded: bool
 
     def run(
-        self, requests: Sequence[Request], prompts: Sequence[Encoded], on_step: Callable[[], object]
+        self, requests: Sequence[Task], prompts: Sequence[Encoded], on_step: Callable[[], object]
     ) -> list[list[list[Step]]]:
         """For each request, the steps of each of its sequences. EOS is the last, if it came."""
         model, settings, limit = self.model, self.settings, requests[0].limit
@@ -113,7 +113,7 @@ class Search:
         ends = (index + 1 for index, token in enumerate(tokens) if token in self.eos)
         return tokens[: next(ends, len(tokens))]
 
-    def _living_beams(self, beams: Sequence[list[int]], request: Request) -> list[list[int]]:
+    def _living_beams(self, beams: Sequence[list[int]], request: Task) -> list[list[int]]:
         """The beams that really ended, or else the best one, which will carry the error.
 
         When candidates run short, beam search fills its quota with unfinished beams and with beams

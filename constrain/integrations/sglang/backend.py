@@ -16,14 +16,19 @@ from sglang.srt.constrained.reasoner_grammar_backend import (
 from sglang.srt.parser.reasoning_parser import ReasoningParser
 from sglang.srt.runtime_context import get_disagg, get_serving
 
-from constrain.automaton.options import Whitespace
-from constrain.compiler import compile, compile_grammar, compile_regex, compile_structural_tag
+from constrain.core.masking import apply_mask
 from constrain.errors import ConstrainError
-from constrain.grammar import Grammar, tokens_needed
+from constrain.grammar.compiling import (
+    compile,
+    compile_grammar,
+    compile_regex,
+    compile_structural_tag,
+)
+from constrain.grammar.grammar import Grammar, tokens_needed
 from constrain.integrations.serving import ServedTokenizer, reasoning_budget
 from constrain.integrations.sglang.reasoning import guard_end_of_reasoning
 from constrain.integrations.sglang.tags import in_standard_form
-from constrain.masking import apply_mask
+from constrain.schema.tables.options import Whitespace
 
 REFUSAL = "constrain cannot serve this request"
 _ANY_JSON = "$$ANY$$"

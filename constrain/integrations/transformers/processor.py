@@ -21,7 +21,7 @@ from constrain.generation.inputs.schemas import (
 from constrain.generation.searches.batch import Room
 from constrain.generation.searches.following import InferredCalls, KnownCall
 from constrain.generation.searches.scores import masked_scores
-from constrain.grammar import Grammar
+from constrain.grammar.grammar import Grammar
 from constrain.vocabulary import token_list
 
 # Calls are kept apart by the width of their scores, because an assistant with its own tokenizer

@@ -11,21 +11,21 @@ from typing import Any
 from vllm.v1.structured_output import StructuredOutputManager
 from vllm.v1.structured_output.request import StructuredOutputRequest
 
-from constrain.automaton.options import Whitespace
-from constrain.compiler import (
+from constrain.errors import ConstrainError
+from constrain.grammar.compiling import (
     compile,
     compile_choice,
     compile_grammar,
     compile_regex,
     compile_structural_tag,
 )
-from constrain.errors import ConstrainError
-from constrain.grammar import Grammar
+from constrain.grammar.grammar import Grammar
 from constrain.integrations.serving import ServedTokenizer
 from constrain.integrations.spellings import Spellings
 from constrain.integrations.vllm.reasoning import Reasoning
 from constrain.integrations.vllm.reply import Reply
 from constrain.integrations.vllm.seam import STOP_STRINGS, require, wrap
+from constrain.schema.tables.options import Whitespace
 from constrain.vocabulary import token_list
 
 # vLLM configures only the loggers under its own name.

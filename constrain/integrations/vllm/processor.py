@@ -16,13 +16,13 @@ import torch
 from vllm.tokenizers import cached_tokenizer_from_config
 from vllm.v1.worker.gpu.sample import logits_processor as interface
 
-from constrain.compiler import compile, compile_choice, compile_grammar, compile_regex
+from constrain.core.masking import allocate_mask, apply_mask
 from constrain.errors import ConstrainError
-from constrain.grammar import Grammar
+from constrain.grammar.compiling import compile, compile_choice, compile_grammar, compile_regex
+from constrain.grammar.grammar import Grammar
+from constrain.grammar.matcher import Matcher
 from constrain.integrations.serving import ServedTokenizer
 from constrain.limits import Limits
-from constrain.masking import allocate_mask, apply_mask
-from constrain.matcher import Matcher
 from constrain.vocabulary import Vocabulary, byte_vocabulary, token_list
 
 __all__ = ["LogitsProcessor"]

@@ -14,11 +14,11 @@ import numpy as np
 from numpy.typing import NDArray
 from vllm.v1.structured_output.backend_types import StructuredOutputGrammar
 
-from constrain.grammar import Grammar, tokens_needed
+from constrain.grammar.grammar import Grammar, tokens_needed
+from constrain.grammar.matcher import Matcher
 from constrain.integrations.serving import reasoning_budget
 from constrain.integrations.vllm.reasoning import Effect, Reasoning
 from constrain.integrations.vllm.seam import LIMIT_REASON
-from constrain.matcher import Matcher
 
 _logger = logging.getLogger("vllm.constrain")
 

@@ -27,7 +27,7 @@ from constrain.schema.normal_form.form import (
     Shape,
     StringShape,
 )
-from constrain.schema.normal_form.intersection import Intersection, Path
+from constrain.schema.normal_form.intersection import Intersector, Path
 from constrain.schema.normal_form.rivals import Rivals, Shapes
 from constrain.schema.places import pointer
 
@@ -53,7 +53,7 @@ class Algebra:
         self._context = context
         self._negation = context.formulas.negation
         self._excludes = Disjointness(context).excludes
-        self.intersection = Intersection(context, self._is_empty)
+        self.intersection = Intersector(context, self._is_empty)
         self._expansions: dict[Formula, Shapes] = {}
         self._complements: dict[tuple[Local, str], list[Shape]] = {}
         self._expanding: set[Formula] = set()

@@ -9,7 +9,7 @@ from constrain.regex.languages import Languages
 from constrain.schema.normal_form.form import Formula, Formulas, NumberShape, Shape, bulk
 from constrain.schema.places import Place, pointer
 from constrain.schema.warning import warn
-from constrain.work import Work
+from constrain.support.work import Work
 
 if TYPE_CHECKING:
     from constrain.schema.reading.conflicts import Written

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from constrain.core._native import UNBOUNDED
 from constrain.regex.languages import Language
 from constrain.schema.places import Place
-from constrain.work import Work
+from constrain.support.work import Work
 
 
 class Formula:

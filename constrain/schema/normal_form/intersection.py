@@ -25,7 +25,7 @@ def _joined(left: tuple[Member, ...], right: tuple[Member, ...]) -> tuple[Member
     return tuple(dict.fromkeys(left + right)) if left and right else left or right
 
 
-class Intersection:
+class Intersector:
     """`is_empty` may say False for a formula that is empty; that only costs some pruning."""
 
     def __init__(self, context: Context, is_empty: Callable[[Formula], bool]) -> None:

@@ -7,11 +7,11 @@ from decimal import Decimal
 from fractions import Fraction
 from typing import TypeVar
 
-from constrain.caching import cached
 from constrain.core._native import NumberRule
 from constrain.errors import UnsupportedSchema
 from constrain.schema.normal_form.context import Context
 from constrain.schema.normal_form.form import Number, NumberShape, terms
+from constrain.support.caching import cached
 
 _LARGEST = sys.float_info.max
 _SMALLEST = 5e-324  # The least double above zero.

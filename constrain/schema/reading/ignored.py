@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from constrain.schema.drafts import ASSERTING_KEYWORDS, OF_OTHER_TYPES, Draft
+from constrain.schema.drafts import ASSERTING_KEYWORDS, OF_OTHER_TYPES, Standard
 from constrain.schema.normal_form.context import Context
 from constrain.schema.places import Place, pointer
 from constrain.schema.reading.keywords import TYPES
@@ -45,7 +45,7 @@ class Ignored:
         self._habits: set[str] = set()
         self._met_nullable = False
 
-    def check_names(self, schema: dict[str, Any], draft: Draft, place: Place) -> None:
+    def check_names(self, schema: dict[str, Any], draft: Standard, place: Place) -> None:
         """Looks for typos, wrappers, and the keywords of other drafts and of OpenAPI."""
         self._context.work.charge(_WORK_PER_NAME * len(schema))
         for name, value in schema.items():
@@ -69,13 +69,13 @@ class Ignored:
                 cause = "is no keyword and is ignored; a key of an object goes under 'properties'"
                 self._report_once(schema, name, cause, place)
 
-    def check_misplaced(self, schema: dict[str, Any], draft: Draft, place: Place) -> None:
+    def check_misplaced(self, schema: dict[str, Any], draft: Standard, place: Place) -> None:
         """For a schema with one `type`, and keywords of another. Go writes unset ones as empty."""
         for name in sorted(MISPLACED[schema["type"]].intersection(schema) & draft.keywords):
             if schema[name]:
                 self._report_once(schema, name, f"has no effect on {schema['type']}s", place)
 
-    def check_document(self, schema: Any, draft: Draft, place: Place) -> None:
+    def check_document(self, schema: Any, draft: Standard, place: Place) -> None:
         """For a schema that stands alone. It comes last, as any other warning says more."""
         if type(schema) is not dict or not schema or not draft.keywords.isdisjoint(schema):
             return
@@ -101,7 +101,7 @@ class Ignored:
         where = " under $schema and in Python types" if is_usual else ""
         self._report(schema, name, f"is ignored{where}; to allow null, write {instead}", place)
 
-    def check_beside_reference(self, schema: dict[str, Any], draft: Draft, place: Place) -> None:
+    def check_beside_reference(self, schema: dict[str, Any], draft: Standard, place: Place) -> None:
         """For a draft in which `$ref` stands alone. A `type` there only repeats the target's."""
         for name in sorted(draft.keywords.intersection(schema) - {"$ref", "type"}):
             cause = f"is ignored beside $ref in {draft.specification.name}; put both in an allOf"

@@ -25,7 +25,7 @@ from constrain.schema.reading.ignored import MISPLACED, Ignored
 from constrain.schema.reading.keywords import TYPES, Keywords
 from constrain.schema.reading.loops import Loops
 from constrain.schema.reading.unevaluated import unevaluated
-from constrain.schema.references import Resources, Scope, Target
+from constrain.schema.references import Referent, Resources, Scope
 
 _NOT_OBJECTS = tuple(shape for shape in ANYTHING.shapes if shape.kind != "object")
 _ANCIENT = re.compile(r"https?://json-schema\.org/draft-0[0-3]/.*")
@@ -56,7 +56,7 @@ class Reader:
     def root(self) -> Formula:
         """Reads all that validation could reach, so that any fault in it is found now."""
         resources = self._resources
-        root = self._deferred(Target(resources.document, resources.root, resources.place))
+        root = self._deferred(Referent(resources.document, resources.root, resources.place))
         try:
             while self._unread:
                 self._source = self._unread.pop()
@@ -131,7 +131,7 @@ class Reader:
             self._context.work.charge(_WORK_PER_FOLLOWED_REFERENCE)
         return formula
 
-    def _deferred(self, target: Target) -> Deferred:
+    def _deferred(self, target: Referent) -> Deferred:
         schema, scope, place = target
         key = id(schema), scope.draft, scope.dynamic_path() if self._dynamic else ()
         if key not in self._targets:

@@ -11,16 +11,16 @@ from referencing import Registry
 
 from constrain.limits import DEFAULT_LIMITS, Limits
 from constrain.schema.places import Place, pointer
-from constrain.schema.references import Resources, Target
+from constrain.schema.references import Referent, Resources
 from constrain.schema.rewriting.pointers import after_moves
 from constrain.schema.rewriting.rules import Edit
 from constrain.schema.rewriting.signs import may_need_rewriting
-from constrain.schema.rewriting.survey import Link, Survey, resource_of
+from constrain.schema.rewriting.survey import Inventory, Link, resource_of
 from constrain.schema.source.bulk import Budget
 from constrain.schema.source.loading import Source, load_within
 from constrain.schema.source.registries import editable_copy
 from constrain.schema.warning import Collected, warn
-from constrain.work import Work
+from constrain.support.work import Work
 
 _MOST_WARNINGS = 20  # More would bury the first.
 _MOST_HOPS = 16  # No real chain of references is longer, and a loop has to end.
@@ -93,7 +93,7 @@ class _Plan:
     ) -> None:
         self.resources = _resources(sources, registry)
         work = Work(limits.work, "schema", "read")
-        self._survey = survey = Survey(work)
+        self._survey = survey = Inventory(work)
         # Pydantic would refuse a null that only an annotation allows.
         self._of_types = [
             resources
@@ -132,7 +132,7 @@ class _Plan:
     def _note(self, message: str, place: Place) -> None:
         self._notes.setdefault(message, []).append(place)
 
-    def _edit(self, target: Target) -> Edit:
+    def _edit(self, target: Referent) -> Edit:
         resources = target.scope.resources
         is_declared = type(resources.document.get("$schema")) is str
         may_add_null = not is_declared and resources not in self._of_types

@@ -8,7 +8,7 @@ from typing import Any
 from urllib.parse import quote, unquote
 
 from constrain.schema.places import Place, pointer
-from constrain.work import Work
+from constrain.support.work import Work
 
 _DEFINITIONS = ("$defs", "definitions")
 _HOLD_DATA = ("const", "default", "enum", "example", "examples")

@@ -16,7 +16,7 @@ from constrain.schema.drafts import (
     HOLD_A_SCHEMA,
     REFERENCES,
     UNDECLARED,
-    Draft,
+    Standard,
 )
 from constrain.schema.reading.keywords import TYPES
 
@@ -59,7 +59,7 @@ name, and no subschema is a list. Most schemas are cleared by that alone."""
 class Edit:
     """A schema after the rules. It has changed only if there are `notes`."""
 
-    def __init__(self, schema: dict[str, Any], draft: Draft, *, may_add_null: bool) -> None:
+    def __init__(self, schema: dict[str, Any], draft: Standard, *, may_add_null: bool) -> None:
         self.schema = dict(schema)
         self.draft = draft
         self.may_add_null = may_add_null
@@ -141,7 +141,7 @@ def _quoted_counts(edit: Edit) -> None:
 
 
 def _exclusive_bounds(edit: Edit) -> None:
-    """Draft 4 has a flag beside the bound, and later drafts have a number."""
+    """Standard 4 has a flag beside the bound, and later drafts have a number."""
     schema, draft = edit.schema, edit.draft
     for keyword, (inclusive, sign) in _BOUNDS.items():
         value: Any = schema.get(keyword)

@@ -13,10 +13,10 @@ from constrain.errors import SchemaError
 from constrain.schema.drafts import HOLD_A_LIST, HOLD_A_MAP, HOLD_A_SCHEMA, REFERENCES
 from constrain.schema.places import Place
 from constrain.schema.reading.keywords import TYPES
-from constrain.schema.references import Resources, Scope, Target
+from constrain.schema.references import Referent, Resources, Scope
 from constrain.schema.rewriting.pointers import Locations
 from constrain.schema.rewriting.rules import PLAIN_TYPES
-from constrain.work import Work
+from constrain.support.work import Work
 
 _DEFINITIONS = ("$defs", "definitions")
 _LEAD_ON = (HOLD_A_LIST | HOLD_A_MAP | HOLD_A_SCHEMA | REFERENCES) - {"contentSchema"}
@@ -33,35 +33,35 @@ class Link(NamedTuple):
     target: Any
 
 
-class Survey:
+class Inventory:
     def __init__(self, work: Work) -> None:
         self._work = work
         self._locations: dict[int, Locations] = {}
-        self._targets: list[Target] = []
+        self._targets: list[Referent] = []
         self._seen: set[object] = set()
-        self.unusual: list[Target] = []
+        self.unusual: list[Referent] = []
         """The schemas to which a rule may apply."""
-        self.objects: list[Target] = []
+        self.objects: list[Referent] = []
         """The schemas that have `properties`."""
         self.links: list[Link] = []
         self.has_inner_definitions = False
 
     def walk(self, resources: Resources) -> None:
         self._seen.clear()
-        self._reach(Target(resources.document, resources.root, resources.place))
+        self._reach(Referent(resources.document, resources.root, resources.place))
         # The list grows as references are met.
         for target in self._targets:
             self._walk_from(target)
         self._targets.clear()
 
-    def _reach(self, target: Target) -> None:
+    def _reach(self, target: Referent) -> None:
         schema, scope, _ = target
         key = id(schema), scope.draft, scope.dynamic_path() if scope.resources.dynamic else ()
         if type(schema) is dict and key not in self._seen:
             self._seen.add(key)
             self._targets.append(target)
 
-    def _walk_from(self, start: Target) -> None:
+    def _walk_from(self, start: Referent) -> None:
         waiting: list[tuple[Any, Scope, Place]] = [start]
         plain_types = PLAIN_TYPES.get
         for schema, scope, place in waiting:
@@ -78,7 +78,7 @@ class Survey:
                 if keyword in _LEAD_ON:
                     is_plain &= self._descend(schema, keyword, scope, place, waiting)
             if not is_plain:
-                self.unusual.append(Target(schema, scope, place))
+                self.unusual.append(Referent(schema, scope, place))
         self._work.charge(len(waiting))
 
     def _descend(
@@ -99,7 +99,7 @@ class Survey:
         if type(value) is dict and keyword in HOLD_A_MAP:
             members = value.items()
             if keyword == "properties":
-                self.objects.append(Target(schema, scope, place))
+                self.objects.append(Referent(schema, scope, place))
         elif type(value) is dict:
             waiting.append((value, scope, (place, keyword)))
         elif type(value) is list and keyword in HOLD_A_LIST:
@@ -140,7 +140,7 @@ class Survey:
         return self._locations.get(id(resource))
 
 
-def _resolved(scope: Scope, keyword: str, reference: str, place: Place) -> Target | None:
+def _resolved(scope: Scope, keyword: str, reference: str, place: Place) -> Referent | None:
     try:
         return scope.resolve(keyword, reference, place)
     except SchemaError:

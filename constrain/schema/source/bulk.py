@@ -10,7 +10,7 @@ from typing import Any
 from constrain.errors import LimitExceeded
 from constrain.limits import Limits
 from constrain.schema.drafts import REFERENCES
-from constrain.work import Work
+from constrain.support.work import Work
 
 # `referencing` makes a resource of each object, used or not. An array is only parsed.
 _WORK_PER_DOCUMENT, _WORK_PER_OBJECT, _WORK_PER_ARRAY = 40, 10, 2

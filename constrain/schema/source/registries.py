@@ -10,7 +10,7 @@ from jsonschema_specifications import REGISTRY as META_SCHEMAS  # type: ignore[i
 from referencing import Registry, Resource, Specification, jsonschema
 
 from constrain.errors import InvalidSchema, SchemaError
-from constrain.schema.drafts import DRAFTS, UNDECLARED, Draft, draft_of
+from constrain.schema.drafts import DRAFTS, UNDECLARED, Standard, draft_of
 from constrain.schema.references import check_uri
 from constrain.schema.source.bulk import Budget
 from constrain.schema.source.loading import load_within
@@ -49,7 +49,7 @@ def _from_mapping(documents: Mapping[str, Any], budget: Budget) -> Registry[Any]
     return Registry().with_resources(resources)
 
 
-def load_resource(schema: Any, inherited: Draft, budget: Budget) -> Resource[Any]:
+def load_resource(schema: Any, inherited: Standard, budget: Budget) -> Resource[Any]:
     """It stays in its wrapper, if any, because a reference may point anywhere in it."""
     document = load_within(schema, budget, unwrap=False).document
     for keyword in ("$schema", "$id") if isinstance(document, dict) else ():

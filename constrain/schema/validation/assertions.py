@@ -11,10 +11,10 @@ from constrain.schema.validation.dialects import DRAFT4, UNDECLARED, Dialect
 from constrain.schema.validation.formats import CHECKERS
 from constrain.schema.validation.indexes import Indexes
 from constrain.schema.validation.patterns import search
-from constrain.schema.validation.values import Document, comparable
+from constrain.schema.validation.values import Parsed, comparable
 
 # From the keyword's argument, the value and its document, to a complaint or None.
-Assertion = Callable[[Any, Any, Document], str | None]
+Assertion = Callable[[Any, Any, Parsed], str | None]
 
 
 def complaint(
@@ -22,7 +22,7 @@ def complaint(
     schema: dict[str, Any],
     keyword: str,
     value: Any,
-    document: Document,
+    document: Parsed,
     indexes: Indexes,
 ) -> str | None:
     """Why the value fails this keyword of the schema, or None if it passes."""
@@ -47,7 +47,7 @@ def _stock_validator(dialect: Dialect) -> Any:
     return dialect.stock({})
 
 
-def _const(expected: Any, value: Any, _: Document) -> str | None:
+def _const(expected: Any, value: Any, _: Parsed) -> str | None:
     return None if comparable(value) == comparable(expected) else f"{value!r} is not {expected!r}"
 
 
@@ -57,25 +57,25 @@ def _enum(members: Any, value: Any, indexes: Indexes) -> str | None:
     return None if found else f"{value!r} is not one of {members[:10]!r}{more}"
 
 
-def _unique_items(unique: Any, value: Any, _: Document) -> str | None:
+def _unique_items(unique: Any, value: Any, _: Parsed) -> str | None:
     if unique and isinstance(value, list) and len(set(map(comparable, value))) < len(value):
         return f"{value!r} repeats an item"
     return None
 
 
-def _multiple_of(divisor: Any, value: Any, document: Document) -> str | None:
+def _multiple_of(divisor: Any, value: Any, document: Parsed) -> str | None:
     if type(value) in (int, float) and not document.is_multiple(value, divisor):
         return f"{value!r} is not a multiple of {divisor!r}"
     return None
 
 
-def _pattern(pattern: Any, value: Any, _: Document) -> str | None:
+def _pattern(pattern: Any, value: Any, _: Parsed) -> str | None:
     if isinstance(value, str) and not search(pattern, value):
         return f"{value!r} does not match {pattern!r}"
     return None
 
 
-def _format(name: Any, value: Any, _: Document) -> str | None:
+def _format(name: Any, value: Any, _: Parsed) -> str | None:
     check = CHECKERS.get(name) if isinstance(name, str) else None
     if check and isinstance(value, str) and not check(value):
         return f"{value!r} does not have the format {name!r}"

@@ -18,7 +18,7 @@ from constrain.schema.validation.assertions import complaint
 from constrain.schema.validation.dialects import DRAFT2019, Dialect, dialect_of
 from constrain.schema.validation.indexes import SHORT, BranchIndex, Constants, Indexes
 from constrain.schema.validation.patterns import search
-from constrain.schema.validation.values import Document, comparable
+from constrain.schema.validation.values import Parsed, comparable
 
 Key = str | int
 # How many references and `allOf`s may hide a constant from the index of a union.
@@ -38,10 +38,10 @@ Check = Generator[Step, Outcome, Failure | None]
 
 
 @dataclass
-class Run:
+class Evaluation:
     """What all the steps for one document share."""
 
-    document: Document
+    document: Parsed
     indexes: Indexes
     references: dict[Hashable, Outcome | None] = field(default_factory=dict)
 
@@ -50,7 +50,7 @@ class Run:
 class Visit:
     """One schema object applied to one value."""
 
-    run: Run
+    run: Evaluation
     dialect: Dialect
     resolver: Any
     schema: Any
@@ -94,7 +94,7 @@ class Visit:
         return None
 
 
-def first_failure(schema: Any, dialect: Dialect, resolver: Any, run: Run) -> Failure | None:
+def first_failure(schema: Any, dialect: Dialect, resolver: Any, run: Evaluation) -> Failure | None:
     document = run.document
     stack = [_evaluate(Visit(run, dialect, resolver, schema, document.value))]
     outcome: Any = None

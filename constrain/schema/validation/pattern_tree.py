@@ -27,7 +27,7 @@ class Anchor:
 
 
 @dataclass(frozen=True, eq=False)
-class Choice:
+class Branches:
     branches: list[list["Node"]]
 
 
@@ -40,17 +40,17 @@ class Repeat:
 
 @dataclass(frozen=True, eq=False)
 class Look:
-    body: Choice
+    body: Branches
     ahead: bool
     negated: bool
 
 
-Node = Character | Anchor | Choice | Repeat | Look
+Node = Character | Anchor | Branches | Repeat | Look
 
 
 @dataclass(frozen=True)
 class Tree:
-    root: Choice
+    root: Branches
     dialects: tuple[str, ...]
     """A text matches if it does in each of these."""
     has_flags: bool
@@ -102,7 +102,7 @@ class _Reader:
         self._has_flags = False
         self._class_cut_short = False
         # For each open group: how it opened, the flags outside it, and its branches so far.
-        self._groups = [("", self._flags, Choice([[]]))]
+        self._groups = [("", self._flags, Branches([[]]))]
 
     def read(self) -> Tree:
         while self._position < len(self._pattern):
@@ -124,7 +124,7 @@ class _Reader:
         prefix = "foreign_" if kind != token.lastgroup else ""
         branches = self._groups[-1][2].branches
         if kind in ("open", "named", "flags") and not text.endswith(")"):
-            self._groups.append((text, self._flags, Choice([[]])))
+            self._groups.append((text, self._flags, Branches([[]])))
         match kind:
             case "flags":
                 self._change_flags(token[f"{prefix}on"], token[f"{prefix}off"])
@@ -193,7 +193,7 @@ def _counts(text: str) -> tuple[int, float]:
 def path_bits(node: Node, length: int) -> float:
     """Bound log2 of the paths that a backtracking matcher may try from one place in a text."""
     match node:
-        case Choice(branches):
+        case Branches(branches):
             worst = max(sum(path_bits(each, length) for each in branch) for branch in branches)
             return worst + math.log2(len(branches))
         case Repeat(Character(), least, most):

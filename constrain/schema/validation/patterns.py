@@ -18,8 +18,8 @@ import regress
 
 from constrain.errors import InvalidSchema, LimitExceeded
 from constrain.schema.validation.pattern_tokens import Unreadable
-from constrain.schema.validation.pattern_tree import Anchor, Choice, Tree, parse, path_bits
-from constrain.schema.validation.position_sets import Search
+from constrain.schema.validation.pattern_tree import Anchor, Branches, Tree, parse, path_bits
+from constrain.schema.validation.position_sets import SetSearch
 
 _SAFE_STEP_BITS = 24  # Backtracking for two to this power of steps takes a fraction of a second.
 _SAFE_BARS = 250  # `regress` recurses for each alternative, and thousands overflow its stack.
@@ -64,7 +64,7 @@ def is_pattern(text: str) -> bool:
 
 
 def search_without_backtracking(tree: Tree, text: str) -> bool:
-    return all(Search(text, dialect).finds(tree.root) for dialect in tree.dialects)
+    return all(SetSearch(text, dialect).finds(tree.root) for dialect in tree.dialects)
 
 
 def _search(pattern: _Pattern, text: str) -> bool:
@@ -103,7 +103,7 @@ def _read(pattern: str, whole: bool) -> _Pattern:
             f"{pattern!r} is not an ECMA-262 pattern, nor one of Python, Rust or PCRE: {fault}"
         ) from None
     if whole:
-        tree = replace(tree, root=Choice([[Anchor(r"\A"), tree.root, Anchor(r"\z")]]))
+        tree = replace(tree, root=Branches([[Anchor(r"\A"), tree.root, Anchor(r"\z")]]))
     regex = None
     # `regress` finds no match for "a\uDC00?" in "a", and finds "(?i:[\W])" in "s".
     if tree.dialects == ("ecma",) and not tree.has_flags and not _SURROGATE_ESCAPE.search(source):

@@ -10,7 +10,7 @@ import math
 
 from constrain.errors import LimitExceeded
 from constrain.schema.validation.pattern_characters import Character, accepts
-from constrain.schema.validation.pattern_tree import Anchor, Choice, Look, Node, Repeat
+from constrain.schema.validation.pattern_tree import Anchor, Branches, Look, Node, Repeat
 
 # A few seconds, and more for a long text, so that a linear search always ends.
 _STEPS = 3_000_000
@@ -22,7 +22,7 @@ _BEFORE_FINAL_NEWLINE = {("python", "$"), ("pcre", "$"), ("pcre", r"\Z")}
 Rounds = tuple[int, ...]
 
 
-class Search:
+class SetSearch:
     """One search of one text, as one dialect reads the pattern."""
 
     def __init__(self, text: str, dialect: str) -> None:
@@ -52,7 +52,7 @@ class Search:
                 return places & self._look(node)
             case Repeat():
                 return self._repeat(node, places, forward, rounds)
-            case Choice(branches):
+            case Branches(branches):
                 ends = 0
                 for branch in branches:
                     reached = places

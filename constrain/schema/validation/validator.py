@@ -11,9 +11,9 @@ from referencing.exceptions import Unresolvable
 
 from constrain.errors import InvalidOutput, InvalidSchema, LimitExceeded
 from constrain.schema.validation.dialects import UNDECLARED, dialect_of
-from constrain.schema.validation.evaluation import Run, first_failure
+from constrain.schema.validation.evaluation import Evaluation, first_failure
 from constrain.schema.validation.indexes import Indexes
-from constrain.schema.validation.values import Document
+from constrain.schema.validation.values import Parsed
 
 _LONGEST_REASON = 300  # A reason quotes the value, which may have any size.
 # What a keyword raises when its argument has the wrong type or range.
@@ -35,12 +35,12 @@ class Validator:
 
     def validate(self, text: str) -> Any:
         """Return the text's value, or raise `InvalidOutput` with the cause and its place."""
-        document = Document(text)
+        document = Parsed(text)
         dialect = dialect_of(self._document, UNDECLARED)
         try:
             self._resolver = self._resolver or self._index()
             # A registry may retrieve new copies without end, whose indexes must not pile up.
-            run = Run(document, self._indexes if self._registry is None else Indexes())
+            run = Evaluation(document, self._indexes if self._registry is None else Indexes())
             failure = first_failure(self._document, dialect, self._resolver, run)
         except LimitExceeded as error:
             raise InvalidOutput(str(error)) from error

@@ -17,7 +17,7 @@ _SECONDS = 5.0
 _SECONDS_PER_CHARACTER = 1e-4
 
 
-class Document:
+class Parsed:
     """A parsed text that remembers how its fractions were spelled."""
 
     def __init__(self, text: str) -> None:

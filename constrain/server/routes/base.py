@@ -9,8 +9,8 @@ from typing import Any
 from constrain.server.bodies import event
 from constrain.server.choices import Delta, Scored
 from constrain.server.errors import ApiError
-from constrain.server.jobs import Job
-from constrain.server.protocol import Request
+from constrain.server.jobs import Order
+from constrain.server.protocol import ApiRequest
 
 Fields = dict[str, Any]
 
@@ -18,22 +18,22 @@ Fields = dict[str, Any]
 class Route(ABC):
     """One exchange. A reply is `whole`, or else a stream of server-sent events."""
 
-    request: Request
+    request: ApiRequest
 
     @abstractmethod
     def __init__(self, fields: Fields, model_name: str) -> None: ...
 
     @abstractmethod
-    def whole(self, job: Job, deltas: Sequence[Delta]) -> Fields: ...
+    def whole(self, job: Order, deltas: Sequence[Delta]) -> Fields: ...
 
     @abstractmethod
-    def first_events(self, job: Job) -> Iterator[bytes]: ...
+    def first_events(self, job: Order) -> Iterator[bytes]: ...
 
     @abstractmethod
-    def events(self, job: Job, delta: Delta) -> Iterator[bytes]: ...
+    def events(self, job: Order, delta: Delta) -> Iterator[bytes]: ...
 
     @abstractmethod
-    def last_events(self, job: Job) -> Iterator[bytes]: ...
+    def last_events(self, job: Order) -> Iterator[bytes]: ...
 
     def error_events(self, error: ApiError) -> Iterator[bytes]:
         yield event(error.body())
@@ -56,14 +56,14 @@ class RouteWithChoices(Route):
         self._has_sent = False
 
     @abstractmethod
-    def _choice(self, job: Job, deltas: Sequence[Delta]) -> Fields:
+    def _choice(self, job: Order, deltas: Sequence[Delta]) -> Fields:
         """The fields of a whole choice, other than those of `_ending`."""
 
     @abstractmethod
     def _news(self, delta: Delta) -> Fields | None:
         """The same for a chunk, unless there is nothing to send."""
 
-    def whole(self, job: Job, deltas: Sequence[Delta]) -> Fields:
+    def whole(self, job: Order, deltas: Sequence[Delta]) -> Fields:
         by_choice: list[list[Delta]] = [[] for _ in range(job.request.choice_count)]
         for delta in deltas:
             by_choice[delta.index].append(delta)
@@ -72,14 +72,14 @@ class RouteWithChoices(Route):
         body = {"choices": choices, "usage": self._usage(job)}
         return self._header | self._kinds[0] | body | warnings_of(job)
 
-    def events(self, job: Job, delta: Delta) -> Iterator[bytes]:
+    def events(self, job: Order, delta: Delta) -> Iterator[bytes]:
         self._completion_tokens += delta.token_count
         if news := self._news(delta):
             yield self._chunk(job, [self._ending(Delta(index=delta.index)) | news])
         if delta.finish_reason:
             yield self._chunk(job, [self._ending(delta) | self._no_news()])
 
-    def last_events(self, job: Job) -> Iterator[bytes]:
+    def last_events(self, job: Order) -> Iterator[bytes]:
         if job.request.stream_options.include_usage:
             yield self._chunk(job, [], self._usage(job))
         yield b"data: [DONE]\n\n"
@@ -96,14 +96,14 @@ class RouteWithChoices(Route):
             **forced,
         }
 
-    def _chunk(self, job: Job, choices: list[Fields], usage: Fields | None = None) -> bytes:
+    def _chunk(self, job: Order, choices: list[Fields], usage: Fields | None = None) -> bytes:
         chunk = self._header | self._kinds[1] | {"choices": choices}
         if job.request.stream_options.include_usage:
             chunk["usage"] = usage
         had_sent, self._has_sent = self._has_sent, True
         return event(chunk if had_sent else chunk | warnings_of(job))
 
-    def _usage(self, job: Job) -> Fields:
+    def _usage(self, job: Order) -> Fields:
         prompt_tokens = sum(map(len, job.prompts))
         return {
             "prompt_tokens": prompt_tokens,
@@ -112,7 +112,7 @@ class RouteWithChoices(Route):
         }
 
 
-def warnings_of(job: Job) -> Fields:
+def warnings_of(job: Order) -> Fields:
     return {"warnings": list(job.warnings)} if job.warnings else {}
 
 

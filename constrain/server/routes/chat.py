@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from constrain.server.choices import Call, Delta
-from constrain.server.jobs import Job
+from constrain.server.choices import CallDelta, Delta
+from constrain.server.jobs import Order
 from constrain.server.protocol import ChatRequest
 from constrain.server.routes.base import Fields, RouteWithChoices, listed_logprobs
 
@@ -14,13 +14,13 @@ class ChatCompletions(RouteWithChoices):
         self.request = ChatRequest.from_fields(fields)
         self._begin("chatcmpl", model_name, "chat.completion", "chat.completion.chunk")
 
-    def first_events(self, job: Job) -> Iterator[bytes]:
+    def first_events(self, job: Order) -> Iterator[bytes]:
         for index in range(job.request.n):
             yield self._chunk(
                 job, [self._ending(Delta(index=index)) | {"delta": {"role": "assistant"}}]
             )
 
-    def _choice(self, job: Job, deltas: Sequence[Delta]) -> Fields:
+    def _choice(self, job: Order, deltas: Sequence[Delta]) -> Fields:
         content = "".join(delta.content for delta in deltas)
         message: Fields = {"role": "assistant", "content": content, "refusal": None}
         message |= _reasoning("".join(delta.reasoning for delta in deltas))
@@ -53,7 +53,7 @@ def _reasoning(text: str) -> Fields:
     return {"reasoning": text, "reasoning_content": text} if text else {}
 
 
-def _call(call: Call, text: str) -> Fields:
+def _call(call: CallDelta, text: str) -> Fields:
     kind, key = ("custom", "input") if call.is_custom else ("function", "arguments")
     if not call.is_new:
         return {kind: {key: text}}

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from constrain.server.choices import Delta
-from constrain.server.jobs import Job
+from constrain.server.jobs import Order
 from constrain.server.protocol import CompletionRequest
 from constrain.server.routes.base import Fields, RouteWithChoices
 
@@ -15,13 +15,13 @@ class Completions(RouteWithChoices):
         self._begin("cmpl", model_name, "text_completion", "text_completion")
         self._offsets: Counter[int] = Counter()
 
-    def first_events(self, job: Job) -> Iterator[bytes]:
+    def first_events(self, job: Order) -> Iterator[bytes]:
         for index in range(job.request.choice_count):
             yield from self.events(
                 job, Delta(index=index, content=job.echoes[index // job.request.n])
             )
 
-    def _choice(self, job: Job, deltas: Sequence[Delta]) -> Fields:
+    def _choice(self, job: Order, deltas: Sequence[Delta]) -> Fields:
         echo = job.echoes[deltas[0].index // job.request.n]
         return {"text": echo + "".join(delta.content for delta in deltas), **self._logprobs(deltas)}
 

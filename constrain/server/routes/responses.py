@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from constrain.server.bodies import event
-from constrain.server.choices import Call, Delta
+from constrain.server.choices import CallDelta, Delta
 from constrain.server.errors import ApiError
-from constrain.server.jobs import Job
+from constrain.server.jobs import Order
 from constrain.server.protocol import ChatRequest
 from constrain.server.routes.base import Fields, Route, listed_logprobs, warnings_of
 from constrain.server.routes.response_inputs import CHAT_NAMES, chat_fields
@@ -59,17 +59,17 @@ class Responses(Route):
         message = str(error).replace(name, CHAT_NAMES[name], 1)
         return ApiError(message, status=error.status, param=CHAT_NAMES[name], code=error.code)
 
-    def whole(self, job: Job, deltas: Sequence[Delta]) -> Fields:
+    def whole(self, job: Order, deltas: Sequence[Delta]) -> Fields:
         for delta in deltas:
             list(self.events(job, delta))
         return self._response | _known_of(job)
 
-    def first_events(self, job: Job) -> Iterator[bytes]:
+    def first_events(self, job: Order) -> Iterator[bytes]:
         self._response |= _known_of(job)
         yield self._event("created", response=self._response)
         yield self._event("in_progress", response=self._response)
 
-    def events(self, job: Job, delta: Delta) -> Iterator[bytes]:
+    def events(self, job: Order, delta: Delta) -> Iterator[bytes]:
         self._logprobs += listed_logprobs(delta.tokens)
         if delta.reasoning:
             self._logprobs.clear()
@@ -84,7 +84,7 @@ class Responses(Route):
             yield from self._close(is_short=delta.finish_reason == "length")
             self._finish(job, delta)
 
-    def last_events(self, job: Job) -> Iterator[bytes]:
+    def last_events(self, job: Order) -> Iterator[bytes]:
         yield self._event(self._response["status"], response=self._response)
 
     def error_events(self, error: ApiError) -> Iterator[bytes]:
@@ -96,7 +96,7 @@ class Responses(Route):
     def _has_answer(self) -> bool:
         return any(item["type"] != "reasoning" for item in self._output)
 
-    def _finish(self, job: Job, last: Delta) -> None:
+    def _finish(self, job: Order, last: Delta) -> None:
         prompt_tokens, is_short = len(job.prompts[0]), last.finish_reason == "length"
         self._response["status"] = "incomplete" if is_short else "completed"
         self._response["incomplete_details"] = {"reason": "max_output_tokens"} if is_short else None
@@ -110,7 +110,7 @@ class Responses(Route):
         if last.forced:
             self._response["forced"] = list(last.forced)
 
-    def _add(self, kind: str, text: str, call: Call | None = None) -> Iterator[bytes]:
+    def _add(self, kind: str, text: str, call: CallDelta | None = None) -> Iterator[bytes]:
         if not self._output or self._output[-1]["type"] != kind or (call and call.is_new):
             yield from self._close()
             yield from self._open(kind, call)
@@ -124,7 +124,7 @@ class Responses(Route):
         if text:
             yield self._event(f"{name}.delta", **self._place(), delta=text, **extras)
 
-    def _open(self, kind: str, call: Call | None) -> Iterator[bytes]:
+    def _open(self, kind: str, call: CallDelta | None) -> Iterator[bytes]:
         item: Fields = {"id": _identifier(kind), "type": kind, "status": "in_progress"}
         if call:
             item |= {"call_id": call.identifier, "name": call.name, _TEXTS[kind][1]: ""}
@@ -169,7 +169,7 @@ class Responses(Route):
         return event(body, kind) if self.request.stream else b""
 
 
-def _known_of(job: Job) -> Fields:
+def _known_of(job: Order) -> Fields:
     """The fields of a response that the request alone does not settle."""
     return {
         "temperature": job.sampling.temperature,

@@ -1,1 +1,0 @@
-"""The text around documents: reasoning, free replies and tool calls."""

@@ -1,0 +1,1 @@
+"""Guesses at the next tokens of an output."""

@@ -1,0 +1,136 @@
+"""Puts a constraint into words for a prompt. Masks alone never show the model a description."""
+
+import json
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
+from urllib.parse import urldefrag, urljoin
+
+from referencing.exceptions import NoSuchResource, Unretrievable
+
+from constrain.grammar.constraints import Choice, Regex, Tools
+from constrain.grammar.grammar import Grammar
+from constrain.grammar.subject import subject_of
+from constrain.limits import Limits
+from constrain.regex.syntax import without_dialect
+from constrain.replies.calls.tools import as_definition, as_function, is_custom, read_tools
+from constrain.schema.source.bulk import Budget
+from constrain.schema.warning import Collected
+
+# Longer ones spell out a type such as a URL or a date, and would tell a model nothing.
+_LONGEST_PATTERN = 120
+_VALUES = ("const", "enum", "default", "examples")
+_BY_NAME = ("properties", "$defs", "definitions", "dependentSchemas")
+
+
+def describe_grammar(grammar: Grammar) -> str:
+    """Raises ValueError for a grammar that has no description."""
+    subject = subject_of(grammar)
+    arguments = subject.recipe.arguments
+    if subject.is_json:
+        is_type = not isinstance(arguments["schema"], dict | bool)
+        text = f"Answer with JSON that follows this schema:\n{_shown(subject.schemas[0], is_type)}"
+        return text + "".join(_referred_documents(subject.schemas[0], arguments["registry"]))
+    if subject.is_reply and (schema := arguments["response_schema"]) is not None:
+        shown = _shown(subject.schemas[0], not isinstance(schema, dict | bool))
+        return f"Unless you call a tool, answer with JSON that follows this schema:\n{shown}"
+    constraint = arguments.get("schema")
+    if isinstance(constraint, Choice | Regex):
+        arguments = vars(constraint)
+    if "strings" in arguments:
+        return describe_choice(arguments["strings"])
+    if "pattern" in arguments:
+        pattern = without_dialect(arguments["pattern"])
+        return f"Answer with text that matches this regular expression:\n{pattern}"
+    if isinstance(arguments.get("text"), str):
+        return f"Answer with text that follows this grammar:\n{arguments['text'].strip()}"
+    raise ValueError(
+        f"describe=True has no words for a grammar from {subject.recipe.name}; "
+        "to show the model its tools, pass constrain.Tools"
+    )
+
+
+def shown_tools(given: Tools, limits: Limits | None) -> list[dict[str, Any]]:
+    """The definitions as chat templates take them, whatever form the tools were given in."""
+    with Collected(pass_on=False):  # compiling gives these warnings
+        read = read_tools(given.tools, Budget(limits or Limits()))
+    shown = []
+    for original, tool in zip(given.tools, read.values(), strict=True):
+        definition = as_function(original) if is_custom(original) else as_definition(original)
+        description = definition.get("function", definition).get("description") or ""
+        parameters = _readable(tool.parameters.document, tool.parameters.convert is not None)
+        parameters = {
+            "type": "object",
+            "properties": {},
+            **(parameters if isinstance(parameters, dict) else {}),
+        }
+        if callable(original):
+            description = _without_arguments(description, parameters)
+        function = {"name": tool.name, "description": description, "parameters": parameters}
+        shown.append({"type": "function", "function": function})
+    return [] if given.tool_choice == "none" else shown
+
+
+def _without_arguments(docstring: str, parameters: dict[str, Any]) -> str:
+    """Moves what a docstring says under `Args:` to the parameters. Returns its summary."""
+    from transformers.utils.chat_template_utils import parse_google_format_docstring
+
+    summary, arguments, _ = parse_google_format_docstring(docstring)
+    parameters.pop("description", None)
+    for name, schema in parameters["properties"].items():
+        if isinstance(schema, dict):  # Some templates fail without a description.
+            schema.setdefault("description", (arguments or {}).get(name, ""))
+    return summary or ""
+
+
+def describe_choice(strings: Iterable[str]) -> str:
+    return "Answer with exactly one of these:\n" + "\n".join(strings)
+
+
+def _shown(schema: Any, is_type: bool) -> str:
+    return json.dumps(_readable(schema, is_type), ensure_ascii=False)
+
+
+def _readable(schema: Any, is_type: bool) -> Any:
+    if isinstance(schema, list):
+        return [_readable(one, is_type) for one in schema]
+    if not isinstance(schema, dict):
+        return schema
+    readable: dict[str, Any] = {}
+    for keyword, value in schema.items():
+        if keyword == "pattern" and isinstance(value, str):
+            if not is_type or value != without_dialect(value) or len(value) <= _LONGEST_PATTERN:
+                readable[keyword] = without_dialect(value)
+        elif keyword in _BY_NAME and isinstance(value, dict):
+            readable[keyword] = {name: _readable(one, is_type) for name, one in value.items()}
+        elif keyword == "patternProperties" and isinstance(value, dict):
+            readable[keyword] = {
+                without_dialect(name): _readable(one, is_type) for name, one in value.items()
+            }
+        else:
+            readable[keyword] = value if keyword in _VALUES else _readable(value, is_type)
+    return readable
+
+
+def _referred_documents(schema: Any, stored_registry: Any) -> list[str]:
+    """The other documents that references lead to, each once."""
+    if stored_registry is None:
+        return []
+    registry, shown = stored_registry.make(), {}
+    unread = [(schema, "")]
+    while unread:
+        value, base = unread.pop()
+        if isinstance(value, dict):
+            if isinstance(value.get("$id"), str):
+                base = urljoin(base, value["$id"])
+            reference = value.get("$ref")
+            uri = urldefrag(urljoin(base, reference)).url if isinstance(reference, str) else base
+            if uri != base and uri not in shown:
+                with suppress(NoSuchResource, Unretrievable):  # it is within a document, or unused
+                    document = registry.get_or_retrieve(uri).value.contents
+                    shown[uri] = f"\n{uri} is:\n{_shown(document, False)}"
+                    unread.append((document, uri))
+            value = list(value.values())
+        if isinstance(value, list):
+            unread += ((one, base) for one in reversed(value))
+    return list(shown.values())

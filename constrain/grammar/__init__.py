@@ -1,0 +1,1 @@
+"""A `Grammar` and its `Matcher`, and the public functions that compile one."""

@@ -1,0 +1,176 @@
+"""Grammars of replies with tool calls."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from constrain.context_free.build import build_grammar
+from constrain.context_free.form import EMPTY, Document, Form, Literal, Pattern
+from constrain.context_free.reading import read_grammar
+from constrain.context_free.reading.replies import NOWHERE, form_of, reasoning, reply_form
+from constrain.errors import SchemaError
+from constrain.grammar.compiling.schemas import build_schemas
+from constrain.grammar.compiling.shared import check_vocabulary, stored_options
+from constrain.grammar.compiling.texts import compile_grammar, compile_regex
+from constrain.grammar.constraints import Tools
+from constrain.grammar.grammar import Grammar, keeps_warnings
+from constrain.limits import Limits
+from constrain.replies.calls.detection import format_for
+from constrain.replies.calls.formats import CallFormat, named_format
+from constrain.replies.calls.tools import (
+    INPUT,
+    RESPONSE,
+    InputGrammar,
+    ToolDefinition,
+    chosen_tools,
+    load_at,
+    read_tools,
+    stored_choice,
+    stored_definition,
+)
+from constrain.replies.layout import Layout
+from constrain.replies.reading.validation import ReplyReader, Validate
+from constrain.replies.styles.fitting import Writing
+from constrain.schema.places import pointer
+from constrain.schema.references import Resources
+from constrain.schema.source.bulk import Budget
+from constrain.schema.source.registries import load_registry
+from constrain.schema.tables.build import Built
+from constrain.schema.tables.options import KeyOrder, Options, Whitespace, checked_options
+from constrain.stored import Recipe, makes
+from constrain.vocabulary import Vocabulary, contents
+
+
+@makes("compile_tools")
+@keeps_warnings
+def compile_tools(
+    tools: Iterable[Any],
+    vocabulary: Vocabulary,
+    *,
+    format: str | CallFormat = "hermes",
+    tool_choice: str | Mapping[str, Any] = "auto",
+    parallel_tool_calls: bool = True,
+    response_schema: Any = None,
+    whitespace: Whitespace = "flexible",
+    key_order: KeyOrder = "schema",
+    extra_keys: bool = False,
+    exact: bool = False,
+    registry: Mapping[str, Any] | None = None,
+    limits: Limits | None = None,
+    after: str | None = None,
+) -> Grammar:
+    """Compile tools: OpenAI's definitions, functions or models. `validate` returns a `Reply`.
+
+    Args:
+        format: How the model writes calls: what `call_format` returns, or a name.
+        tool_choice: "auto", "required", "none", or an OpenAI object that names some tools.
+        parallel_tool_calls: Whether a reply may hold several calls. A named function gets one.
+        response_schema: The schema of a reply without calls, which is otherwise free text.
+
+    The other options are those of `compile`, but arguments get no extra keys by default.
+    """
+    check_vocabulary(vocabulary)
+    options = checked_options(whitespace, key_order, extra_keys, exact, limits)
+    constraint = Tools(
+        tools,
+        tool_choice,
+        format=format,
+        parallel_tool_calls=parallel_tool_calls,
+        response_schema=response_schema,
+    )
+    return tools_grammar(constraint, vocabulary, options, registry, after)
+
+
+def tools_grammar(
+    given: Tools,
+    vocabulary: Vocabulary,
+    options: Options,
+    registry: Mapping[str, Any] | None,
+    after: str | None,
+) -> Grammar:
+    budget = Budget(options.limits)
+    by_name = read_tools(given.tools, budget)
+    chosen, mode = chosen_tools(by_name, given.tool_choice)
+    may_answer = mode in ("auto", "none")
+    response = None
+    if may_answer and given.response_schema is not None:
+        response = load_at(given.response_schema, RESPONSE, budget)
+    wanted = format_for(vocabulary) if given.format is None else given.format
+    form = named_format(wanted, contents(vocabulary).usable_special)
+    layout = Layout(
+        after=after,
+        response=response is not None,
+        free_text=may_answer and response is None,
+        format=form,
+        names=tuple(tool.name for tool in chosen),
+        parallel=bool(given.parallel_tool_calls) and mode != "named",
+        grammars=tuple((tool.name, tool.grammar) for tool in chosen if tool.grammar),
+    )
+    inputs = {
+        tool.name: _input_validator(tool, vocabulary, options.limits)
+        for tool in chosen
+        if tool.grammar
+    }
+    functions = [tool for tool in chosen if not tool.grammar]
+    names = [tool.name for tool in functions]
+    documents = load_registry(registry, budget)
+
+    def build(resources: Sequence[Resources]) -> Built:
+        writing = Writing(is_object=True, style=form.style)
+        own = options._replace(key_order="any") if form.sorts_keys else options
+        arguments = {
+            name: Document(one, NOWHERE, writing=writing, options=own, label=name)
+            for name, one in zip(names, resources, strict=False)
+        }
+        for name, one in layout.grammars:
+            arguments[name] = _raw_input(one, form, vocabulary, options)
+        answer = Document(resources[-1], NOWHERE) if response else None
+        grammar = reply_form(layout, answer, arguments, options)
+        return build_grammar(lambda: grammar, reasoning(after, EMPTY), vocabulary, options)
+
+    def recipe() -> Recipe:
+        return Recipe(
+            "compile_tools",
+            tools=list(map(stored_definition, by_name.values())),
+            format=wanted,
+            tool_choice=stored_choice(chosen, mode, is_all=len(chosen) == len(by_name)),
+            parallel_tool_calls=layout.parallel,
+            response_schema=response.argument() if response else None,
+            **stored_options(vocabulary, options, documents, after),
+        )
+
+    placed = [(tool.parameters, tool.place) for tool in functions]
+    placed += [(response, RESPONSE)] if response else []
+    built, validators = build_schemas(layout, placed, documents, vocabulary, options, build)
+    reader = ReplyReader(
+        layout=layout,
+        tools=dict(zip(names, validators, strict=False)) | inputs,
+        response=validators[-1] if response else None,
+        translators=built.translators,
+    )
+    return Grammar(built, vocabulary, reader.read, recipe, reader)
+
+
+def _raw_input(
+    given: InputGrammar, form: CallFormat, vocabulary: Vocabulary, options: Options
+) -> Document:
+    """It gets a machine of its own, so that its greedy terminals cannot swallow what follows it."""
+
+    def read() -> Form:
+        if given.syntax == "regex":
+            return form_of(Pattern(given.definition, NOWHERE))
+        return read_grammar(given.definition, given.syntax, options.limits)
+
+    built = build_grammar(read, Literal(form.around_string(INPUT)[0]), vocabulary, options)
+    return Document(built.automaton, NOWHERE, label=" ".join(built.markers))
+
+
+def _input_validator(tool: ToolDefinition, vocabulary: Vocabulary, limits: Limits) -> Validate:
+    assert tool.grammar
+    syntax, text = tool.grammar
+    try:
+        if syntax == "regex":
+            return compile_regex(text, vocabulary, limits=limits).validate
+        return compile_grammar(text, vocabulary, syntax=syntax, limits=limits).validate
+    except SchemaError as error:
+        reason = f"in the grammar of {tool.name}: {error if error.place else error.reason}"
+        raise type(error)(reason, pointer(tool.place).rpartition("/")[0] + "/format") from None

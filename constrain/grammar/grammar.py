@@ -1,0 +1,137 @@
+"""A compiled constraint."""
+
+import operator
+from collections.abc import Callable
+from contextlib import suppress
+from functools import wraps
+from typing import Any, ParamSpec
+
+from constrain.core._native import UNBOUNDED
+from constrain.errors import InvalidOutput, TokenLimitTooSmall
+from constrain.grammar.matcher import Matcher, start_matcher
+from constrain.replies.reading.validation import ReplyReader
+from constrain.schema.normal_form.context import Narrowing
+from constrain.schema.tables.build import Built
+from constrain.schema.tables.refusals import why_no_plan
+from constrain.schema.warning import Collected
+from constrain.stored import Recipe
+from constrain.vocabulary import Vocabulary, contents, with_markers
+
+Parameters = ParamSpec("Parameters")
+
+
+class Grammar:
+    """A constraint of any kind, compiled for one vocabulary. Threads may share it."""
+
+    def __init__(
+        self,
+        built: Built,
+        vocabulary: Vocabulary,
+        validate: Callable[[str], Any],
+        recipe: Callable[[], Recipe],
+        reader: ReplyReader | None = None,
+    ) -> None:
+        self._automaton = built.automaton
+        self._vocabulary = with_markers(vocabulary, built.markers) if built.markers else vocabulary
+        self._narrowings = built.narrowings
+        self._warnings = built.warnings
+        self._final_markers = built.final_markers
+        self._validate = validate
+        self._recipe = recipe
+        self._reader = reader
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        """The one that it was compiled for, or a copy whose `decode` also spells its markers."""
+        return self._vocabulary
+
+    @property
+    def narrowings(self) -> tuple[Narrowing, ...]:
+        """The places where only some of the valid values can be generated."""
+        return self._narrowings
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """What was rewritten, ignored or can never be written, each with its place."""
+        return self._warnings
+
+    def matcher(self, *, max_tokens: int | None = None, reserve: bool = False) -> Matcher:
+        """A matcher at the start. Its document is complete within `max_tokens`, EOS not counted.
+
+        With `reserve`, a long string or array is closed early enough to leave the model a free
+        choice of the required values after it, and not only the cheapest.
+
+        Raises:
+            TokenLimitTooSmall: No document is known to fit.
+        """
+        limit = UNBOUNDED if max_tokens is None else min(operator.index(max_tokens), UNBOUNDED)
+        if limit < UNBOUNDED and limit < (needed := self._tokens_needed()):
+            raise TokenLimitTooSmall(limit, needed)
+        return start_matcher(self._automaton, self._vocabulary, limit, bool(reserve))
+
+    def precompute(self) -> bool:
+        """Compute masks ahead of use, breadth first. Returns whether all are now cached."""
+        return self._automaton.precompute()
+
+    def validate(self, text: str) -> Any:
+        """Check a text independently of the masks, and return its value.
+
+        Raises:
+            InvalidOutput: The text is not valid.
+        """
+        try:
+            return self._validate(text)
+        except InvalidOutput:
+            # Where an EOS token stands for the grammar's last marker, `decode` has left it out.
+            for marker in self._final_markers:
+                with suppress(InvalidOutput):
+                    return self._validate(text + marker)
+            raise
+
+    def _tokens_needed(self) -> int:
+        needed = self._automaton.tokens_needed()
+        if needed is None:
+            raise why_no_plan(self._automaton, contents(self._vocabulary).lexicon)
+        return needed
+
+    def __repr__(self) -> str:
+        recipe = self._recipe()
+        source = repr(next(iter(recipe.arguments.values())))
+        source = source if len(source) <= 200 else source[:200] + "..."
+        after = recipe.arguments.get("after")
+        source += "" if after is None else f", after={after!r}"
+        return f"<Grammar {recipe.name}({source}) for {self._vocabulary.size} tokens>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._recipe().__reduce__()
+
+
+# The rest is for the package itself, and no part of the interface.
+
+
+def tokens_needed(grammar: Grammar) -> int:
+    """The least `max_tokens` that its `matcher` takes."""
+    return grammar._tokens_needed()
+
+
+def recipe_of(grammar: Grammar) -> Recipe:
+    """The call that made it."""
+    return grammar._recipe()
+
+
+def reply_reader_of(grammar: Grammar) -> ReplyReader | None:
+    """A grammar of tools has one, which also reads a reply that is not yet whole."""
+    return grammar._reader
+
+
+def keeps_warnings(function: Callable[Parameters, Grammar]) -> Callable[Parameters, Grammar]:
+    """Gives the grammar all warnings of the call, from reading its arguments on."""
+
+    @wraps(function)
+    def keeping(*arguments: Parameters.args, **options: Parameters.kwargs) -> Grammar:
+        with Collected() as messages:
+            grammar = function(*arguments, **options)
+        grammar._warnings = tuple(messages)
+        return grammar
+
+    return keeping

@@ -1,0 +1,107 @@
+"""One request's way through a grammar."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, Self
+
+from constrain.core import _native
+from constrain.core.masking import StagedMask
+from constrain.vocabulary import Vocabulary, contents
+
+
+class Matcher(_native.Matcher):
+    """Follows one document, token by token. Get one from `Grammar.matcher`.
+
+    The methods that run at every step are inherited from the core.
+    A matcher belongs to one thread at a time.
+    """
+
+    __slots__ = ("_vocabulary",)
+    _vocabulary: Vocabulary
+
+    def fork(self) -> Self:
+        """An independent matcher in the same state. It takes the same time at any length."""
+        copy = type(self)(self)
+        copy._vocabulary = self._vocabulary
+        return copy
+
+    def __copy__(self) -> Self:
+        return self.fork()
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self.fork()
+
+    def forced_tokens(self) -> list[int]:
+        """The tokens of the text that must come next, cut as the tokenizer would cut it.
+
+        Tokens at the end that might merge with what follows are left for the model to choose.
+        The state does not change. Without an `encode` function, the vocabulary forces nothing.
+        """
+        vocabulary = contents(self._vocabulary)
+        forced = self._forced_bytes()
+        # The bytes may begin or end within a character, and a tokenizer takes only whole ones.
+        text = forced.decode(errors="ignore")
+        if not text or vocabulary.encode is None or not forced.startswith(text.encode()):
+            return []
+        tokens = list(vocabulary.encode(text))
+        del tokens[self.count_valid(tokens) :]
+
+        pieces = [vocabulary.spelling.tokens[token] or b"" for token in tokens]
+        if not forced.startswith(b"".join(pieces)):
+            return []
+        ahead, offset = self.fork(), 0
+        for count, (token, piece) in enumerate(zip(tokens, pieces, strict=True)):
+            if ahead._allows_longer_than(forced[offset:]):
+                return tokens[:count]
+            ahead.accept(token)
+            offset += len(piece)
+        return tokens
+
+
+def start_matcher(
+    automaton: _native.Grammar, vocabulary: Vocabulary, limit: int, reserve: bool
+) -> Matcher:
+    matcher = Matcher(automaton, limit, reserve)
+    matcher._vocabulary = vocabulary
+    return matcher
+
+
+def vocabulary_of(matcher: Matcher) -> Vocabulary:
+    return matcher._vocabulary
+
+
+def forced_bytes(matcher: Matcher) -> bytes:
+    """The bytes that every ending begins with."""
+    return matcher._forced_bytes()
+
+
+def fill_masks(matchers: Iterable[Matcher | None], mask: Any) -> None:
+    """Fill row i of the mask from `matchers[i]`, without the GIL. None allows every token."""
+    _native.fill_masks(matchers, mask)
+
+
+def mask_logits(logits: Any, matchers: Iterable[Matcher | None]) -> None:
+    """Set to minus infinity, in place, each logit of `logits[i]` that `matchers[i]` does not allow.
+
+    None leaves its row as it is. This is `fill_masks` and `apply_mask` in one call, and on a GPU it
+    is the faster way, since the masks are written where the device can fetch them.
+    """
+    matchers = list(matchers)
+    mask = StagedMask(logits, mask_width(matchers))
+    if len(matchers) != len(mask.words):
+        raise ValueError(
+            f"the logits have {len(mask.words)} rows, but there are {len(matchers)} matchers"
+        )
+    fill_rows(matchers, mask)
+    mask.apply()
+
+
+def fill_rows(matchers: Sequence[Matcher | None], mask: StagedMask) -> None:
+    _native.fill_masks(matchers, mask.words)
+    if None in matchers:  # The logits may be wider than any vocabulary.
+        mask.words[[matcher is None for matcher in matchers]] = -1
+
+
+def mask_width(matchers: Sequence[Matcher | None]) -> int:
+    """The words that a row of their masks needs."""
+    vocabularies = {one._vocabulary for one in matchers if isinstance(one, Matcher)}
+    return max((-(-vocabulary.size // 32) for vocabulary in vocabularies), default=0)

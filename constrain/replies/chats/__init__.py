@@ -1,0 +1,1 @@
+"""Messages, fitted to a chat template so that it leaves nothing out."""

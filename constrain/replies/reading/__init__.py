@@ -1,0 +1,1 @@
+"""What an output says. `reader.py` is the way in."""

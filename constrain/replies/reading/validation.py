@@ -1,0 +1,165 @@
+"""Takes an output apart and validates each part, independently of the masks."""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from constrain.errors import InvalidOutput
+from constrain.replies.calls.tools import INPUT
+from constrain.replies.layout import Layout
+from constrain.replies.reading.parts import Parts, WrittenCall, find_parts
+from constrain.replies.styles.reading import Member, Value, valid_reading
+from constrain.schema.tables.build import Translate
+
+Validate = Callable[[str], Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ToolCall:
+    """One call, with its validated arguments. `text` is their JSON, as written if they are JSON."""
+
+    name: str
+    arguments: Any
+    text: str = field(repr=False)
+    _styled: Value | None = field(default=None, repr=False, compare=False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_styled"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reply:
+    """What a model wrote under `compile_tools`.
+
+    `content` is free text, or the text of the response document, whose parsed form is `value`.
+    """
+
+    reasoning: str | None = None
+    content: str | None = None
+    value: Any = None
+    calls: tuple[ToolCall, ...] = ()
+
+
+def split_reasoning(text: str, marker: str | None) -> tuple[str | None, str]:
+    if marker is None:
+        return None, text
+    reasoning, found, rest = text.partition(marker)
+    if not found:
+        raise InvalidOutput(f"the text does not reach the marker {marker!r}")
+    return reasoning, rest
+
+
+def text_gaps(marker: str | None) -> tuple[str, ...]:
+    """What may stand between the marker and bare text, longest first: up to a blank line.
+
+    Spaces may not, because they are often part of a choice or an indented answer.
+    """
+    most = 0 if marker is None else max(0, 2 - (len(marker) - len(marker.rstrip("\n"))))
+    return tuple("\n" * count for count in range(most, -1, -1))
+
+
+def read_text(
+    text: str, marker: str | None, gaps: Sequence[str], check: Callable[[str], None]
+) -> str:
+    """The bare text after the reasoning, without the longest gap that leaves it valid."""
+    rest = split_reasoning(text, marker)[1]
+    faults = []
+    for gap in filter(rest.startswith, gaps):
+        try:
+            check(value := rest.removeprefix(gap))
+        except InvalidOutput as fault:
+            faults.append(fault)
+        else:
+            return value
+    raise faults[0]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReplyReader:
+    layout: Layout
+    tools: Mapping[str, Validate]
+    response: Validate | None
+    translators: Mapping[str, Translate]
+
+    def read(self, text: str) -> Reply:
+        parts = find_parts(text, self.layout, is_whole=True)
+        try:
+            return self._reply(text, parts)
+        except InvalidOutput as fault:
+            form = self.layout.format
+            if not (self.response and form and form.bare):
+                raise
+            try:  # The response may begin as a call does.
+                return self._reply(
+                    text, find_parts(text, self.layout, is_whole=True, may_call=False)
+                )
+            except InvalidOutput as other:
+                raise fault if parts.calls else other from None
+
+    def read_so_far(self, text: str) -> tuple[Parts, list[tuple[str, str]]]:
+        """What is certain of an unfinished reply, with each call's name and arguments as JSON."""
+        parts, calls = find_parts(text, self.layout, is_whole=False), []
+        for name, start, end, _, raw_ends in parts.calls:
+            if raw_ends:  # What looks like its end may still turn out to be input.
+                break
+            if name not in self.translators:
+                calls.append((name, text[start:end]))
+                continue
+            certain = self.translators[name](text[start:])[0].decode(errors="ignore")
+            # What looks like the start of another member may still be that of a closing tag.
+            calls.append((name, certain.rstrip(',"')))
+        return parts, calls
+
+    def _reply(self, text: str, parts: Parts) -> Reply:
+        layout = self.layout
+        if parts.fault:
+            raise InvalidOutput(parts.fault)
+        if len(parts.calls) > 1 and not layout.parallel:
+            raise InvalidOutput(f"there are {len(parts.calls)} calls, but only one is allowed")
+        if parts.calls and (layout.free_text or not parts.content):
+            calls = tuple(self._call(text, call) for call in parts.calls)
+            return Reply(reasoning=parts.reasoning, content=parts.content or None, calls=calls)
+        if self.response and not parts.calls:
+            value = self.response(parts.content)
+            return Reply(reasoning=parts.reasoning, content=parts.content, value=value)
+        if not layout.free_text:
+            wanted = "a tool call or a document" if self.response else "a tool call"
+            raise InvalidOutput(f"{wanted} is required, but the reply has {parts.content!r:.80}")
+        return Reply(reasoning=parts.reasoning, content=parts.content)
+
+    def _call(self, text: str, call: WrittenCall) -> ToolCall:
+        name, written = call.name, text[call.start : call.end]
+        if name not in self.tools:
+            raise InvalidOutput(f"{name!r:.200} is not a tool that may be called")
+        if bool(call.raw_ends) != (name in self.layout.custom):
+            raise InvalidOutput(f"a call of the custom tool {name} has to be the only one")
+        if not (call.raw_ends or call.value or written.startswith("{")):
+            raise InvalidOutput(f"the arguments of {name} are not an object")
+        try:
+            if call.raw_ends:
+                return self._raw_call(text, call)
+            if call.value is None:
+                return ToolCall(name=name, arguments=self.tools[name](written), text=written)
+            hint = self.translators[name](written.encode(errors="replace").decode())[1]
+            reading, arguments = valid_reading(call.value, hint, self.tools[name])
+        except InvalidOutput as error:
+            raise InvalidOutput(f"in the arguments of {name}: {error}") from error
+        # A stream has sent the start of the hint, so where that says the same, it is the text.
+        text = reading.text()
+        if hint and json.loads(hint, parse_int=str) == json.loads(text, parse_int=str):
+            text = hint.decode()
+        return ToolCall(name=name, arguments=arguments, text=text, _styled=reading)
+
+    def _raw_call(self, text: str, call: WrittenCall) -> ToolCall:
+        """The first valid input counts. A longer one would hold the model's try at another call."""
+        *earlier, end = call.raw_ends
+        for place in earlier:
+            with suppress(InvalidOutput):
+                return self._raw_call(text, call._replace(raw_ends=(place,)))
+        given = {INPUT: self.tools[call.name](text[call.start : end])}
+        value = Value(call.start, end, json.dumps(given[INPUT]))
+        whole = value._replace(json="{", members=(Member(json.dumps(INPUT), (value,), end),))
+        written = json.dumps(given, ensure_ascii=False)
+        return ToolCall(name=call.name, arguments=given, text=written, _styled=whole)
