@@ -64,7 +64,7 @@ class Rules:
         for_model |= {name: options.get(name) for name in names}
         if options.get("use_cache") is False:
             for_model["use_cache"] = False
-        if config.cache_implementation != "dynamic":
+        if config.cache_implementation != "dynamic" or options.get("cache_implementation"):
             for_model["cache_implementation"] = config.cache_implementation
         self.model_options = {name: one for name, one in for_model.items() if one is not None}
 

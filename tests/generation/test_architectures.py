@@ -181,6 +181,15 @@ def test_rows_leave_a_cache_whose_layers_are_on_other_devices(monkeypatch):
     assert {5, 3, 2} <= set(rows)
 
 
+def test_hooks_see_no_probe_and_may_ask_for_a_row_for_each_prompt():
+    model, seen = build("llama"), []
+    model.get_input_embeddings().register_forward_pre_hook(lambda _, ids: seen.append(ids[0].shape))
+    for cache in (None, "dynamic"):
+        options = {"max_new_tokens": 1, "cache_implementation": cache, "on_limit": "accept"}
+        constrain.generate(model, small_tokenizer(), ["ab", "cde"], None, **options)
+    assert seen == [(1, 5), (2, 3)]
+
+
 def test_a_model_that_is_partly_on_the_disk(tmp_path):
     tiny("llama").save_pretrained(tmp_path / "model")
     parts = dict.fromkeys(

@@ -61,11 +61,11 @@ class CachedModel:
         self.windows: set[int | None] = set()
         """Those that the layers had in the last pass."""
 
-    def forward(self, packed: Tensor, shape: Shape, *, runs_hooks: bool = True) -> Tensor:
+    def forward(self, packed: Tensor, shape: Shape) -> Tensor:
         """The wanted logits of a pass. `packed` is what `lay_out` gave, on the model's device."""
         layout: Packing[Tensor] = Packing.of(packed.split(shape.sizes))  # type: ignore[no-untyped-call]
         this_pass = _Pass(self.stores, self._places, layout, shape)
-        logits: Tensor = (self.twin if runs_hooks else self.twin.forward)(
+        logits: Tensor = self.twin(
             input_ids=layout.tokens[None],
             position_ids=layout.positions[None],
             # Without one, transformers would search the positions for where sequences begin.

@@ -5,7 +5,7 @@ of transformers that we allow, and with the newest.
 """
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from types import MethodType
 from typing import Any
 
@@ -16,8 +16,7 @@ from transformers import GenerationMixin, LogitsProcessorList, PreTrainedConfig
 def with_attention(model: Any, name: str) -> Any:
     """A twin of the model that uses the attention of that name. Other threads may be using it.
 
-    Only the modules that hold a config, and those above them, are copied. Even they share their
-    weights and their hooks with the original, so a hook that is added later runs in both.
+    It shares its weights and its hooks with the original, so a hook added later runs in both.
     """
     configs: dict[int, Any] = {}
 
@@ -30,22 +29,34 @@ def with_attention(model: Any, name: str) -> Any:
                     vars(twin)[key] = twin_config(inner)
         return configs[id(config)]
 
-    def twin_module(module: Any) -> Any:
-        if module is None:
-            return None
-        children = {key: twin_module(child) for key, child in module._modules.items()}
-        has_config = isinstance(config := vars(module).get("config"), PreTrainedConfig)
-        if not has_config and children == module._modules:
-            return module
-        twin = copy.copy(module)
-        vars(twin)["_modules"] = children
-        if has_config:
-            vars(twin)["config"] = twin_config(config)
-        if getattr(forward := vars(module).get("forward"), "__self__", None) is module:
-            twin.forward = MethodType(forward.__func__, twin)
-        return twin
+    def changes(module: Any) -> dict[str, Any]:
+        config = vars(module).get("config")
+        return {"config": twin_config(config)} if isinstance(config, PreTrainedConfig) else {}
 
-    return twin_module(model)
+    return _twin(model, changes)
+
+
+def without_hooks(model: Any) -> Any:
+    """A twin for a probe. A caller's hooks are meant for the caller's passes."""
+
+    def changes(module: Any) -> dict[str, Any]:
+        return {"_forward_hooks": {}, "_forward_pre_hooks": {}} if hook_count(module) else {}
+
+    return _twin(model, changes)
+
+
+def _twin(module: Any, changes: Callable[[Any], dict[str, Any]]) -> Any:
+    """Copies only the modules that get other attributes, and those above them."""
+    if module is None:
+        return None
+    children = {name: _twin(child, changes) for name, child in module._modules.items()}
+    if not (changed := changes(module)) and children == module._modules:
+        return module
+    twin = copy.copy(module)
+    vars(twin).update(changed, _modules=children)
+    if getattr(forward := vars(module).get("forward"), "__self__", None) is module:
+        twin.forward = MethodType(forward.__func__, twin)
+    return twin
 
 
 def hook_count(module: torch.nn.Module) -> int:

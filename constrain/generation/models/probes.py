@@ -16,6 +16,7 @@ from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 from constrain.generation.inputs.facts import logits_width
 from constrain.generation.inputs.prompts import Encoded, stack_prompts
 from constrain.generation.models.attention import CachedModel, Unsuitable
+from constrain.generation.models.internals import without_hooks
 from constrain.generation.models.layout import Piece, lay_out, smallest_shape
 from constrain.generation.models.pages import numbers
 from constrain.generation.models.passes import Passes, with_passes
@@ -46,7 +47,7 @@ def _once_for_a_model(probe: Callable[[Any], Finding]) -> Callable[[Any], Findin
         known = findings.setdefault(model, {})
         if key not in known:
             with torch.no_grad():
-                known[key] = probe(model)
+                known[key] = probe(without_hooks(model))
         return known[key]
 
     return remembering
@@ -97,9 +98,8 @@ def _windows(model: Any) -> set[int | None]:
 def _try_our_cache(model: Any, windows: set[int | None]) -> Footprint:
     """Reads a text in two passes, each time behind another row's tokens."""
     tokens, half = numbers(_some_tokens(model)), _PROBE_TOKENS // 2
-    # The caller's hooks on the whole model are meant for the caller's passes.
     inputs = torch.tensor([tokens], device=model.device)
-    expected = model.forward(input_ids=inputs, use_cache=False, return_dict=True).logits[0]
+    expected = model(input_ids=inputs, use_cache=False, return_dict=True).logits[0]
     cached = CachedModel(model, pages=3)
     for start, other_start in ((0, 0), (half, 3)):
         pieces = [
@@ -108,7 +108,7 @@ def _try_our_cache(model: Any, windows: set[int | None]) -> Footprint:
         ]
         shape = smallest_shape(pieces, lane_cost=0, is_rounded=model.device.type != "cpu")
         packed = torch.from_numpy(lay_out(pieces, shape)).to(model.device)
-        logits = cached.forward(packed, shape, runs_hooks=False)
+        logits = cached.forward(packed, shape)
         if not cached.stores or not _agree(model, logits, expected[start : start + half]):
             raise Unsuitable("our cache does not give its own logits")
     if cached.windows != windows:  # So short a text cannot show that.
