@@ -43,6 +43,13 @@ def test_imports_point_towards_the_core():
             assert LAYERS.index(target) <= LAYERS.index(layer), f"{path} imports {name}"
 
 
+def test_the_normal_form_knows_nothing_of_reading():
+    paths = PACKAGE.glob("schema/normal_form/*.py")
+    names = {name for path in paths for name in imported(path)}
+    assert names
+    assert not {name for name in names if name.startswith("constrain.schema.reading")}
+
+
 def test_final_validation_shares_no_code_with_the_compiler():
     names = {name for path in PACKAGE.glob("schema/validation/*.py") for name in imported(path)}
     assert names

@@ -1,19 +1,14 @@
 """What the stages of one compilation share."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from constrain.core._native import NumberRule
 from constrain.limits import Limits
 from constrain.regex.languages import Languages
-from constrain.schema.normal_form.form import Formula, Formulas, NumberShape, Shape, bulk
+from constrain.schema.normal_form.form import Formulas, NumberShape, Shape, bulk
 from constrain.schema.places import Place, pointer
 from constrain.schema.warning import warn
 from constrain.support.work import Work
-
-if TYPE_CHECKING:
-    from constrain.schema.reading.conflicts import Written
-    from constrain.schema.reading.keywords import Keywords
 
 
 @dataclass(frozen=True)
@@ -36,10 +31,6 @@ class Context:
         self.languages = Languages(limits.pattern_states, self.work)
         self.number_rules: dict[NumberShape, NumberRule] = {}
         self._warned: set[str] = set()
-        # The way back from formulas to what was written, for explaining why one has no value.
-        self.documents: dict[Formula, Written] = {}
-        self.containers: list[Keywords] = []
-        self.mistyped: list[tuple[Keywords, str]] = []
 
     def narrow(self, place: Place, reason: str) -> None:
         where = pointer(place)

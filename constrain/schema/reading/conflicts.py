@@ -15,11 +15,9 @@ from typing import Any, NamedTuple
 from constrain.errors import ConstrainError
 from constrain.schema.drafts import NUMBER_KEYWORDS
 from constrain.schema.normal_form.algebra import resolved
-from constrain.schema.normal_form.context import Context
 from constrain.schema.normal_form.form import ANYTHING, NOTHING, AllOf, Formula, ObjectShape
 from constrain.schema.places import Place, pointer
-from constrain.schema.reading.keywords import Keywords, Read
-from constrain.schema.references import Scope
+from constrain.schema.reading.keywords import Keywords, ReadingContext, Written
 from constrain.schema.warning import warn
 
 _MOST_WARNINGS = 10  # More would bury the first.
@@ -32,16 +30,6 @@ _LEANS_ON = {
     "contains": ("minContains",),
 }
 _UNEVALUATED = frozenset({"unevaluatedProperties", "unevaluatedItems"})
-
-
-class Written(NamedTuple):
-    """A schema in its document."""
-
-    schema: Any
-    scope: Scope
-    place: Place
-    read: Read
-    formula: Formula
 
 
 class _Part(NamedTuple):
@@ -64,7 +52,7 @@ class Conflict(NamedTuple):
 class Conflicts:
     """`is_empty` says whether a formula has no value. It counts its work in the context."""
 
-    def __init__(self, context: Context, is_empty: Callable[[Formula], bool]) -> None:
+    def __init__(self, context: ReadingContext, is_empty: Callable[[Formula], bool]) -> None:
         self._formulas = context.formulas
         self._work = context.work
         self._is_empty = is_empty

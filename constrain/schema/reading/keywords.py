@@ -1,10 +1,11 @@
 """The keywords of one schema that constrain one type of value, read into shapes."""
 
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from constrain.core._native import UNBOUNDED
 from constrain.errors import InvalidSchema, SchemaError
+from constrain.limits import Limits
 from constrain.regex.formats import FORMATS
 from constrain.regex.languages import Atom, Language
 from constrain.schema.drafts import (
@@ -48,6 +49,26 @@ _TYPES_OF_VALUES: dict[type, tuple[str, ...]] = {
 Read = Callable[[Any, Scope, Place, int], Formula]
 
 
+class Written(NamedTuple):
+    """A schema in its document."""
+
+    schema: Any
+    scope: Scope
+    place: Place
+    read: Read
+    formula: Formula
+
+
+class ReadingContext(Context):
+    """Also the way back from formulas to what was written, for explaining why one has no value."""
+
+    def __init__(self, limits: Limits) -> None:
+        super().__init__(limits)
+        self.documents: dict[Formula, Written] = {}
+        self.containers: list[Keywords] = []
+        self.mistyped: list[tuple[Keywords, str]] = []
+
+
 class Keywords:
     """One schema object. `present` holds the keywords that it has and that its draft knows."""
 
@@ -70,7 +91,7 @@ class Keywords:
         scope: Scope,
         place: Place,
         depth: int,
-        context: Context,
+        context: ReadingContext,
         read: Read,
     ) -> None:
         members = 0

@@ -6,7 +6,6 @@ from typing import Any
 
 from constrain.errors import InvalidSchema, LimitExceeded, UnsupportedSchema
 from constrain.schema.drafts import LOCAL_KEYWORDS, REFERENCES
-from constrain.schema.normal_form.context import Context
 from constrain.schema.normal_form.form import (
     ANYTHING,
     NOTHING,
@@ -20,9 +19,8 @@ from constrain.schema.normal_form.form import (
     StringShape,
 )
 from constrain.schema.places import Place, pointer
-from constrain.schema.reading.conflicts import Written
 from constrain.schema.reading.ignored import MISPLACED, Ignored
-from constrain.schema.reading.keywords import TYPES, Keywords
+from constrain.schema.reading.keywords import TYPES, Keywords, ReadingContext, Written
 from constrain.schema.reading.loops import Loops
 from constrain.schema.reading.unevaluated import unevaluated
 from constrain.schema.references import Referent, Resources, Scope
@@ -39,7 +37,7 @@ _WORK_PER_FOLLOWED_REFERENCE = 60
 
 
 class Reader:
-    def __init__(self, resources: Resources, context: Context) -> None:
+    def __init__(self, resources: Resources, context: ReadingContext) -> None:
         self._resources = resources
         self._context = context
         self._formulas = context.formulas

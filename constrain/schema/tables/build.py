@@ -7,8 +7,9 @@ from constrain.core import _native
 from constrain.core._native import JsonMachine, Quoting
 from constrain.errors import LimitExceeded, UnsupportedSchema
 from constrain.schema.normal_form.algebra import Algebra
-from constrain.schema.normal_form.context import Context, Narrowing
+from constrain.schema.normal_form.context import Narrowing
 from constrain.schema.normal_form.form import Formula, ObjectShape, Shape, StringShape
+from constrain.schema.reading.keywords import ReadingContext
 from constrain.schema.reading.reader import Reader
 from constrain.schema.references import Resources
 from constrain.schema.tables.lowering import DEMAND_SEARCH, Lowering
@@ -48,7 +49,7 @@ def build_json(
     work_done: int = 0,
 ) -> Built:
     """`work_done` is what other documents of the same grammar have taken."""
-    context = Context(options.limits)
+    context = ReadingContext(options.limits)
     context.work.charge(work_done)
     try:
         root = Reader(resources, context).root()
@@ -62,14 +63,14 @@ def build_json(
 
 def build_text(strings: StringShape, vocabulary: Vocabulary, options: Options) -> Built:
     """An automaton for bare text, which has neither quotes nor escapes."""
-    context = Context(options.limits)
+    context = ReadingContext(options.limits)
     root = context.formulas.local((strings,), None)
     return _build(root, context, vocabulary, options, _BARE)
 
 
 def _build(
     root: Formula,
-    context: Context,
+    context: ReadingContext,
     vocabulary: Vocabulary,
     options: Options,
     embedding: Embedding,

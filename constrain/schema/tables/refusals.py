@@ -11,10 +11,10 @@ from constrain.errors import (
     UnsupportedTokenizer,
 )
 from constrain.schema.normal_form.algebra import Algebra
-from constrain.schema.normal_form.context import Context
 from constrain.schema.normal_form.form import Formula, ObjectShape
 from constrain.schema.places import pointer
 from constrain.schema.reading.conflicts import Conflicts
+from constrain.schema.reading.keywords import ReadingContext
 from constrain.schema.tables.lowering import DEMAND_SEARCH, ITEM_SEARCH, Lowering
 
 IsEmpty = Callable[[Formula], bool]
@@ -24,7 +24,7 @@ _WORK_TO_EXPLAIN = 50_000
 
 
 def why_no_value(
-    machine: JsonMachine, root: Formula, context: Context, is_empty: IsEmpty
+    machine: JsonMachine, root: Formula, context: ReadingContext, is_empty: IsEmpty
 ) -> ConstrainError:
     """The error for a document that has no value."""
     if machine.too_deep:
@@ -51,7 +51,11 @@ def why_no_value(
 
 
 def warn_of_dead_members(
-    machine: JsonMachine, lowering: Lowering, algebra: Algebra, context: Context, is_empty: IsEmpty
+    machine: JsonMachine,
+    lowering: Lowering,
+    algebra: Algebra,
+    context: ReadingContext,
+    is_empty: IsEmpty,
 ) -> None:
     has_values = list(map(machine.has_value, range(len(lowering.nodes))))
     if all(has_values) and not context.mistyped:
