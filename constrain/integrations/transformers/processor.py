@@ -48,7 +48,6 @@ class LogitsProcessor(transformers.LogitsProcessor):
     """
 
     supports_continuous_batching = False
-    _reserve = _canonical_tokens = False  # an earlier release's pickle lacks them
 
     def __init__(
         self,
