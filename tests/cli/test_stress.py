@@ -13,8 +13,11 @@ from constrain.cli.stress import Verdict, make_requests, run
 from constrain.cli.stress.cases import load_case, save_failures
 from constrain.cli.stress.local_model import LocalModel
 from constrain.cli.stress.random_model import RandomModel, awkward_vocabulary
+from constrain.cli.stress.requests import Response
 from constrain.cli.stress.server import RemoteServer, SchemaField, ServerError
 from constrain.cli.stress.summary import summarize
+from constrain.cli.stress.verdicts import judge
+from constrain.schema.validation import Validator
 from tests.support.models import BUNDLED, REVIEW, tiny_model
 from tests.support.vocabularies import tokenizer, vocabulary
 
@@ -31,6 +34,11 @@ def requests(count, schemas=BUNDLED, max_tokens=120):
 
 def verdicts(outcomes):
     return Counter(outcome.verdict for outcome in outcomes)
+
+
+def test_a_reply_under_a_back_reference_is_not_judged():
+    verdict, reason = judge(Response(text='"aa"'), Validator({"pattern": r"(a)\1"}))
+    assert verdict is Verdict.ERROR and "back-reference" in reason
 
 
 def test_requests_depend_only_on_the_seed():

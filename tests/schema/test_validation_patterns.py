@@ -5,7 +5,7 @@ import random
 import pytest
 import regress
 
-from constrain.errors import InvalidOutput, InvalidSchema
+from constrain.errors import InvalidSchema, UnsupportedSchema
 from constrain.schema.validation import Validator, matches_whole, patterns
 from constrain.schema.validation.pattern_tree import parse
 
@@ -75,12 +75,10 @@ def test_risky_patterns_get_the_right_answer(pattern, valid, invalid):
     assert not patterns.search(pattern, invalid)
 
 
-def test_back_references_run_in_a_worker_that_is_stopped(monkeypatch):
-    assert patterns.search(r"^(.)\1$", "éé")
-    assert not patterns.search(r"^(.)\1$", "ab")
-    monkeypatch.setattr(patterns, "_WORKER_SECONDS", 0.3)
-    with pytest.raises(InvalidOutput, match="could not be checked"):
-        Validator({"pattern": r"^(a+)+\1$"}).validate(f'"{"a" * 60}b"')
+@pytest.mark.parametrize("pattern", [r"^(a+)+\1$", r"(?<x>a)\k<x>", r"(a)\1\-"])
+def test_back_references_are_refused(pattern):
+    with pytest.raises(UnsupportedSchema, match="back-reference"):
+        Validator({"pattern": pattern}).validate(f'"{"a" * 60}b"')
 
 
 def test_matches_whole():

@@ -4,7 +4,7 @@ import json
 from enum import StrEnum
 
 from constrain.cli.stress.requests import Response
-from constrain.errors import InvalidOutput
+from constrain.errors import InvalidOutput, UnsupportedSchema
 from constrain.grammar.grammar import Grammar
 from constrain.schema.validation import Validator
 
@@ -24,6 +24,8 @@ def judge(reply: Response, validator: Validator | Grammar) -> tuple[Verdict, str
         return Verdict.ERROR, reply.error
     try:
         validator.validate(reply.text)
+    except UnsupportedSchema as error:  # A server may take a back-reference, which we do not.
+        return Verdict.ERROR, f"the reply cannot be judged: {error.reason}"
     except InvalidOutput as error:
         if isinstance(validator, Grammar):
             return Verdict.CUT_OFF if reply.hit_limit else Verdict.INVALID, str(error)

@@ -1,22 +1,19 @@
 """Searches for patterns that always end.
 
 `regress` backtracks and holds the GIL, so it runs here only on plain ECMA-262 whose worst case is
-short. Other searches go to a matcher that never backtracks. Back-references, which that one lacks,
-go to a process that can be stopped.
+short. Other searches go to a matcher that never backtracks. That one lacks back-references, so
+they are refused here, as the compiler refuses them.
 """
 
-import json
 import math
 import re
-import subprocess
-import sys
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import regress
 
-from constrain.errors import InvalidSchema, LimitExceeded
+from constrain.errors import InvalidSchema, UnsupportedSchema
 from constrain.schema.validation.pattern_tokens import Unreadable
 from constrain.schema.validation.pattern_tree import Anchor, Branches, Tree, parse, path_bits
 from constrain.schema.validation.position_sets import SetSearch
@@ -25,11 +22,6 @@ _SAFE_STEP_BITS = 24  # Backtracking for two to this power of steps takes a frac
 _SAFE_BARS = 250  # `regress` recurses for each alternative, and thousands overflow its stack.
 _SHORT = 2000  # Fewer patterns that are longer than this are cached, to bound the memory.
 _BAR = re.compile(r"(\\.|\[(?:[^\]\\]|\\.)*\]?)|\|", re.DOTALL)
-_WORKER_SECONDS = 5  # As long as all of validation may take.
-_WORKER = (
-    "import json, sys; sys.path, pattern, flags, text = json.load(sys.stdin); import regress;"
-    "print(int(regress.Regex(pattern, flags).find(text) is not None))"
-)
 _BACK_REFERENCE = re.compile(r"\\(?:[1-9]|k<)")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _SURROGATE_ESCAPE = re.compile(r"\\u(?:\{0*)?[dD][89a-fA-F]")
@@ -38,9 +30,8 @@ _SURROGATE_ESCAPE = re.compile(r"\\u(?:\{0*)?[dD][89a-fA-F]")
 @dataclass(frozen=True)
 class _Pattern:
     source: str
-    flags: str
     regex: regress.Regex | None
-    tree: Tree | None
+    tree: Tree
 
 
 def search(pattern: str, text: str) -> bool:
@@ -68,8 +59,6 @@ def search_without_backtracking(tree: Tree, text: str) -> bool:
 
 
 def _search(pattern: _Pattern, text: str) -> bool:
-    if pattern.tree is None:
-        return _search_in_worker(pattern, text)
     starts_and_path_length = (len(text) + 1) * (len(text) + len(pattern.source) + 1)
     step_bits = path_bits(pattern.tree.root, len(text)) + math.log2(starts_and_path_length)
     if pattern.regex is not None and step_bits <= _SAFE_STEP_BITS:
@@ -98,7 +87,10 @@ def _read(pattern: str, whole: bool) -> _Pattern:
         for flags in ("u", "") if _BACK_REFERENCE.search(bare) else ("u",):
             with suppress(regress.RegressError):
                 _build(bare, flags)
-                return _Pattern(source, flags, None, None)
+                raise UnsupportedSchema(
+                    f"the pattern {pattern!r:.200} cannot be checked without backtracking, "
+                    "as for a back-reference"
+                ) from None
         raise InvalidSchema(
             f"{pattern!r} is not an ECMA-262 pattern, nor one of Python, Rust or PCRE: {fault}"
         ) from None
@@ -109,26 +101,9 @@ def _read(pattern: str, whole: bool) -> _Pattern:
     if tree.dialects == ("ecma",) and not tree.has_flags and not _SURROGATE_ESCAPE.search(source):
         with suppress(regress.RegressError):
             regex = _build(source, "u")
-    return _Pattern(source, "u", regex, tree)
+    return _Pattern(source, regex, tree)
 
 
 # A pattern's tree is a hundred times its size, so only a few long ones are kept.
 _compile_short = lru_cache(maxsize=1024)(_read)
 _compile_long = lru_cache(maxsize=8)(_read)
-
-
-def _search_in_worker(pattern: _Pattern, text: str) -> bool:
-    try:
-        worker = subprocess.run(
-            [sys.executable, "-I", "-S", "-c", _WORKER],
-            input=json.dumps([list(map(str, sys.path)), pattern.source, pattern.flags, text]),
-            capture_output=True,
-            text=True,
-            timeout=_WORKER_SECONDS,
-            check=True,
-        )
-    except (OSError, subprocess.SubprocessError) as error:
-        raise LimitExceeded(
-            f"the pattern {pattern.source!r} could not be checked in {_WORKER_SECONDS} seconds"
-        ) from error
-    return worker.stdout.strip() == "1"
