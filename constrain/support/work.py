@@ -25,8 +25,10 @@ class Work:
         self._subject = subject
         self._verb = verb
 
-    def charge(self, units: int = 1, *, members: int = 0, steps: int = 0) -> None:
-        self.done += units + members // MEMBERS_PER_UNIT + steps // STEPS_PER_UNIT
+    def charge(self, units: int = 1, members: int = 0, steps: int = 0) -> None:
+        self.done += units
+        if members or steps:
+            self.done += members // MEMBERS_PER_UNIT + steps // STEPS_PER_UNIT
         if self.done > self.limit:
             raise LimitExceeded(
                 f"the {self._subject} takes more than Limits.work ({self.limit:,}) to {self._verb}"

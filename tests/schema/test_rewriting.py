@@ -12,11 +12,11 @@ from referencing import Registry
 from referencing.jsonschema import DRAFT202012
 
 import constrain
-from constrain.schema.rewriting import rewrite
-from constrain.schema.rewriting.rules import PLAIN_TYPES
-from constrain.schema.rewriting.signs import may_need_rewriting
-from constrain.schema.source import load_schema
-from constrain.schema.warning import Collected
+from constrain.schema.drafts import ASSERTING_KEYWORDS
+from constrain.schema.references import Resources
+from constrain.schema.rewriting.rules import PLAIN_TYPES, Edit
+from constrain.schema.rewriting.survey import Inventory
+from constrain.support.work import Work
 from tests.support.schemas import BOOLEAN, INTEGER, STRING
 from tests.support.walks import (
     accepts,
@@ -223,18 +223,18 @@ def test_any_spelling_of_the_text_is_rewritten(name):
         assert_reads(constrain.compile(text, byte_vocabulary(), key_order="any"), valid, invalid)
 
 
-def test_the_search_of_the_text_misses_nothing_that_the_walk_finds():
-    """With a registry, the text is not searched."""
-    keywords = sorted(PLAIN_TYPES.keys() | {"default", "const"})
+def test_the_survey_clears_no_schema_that_a_rule_would_change():
+    keywords = sorted(PLAIN_TYPES.keys() | ASSERTING_KEYWORDS | {"default"})
     values = [None, True, 1, "1", "true", "int", "any", [], [[]], [{}, []], [None], {}, {"a": []}]
     for keyword, value, draft, beside in itertools.product(
         keywords, values, ({}, DRAFT4, DRAFT2020), ({"minimum": 0}, {"prefixItems": [{}]})
     ):
-        source = load_schema(draft | having(a=beside | {keyword: value}))
-        if not may_need_rewriting(source):
-            with Collected(pass_on=False) as messages:
-                rewrite([(source, None)], Registry(), constrain.Limits())
-            assert not messages, source.document
+        schema = draft | beside | {keyword: value}
+        resources = Resources(schema, None, None, dynamic=False)
+        survey = Inventory(Work(constrain.Limits().work, "schema", "read"))
+        survey.walk(resources)
+        if not survey.unusual:
+            assert not Edit(schema, resources.draft, may_add_null=True).notes, schema
 
 
 @pytest.mark.parametrize(

@@ -41,7 +41,7 @@ _BITS_PER_STEP = 1024
 
 def resolved(formula: Formula) -> Formula:
     """The formula, past any references. The reader has made sure that they do not loop."""
-    return formula.last_target() if isinstance(formula, Deferred) else formula
+    return formula.last_target() if type(formula) is Deferred else formula
 
 
 def _meaning(shape: Shape) -> tuple[object, ...]:
@@ -129,7 +129,7 @@ class Algebra:
             return
         seen.add(formula)
         self._context.work.charge(members=len(path))
-        if isinstance(formula, Deferred):
+        if type(formula) is Deferred:
             yield from self._conjuncts(resolved(formula), path, seen)
         elif isinstance(formula, AllOf):
             for index, part in enumerate(formula.parts):
@@ -150,7 +150,7 @@ class Algebra:
             kinds = dict.fromkeys(shape.kind for shape in shapes)
             failures = [shape for kind in kinds for shape in self._complement(formula, kind)]
             branches = [self._product(shapes, failures, (), absorb=True)]
-        elif isinstance(formula, Deferred):
+        elif type(formula) is Deferred:
             branches = [self._without(shapes, resolved(formula))]
         elif isinstance(formula, Not):
             branches = [self._narrow(shapes, parts[0], ())]

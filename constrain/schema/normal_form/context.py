@@ -44,4 +44,7 @@ class Context:
 
     def handle(self, *shapes: Shape) -> None:
         """Charges for one operation on the shapes, such as intersecting or comparing them."""
-        self.work.charge(1 + len(shapes), members=sum(map(bulk, shapes)))
+        members = 0
+        for shape in shapes:  # For one or two shapes, `sum` and `map` take twice as long.
+            members += bulk(shape)
+        self.work.charge(1 + len(shapes), members)

@@ -196,18 +196,18 @@ def terms(shape: NumberShape) -> int:
 
 def bulk(shape: Shape) -> int:
     """About how many members it takes to hash, copy or compare the shape."""
-    if isinstance(shape, ObjectShape):
+    if type(shape) is ObjectShape:
         count = 2 * len(shape.properties) + len(shape.required)
         for rule in shape.rules + shape.demands:
             count += _MEMBERS_PER_RECORD * (1 + len(rule.language)) + len(rule.excepted)
         for path, names in shape.listed:
             count += 2 + len(path) + len(names)
         return count
-    if isinstance(shape, StringShape):
+    if type(shape) is StringShape:
         return _MEMBERS_PER_RECORD * len(shape.language) + len(shape.values or ())
-    if isinstance(shape, ArrayShape):
+    if type(shape) is ArrayShape:
         return len(shape.prefix) + _MEMBERS_PER_RECORD * len(shape.quotas)
-    return _MEMBERS_PER_RECORD * terms(shape) if isinstance(shape, NumberShape) else 0
+    return _MEMBERS_PER_RECORD * terms(shape) if type(shape) is NumberShape else 0
 
 
 class Formulas:

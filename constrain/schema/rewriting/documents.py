@@ -1,7 +1,7 @@
 """Rewrites whole documents in place, and warns once for each kind of change.
 
-A search of the text clears most schemas, and a read-only survey nearly all others. In the rest,
-references are mended, then `required` flags go to their objects, and last the rules are applied.
+A read-only survey clears nearly all schemas. In the rest, references are mended, then `required`
+flags go to their objects, and last the rules are applied.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -14,7 +14,6 @@ from constrain.schema.places import Place, pointer
 from constrain.schema.references import Referent, Resources
 from constrain.schema.rewriting.pointers import after_moves
 from constrain.schema.rewriting.rules import Edit
-from constrain.schema.rewriting.signs import may_need_rewriting
 from constrain.schema.rewriting.survey import Inventory, Link, resource_of
 from constrain.schema.source.bulk import Budget
 from constrain.schema.source.loading import Source, load_within
@@ -40,8 +39,6 @@ def rewrite(
     sources: Sequence[tuple[Source, Place]], registry: Registry[Any] | None, limits: Limits
 ) -> Rewritten:
     """Edits the documents of the sources. Whatever changes gives a warning."""
-    if registry is None and not any(may_need_rewriting(source) for source, _ in sources):
-        return Rewritten(_resources(sources, None), None)
     plan = _Plan(sources, registry, limits)
     if not plan.changes_anything():
         plan.warn()
@@ -169,7 +166,7 @@ class _Plan:
         referred = {id(link.holder): link.target for link in self._survey.links}
         of_properties: set[int] = set()
         required: dict[int, list[str]] = {}
-        for parent, _, _ in self._survey.objects:
+        for parent in self._survey.objects:
             for name, schema in parent["properties"].items():
                 chain = _wrapped(schema, referred)
                 of_properties.update(map(id, chain))
@@ -186,7 +183,7 @@ class _Plan:
             self._note(message, (place, "required"))
             del schema["required"]
 
-        for parent, _, _ in self._survey.objects:
+        for parent in self._survey.objects:
             listed = parent.get("required") or []
             if (names := required.pop(id(parent), None)) and type(listed) is list:
                 known = {name for name in listed if type(name) is str}

@@ -2,7 +2,7 @@
 
 A rule edits a shallow copy of the schema, and never a value within it, so trying the rules changes
 nothing. What has two possible meanings is left as it is, for the compiler to refuse. A rule
-is tried only on schemas that neither `signs.py` nor `PLAIN_TYPES` clears.
+is tried only on schemas that `PLAIN_TYPES` does not clear.
 """
 
 import re
@@ -46,14 +46,14 @@ PLAIN_TYPES: dict[str, frozenset[type]] = {
     **dict.fromkeys(_NEVER_NULL, _NOT_NULL),
     **dict.fromkeys(HOLD_A_SCHEMA | HOLD_A_MAP, frozenset({dict, bool})),
     **dict.fromkeys(_COUNTS, frozenset({int, float})),
-    "type": frozenset({str}),
+    "type": frozenset({str, list}),
     "required": frozenset({list}),
     **dict.fromkeys(
         (*_BOUNDS, "additionalItems", "dependencies", "divisibleBy", "nullable"), frozenset()
     ),
 }
-"""No rule applies where each of these keywords has a value of such a type, `type` has a standard
-name, and no subschema is a list. Most schemas are cleared by that alone."""
+"""No rule applies where each of these keywords has a value of such a type, `type` has standard
+names, and no subschema is a list. Most schemas are cleared by that alone."""
 
 
 class Edit:

@@ -41,7 +41,7 @@ class Inventory:
         self._seen: set[object] = set()
         self.unusual: list[Referent] = []
         """The schemas to which a rule may apply."""
-        self.objects: list[Referent] = []
+        self.objects: list[dict[str, Any]] = []
         """The schemas that have `properties`."""
         self.links: list[Link] = []
         self.has_inner_definitions = False
@@ -73,8 +73,10 @@ class Inventory:
                 plain = plain_types(keyword)
                 if plain is None:
                     continue
-                if type(value) not in plain or (keyword == "type" and value not in TYPES):
+                if type(value) not in plain:
                     is_plain = False
+                elif keyword == "type" and (type(value) is list or value not in TYPES):
+                    is_plain &= _are_standard_types(value)
                 if keyword in _LEAD_ON:
                     is_plain &= self._descend(schema, keyword, scope, place, waiting)
             if not is_plain:
@@ -88,7 +90,7 @@ class Inventory:
         value = schema[keyword]
         if keyword in _DEFINITIONS:
             self.has_inner_definitions |= schema is not scope.resources.document
-            return True
+            return type(value) is not dict or list not in map(type, value.values())
         if type(value) is str:
             if keyword in REFERENCES and keyword in scope.draft.keywords:
                 self._follow(schema, keyword, scope, place)
@@ -99,7 +101,7 @@ class Inventory:
         if type(value) is dict and keyword in HOLD_A_MAP:
             members = value.items()
             if keyword == "properties":
-                self.objects.append(Referent(schema, scope, place))
+                self.objects.append(schema)
         elif type(value) is dict:
             waiting.append((value, scope, (place, keyword)))
         elif type(value) is list and keyword in HOLD_A_LIST:
@@ -138,6 +140,10 @@ class Inventory:
         if type(resource) is dict and id(resource) not in self._locations:
             self._locations[id(resource)] = Locations(resource, self._work)
         return self._locations.get(id(resource))
+
+
+def _are_standard_types(names: str | list[Any]) -> bool:
+    return type(names) is list and all(type(name) is str and name in TYPES for name in names)
 
 
 def _resolved(scope: Scope, keyword: str, reference: str, place: Place) -> Referent | None:

@@ -59,7 +59,8 @@ class Budget:
     def _least_size(self, container: Any, known: dict[int, tuple[int, Any]]) -> int:
         """Of its JSON text. `known` also holds each container, so that no other gets its `id`."""
         size = len(container)
-        if type(container) is dict or isinstance(container, Mapping):
+        kind = type(container)
+        if kind is dict or (kind is not list and isinstance(container, Mapping)):
             size += sum(map(length_hint, container))
             container = container.values()
         for member in container:
@@ -68,8 +69,8 @@ class Budget:
             elif isinstance(member, int):
                 size += member.bit_length() // _BITS_PER_DIGIT
             elif isinstance(member, _CONTAINERS):
-                if id(member) not in known:
+                if (measured := known.get(id(member))) is None:
                     self.work.charge()
-                    known[id(member)] = self._least_size(member, known), member
-                size += known[id(member)][0]
+                    measured = known[id(member)] = self._least_size(member, known), member
+                size += measured[0]
         return size
