@@ -46,7 +46,7 @@ from sglang.srt.sampling.host_verify_tree import HostVerifyTree
 from sglang.srt.sampling.sampling_params import SamplingParams
 
 import constrain
-from constrain.integrations.sglang import backend as integration
+from constrain.integrations.requests import Request
 from constrain.integrations.sglang.tags import in_standard_form
 from tests.stacks.cases import TOOLS, vocabulary_for_tag
 
@@ -354,13 +354,14 @@ def test_a_schema_is_never_read_from_a_path(scheduler, tmp_path):
 
 
 def test_a_slow_compile_holds_up_no_other_request(scheduler, monkeypatch):
-    release, compile_regex = threading.Event(), integration.compile_regex
+    release, compile = threading.Event(), Request.compile
 
-    def wait_then_compile(*arguments):
-        release.wait(60)
-        return compile_regex(*arguments)
+    def wait_then_compile(request, vocabulary):
+        if request.kind == "regex":
+            release.wait(60)
+        return compile(request, vocabulary)
 
-    monkeypatch.setattr(integration, "compile_regex", wait_then_compile)
+    monkeypatch.setattr(Request, "compile", wait_then_compile)
     slow, quick = scheduler.submit(regex="AB"), scheduler.submit(json_schema=SCHEMA)
     while quick not in scheduler.queue:
         scheduler.poll()

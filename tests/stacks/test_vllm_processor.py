@@ -180,6 +180,40 @@ def test_the_document_ends_within_max_tokens_and_within_the_context(engine, toke
         assert_person(text(request))
 
 
+def test_a_rambling_string_leaves_room_for_the_later_values(engine, tokenizer, text):
+    properties = {"a": {"type": "string"}, "b": {"enum": ["", "YYYYYYYY"]}}
+    schema = {"type": "object", "properties": properties, "required": ["a", "b"]}
+    arguments = {"schema": json.dumps(schema), "whitespace": "compact"}
+    rambling = engine.add(parameters(arguments, max_tokens=50))
+    rambling.favourite = tokenizer.encode('{"a":"' + "X" * 70)
+    engine.run()
+    wanted = json.dumps(json.loads(text(rambling)) | {"b": "YYYYYYYY"}, separators=(",", ":"))
+    request = engine.add(parameters(arguments, max_tokens=50))
+    request.favourite = tokenizer.encode(wanted)
+    engine.run()
+    assert text(request) == wanted
+
+
+@pytest.mark.parametrize("first", ["<tool_call>", "<|other|>"])
+@pytest.mark.parametrize("form", ["text", "name", "id"])
+def test_a_structural_tag_may_name_the_models_tokens(engine, tokenizer, first, form):
+    token = tokenizer.convert_tokens_to_ids(first) if form == "id" else first
+    begin = first if form == "text" else {"type": "token", "token": token}
+    content = {"type": "json_schema", "json_schema": {"const": [True, None]}}
+    tag = json.dumps({"format": {"type": "tag", "begin": begin, "content": content, "end": "."}})
+    request = engine.add(parameters({"structural_tag": tag, "whitespace": "compact"}))
+    request.favourite = tokenizer.encode(first + "[true, null].")
+    engine.run()
+    assert tokenizer.decode(request.output[:-1]) == first + "[true,null]."
+
+
+def test_a_token_that_the_model_lacks_gives_an_empty_reply(engine):
+    tag = json.dumps({"format": {"type": "token", "token": "<|absent|>"}})
+    request = engine.add(parameters({"structural_tag": tag}))
+    engine.run()
+    assert request.output == [END]
+
+
 def test_a_limit_that_fits_no_document_gives_an_empty_reply(engine, text):
     request = engine.add(parameters({"schema": SCHEMA}, max_tokens=3))
     neighbour = engine.add(parameters({"choice": ["yes"]}))
@@ -280,6 +314,7 @@ def test_an_exception_ends_only_its_request(engine, text, monkeypatch, method):
         ({"choice": "yes"}, {}, "cannot be of type str"),
         ({"choice": [1, 2]}, {}, "list of strings"),
         ({"choice": []}, {}, "UnsatisfiableSchema"),
+        ({"structural_tag": "{}"}, {}, "'format' is missing"),
         ({"shema": SCHEMA}, {}, "constrain_shema is unknown"),
         ({"after": "</think>"}, {}, "exactly one"),
         ({"schema": SCHEMA, "regex": "a"}, {}, "exactly one"),

@@ -15,9 +15,7 @@ from vllm.v1.engine.input_processor import InputProcessor
 from vllm.v1.structured_output import backend_xgrammar
 
 from constrain.integrations.vllm.seam import STOP_STRINGS, require, wrap
-
-# Each of these can end or overrule a document behind the mask's back.
-_CONFLICTS = ("repetition_detection", "trace_decode_token_ids")
+from constrain.integrations.vllm.shared import CONFLICTS
 
 
 def install() -> None:
@@ -44,7 +42,7 @@ def _process_inputs(
                 )
     if parameters.structured_outputs is None:
         return request
-    for name in _CONFLICTS:
+    for name in CONFLICTS:
         if getattr(parameters, name):
             raise VLLMValidationError(
                 f"{name} cannot be combined with a constraint", parameter=name

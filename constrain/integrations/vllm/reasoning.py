@@ -1,55 +1,35 @@
 """Where a reply's reasoning ends, as vLLM's reasoning parser sees it."""
 
-from enum import Enum, auto
+from collections.abc import Sequence
 from typing import Any
 
-from constrain.integrations.spellings import Spellings
+from constrain.integrations.requests.reasoning import Effect, Reasoning
+from constrain.integrations.requests.spellings import Spellings
 
 
-class Effect(Enum):
-    """What a token does to reasoning."""
-
-    CONTINUES = auto()
-    ENDS = auto()
-    BEGINS_ANSWER = auto()  # It ends reasoning and is a part of the answer, as a call's opener is.
-    MISSPELLS_END = auto()
-
-
-class Reasoning:
-    """One request's reasoning so far. `marker` has tokens that end it, if any are known."""
-
+class ParsedReasoning(Reasoning):
     def __init__(
-        self, parser: Any, prompt: list[int], marker: list[int], spellings: Spellings
+        self, parser: Any, prompt: Sequence[int], marker: Sequence[int], spellings: Spellings
     ) -> None:
         self._parser = parser
         self._spellings = spellings
-        self._history = prompt
-        self._prompt_length = len(prompt)
-        self._history += marker[:-1]
-        self.marker = marker if marker and self.effect(marker[-1]) is Effect.ENDS else []
-        self.truncate(0)
+        self.prompt = prompt
+        does_end = marker and self.effect([*prompt, *marker[:-1]], marker[-1]) is Effect.ENDS
+        self.marker = marker if does_end else []
 
-    def append(self, token: int) -> None:
-        self._history.append(token)
-
-    def truncate(self, length: int) -> None:
-        del self._history[self._prompt_length + length :]
-
-    def doubtful_tokens(self) -> set[int]:
-        """All that might begin the answer or misspell the end here."""
-        return self._completing().union(self._parser.implicit_reasoning_end_token_ids)
-
-    def effect(self, token: int) -> Effect:
+    def effect(self, history: list[int], token: int) -> Effect:
         end = self._parser.find_reasoning_end([token])
         if end is None:
-            self._history.append(token)
-            has_ended = self._parser.is_reasoning_end_streaming(self._history, (token,))
-            self._history.pop()
+            history.append(token)  # A copy would take as long as the prompt is.
+            has_ended = self._parser.is_reasoning_end_streaming(history, (token,))
+            history.pop()
         else:
             has_ended = end.offset == 0
         if has_ended:
             return Effect.BEGINS_ANSWER if end is not None and end.implicit else Effect.ENDS
-        return Effect.MISSPELLS_END if token in self._completing() else Effect.CONTINUES
+        is_misspelling = token in self._spellings.completing(history)
+        return Effect.MISSPELLS_END if is_misspelling else Effect.CONTINUES
 
-    def _completing(self) -> set[int]:
-        return self._spellings.completing(self._history)
+    def doubtful_tokens(self, history: list[int]) -> set[int]:
+        openers = self._parser.implicit_reasoning_end_token_ids
+        return self._spellings.completing(history).union(openers)

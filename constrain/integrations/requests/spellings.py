@@ -7,22 +7,21 @@ So the text may be completed only by a token at which the parser of ids ends rea
 
 from collections.abc import Sequence
 
-from constrain.integrations.serving import ServedTokenizer
-
 
 class Spellings:
-    def __init__(self, tokenizer: ServedTokenizer, marker: str) -> None:
-        self._tokenizer = tokenizer
+    def __init__(self, tokens: Sequence[bytes | None], marker: str) -> None:
+        self._texts = tokens
         self._marker = text = marker.encode()
-        tokens = [(token, data) for token, data in enumerate(tokenizer.tokens) if data and text]
+        texts = [(token, data) for token, data in enumerate(tokens) if data and text]
         self._after_prefix = {
-            text[:length]: [token for token, data in tokens if data.startswith(text[length:])]
+            text[:length]: [token for token, data in texts if data.startswith(text[length:])]
             for length in range(1, len(text))
         }
-        self._after_prefix[b""] = [token for token, data in tokens if text in data]
+        self._after_prefix[b""] = [token for token, data in texts if text in data]
 
     def completing(self, history: Sequence[int]) -> set[int]:
-        tail = b"".join(map(self._tokenizer.text_of, history[-len(self._marker) - 1 :]))
+        recent = history[-len(self._marker) - 1 :]
+        tail = b"".join(self._texts[token] or b"" for token in recent if token < len(self._texts))
         return {
             token
             for prefix, tokens in self._after_prefix.items()

@@ -1,0 +1,148 @@
+"""One request's way through its reasoning and its document.
+
+The document's matcher is made when reasoning ends, with the tokens then left, and is dropped if a
+rollback reopens reasoning.
+"""
+
+import copy
+from collections.abc import Iterable
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from constrain.grammar.grammar import Grammar
+from constrain.grammar.matcher import Matcher
+from constrain.integrations.requests.reasoning import Effect, Reasoning
+from constrain.integrations.requests.request import Request
+from constrain.integrations.requests.rows import set_tokens
+
+
+class Follower:
+    """`spent` counts tokens of reasoning that a server has followed itself, before these.
+
+    Raises:
+        TokenLimitTooSmall: No reply is known to fit.
+        ValueError: One of the request's stops could cut the reply.
+    """
+
+    def __init__(self, request: Request, grammar: Grammar, *, spent: int = 0) -> None:
+        request.check_stops(grammar)
+        self.request = request
+        self.grammar = grammar
+        self.length = 0
+        """How many tokens it has accepted."""
+        self.limit_bound_at: tuple[int, ...] = ()
+        """The positions of the tokens whose choice the limit narrowed."""
+        self._ending_tokens = request.ending_tokens(grammar.vocabulary)
+        self._other_stops = self._ending_tokens.difference(grammar.vocabulary.eos)
+        self._reasoning_length = 0
+        self._history: list[int] = []
+        self._budget: int | None = None
+        self._matcher: Matcher | None = None
+        if request.reasoning is None:
+            self._matcher = request.matcher(grammar, spent=spent)
+        else:
+            self._history += request.reasoning.prompt
+            self._budget = request.reasoning_budget(grammar, len(request.reasoning.marker))
+
+    @property
+    def is_terminated(self) -> bool:
+        """Whether EOS or a stop id was accepted."""
+        return self._matcher is not None and self._matcher.is_terminated
+
+    def accept(self, token: int) -> bool:
+        """Take a token if its bit is set. Otherwise return False and change nothing."""
+        if self._matcher is None:
+            limit_binds = self._forced_token() is not None
+            is_allowed = self._accept_in_reasoning(token)
+        else:
+            limit_binds = self._matcher.limit_binds
+            eos = self.grammar.vocabulary.eos[0]
+            is_allowed = self._matcher.accept(eos if token in self._other_stops else token)
+        if not is_allowed:
+            return False
+        if limit_binds:
+            self.limit_bound_at += (self.length,)
+        self.length += 1
+        return True
+
+    def accept_all(self, tokens: Iterable[int]) -> bool:
+        """Take all of the tokens, or none."""
+        length = self.length
+        if all(map(self.accept, tokens)):
+            return True
+        self.rollback(self.length - length)
+        return False
+
+    def count_valid(self, draft: Iterable[int]) -> int:
+        """How many of the tokens `accept` would take in a row. The state does not change."""
+        length = self.length
+        for token in draft:
+            if not self.accept(token):
+                break
+        count = self.length - length
+        self.rollback(count)
+        return count
+
+    def rollback(self, count: int) -> None:
+        if not 0 <= count <= self.length:
+            raise ValueError(f"cannot roll back {count} tokens after {self.length}")
+        self.length -= count
+        self.limit_bound_at = tuple(one for one in self.limit_bound_at if one < self.length)
+        if self.length < self._reasoning_length:
+            del self._history[self.length - self._reasoning_length :]
+            self._reasoning_length, self._matcher = self.length, None
+        elif self._matcher is not None:
+            self._matcher.rollback(count)
+
+    def fill_mask(self, mask: NDArray[np.int32], row: int) -> None:
+        if self._matcher is not None:
+            self._matcher.fill_mask(mask, row)
+            if self._other_stops and self._matcher.is_complete:
+                set_tokens(mask[row], self._other_stops, allowed=True)
+        elif (forced := self._forced_token()) is not None:
+            set_tokens(mask[row], [forced], allowed=True, only=True)
+        else:
+            doubtful = self._reasoning.doubtful_tokens(self._history) | self._ending_tokens
+            banned = [token for token in doubtful if not self._try_in_reasoning(token)[0]]
+            set_tokens(mask[row], banned, allowed=False, only=True)
+
+    def fork(self) -> Self:
+        """An independent follower in the same state."""
+        twin = copy.copy(self)
+        twin._history = list(self._history)
+        twin._matcher = None if self._matcher is None else self._matcher.fork()
+        return twin
+
+    @property
+    def _reasoning(self) -> Reasoning:
+        assert self.request.reasoning is not None
+        return self.request.reasoning
+
+    def _forced_token(self) -> int | None:
+        """The next token of the end marker, once reasoning has used up its budget."""
+        marker = self._reasoning.marker
+        if not marker or self._budget is None or self._reasoning_length < self._budget:
+            return None
+        return marker[(self._reasoning_length - self._budget) % len(marker)]
+
+    def _accept_in_reasoning(self, token: int) -> bool:
+        if self._forced_token() not in (None, token):
+            return False
+        is_allowed, self._matcher = self._try_in_reasoning(token)
+        if is_allowed:
+            self._history.append(token)
+            self._reasoning_length += 1
+        return is_allowed
+
+    def _try_in_reasoning(self, token: int) -> tuple[bool, Matcher | None]:
+        """Whether the token is allowed, and the document's matcher if it ends reasoning."""
+        if token in self._ending_tokens or not 0 <= token < self.grammar.vocabulary.size:
+            return False, None
+        effect = self._reasoning.effect(self._history, token)
+        if effect in (Effect.CONTINUES, Effect.MISSPELLS_END):
+            return effect is Effect.CONTINUES, None
+        spent = self._reasoning_length + (effect is Effect.ENDS)
+        matcher = self.request.matcher(self.grammar, spent=spent)
+        return (True, matcher) if effect is Effect.ENDS or matcher.accept(token) else (False, None)
