@@ -83,7 +83,7 @@ def _schema(source: Any) -> Any:
     if source.convert is not None:
         # The loader of a Python type was stored as a call with that type.
         return source.convert.__reduce__()[1][0]
-    return json.loads(source.key.decode("utf-8", "surrogatepass").removeprefix("\ufeff"))
+    return json.loads(source.key)
 
 
 def _json_grammar(

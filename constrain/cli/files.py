@@ -1,10 +1,10 @@
 """Read a user's text files."""
 
-import json
 import sys
 from pathlib import Path
 
 from constrain.cli.terminal import CommandError
+from constrain.support.text import as_text
 
 
 def read_text(path: Path) -> str:
@@ -19,7 +19,7 @@ def with_plain_newlines(text: str) -> str:
 def read_as_saved(path: Path) -> str:
     data = sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes()
     try:
-        return data.decode(json.detect_encoding(data))
+        return as_text(data)
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise CommandError(

@@ -14,6 +14,7 @@ from constrain.errors import InvalidSchema
 from constrain.replies.chats.messages import joined_parts, refuse_media
 from constrain.schema.source import load_schema
 from constrain.schema.source.json_text import without_conflicts
+from constrain.support.text import as_text
 
 _KEYS = ("prompt", "messages", "schema", "id")
 
@@ -37,7 +38,7 @@ def read_jobs(path: Path, default: NamedSchema | None) -> list[InputLine]:
     jobs = []
     # Not `splitlines`, which also splits at characters that JSON strings may hold, such as U+2028.
     # Files that were joined keep their byte-order marks.
-    lines = (line.lstrip("\ufeff") for line in text.split("\n"))
+    lines = map(as_text, text.split("\n"))
     for number, line in enumerate(lines, start=1):
         if not line.strip():
             continue

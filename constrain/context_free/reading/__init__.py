@@ -9,6 +9,7 @@ from constrain.context_free.reading.lark import read_lark
 from constrain.errors import InvalidSchema
 from constrain.limits import Limits
 from constrain.regex.languages import writable
+from constrain.support.text import as_text
 
 Syntax = Literal["lark", "gbnf"]
 
@@ -18,7 +19,7 @@ _GBNF_RULE = re.compile(r"^[ \t]*+[\w.-]++[ \t]*+::=", re.MULTILINE)
 
 
 def read_grammar(text: str, syntax: Syntax | None, limits: Limits) -> Form:
-    text = text.removeprefix("\ufeff").replace("\r\n", "\n")
+    text = as_text(text).replace("\r\n", "\n")
     if not writable(text):
         raise InvalidSchema("the grammar holds a lone surrogate, which no output can", place="")
     if syntax is None:

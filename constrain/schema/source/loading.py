@@ -1,6 +1,5 @@
 """Tells the kinds of schema apart, and takes each through JSON text to a document."""
 
-import json
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from constrain.limits import DEFAULT_LIMITS, Limits
 from constrain.schema.source.bulk import Budget, check_size
 from constrain.schema.source.json_text import parse_json, write_json
 from constrain.schema.source.wrappers import unwrapped
+from constrain.support.text import as_text
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Source:
         """What to pass as a schema to get this source again."""
         if self.convert:
             return self.python_type
-        return parse_json(self.key.decode("utf-8", "surrogatepass").removeprefix("\ufeff"))
+        return parse_json(self.key.decode("utf-8", "surrogatepass"))
 
 
 def load_schema(schema: Any, limits: Limits = DEFAULT_LIMITS) -> Source:
@@ -45,7 +45,7 @@ def load_within(schema: Any, budget: Budget, *, unwrap: bool = True) -> Source:
         if is_parsed := type(schema) is dict or isinstance(schema, bool | Mapping):
             text = write_json(schema, budget)
         elif isinstance(schema, str):
-            text = schema
+            text = as_text(schema)
         elif isinstance(schema, bytes | bytearray):
             text = _decode(schema, budget.limits)
         elif isinstance(schema, os.PathLike):
@@ -58,7 +58,6 @@ def load_within(schema: Any, budget: Budget, *, unwrap: bool = True) -> Source:
             convert = TypeLoader(schema)
             text = write_json(convert.schema, budget)
         key = text.encode("utf-8", "surrogatepass")
-        text = text.removeprefix("\ufeff")
         budget.admit_text(key)
         document = parse_json(text, may_repeat_keys=not (convert or is_parsed))
         if type(document) not in (dict, bool):
@@ -94,6 +93,6 @@ def _read(path: Path, budget: Budget) -> str:
 def _decode(data: bytes | bytearray, limits: Limits) -> str:
     check_size(len(data), limits)
     try:
-        return data.decode(json.detect_encoding(data))
+        return as_text(data)
     except UnicodeDecodeError as error:
         raise InvalidSchema(f"the schema is not {error.encoding} at byte {error.start}") from None
