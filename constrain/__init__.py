@@ -1,6 +1,7 @@
 """Structured LLM output: token masks that always agree with final validation."""
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
 
 from constrain.core.masking import allocate_mask, apply_mask
@@ -28,7 +29,7 @@ from constrain.grammar.matcher import Matcher, fill_masks, mask_logits
 from constrain.limits import Limits
 from constrain.replies.calls.detection import call_format
 from constrain.replies.reading.validation import Reply, ToolCall
-from constrain.stored_version1 import provide_old_names as _provide_old_names
+from constrain.stored_version1 import OldModules as _OldModules
 from constrain.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
@@ -86,7 +87,8 @@ __all__ = [
     "stream",
 ]
 
-_provide_old_names()
+# First, or a folder of stale bytecode would pass for the old package of its name.
+sys.meta_path.insert(0, _OldModules())
 
 
 def __getattr__(name: str) -> Any:

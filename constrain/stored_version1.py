@@ -1,30 +1,27 @@
 """Opens the pickles of version 1, which hold private objects instead of recipes.
 
-Such a pickle looks up each private class and function by its old module and name. Wherever that
-name is gone, `provide_old_names` puts a stand-in there, which only keeps the stored fields. The
-loaders read those fields and make the public call that they came from. So a class in `OLD_NAMES`
-may be moved, renamed or deleted at will. Only to change its fields, rename it too.
+Such a pickle looks up each private class and function by its old module and name. Where that module
+is gone, `OldModules` makes one when a pickle asks for it, with stand-ins that only keep the stored
+fields. The loaders read those fields and make the public call that they came from.
+
+These are named too, and have to stay in their modules: `Vocabulary`, `Spelling`, `Limits`,
+`Source`, `TypeLoader`, `Atom` and `registries._specification`.
 """
 
-import importlib
 import io
 import json
 import pickle
-import sys
 from functools import partial
+from importlib.abc import Loader
+from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any, Self
 
-from constrain.schema.source.registries import SPECIFICATIONS
 from constrain.stored import load, makes
 
 # Each loader gives a recipe of the next version, and so need not follow later changes.
 _load = partial(load, 2)
 _FORMATS = {"<tool_call>": "hermes", "<|python_tag|>": "llama3", "[TOOL_CALLS]": "mistral"}
-_SPECIFICATIONS = (
-    *("undeclared", "draft-04", "draft-06", "draft-07", "draft/2019-09", "draft/2020-12"),
-    *("DRAFT3", "DRAFT4", "DRAFT6", "DRAFT7", "DRAFT201909", "DRAFT202012", "OPAQUE"),
-)
 _OWN = ("_eos", "_special", "_usable_special", "_cache_bytes", "_encode", "_spelling", "_index")
 
 
@@ -131,11 +128,8 @@ def _choice_grammar(strings: frozenset[str], **options: Any) -> Any:
     return _load("compile_choice", {"strings": sorted(strings), **options})
 
 
-def _specification(index: int) -> Any:
-    return SPECIFICATIONS[_SPECIFICATIONS[index]]
-
-
-OLD_NAMES: dict[str, dict[str, object]] = {
+_OLD_MODULES: dict[str, dict[str, object]] = {
+    "constrain.automaton": {},
     "constrain.automaton.options": {"Options": _Fields},
     "constrain.compiler": {
         "_compile_json": _json_grammar,
@@ -143,23 +137,21 @@ OLD_NAMES: dict[str, dict[str, object]] = {
         "_check_match": _regex_grammar,
         "_check_choice": _choice_grammar,
     },
+    "constrain.framing": {},
     "constrain.framing.calls": {"CallFormat": _Attributes},
     "constrain.framing.layout": {"Layout": _Attributes},
     "constrain.framing.tools": {"Tool": _Fields},
-    "constrain.regex.languages": {"Atom": _Fields},
     "constrain.schema.form": {"StringShape": _Fields},
-    "constrain.schema.source.loading": {"Source": _Attributes},
-    "constrain.schema.source.registries": {"_specification": _specification},
-    "constrain.vocabulary.spelling": {"Spelling": _Attributes},
 }
-"""`Vocabulary`, `Limits` and `TypeLoader` are named too, and have to stay in their modules."""
 
 
-def provide_old_names() -> None:
-    for path, stand_ins in OLD_NAMES.items():
-        try:
-            module = importlib.import_module(path)
-        except ModuleNotFoundError:
-            module = sys.modules[path] = ModuleType(path)
-        for name, stand_in in stand_ins.items():
-            vars(module).setdefault(name, stand_in)
+class OldModules(Loader):
+    """An importer for `sys.meta_path`, which is the only say that we have in `pickle.loads`."""
+
+    def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
+        if name not in _OLD_MODULES:
+            return None
+        return ModuleSpec(name, self, is_package=True)
+
+    def exec_module(self, module: ModuleType) -> None:
+        vars(module).update(_OLD_MODULES[module.__name__])

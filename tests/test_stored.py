@@ -128,23 +128,20 @@ def test_a_stored_failure_can_be_replayed(version):
     assert [request.max_tokens for request in case.requests] == [40, 40]
 
 
-def test_version_1_opens_without_the_private_modules_that_it_names():
+def test_importing_makes_no_module_for_version_1():
     program = """
-import pickle, sys
+import sys, constrain
+ours = [module for name, module in sys.modules.items() if name.startswith("constrain.")]
+assert all(hasattr(module, "__file__") for module in ours)
+"""
+    subprocess.run([sys.executable, "-c", program], cwd=FIXTURES.parents[1], check=True)
+
+
+def test_version_1_opens_before_constrain_is_imported():
+    program = """
+import pickle
 from pathlib import Path
-from constrain.stored_version1 import OLD_NAMES, provide_old_names
-import constrain.schema.source.python_types
 
-class Gone:
-    def find_spec(self, name, *others):
-        if name in OLD_NAMES:
-            raise ModuleNotFoundError(name)
-
-sys.meta_path.insert(0, Gone())
-for path in OLD_NAMES:
-    del sys.modules[path]
-provide_old_names()
-assert not any(hasattr(sys.modules[path], "__file__") for path in OLD_NAMES)
 for path in sorted(Path("tests/fixtures/version1").glob("grammar-*")):
     grammar = pickle.loads(path.read_bytes())
     print(grammar._tokens_needed(), len(grammar.narrowings))

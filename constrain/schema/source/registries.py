@@ -93,6 +93,15 @@ SPECIFICATIONS: dict[str, Specification[Any]] = {
 }
 
 
+def _specification(index: int) -> Specification[Any]:
+    """Pickles of version 1 call this by its module and name."""
+    names = (
+        *("undeclared", "draft-04", "draft-06", "draft-07", "draft/2019-09", "draft/2020-12"),
+        *("DRAFT3", "DRAFT4", "DRAFT6", "DRAFT7", "DRAFT201909", "DRAFT202012", "OPAQUE"),
+    )
+    return SPECIFICATIONS[names[index]]
+
+
 def registry_recipe(registry: Registry[Any] | None) -> Recipe | None:
     """`referencing` has no public way to read a `retrieve` function or a specification back."""
     if registry is None:
