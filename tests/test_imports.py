@@ -54,8 +54,8 @@ def test_final_validation_shares_no_code_with_the_compiler():
     names = {name for path in PACKAGE.glob("schema/validation/*.py") for name in imported(path)}
     assert names
     for name in names:
-        # The table of formats is data, as a schema is.
-        shared = ("constrain.errors.", "constrain.regex.formats.")
+        # The table of formats is data, as a schema is. A pause decides nothing.
+        shared = ("constrain.errors.", "constrain.regex.formats.", "constrain.support.pausing.")
         assert name.startswith((*shared, "constrain.schema.validation.")), name
 
 

@@ -18,6 +18,7 @@ from constrain.context_free.form import (
     Token,
     parts_of,
 )
+from constrain.support.pausing import may_pause
 
 # A regular rule up to this size is copied into each terminal that names it.
 LARGEST_COPIED = 200
@@ -89,6 +90,7 @@ def analyse(form: Form) -> Analysis:
     surveys: dict[str, _Body] = {}
 
     def called(name: str) -> Iterator[str]:
+        may_pause()
         surveys[name] = _Body(form.rules[name].body)
         return iter(surveys[name].names)
 
@@ -149,6 +151,7 @@ class Productivity:
         waiting = dict.fromkeys(name for group in reversed(analysis.groups) for name in group)
         while waiting:
             name, _ = waiting.popitem()
+            may_pause()
             if name not in self.rules and self.of(form.rules[name].body):
                 self.rules.add(name)
                 # Those that are still waiting keep their turn.

@@ -22,6 +22,7 @@ from constrain.context_free.form import (
 )
 from constrain.context_free.texts import Texts
 from constrain.context_free.tokens import Tokens
+from constrain.support.pausing import may_pause
 
 # The parser keeps a thread for each rule that may be called next. A wider choice than this becomes
 # a rule, within which its branches share one.
@@ -82,6 +83,7 @@ class RuleLowering:
         return self._is_text[expression]
 
     def _symbol(self, expression: Expression, is_body: bool = False) -> int:
+        may_pause()
         blueprint = self._draft
         if isinstance(expression, Terminal | Token | Document):
             if expression not in self._terminals:

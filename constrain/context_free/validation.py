@@ -29,6 +29,7 @@ from constrain.context_free.form import (
 )
 from constrain.core._native import Dfa
 from constrain.errors import InvalidOutput
+from constrain.support.pausing import may_pause
 
 _MOST_EXPECTED = 12  # As many as a message can list in a line or two.
 _LONGEST_TOKEN = 512  # The core allows no longer one.
@@ -109,6 +110,7 @@ class _Parser:
         self._schedule(0, {(start, self._top)}, self._form.may_begin_ignored)
         while self._offsets:
             offset = heapq.heappop(self._offsets)
+            may_pause()
             for items, may_ignore in self._kernels_at(offset):
                 row = self._row(items)
                 if offset == len(self._text) and row.is_complete:
@@ -149,6 +151,7 @@ class _Parser:
     def _row(self, kernel: frozenset[_Item]) -> _Row:
         if kernel in self._rows:
             return self._rows[kernel]
+        may_pause()
         if time.thread_time() > self._deadline:
             raise InvalidOutput("the grammar is too ambiguous for this text to be checked in time")
         row = self._rows[kernel] = _Row()

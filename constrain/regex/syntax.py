@@ -23,6 +23,7 @@ from constrain.regex.tree import (
     Sequence,
     Tree,
 )
+from constrain.support.pausing import may_pause
 
 _MAX_LENGTH = 500_000  # Parsing so many characters takes a second or two.
 _MAX_NESTING = 100  # The parser recurses for each group.
@@ -159,6 +160,7 @@ class _Parser(Scanner):
         repeatable = False
         source, end = self.source, len(self.source)
         while self.position < end and (symbol := source[self.position]) not in "|)":
+            may_pause()
             if self.dialect != "ecma" and self.skip_comment():
                 continue
             if symbol in "*+?{" and (counts := self.counts()):

@@ -9,6 +9,7 @@ from enum import IntEnum
 from constrain.core._native import Dfa
 from constrain.regex.characters import CharacterClass, Ranges, Reading, members
 from constrain.regex.tree import Alternation, Anchor, LookAround, Pattern, Repeat, Sequence, Tree
+from constrain.support.pausing import may_pause
 
 
 class _Kind(IntEnum):
@@ -83,6 +84,7 @@ class _Translator:
         return self.add(Sequence((*self.lead.parts, tree)), outer)
 
     def add(self, tree: Tree, outer: bool) -> int:
+        may_pause()
         if isinstance(tree, CharacterClass | Anchor):
             key = tree, outer
             if key not in self.known:

@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 from constrain.errors import InvalidSchema
 from constrain.schema.source.json_text import without_conflicts
 from constrain.server.errors import ApiError
+from constrain.support.pausing import may_pause
 
 _SCHEMA_FIELDS = ("guided_json", "response_format", "structured_outputs", "text", "tools")
 
@@ -40,6 +41,7 @@ def parse_json(text: str | bytes) -> Any:
 
     def members(pairs: list[tuple[str, Any]]) -> dict[str, Any] | _RepeatedKey:
         nonlocal is_ambiguous
+        may_pause()
         try:
             return without_conflicts(pairs)
         except InvalidSchema as error:

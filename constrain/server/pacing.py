@@ -2,21 +2,21 @@
 
 The model gives up Python's lock at each of a step's thousands of operations, and has to wait for it
 again while any other thread runs. So work is cut into slices, and after each one it rests while the
-model has requests. Python's trace hook does the cutting, which covers every library that it calls.
+model has requests. A slice ends at a `may_pause`, or with the work. A library has no such points,
+so the slice that calls one can be long, and then so is its rest.
 """
 
-import sys
 import threading
 import time
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from constrain.generation.loop.resting import REST_FOR_EACH_SECOND
+from constrain.support.pausing import pausing_with
 
 Value = TypeVar("Value")
 
 _SLICE_SECONDS = 0.01  # Most requests are prepared within one, and never rest.
-_CALLS_BETWEEN_CHECKS = 64  # Reading the clock takes as long as a few calls.
 
 
 class Pacer:
@@ -26,7 +26,7 @@ class Pacer:
         self._resting = threading.Lock()
 
     def run(self, work: Callable[[], Value]) -> Value:
-        began, calls = time.thread_time(), 0
+        began = time.thread_time()
 
         def rest_if_due() -> None:
             nonlocal began
@@ -37,15 +37,8 @@ class Pacer:
                     time.sleep(REST_FOR_EACH_SECOND * seconds)
             began = time.thread_time()
 
-        def on_call(*_: Any) -> None:
-            nonlocal calls
-            if (calls := calls + 1) % _CALLS_BETWEEN_CHECKS == 0:
-                rest_if_due()
-
-        other = sys.gettrace()  # that of a debugger
-        sys.settrace(other or on_call)
         try:
-            return work()
+            with pausing_with(rest_if_due):
+                return work()
         finally:
-            sys.settrace(other)
             rest_if_due()

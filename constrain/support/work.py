@@ -7,21 +7,24 @@ building an automaton. Other code charges only for a loop that passes through no
 """
 
 from constrain.errors import LimitExceeded
+from constrain.support.pausing import may_pause
 
 MEMBERS_PER_UNIT = 16
 """So many members of a collection can be hashed, copied or compared in one unit."""
 STEPS_PER_UNIT = 64
 """The core takes so many of the steps that it counts in one unit. So do characters of a text."""
+_UNITS_BETWEEN_PAUSES = 400  # About a millisecond.
 
 
 class Work:
     """The two words are for the error, as in "the schema takes more than ... to compile"."""
 
-    __slots__ = ("_subject", "_verb", "done", "limit")
+    __slots__ = ("_next_pause", "_subject", "_verb", "done", "limit")
 
     def __init__(self, limit: int, subject: str, verb: str) -> None:
         self.limit = limit
         self.done = 0
+        self._next_pause = _UNITS_BETWEEN_PAUSES
         self._subject = subject
         self._verb = verb
 
@@ -33,3 +36,6 @@ class Work:
             raise LimitExceeded(
                 f"the {self._subject} takes more than Limits.work ({self.limit:,}) to {self._verb}"
             )
+        if self.done > self._next_pause:
+            self._next_pause = self.done + _UNITS_BETWEEN_PAUSES
+            may_pause()

@@ -11,10 +11,12 @@ import math
 from constrain.errors import LimitExceeded
 from constrain.schema.validation.pattern_characters import Character, accepts
 from constrain.schema.validation.pattern_tree import Anchor, Branches, Look, Node, Repeat
+from constrain.support.pausing import may_pause
 
 # A few seconds, and more for a long text, so that a linear search always ends.
 _STEPS = 3_000_000
 _STEPS_PER_CHARACTER = 100
+_STEPS_BETWEEN_PAUSES = 1000
 _DOT = Character(sets=(".",))
 _BEFORE_FINAL_NEWLINE = {("python", "$"), ("pcre", "$"), ("pcre", r"\Z")}
 
@@ -42,6 +44,8 @@ class SetSearch:
         self._steps_left -= 1
         if self._steps_left < 0:
             raise LimitExceeded("a pattern takes too many steps to check")
+        if self._steps_left % _STEPS_BETWEEN_PAUSES == 0:
+            may_pause()
         match node:
             case Character():
                 before = self._before(node)

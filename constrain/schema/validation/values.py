@@ -10,6 +10,7 @@ from decimal import Decimal
 from typing import Any, NoReturn
 
 from constrain.errors import InvalidOutput
+from constrain.support.pausing import may_pause
 
 _MAYBE_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]|[\ud800-\udfff]")
 # As long as compiling may take, and more for a long document.
@@ -41,6 +42,7 @@ class Parsed:
 
     def check_time(self) -> None:
         """A large schema can apply all of itself to each value. Only this thread's work counts."""
+        may_pause()
         if time.thread_time() > self._deadline:
             raise InvalidOutput("the document takes too long to validate under this schema")
 
