@@ -5,7 +5,7 @@ import os
 import sys
 from contextlib import AbstractContextManager, closing, nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TextIO
+from typing import Annotated, Any, TextIO
 
 from typer import Argument, Exit, Option
 
@@ -14,10 +14,8 @@ from constrain.cli.jobs import InputLine, read_jobs
 from constrain.cli.options import Device, Exact, ExtraKeys, KeyOrder, Whitespace
 from constrain.cli.schemas import NamedSchema, find_grammar, find_schema
 from constrain.cli.terminal import CommandError, complain
-from constrain.grammar.constraints import Choice, Constraint, Regex
-
-if TYPE_CHECKING:
-    from constrain.generation.outputs.results import Result
+from constrain.generation.outputs.results import content_of
+from constrain.grammar.constraints import Choice, Regex
 
 
 def generate(
@@ -89,7 +87,7 @@ def generate(
     if input_path is None:
         # A failure should leave an earlier output as it is.
         [result] = writer.answer(jobs)
-        document = _document(result, jobs[0], after)
+        document = content_of(result)
         if note := note_on(result):
             complain(note, level="note")
         with _opened(output_path) as output:
@@ -161,11 +159,3 @@ def _read_jobs(
     return [
         InputLine(prompt=read_text(Path("-")).strip() if prompt == "-" else prompt, schema=named)
     ]
-
-
-def _document(result: "Result", job: InputLine, after: str | None) -> str:
-    if result.error is not None:
-        raise result.error
-    if job.schema and isinstance(job.schema.document, Constraint):
-        return str(result.value)
-    return result.text if after is None else result.text.partition(after)[2].lstrip()

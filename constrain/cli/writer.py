@@ -14,7 +14,7 @@ from constrain.cli.terminal import CommandError, describe, progress_bar
 from constrain.generation.engine import Engine
 from constrain.generation.functions import generate
 from constrain.generation.inputs.prompts import runs_on
-from constrain.generation.outputs.forced import TOKENS
+from constrain.generation.outputs.forced import Cause
 from constrain.generation.outputs.results import Result, overruling
 from constrain.grammar.grammar import Grammar
 
@@ -121,4 +121,4 @@ class Writer:
 
 
 def note_on(result: Result) -> str | None:
-    return overruling([result], {TOKENS: "raise --max-new-tokens"})
+    return overruling([result], {Cause.TOKENS: "raise --max-new-tokens"})

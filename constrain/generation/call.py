@@ -14,7 +14,7 @@ from constrain.generation.outputs.results import OnLimit, Result, document_resul
 from constrain.generation.outputs.transcript import Step
 from constrain.generation.rules import Rules
 from constrain.generation.searches.search import Search
-from constrain.grammar.subject import subject_of
+from constrain.grammar.grammar import description_of
 
 
 class Call:
@@ -141,7 +141,9 @@ class Call:
         if not self.settings.uses_beams:
             return list(results)
         # Beams may cut one text into tokens in several ways, or differ in the space before it.
-        is_bare = request.grammar is not None and subject_of(request.grammar).after is None
+        is_bare = (
+            request.grammar is not None and description_of(request.grammar).layout.after is None
+        )
         distinct: dict[Hashable, Result] = {}
         for result in results:
             is_label = is_bare and result.error is None and isinstance(result.value, str)

@@ -32,9 +32,8 @@ from constrain.generation.inputs.prompts import (
 from constrain.generation.inputs.settings import GenerationOptions
 from constrain.generation.models.passes import Passes, with_passes
 from constrain.generation.models.probes import takes_batches
-from constrain.generation.outputs.transcript import token_bytes
 from constrain.grammar.constraints import Choice
-from constrain.vocabulary import Vocabulary, contents, token_list
+from constrain.vocabulary import Vocabulary, contents, token_bytes, token_list
 
 # These bound the copies of the prompts' cache, and the logits of one pass.
 _MOST_PROMPTS = 8

@@ -8,8 +8,9 @@ from typing import Any, ParamSpec
 
 from constrain.core._native import UNBOUNDED
 from constrain.errors import InvalidOutput, TokenLimitTooSmall
+from constrain.grammar.description import Description
 from constrain.grammar.matcher import Matcher, start_matcher
-from constrain.replies.reading.validation import ReplyReader
+from constrain.replies.reading.reader import OutputReader
 from constrain.schema.normal_form.context import Narrowing
 from constrain.schema.tables.build import Built
 from constrain.schema.tables.refusals import why_no_plan
@@ -27,9 +28,9 @@ class Grammar:
         self,
         built: Built,
         vocabulary: Vocabulary,
+        description: Description,
         validate: Callable[[str], Any],
         recipe: Callable[[], Recipe],
-        reader: ReplyReader | None = None,
     ) -> None:
         self._automaton = built.automaton
         self._vocabulary = with_markers(vocabulary, built.markers) if built.markers else vocabulary
@@ -38,7 +39,7 @@ class Grammar:
         self._final_markers = built.final_markers
         self._validate = validate
         self._recipe = recipe
-        self._reader = reader
+        self._description = description
 
     @property
     def vocabulary(self) -> Vocabulary:
@@ -98,7 +99,7 @@ class Grammar:
         recipe = self._recipe()
         source = repr(next(iter(recipe.arguments.values())))
         source = source if len(source) <= 200 else source[:200] + "..."
-        after = recipe.arguments.get("after")
+        after = self._description.layout.after
         source += "" if after is None else f", after={after!r}"
         return f"<Grammar {recipe.name}({source}) for {self._vocabulary.size} tokens>"
 
@@ -114,14 +115,20 @@ def tokens_needed(grammar: Grammar) -> int:
     return grammar._tokens_needed()
 
 
-def recipe_of(grammar: Grammar) -> Recipe:
-    """The call that made it."""
-    return grammar._recipe()
+def description_of(grammar: Grammar) -> Description:
+    return grammar._description
 
 
-def reply_reader_of(grammar: Grammar) -> ReplyReader | None:
-    """A grammar of tools has one, which also reads a reply that is not yet whole."""
-    return grammar._reader
+def reader_of(grammar: Grammar, **options: Any) -> OutputReader:
+    """A new one, for one output, with the options of `OutputReader`."""
+    description = grammar._description
+    return OutputReader(
+        description.layout,
+        description.translators,
+        grammar.vocabulary,
+        grammar._automaton.may_begin_with,
+        **options,
+    )
 
 
 def keeps_warnings(function: Callable[Parameters, Grammar]) -> Callable[Parameters, Grammar]:

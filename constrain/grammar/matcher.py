@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
 from constrain.core import _native
-from constrain.core.masking import StagedMask
+from constrain.core.masking import StagedMask, allocate_mask
 from constrain.vocabulary import Vocabulary, contents
 
 
@@ -72,6 +72,22 @@ def vocabulary_of(matcher: Matcher) -> Vocabulary:
 def forced_bytes(matcher: Matcher) -> bytes:
     """The bytes that every ending begins with."""
     return matcher._forced_bytes()
+
+
+def why_banned(matcher: Matcher, token: int) -> _native.Ban:
+    """What keeps the token out here: the grammar, the limit, the reserve or one of the caps."""
+    return matcher._why_banned(token)
+
+
+def could_go_on(matcher: Matcher) -> bool:
+    """Whether anything but EOS could follow, were there no token limit."""
+    vocabulary = matcher._vocabulary
+    mask = allocate_mask(1, vocabulary)
+    matcher.fill_mask(mask, 0, ignore_limit=True)
+    # So many words hold more tokens than there are endings, if that many hold any.
+    words = mask[mask != 0][: len(vocabulary.eos) + 1]
+    allowed = int.from_bytes(words.tobytes()).bit_count()
+    return allowed > len(vocabulary.eos) * matcher.is_complete
 
 
 def fill_masks(matchers: Iterable[Matcher | None], mask: Any) -> None:

@@ -7,12 +7,13 @@ from typing import Literal, NamedTuple
 
 from constrain.errors import InvalidOutput
 from constrain.generation.outputs.forced import forced_values
-from constrain.generation.outputs.transcript import Step, Transcript, token_bytes
+from constrain.generation.outputs.transcript import Step, Transcript
+from constrain.grammar.grammar import reader_of
+from constrain.replies.reading.reader import Utterance
 from constrain.server.constraints import Constraint
 from constrain.server.protocol import ApiRequest
 from constrain.server.settings import Settings
-from constrain.server.text import GrowingText, Parts
-from constrain.vocabulary import contents
+from constrain.vocabulary import contents, token_bytes
 
 FinishReason = Literal["stop", "length", "tool_calls"]
 
@@ -68,32 +69,25 @@ class DeltaWriter:
         self.has_ended = False
         self._index = index
         self._request = request
-        self._constraint = constraint
+        self._is_prose = constraint.is_prose
+        self._stops = request.stop if constraint.is_prose else ()
         self._grammar = constraint.grammar
         self._limit = limit
         self._settings = settings
-        self._growing = GrowingText(constraint.grammar.vocabulary)
+        self._reader = reader_of(
+            constraint.grammar, is_prose=self._is_prose, stops=self._stops, custom=constraint.custom
+        )
         self._steps: list[Step] = []
         self._identifiers: list[str] = []
-        self._sent = Parts()
+        self._sent = Utterance()
 
     def advance(self, step: Step) -> Delta:
-        part_finder, is_eos = (
-            self._constraint.part_finder,
-            step.token in self._grammar.vocabulary.eos,
-        )
+        is_eos = step.token in self._grammar.vocabulary.eos
         self._steps.append(step)
-        parts = self._sent
-        if self._request.stream or part_finder.stops:
-            self._growing.add(step.token)
-            parts = part_finder.split(self._growing.text)
-        # The input of a custom tool is not JSON, so it is sent when it is whole.
-        names = [name for name, _ in parts.calls]
-        shown = min(
-            (names.index(one) for one in self._constraint.custom if one in names), default=None
-        )
+        self._reader.feed([step.token])
+        parts = self._reader.so_far() if self._request.stream or self._stops else self._sent
         self.has_ended = is_eos or len(self._steps) == self._limit or parts.hit_stop
-        news = self._news(replace(parts, calls=parts.calls[:shown]))
+        news = self._news(parts)
         count = self._request.alternatives
         return (
             news if is_eos or count is None else replace(news, tokens=(self._scored(step, count),))
@@ -104,28 +98,18 @@ class DeltaWriter:
         grammar, steps = self._grammar, self._steps
         if self._sent.hit_stop:  # It is in free text, which is valid wherever it ends.
             return Delta(index=self._index, finish_reason="stop", token_count=len(steps))
-        text = grammar.vocabulary.decode(step.token for step in steps)
-        value = grammar.validate(text)
-        parts = self._constraint.part_finder.split_valid(text, value)
-        inputs = (
-            (
-                name,
-                value.calls[index].arguments["input"]
-                if name in self._constraint.custom
-                else arguments,
-            )
-            for index, (name, arguments) in enumerate(parts.calls)
-        )
+        value = grammar.validate(self._reader.text)
+        parts = self._reader.whole(value)
         is_at_limit = steps[-1].token not in grammar.vocabulary.eos
-        transcript = Transcript(grammar, steps, value)
+        transcript = Transcript(grammar, self._reader, steps, value)
         forced = tuple(forced_values(transcript, is_at_limit=is_at_limit))
         reasoning = parts.reasoning.encode()
         reasoning_end = max(transcript.data.find(reasoning), 0) + len(reasoning)
         reason: FinishReason = "tool_calls" if parts.calls else "stop"
-        is_prose = self._constraint.is_prose and not parts.calls
+        is_prose = self._is_prose and not parts.calls
         if forced and (is_prose or self._settings.forced_finish_reason == "length"):
             reason = "length"
-        news = self._news(replace(parts, calls=tuple(inputs)))
+        news = self._news(parts)
         return replace(
             news,
             finish_reason=reason,
@@ -134,7 +118,7 @@ class DeltaWriter:
             reasoning_token_count=transcript.position_at(reasoning_end - 1) + 1,
         )
 
-    def _news(self, parts: Parts) -> Delta:
+    def _news(self, parts: Utterance) -> Delta:
         sent, self._sent = self._sent, parts
         calls = []
         for index, (call, earlier) in enumerate(zip_longest(parts.calls, sent.calls)):
@@ -151,7 +135,7 @@ class DeltaWriter:
                         name=name,
                         text=text,
                         is_new=earlier is None,
-                        is_custom=name in self._constraint.custom,
+                        is_custom=name in self._reader.custom,
                     )
                 )
         return Delta(
@@ -162,11 +146,9 @@ class DeltaWriter:
         )
 
     def _new_identifier(self, name: str, index: int) -> str:
-        reader = self._constraint.part_finder.reader
-        assert reader and reader.layout.format
-        return reader.layout.format.identifier.format(
-            letters=secrets.token_hex(12), name=name, index=index
-        )
+        form = self._reader.layout.format
+        assert form is not None
+        return form.identifier.format(letters=secrets.token_hex(12), name=name, index=index)
 
     def _scored(self, step: Step, count: int) -> Scored:
         def scored(token: int, log_probability: float) -> Scored:

@@ -13,15 +13,14 @@ from constrain.grammar.compiling import (
     compile_structural_tag,
     compile_tools,
 )
-from constrain.grammar.grammar import Grammar, reply_reader_of
+from constrain.grammar.grammar import Grammar
 from constrain.replies.calls.formats import CallFormat
 from constrain.replies.calls.tools import read_choice
 from constrain.schema.warning import Collected
 from constrain.server.errors import ApiError
 from constrain.server.protocol import ApiRequest, ChatRequest, ResponseFormat, StructuredOutputs
 from constrain.server.settings import Settings
-from constrain.server.text import PartFinder
-from constrain.vocabulary import Vocabulary, byte_vocabulary
+from constrain.vocabulary import Vocabulary
 
 _ANY_TEXT = r"[\s\S]*"
 _ANY_OBJECT = {"type": "object"}
@@ -36,9 +35,8 @@ _TEXT_COMPILERS: dict[str, Callable[..., Grammar]] = {
 @dataclass(frozen=True, kw_only=True)
 class Constraint:
     grammar: Grammar
-    part_finder: PartFinder
     is_prose: bool
-    """Whether its content is free text."""
+    """Whether its content is free text, which stop strings may end."""
     custom: frozenset[str] = frozenset()
     """The names of its custom tools."""
 
@@ -72,23 +70,8 @@ def compile_constraint(
             param=fields[0] if len(fields) == 1 else None,
             code="invalid_constraint",
         ) from error
-    if after is not None and demand and demand.kind != "json":
-        ambiguous = _may_begin_with_newline(demand)
-        part_finder = PartFinder(
-            reasoning_marker=after, bare=True, may_begin_with_newline=ambiguous
-        )
-    else:
-        stops = () if demand else tuple(request.stop)
-        part_finder = PartFinder(
-            reasoning_marker=after,
-            reader=reply_reader_of(grammar),
-            trims=after is not None,
-            stops=stops,
-        )
     custom = frozenset(tool["custom"]["name"] for tool in tools if "custom" in tool)
-    return Constraint(
-        grammar=grammar, part_finder=part_finder, is_prose=demand is None, custom=custom
-    )
+    return Constraint(grammar=grammar, is_prose=demand is None, custom=custom)
 
 
 def _demands(request: ApiRequest) -> Iterator[_Demand]:
@@ -172,14 +155,3 @@ def _compile(
     if demand is None:
         return compile_regex(_ANY_TEXT, vocabulary, after=after)
     return compile(demand.value, vocabulary, **options)
-
-
-def _may_begin_with_newline(demand: _Demand) -> bool:
-    if demand.kind == "choice":
-        return any(text.startswith("\n") for text in demand.value)
-    try:
-        with Collected(pass_on=False):
-            alone = _TEXT_COMPILERS[demand.kind](demand.value, byte_vocabulary())
-            return alone.matcher().accept(ord("\n"))
-    except ConstrainError:  # its limits are tighter without the marker, or it names a token
-        return True

@@ -121,7 +121,7 @@ class Service:
         caller = Caller(
             eos=self._eos,
             deliver=lambda news: soon(inbox.put_nowait, news),
-            is_watching=request.stream or bool(job.constraint.part_finder.stops),
+            is_watching=request.stream or bool(request.stop),
             sampling=job.sampling,
         )
         if bias := request.logit_bias:

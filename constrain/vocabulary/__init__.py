@@ -1,13 +1,20 @@
 """The bytes that each token of a tokenizer stands for."""
 
 from constrain.vocabulary.shared import byte_vocabulary, shared_vocabulary
-from constrain.vocabulary.vocabulary import Vocabulary, contents, token_list, with_markers
+from constrain.vocabulary.vocabulary import (
+    Vocabulary,
+    contents,
+    token_bytes,
+    token_list,
+    with_markers,
+)
 
 __all__ = [
     "Vocabulary",
     "byte_vocabulary",
     "contents",
     "shared_vocabulary",
+    "token_bytes",
     "token_list",
     "with_markers",
 ]

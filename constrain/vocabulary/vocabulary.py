@@ -181,6 +181,13 @@ class Contents(NamedTuple):
     template: Template | None
 
 
+def token_bytes(vocabulary: Vocabulary, token: int, position: int) -> bytes:
+    """Nothing for EOS, and for any other token that is not text."""
+    spelling = vocabulary._spelling
+    table = spelling.tokens if position else spelling.first_tokens
+    return spelling.markers.get(token, table[token] if token < len(table) else None) or b""
+
+
 def contents(vocabulary: Vocabulary) -> Contents:
     return Contents(
         vocabulary._lexicon,

@@ -12,7 +12,7 @@ import pytest
 import torch
 
 import constrain
-from constrain.generation.outputs.transcript import Step, Transcript
+from constrain.grammar.grammar import reader_of
 from constrain.replies.reading.cursor import Cursor
 from constrain.vocabulary import byte_vocabulary
 from tests.support.answer_models import (
@@ -161,10 +161,8 @@ def test_a_call_is_placed_though_the_limit_left_out_its_last_marker(tool):
     for seed in range(5):
         tokens = [token for token in walk(grammar, seed, max_tokens=150) if token != 256]
         reply = grammar.validate(grammar.vocabulary.decode(tokens))
-        steps = [Step(token=token, log_probability=0) for token in tokens]
-        assert "/calls/0/arguments" in [
-            one.pointer for one in Transcript(grammar, steps, reply).spans
-        ]
+        (reader := reader_of(grammar)).feed(tokens)
+        assert "/calls/0/arguments" in [span.pointer for span in reader.spans(reply)]
 
 
 def test_a_number_that_a_stopping_criterion_cut_short_is_named():

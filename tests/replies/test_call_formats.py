@@ -11,6 +11,7 @@ import pydantic
 import pytest
 
 import constrain
+from constrain.grammar.grammar import reader_of
 from constrain.replies.calls.call_text import write_calls
 from constrain.replies.calls.formats import FORMATS
 from tests.support import vocabularies
@@ -76,18 +77,19 @@ def vocabulary(special=()):
 
 def check_stream(grammar, text):
     """What is certain of each beginning of a reply is a beginning of the reply."""
-    reply, sent = grammar.validate(text), []
+    reader, reply, sent = reader_of(grammar), grammar.validate(text), []
     for end in range(len(text) + 1):
-        parts, calls = grammar._reader.read_so_far(text[:end])
-        assert (reply.content or "").strip().startswith(parts.content.strip()), text[:end]
-        assert (reply.reasoning or "").startswith(parts.reasoning or ""), text[:end]
-        assert len(sent) <= len(calls) <= len(reply.calls), text[:end]
+        reader.text = text[:end]
+        said = reader.so_far()
+        assert (reply.content or "").strip().startswith(said.content), text[:end]
+        assert said.reasoning in (reply.reasoning or ""), text[:end]
+        assert len(sent) <= len(said.calls) <= len(reply.calls), text[:end]
         for (name, arguments), call, earlier in zip(
-            calls, reply.calls, [*sent, *[""] * 99], strict=False
+            said.calls, reply.calls, [*sent, *[""] * 99], strict=False
         ):
             assert name == call.name and call.text.startswith(arguments), text[:end]
             assert arguments.startswith(earlier), text[:end]
-        sent = [arguments for _, arguments in calls]
+        sent = [arguments for _, arguments in said.calls]
     return sent
 
 

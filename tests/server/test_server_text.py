@@ -1,13 +1,9 @@
 """What the server makes of tokens, of a reply's text and of a conversation, without a model."""
 
 import copy
-import itertools
-import random
 
 import pytest
 
-import constrain
-from constrain.cli.stress.random_model import awkward_vocabulary
 from constrain.generation.outputs.transcript import Step
 from constrain.server import Settings
 from constrain.server.choices import DeltaWriter
@@ -15,49 +11,8 @@ from constrain.server.constraints import compile_constraint
 from constrain.server.errors import ApiError
 from constrain.server.prompts import Prompter
 from constrain.server.protocol import ChatRequest
-from constrain.server.text import GrowingText, PartFinder, Parts
 from constrain.vocabulary import byte_vocabulary
-from tests.support.vocabularies import tokenizer, vocabulary
-
-
-@pytest.mark.parametrize("family", [None, "sentencepiece", "character-wordpiece"])
-def test_the_decoder_gives_a_prefix_of_the_whole_text(family):
-    known = vocabulary(family) if family else awkward_vocabulary()
-    generator = random.Random(0)
-    for _ in range(200):
-        growing, tokens = GrowingText(known), generator.choices(range(min(known.size, 400)), k=12)
-        whole = known.decode(tokens)
-        for token in tokens:
-            growing.add(token)
-            assert whole.startswith(growing.text)
-        assert growing.text == whole or whole.endswith("\ufffd")
-
-
-@pytest.mark.parametrize(
-    "part_finder",
-    [
-        PartFinder(stops=("aab", "<a")),
-        PartFinder(reasoning_marker="</a"),
-        PartFinder(reasoning_marker="b", trims=True, stops=("<a",)),
-    ],
-)
-def test_nothing_that_was_sent_is_taken_back(part_finder):
-    for letters in itertools.product("ab</ ", repeat=5):
-        sent = Parts()
-        for length in range(1, 7):
-            parts = part_finder.split("".join(letters[:length]), is_whole=length == 6)
-            assert parts.reasoning.startswith(sent.reasoning), letters
-            assert parts.content.startswith(sent.content), letters
-            sent = parts
-            if parts.hit_stop:
-                break
-
-
-def test_reasoning_loses_its_tags_and_content_its_calls():
-    grammar = constrain.compile_tools([{"name": "a"}], byte_vocabulary(), after="</think>")
-    part_finder = PartFinder(reasoning_marker="</think>", reader=grammar._reader)
-    parts = part_finder.split("<think>\nHm.\n</think>\n\nOne moment.\n<tool_call>{")
-    assert parts == Parts(reasoning="Hm.", content="One moment.")
+from tests.support.vocabularies import tokenizer
 
 
 @pytest.mark.parametrize(

@@ -82,6 +82,12 @@ void bind_grammar(nb::module_& module) {
           },
           WithoutGil())
       .def(
+          "may_begin_with",
+          [](const SharedGrammar& self, const std::string& text) {
+            return self.value->machine().after(*self.value->start(), text) != nullptr;
+          },
+          WithoutGil())
+      .def(
           "precompute", [](const SharedGrammar& self) { return self.value->precompute(); },
           WithoutGil())
       .def_prop_ro("needs_plan", [](const SharedGrammar& self) { return self.value->needs_plan(); })

@@ -115,6 +115,12 @@ int64_t count_valid(Matcher copy, const nb::iterable& draft) {
   return count;
 }
 
+Ban why_banned(Matcher copy, Token token) {
+  std::optional<nb::gil_scoped_release> released;
+  if (copy.may_be_slow()) released.emplace();
+  return copy.why_banned(token);
+}
+
 // Calls a method that may have to build a mask or to search.
 template <auto method>
 auto without_gil(const Matcher& self) {
@@ -159,6 +165,16 @@ void fill_masks(const nb::iterable& matchers, nb::handle mask) {
 }  // namespace
 
 void bind_matcher(nb::module_& module) {
+  nb::enum_<Ban>(module, "Ban")
+      .value("NONE", Ban::kNone)
+      .value("GRAMMAR", Ban::kGrammar)
+      .value("LIMIT", Ban::kLimit)
+      .value("RESERVE", Ban::kReserve)
+      .value("DIGITS", Ban::kDigits)
+      .value("FRACTION", Ban::kFraction)
+      .value("DEPTH", Ban::kDepth)
+      .value("WORK", Ban::kWork);
+
   nb::class_<Matcher>(module, "Matcher")
       .def("__init__", [](Matcher* self, const Shared<const Grammar>& grammar, int64_t limit,
                           bool reserve) { new (self) Matcher(grammar.value, limit, reserve); })
@@ -200,6 +216,7 @@ void bind_matcher(nb::module_& module) {
            [](const Matcher& self, const nb::bytes& text) {
              return self.allows_longer_than({text.c_str(), text.size()});
            })
+      .def("_why_banned", &why_banned)
       .def("_cost", &Matcher::cost)
       .def("_dearest_next_cost", &Matcher::dearest_next_cost)
       .def("_ending", &Matcher::ending);

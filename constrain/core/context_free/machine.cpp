@@ -144,6 +144,15 @@ ByteSet ContextFreeMachine::candidates(const MachineState& state) const {
   return session.stepper().candidates(session.readings(state));
 }
 
+Ban ContextFreeMachine::why_refused(const MachineState& state, uint8_t byte) const {
+  Session session(*this);
+  Ban ban = Ban::kGrammar;
+  for (const DocumentReading& one : session.readings(state).documents) {
+    ban = std::max(ban, session.stepper().document(one.terminal).why_refused(*one.state, byte));
+  }
+  return ban;
+}
+
 bool ContextFreeMachine::takes_whole_tokens(const MachineState& state) const {
   Session session(*this);
   return session.stepper().takes_tokens(session.readings(state));

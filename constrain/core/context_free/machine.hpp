@@ -27,6 +27,7 @@ class ContextFreeMachine final : public Machine {
   StatePointer after_tokens(const MachineState& state, const Token* begin, const Token* end,
                             bool first) const override;
   ByteSet candidates(const MachineState& state) const override;
+  Ban why_refused(const MachineState& state, uint8_t byte) const override;
   bool takes_whole_tokens(const MachineState& state) const override;
   bool is_complete(const MachineState& state) const override;
   bool takes_eos(const MachineState& state, Token token) const override;

@@ -1,5 +1,6 @@
 #include "json/machine.hpp"
 
+#include "json/caps.hpp"
 #include "json/identity.hpp"
 #include "json/mask_builder.hpp"
 #include "json/settle.hpp"
@@ -76,6 +77,10 @@ StatePointer JsonMachine::after_tokens(const MachineState& state, const Token* b
 
 ByteSet JsonMachine::candidates(const MachineState& state) const {
   return stepper_.candidates(own(state));
+}
+
+Ban JsonMachine::why_refused(const MachineState& state, uint8_t byte) const {
+  return constrain::why_refused(tables_, own(state), byte);
 }
 
 ByteSet JsonMachine::needed_bytes(const MachineState& machine_state) const {

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "masks/mask.hpp"
+#include "support/ban.hpp"
 #include "support/key.hpp"
 
 namespace constrain {
@@ -32,6 +33,8 @@ class Machine {
                                     bool first) const = 0;
   // Every byte that `after` may take is among these.
   virtual ByteSet candidates(const MachineState& state) const = 0;
+  // For a byte that `after` refuses: the cap that may be to blame, or else `kGrammar`.
+  virtual Ban why_refused(const MachineState& state, uint8_t byte) const = 0;
   // Bytes that every ending has. It need not know them all.
   virtual ByteSet needed_bytes(const MachineState&) const { return {}; }
   // Whether some token may come next whatever its bytes are.

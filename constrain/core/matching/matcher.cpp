@@ -188,6 +188,32 @@ void Matcher::rollback(int64_t count) {
   std::for_each(begin, end, [&](Token token) { record(token); });
 }
 
+Ban Matcher::why_banned(Token token) const {
+  if (Matcher(*this).accept(token)) return Ban::kNone;
+  const TokenIndex& index = grammar_->index();
+  // Even if this token is not valid, such a mask may lack the model's next choice.
+  if (mask_is_partial()) return Ban::kWork;
+  if (static_cast<size_t>(token) >= index.size() || is_terminated() || step_.has_only_plan)
+    return Ban::kGrammar;
+  const bool is_first = position() == 0;
+  const StatePointer next =
+      index.is_eos(token) ? nullptr
+                          : machine().after_tokens(*step_.state, &token, &token + 1, is_first);
+  if (next) {
+    if (limit_ == kUnbounded || !machine().fits(*next, Budget())) return Ban::kGrammar;
+    return !is_at_end() && machine().fits(*next, {budget().tokens, 0}) ? Ban::kReserve
+                                                                       : Ban::kLimit;
+  }
+  StatePointer state = step_.state;
+  const auto& text = index.text(token, is_first);
+  for (const char byte : text ? std::string_view(*text) : std::string_view()) {
+    StatePointer after = machine().after(*state, {&byte, 1});
+    if (!after) return machine().why_refused(*state, byte);
+    state = std::move(after);
+  }
+  return machine().why_refused(*state, 0);
+}
+
 bool Matcher::may_be_near_limit() const {
   const Findings* known = step_.findings->get();
   return limit_ != kUnbounded && !is_terminated() && (!known || known->filled.is_near_limit);

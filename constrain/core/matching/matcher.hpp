@@ -33,6 +33,7 @@ class Matcher {
   bool may_be_slow() const;
   bool accept(int64_t token);
   void rollback(int64_t count);
+  Ban why_banned(Token token) const;
 
   // False only if the limit is known to ban no token here, without further work.
   bool may_be_near_limit() const;

@@ -366,6 +366,15 @@ bool NumberRule::accepts(std::string_view text) const {
   return NumberSearch(*this, text).accepts();
 }
 
+Ban NumberRule::why_refused(std::string_view text, uint8_t byte) const {
+  const Prefix prefix(text);
+  if (prefix.has_exponent) return Ban::kGrammar;
+  if (!prefix.point) return prefix.whole_digits >= whole_digits_ ? Ban::kDigits : Ban::kGrammar;
+  const int significant = length_of(prefix.digits) - prefix.leading_zeros + is_digit(byte);
+  const bool is_full = prefix.fraction_digits() >= kFractionDigits || significant > kSafeDigits;
+  return is_full ? Ban::kFraction : Ban::kGrammar;
+}
+
 bool NumberRule::live(std::string_view text) const {
   if (text == "-") {
     if (real_.zero) return true;

@@ -8,6 +8,7 @@
 #include <optional>
 #include <vector>
 
+#include "support/ban.hpp"
 #include "support/basics.hpp"
 #include "support/key.hpp"
 
@@ -58,6 +59,9 @@ class NumberRule {
   // Each takes a text that is well formed so far.
   bool accepts(std::string_view text) const;
   bool live(std::string_view text) const;
+  // For a byte that cannot follow the text. A number that has run to a cap is blamed on the cap,
+  // whatever the byte is.
+  Ban why_refused(std::string_view text, uint8_t byte) const;
   // Up to `wanted` endings that give different values, short ones first. The search adds to
   // `steps`.
   std::vector<std::string> endings(std::string_view text, size_t wanted,

@@ -142,6 +142,14 @@ StatePointer StyledMachine::after_tokens(const MachineState& state, const Token*
   return next;
 }
 
+Ban StyledMachine::why_refused(const MachineState& state, uint8_t byte) const {
+  Ban ban = Ban::kGrammar;
+  for (const Reading& reading : readings_of(state)) {
+    ban = std::max(ban, json_->why_refused(reading.json, byte));
+  }
+  return ban;
+}
+
 ByteSet StyledMachine::candidates(const MachineState& state) const {
   ByteSet bytes;
   for (const Reading& reading : readings_of(state)) bytes |= stepper_.candidates(reading);

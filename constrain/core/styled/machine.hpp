@@ -24,6 +24,7 @@ class StyledMachine final : public Machine {
   StatePointer after_tokens(const MachineState& state, const Token* begin, const Token* end,
                             bool first) const override;
   ByteSet candidates(const MachineState& state) const override;
+  Ban why_refused(const MachineState& state, uint8_t byte) const override;
   ByteSet needed_bytes(const MachineState& state) const override;
   bool is_complete(const MachineState& state) const override;
   size_t own_bytes(const MachineState& state) const override;

@@ -15,12 +15,11 @@ from typing import NamedTuple
 
 from constrain.generation.drafts.copying import Copier, Guess
 from constrain.generation.drafts.guesses import CHANCES, JsonGuesser
-from constrain.generation.outputs.transcript import token_bytes
-from constrain.grammar.grammar import Grammar
+from constrain.generation.drafts.keys import declared_keys
+from constrain.grammar.grammar import Grammar, description_of, reader_of
 from constrain.grammar.matcher import Matcher, forced_bytes
-from constrain.grammar.subject import subject_of
 from constrain.replies.reading.cursor import Cursor
-from constrain.vocabulary import contents
+from constrain.vocabulary import contents, token_bytes
 
 _PRIOR_WEIGHT = 3  # the usual chance of a kind counts as this many tries
 _MOST_TRIALS = 24  # of guesses at one place
@@ -38,22 +37,25 @@ class Drafter:
 
     def __init__(self, grammar: Grammar, prompt: str) -> None:
         self._vocabulary = grammar.vocabulary
-        self._subject = subject_of(grammar)
+        layout = description_of(grammar).layout
+        self._is_document = layout.is_document
         # It has no token limit, so that it does not matter how a trial is cut into tokens.
         self._scout = grammar.matcher()
         self._source = Copier(prompt)
-        self._json = JsonGuesser(self._subject, self._source)
+        self._json = JsonGuesser(declared_keys(grammar), self._source)
         self._cut = lru_cache(maxsize=512)(self._encode)
         self._count = 0
         self._last_token = -1
         self._text = b""
         self._cursor: Cursor | None = None
-        self._marker = (self._subject.after or "").encode()
+        self._reasoning = None if layout.after is None else reader_of(grammar)
+        """It reads the output for as long as that is reasoning."""
         self._expected: list[Guess] = []
         self._deadline = math.inf
         self._records: dict[str, tuple[int, int]] = {}
         self._is_lost = contents(self._vocabulary).encode is None
-        self._follow(b"")
+        if self._reasoning is None:
+            self._follow(b"")
 
     def accept(self, token: int) -> None:
         data = token_bytes(self._vocabulary, token, self._count)
@@ -62,6 +64,12 @@ class Drafter:
         self._last_token = token
         self._text += data
         self._score(data)
+        self._source.add(data)
+        if self._reasoning is not None:
+            self._reasoning.feed([token])
+            if (answer := self._reasoning.after_reasoning()) is None:
+                return
+            self._reasoning, data = None, answer.encode()
         self._follow(data)
 
     def catch_up(self, tokens: Sequence[int], start: int) -> None:
@@ -153,14 +161,8 @@ class Drafter:
 
     def _follow(self, data: bytes) -> None:
         """Keeps a cursor while the output seems to be within a JSON document."""
-        self._source.add(data)
-        if self._marker:
-            _, found, data = self._text[-len(data) - len(self._marker) :].partition(self._marker)
-            if not found:
-                return
-            self._marker = b""
         if self._cursor is None or self._cursor.is_done:
-            if not self._subject.is_json:
+            if not self._is_document:
                 _, brace, data = data.partition(b"{")
                 if not brace:
                     return

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Iterator
 
 from constrain.generation.drafts.copying import Copier, Guess
-from constrain.grammar.subject import Subject
+from constrain.generation.drafts.keys import DeclaredKeys
 from constrain.replies.reading.cursor import BLANKS, Cursor
 
 CHANCES = {
@@ -42,9 +42,8 @@ Takes = Callable[[bytes], bool]
 class JsonGuesser:
     """Learns the model's layout from the text so far. Until then it expects an indented one."""
 
-    def __init__(self, subject: Subject, source: Copier) -> None:
-        # Reading these may take a while, and a decoding loop should not be the first to ask.
-        self._key_orders, self._later_keys = subject.key_orders, subject.later_keys
+    def __init__(self, declared: DeclaredKeys, source: Copier) -> None:
+        self._declared = declared
         self._source = source
         self._after_colon = b" "
         self._after_comma: bytes | None = None
@@ -104,11 +103,11 @@ class JsonGuesser:
 
     def _declared_keys(self, cursor: Cursor) -> Iterator[bytes]:
         """Those after the last key, or else the first ones of the object that this seems to be."""
-        orders, last = self._key_orders, cursor.path[-1]
+        orders, last = self._declared.by_owner, cursor.path[-1]
         owner = next((key for key in reversed(cursor.path[:-1]) if isinstance(key, str)), None)
         own = orders.get(owner, [])
         if isinstance(last, str):
-            places = self._later_keys.get(last, [])[:_MOST_KEYS]
+            places = self._declared.after.get(last, [])[:_MOST_KEYS]
             places = sorted(places, key=lambda place: place[0] not in own[:_MOST_KEYS])
         else:
             places = [(keys, 0) for keys in own[:_MOST_KEYS]]

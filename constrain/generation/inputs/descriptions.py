@@ -6,11 +6,11 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import urldefrag, urljoin
 
+from referencing import Registry
 from referencing.exceptions import NoSuchResource, Unretrievable
 
-from constrain.grammar.constraints import Choice, Regex, Tools
-from constrain.grammar.grammar import Grammar
-from constrain.grammar.subject import subject_of
+from constrain.grammar.constraints import Choice, ContextFree, Regex, Tools
+from constrain.grammar.grammar import Grammar, description_of
 from constrain.limits import Limits
 from constrain.regex.syntax import without_dialect
 from constrain.replies.calls.tools import as_definition, as_function, is_custom, read_tools
@@ -25,27 +25,24 @@ _BY_NAME = ("properties", "$defs", "definitions", "dependentSchemas")
 
 def describe_grammar(grammar: Grammar) -> str:
     """Raises ValueError for a grammar that has no description."""
-    subject = subject_of(grammar)
-    arguments = subject.recipe.arguments
-    if subject.is_json:
-        is_type = not isinstance(arguments["schema"], dict | bool)
-        text = f"Answer with JSON that follows this schema:\n{_shown(subject.schemas[0], is_type)}"
-        return text + "".join(_referred_documents(subject.schemas[0], arguments["registry"]))
-    if subject.is_reply and (schema := arguments["response_schema"]) is not None:
-        shown = _shown(subject.schemas[0], not isinstance(schema, dict | bool))
-        return f"Unless you call a tool, answer with JSON that follows this schema:\n{shown}"
-    constraint = arguments.get("schema")
-    if isinstance(constraint, Choice | Regex):
-        arguments = vars(constraint)
-    if "strings" in arguments:
-        return describe_choice(arguments["strings"])
-    if "pattern" in arguments:
-        pattern = without_dialect(arguments["pattern"])
-        return f"Answer with text that matches this regular expression:\n{pattern}"
-    if isinstance(arguments.get("text"), str):
-        return f"Answer with text that follows this grammar:\n{arguments['text'].strip()}"
+    description = description_of(grammar)
+    if answer := description.answer:
+        schema = answer.document if answer.convert else answer.argument()  # as it was written
+        shown = f"JSON that follows this schema:\n{_shown(schema, answer.convert is not None)}"
+        if description.layout.format:
+            return f"Unless you call a tool, answer with {shown}"
+        return f"Answer with {shown}" + "".join(_referred_documents(schema, description.registry))
+    match description.text:
+        case Choice(strings=strings):
+            return describe_choice(strings)
+        case Regex(pattern=pattern):
+            pattern = without_dialect(pattern)
+            return f"Answer with text that matches this regular expression:\n{pattern}"
+        case ContextFree(text=text):
+            return f"Answer with text that follows this grammar:\n{text.strip()}"
+    maker = "compile_tools" if description.layout.format else "compile_structural_tag"
     raise ValueError(
-        f"describe=True has no words for a grammar from {subject.recipe.name}; "
+        f"describe=True has no words for a grammar from {maker}; "
         "to show the model its tools, pass constrain.Tools"
     )
 
@@ -112,11 +109,11 @@ def _readable(schema: Any, is_type: bool) -> Any:
     return readable
 
 
-def _referred_documents(schema: Any, stored_registry: Any) -> list[str]:
+def _referred_documents(schema: Any, registry: Registry[Any] | None) -> list[str]:
     """The other documents that references lead to, each once."""
-    if stored_registry is None:
+    if registry is None:
         return []
-    registry, shown = stored_registry.make(), {}
+    shown: dict[str, str] = {}
     unread = [(schema, "")]
     while unread:
         value, base = unread.pop()

@@ -22,9 +22,8 @@ from constrain.generation.loop.sampling import sample
 from constrain.generation.loop.scores import Ranking, padded
 from constrain.generation.loop.survey import Survey, Table
 from constrain.generation.models.pages import numbers
-from constrain.generation.outputs.forced import could_go_on
 from constrain.generation.outputs.transcript import Step
-from constrain.grammar.matcher import Matcher, mask_width
+from constrain.grammar.matcher import Matcher, could_go_on, mask_width
 
 
 def take_steps(

@@ -10,16 +10,18 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from constrain.core._native import Ban
 from constrain.core.masking import StagedMask
 from constrain.core.masking.devices import upload
 from constrain.generation.loop.scores import Ranking
 from constrain.generation.outputs.transcript import Step
 from constrain.grammar.canonical import canonical_masks
-from constrain.grammar.matcher import Matcher
+from constrain.grammar.matcher import Matcher, why_banned
 
 _LIKELIEST = 20  # As many as OpenAI's `top_logprobs` may ask for.
 _MOST_OVERRULED = 8  # Enough to see past the spellings of one banned text.
 _LOWEST = torch.finfo(torch.float32).min
+_NO_BAN = Ban.NONE
 _HEAD = 4  # The columns of a table before its lists.
 
 
@@ -37,7 +39,7 @@ class Survey:
         matchers: Sequence[Matcher | None],
         canonical: Sequence[Matcher | None] = (),
     ) -> None:
-        self._is_partial = [one is not None and one.mask_is_partial for one in matchers]
+        self._matchers = matchers
         wanted = Ranking(scores := mask.logits)
         # A token that a penalty has banned still beats one that the mask bans. So where penalties
         # ban every legal token, all of those become equally likely.
@@ -68,15 +70,18 @@ class Survey:
         columns = [log_probabilities.gather(1, chosen), chosen, *self._notes]
         columns += [tokens, log_probabilities.gather(1, tokens.clamp(min=0)), *self._overruled]
         # One tensor makes one copy to the host, and float32 holds any token id below 2**24.
-        return Table(torch.cat([column.float() for column in columns], dim=1), self._is_partial)
+        return Table(torch.cat([column.float() for column in columns], dim=1), self._matchers)
 
 
 class Table:
-    """A few numbers for each row of a survey. They stay on the device until they are asked for."""
+    """A few numbers for each row of a survey. They stay on the device until they are asked for.
 
-    def __init__(self, numbers: Tensor, is_partial: list[bool]) -> None:
+    The matchers must not move on before that.
+    """
+
+    def __init__(self, numbers: Tensor, matchers: Sequence[Matcher | None]) -> None:
         self._on_device = numbers
-        self._is_partial = is_partial
+        self._matchers = matchers
 
     @cached_property
     def _numbers(self) -> NDArray[np.float32]:
@@ -100,11 +105,15 @@ class Table:
             *_kept_by_row(is_likely, likeliest.astype(np.intc), log_probabilities),
             *_kept_by_row(overruled >= 0, overruled.astype(np.intc)),
             [None if token < 0 else token for token in favourites],
-            map(self._is_partial.__getitem__, rows),
+            map(self._ban, rows, favourites),
             map(bool, had_nan),
             strict=True,
         )
         return list(map(partial(tuple.__new__, Step), columns))
+
+    def _ban(self, row: int, favourite: int) -> Ban:
+        matcher = self._matchers[row]
+        return _NO_BAN if favourite < 0 or matcher is None else why_banned(matcher, favourite)
 
 
 def _kept_by_row(is_kept: NDArray[np.bool_], *tables: NDArray[Any]) -> list[Sequence[Any]]:

@@ -7,8 +7,9 @@ the value. So each factor adds up the likely tokens that would have written the 
 
 import math
 
-from constrain.generation.outputs.transcript import Span, Transcript
+from constrain.generation.outputs.transcript import Transcript
 from constrain.replies.reading.cursor import BLANKS, NUMBER_BYTES
+from constrain.replies.reading.spans import Span
 
 
 def confidence(transcript: Transcript) -> dict[str, float]:

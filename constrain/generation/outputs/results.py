@@ -6,21 +6,21 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from constrain.errors import InvalidOutput, LimitExceeded
-from constrain.generation.outputs import forced
 from constrain.generation.outputs.confidence import confidence
+from constrain.generation.outputs.forced import Cause, forced_values
 from constrain.generation.outputs.transcript import Step, Transcript
-from constrain.grammar.grammar import Grammar
+from constrain.grammar.grammar import Grammar, reader_of
 from constrain.schema.warning import warn
 
 OnLimit = Literal["warn", "raise", "accept"]
 
 _REMEDIES = {
-    forced.TOKENS: "raise max_new_tokens, or shorten a prompt that fills the model's context",
-    forced.DIGITS: "give the number a maximum, or raise Limits.number_digits",
-    forced.FRACTION: "ask for fewer decimal places, or for the number as a string",
-    forced.DEPTH: "raise Limits.output_depth",
-    forced.STOPPED: "max_time, stop_strings or a stopping criterion ended it; loosen that",
-    forced.WORK: "raise Limits.mask_work, since a mask left out tokens that it had not judged",
+    Cause.TOKENS: "raise max_new_tokens, or shorten a prompt that fills the model's context",
+    Cause.DIGITS: "give the number a maximum, or raise Limits.number_digits",
+    Cause.FRACTION: "ask for fewer decimal places, or for the number as a string",
+    Cause.DEPTH: "raise Limits.output_depth",
+    Cause.STOPPED: "max_time, stop_strings or a stopping criterion ended it; loosen that",
+    Cause.WORK: "raise Limits.mask_work, since a mask left out tokens that it had not judged",
 }
 # So that a warning fits a few lines, and a result a screen.
 _MOST_REPORTED = 5
@@ -46,7 +46,8 @@ class Result:
     # Its last digits depend on the shape of the batch.
     confidence: dict[str, float] = field(default_factory=dict, compare=False)
     _value: Any = None
-    _causes: tuple[str, ...] = field(default=(), compare=False)
+    _causes: tuple[Cause, ...] = field(default=(), compare=False)
+    _content: str = field(default="", compare=False)
 
     @property
     def value(self) -> Any:
@@ -54,10 +55,6 @@ class Result:
         if self.error is not None:
             raise self.error
         return self._value
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """An earlier release's pickle lacks the later fields."""
-        vars(self).update({"confidence": {}, **state})
 
     def __repr__(self) -> str:
         shown = {"value": self._value}
@@ -98,11 +95,13 @@ def document_result(
     except Exception as raised:  # a caller's Pydantic validator may raise anything
         error = InvalidOutput(f"validation raised {type(raised).__name__}: {raised}")
         error.__cause__ = raised
-    transcript = Transcript(grammar, steps, value)
+    reader = reader_of(grammar)
+    reader.feed(step.token for step in steps)
+    transcript = Transcript(grammar, reader, steps, value)
     is_at_limit = len(token_ids) == limit
     is_stopped = not is_at_limit and len(token_ids) == len(steps)
     causes = (
-        forced.forced_values(transcript, is_at_limit=is_at_limit, is_stopped=is_stopped)
+        forced_values(transcript, is_at_limit=is_at_limit, is_stopped=is_stopped)
         if is_whole
         else {}
     )
@@ -115,6 +114,7 @@ def document_result(
         forced=tuple(causes),
         confidence=confidence(transcript) if is_whole else {},
         _value=value,
+        _content="" if error else reader.whole(value).content,
         _causes=tuple(cause for each in causes.values() for cause in each),
     )
 
@@ -133,11 +133,19 @@ def text_result(
         forced=("",) * is_cut,
         confidence={"": math.exp(sum(step.log_probability for step in steps))},
         _value=text,
-        _causes=(forced.TOKENS,) * is_cut,
+        _content=text,
+        _causes=(Cause.TOKENS,) * is_cut,
     )
 
 
-def overruling(results: Sequence[Result], remedies: Mapping[str, str] = {}) -> str | None:
+def content_of(result: Result) -> str:
+    """The text of its answer, without the reasoning. Raises its error if it has one."""
+    if result.error is not None:
+        raise result.error
+    return result._content
+
+
+def overruling(results: Sequence[Result], remedies: Mapping[Cause, str] = {}) -> str | None:
     """A sentence on what was forced and how to avoid that, if anything was."""
     pressed = [result for result in results if result.forced]
     if not pressed:

@@ -1,6 +1,5 @@
 """Tokens and partial values while a document is being written."""
 
-import codecs
 from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,9 +7,8 @@ from typing import Any
 import torch
 
 from constrain.generation.loop.rows import News, Row
-from constrain.generation.outputs.partial import NOTHING, partial_value
-from constrain.generation.outputs.transcript import token_bytes
-from constrain.grammar.grammar import Grammar
+from constrain.grammar.grammar import Grammar, reader_of
+from constrain.replies.reading.reader import NOTHING
 
 
 class Columns:
@@ -67,11 +65,10 @@ class Tap:
 class PartialValues:
     def __init__(self, tap: Tap, grammar: Grammar | None, tokenizer: Any) -> None:
         self._tap = tap
-        self._grammar = grammar
+        self._reader = None if grammar is None else reader_of(grammar)
+        self._eos = () if grammar is None else grammar.vocabulary.eos
         self._tokenizer = tokenizer
         self._tokens: list[int] = []
-        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
-        self._text = ""
         self._last_spelling = ""
 
     def new(self) -> list[Any]:
@@ -86,12 +83,11 @@ class PartialValues:
         return values
 
     def _value_after(self, token: int) -> Any:
+        if self._reader is not None:
+            self._reader.feed([token])
+            return self._reader.value_so_far(is_whole=token in self._eos)
         self._tokens.append(token)
-        if self._grammar is None:
-            text = self._tokenizer.decode(
-                self._tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False
-            )
-            return text.rstrip("\ufffd") or NOTHING
-        vocabulary = self._grammar.vocabulary
-        self._text += self._decoder.decode(token_bytes(vocabulary, token, len(self._tokens) - 1))
-        return partial_value(self._grammar, self._text, is_whole=token in vocabulary.eos)
+        text = self._tokenizer.decode(
+            self._tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False
+        )
+        return text.rstrip("\ufffd") or NOTHING

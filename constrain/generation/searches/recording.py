@@ -32,7 +32,8 @@ class Recording:
     def mask(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
         tokens = input_ids.numpy(force=True).astype(np.int64, copy=False)
         batch = self._call.follow(tokens)
-        matchers, is_canonical = batch.matchers, self._canonical_tokens
+        matchers = [None if one is None else one.fork() for one in batch.matchers]
+        is_canonical = self._canonical_tokens
         mask = StagedMask(padded(scores), mask_width(matchers))
         fill_rows(matchers, mask)
         survey = Survey(mask, scores.shape[1], matchers, matchers * is_canonical)

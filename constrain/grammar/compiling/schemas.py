@@ -9,9 +9,10 @@ from constrain.context_free.build import build_grammar
 from constrain.context_free.form import EMPTY, Document
 from constrain.context_free.reading.replies import BLANKS, NOWHERE, form_of, reasoning
 from constrain.grammar.compiling.shared import cached, stored_options
+from constrain.grammar.description import Description
 from constrain.grammar.grammar import Grammar
 from constrain.replies.layout import Layout
-from constrain.replies.reading.validation import Validate, split_reasoning
+from constrain.replies.reading.validation import Validate, answer_of
 from constrain.schema.places import Place
 from constrain.schema.references import Resources
 from constrain.schema.rewriting import Rewritten, rewrite
@@ -49,7 +50,10 @@ def schema_grammar(
         return Recipe("compile", schema=source.argument(), **shared)
 
     built, [check] = build_schemas(layout, [(source, None)], documents, vocabulary, options, build)
-    return Grammar(built, vocabulary, lambda text: check(split_reasoning(text, after)[1]), recipe)
+    description = Description(layout=layout, answer=source, registry=documents)
+    return Grammar(
+        built, vocabulary, description, lambda text: check(answer_of(text, layout)), recipe
+    )
 
 
 def build_schemas(

@@ -10,10 +10,11 @@ from constrain.context_free.reading.replies import reasoning
 from constrain.context_free.reading.tags import read_tag
 from constrain.errors import InvalidSchema
 from constrain.grammar.compiling.shared import cached, check_vocabulary, stored_limits
+from constrain.grammar.description import Description
 from constrain.grammar.grammar import Grammar, keeps_warnings
 from constrain.limits import Limits
 from constrain.replies.layout import Layout
-from constrain.replies.reading.validation import read_text
+from constrain.replies.reading.validation import validate_bare
 from constrain.schema.source.bulk import Budget
 from constrain.schema.source.loading import load_within
 from constrain.schema.tables.options import Whitespace, checked_options
@@ -46,7 +47,8 @@ def compile_structural_tag(
     source = load_within(tag, Budget(options.limits), unwrap=False)
     read = partial(read_tag, source.document, options)
     build = partial(build_grammar, read, reasoning(after, EMPTY), vocabulary, options)
-    key = "structural tag", Layout(after=after), source.key, options
+    layout = Layout(after=after, response=False)
+    key = "structural tag", layout, source.key, options
     built = cached(vocabulary, key, len(source.key), build)
     assert built.check
 
@@ -60,5 +62,5 @@ def compile_structural_tag(
             after=after,
         )
 
-    validate = partial(read_text, marker=after, gaps=("",), check=built.check)
-    return Grammar(built, vocabulary, validate, recipe)
+    validate = partial(validate_bare, layout=layout, check=built.check)
+    return Grammar(built, vocabulary, Description(layout=layout), validate, recipe)

@@ -11,11 +11,12 @@ from constrain.context_free.reading.replies import NOWHERE, form_of, reasoning
 from constrain.errors import InvalidOutput
 from constrain.grammar.compiling.shared import cached, check_vocabulary, stored_limits
 from constrain.grammar.constraints import Choice, ContextFree, Regex
+from constrain.grammar.description import Description
 from constrain.grammar.grammar import Grammar, keeps_warnings
 from constrain.limits import Limits
 from constrain.regex.languages import Atom, parsed, writable
-from constrain.replies.layout import Layout
-from constrain.replies.reading.validation import read_text, text_gaps
+from constrain.replies.layout import Layout, bare_layout
+from constrain.replies.reading.validation import validate_bare
 from constrain.schema.normal_form.form import StringShape
 from constrain.schema.source.bulk import check_size
 from constrain.schema.tables.build import Built, build_text
@@ -76,9 +77,9 @@ def context_free_grammar(
     check_vocabulary(vocabulary)
     options = checked_options(whitespace="flexible", limits=limits)
     check_size(len(grammar.text), options.limits)
-    layout = Layout(after=after)
+    layout = bare_layout(after)
     read = partial(read_grammar, grammar.text, grammar.syntax, options.limits)
-    build = partial(build_grammar, read, _reasoning(after), vocabulary, options)
+    build = partial(build_grammar, read, _reasoning(layout), vocabulary, options)
     built = cached(vocabulary, (layout, grammar, options), len(grammar.text), build)
     assert built.check
 
@@ -88,8 +89,8 @@ def context_free_grammar(
             "compile_grammar", text=grammar.text, syntax=grammar.syntax, after=after, **shared
         )
 
-    validate = partial(read_text, marker=after, gaps=text_gaps(after), check=built.check)
-    return Grammar(built, vocabulary, validate, recipe)
+    validate = partial(validate_bare, layout=layout, check=built.check)
+    return Grammar(built, vocabulary, Description(layout=layout, text=grammar), validate, recipe)
 
 
 def text_grammar(
@@ -102,8 +103,8 @@ def text_grammar(
 ) -> Grammar:
     check_vocabulary(vocabulary)
     options = checked_options(limits=limits)
-    layout = Layout(after=after)
-    gaps = (" ", "") if may_have_space else ("",)
+    layout = bare_layout(after, may_have_space=may_have_space)
+    gaps = layout.gaps if after is None else ("",)  # The others belong to the reasoning's grammar.
     expression: Callable[[], Expression]
     if isinstance(constraint, Regex):
         pattern = constraint.pattern
@@ -130,7 +131,9 @@ def text_grammar(
         alone = build_text(shape, vocabulary, options)
         if after is None:
             return alone
-        built = build_grammar(lambda: form_of(expression()), _reasoning(after), vocabulary, options)
+        built = build_grammar(
+            lambda: form_of(expression()), _reasoning(layout), vocabulary, options
+        )
         return built._replace(narrowings=alone.narrowings)
 
     built = cached(vocabulary, (layout, shape, options), size, build)
@@ -138,18 +141,17 @@ def text_grammar(
     def whole_recipe() -> Recipe:
         return recipe(vocabulary=vocabulary, limits=stored_limits(options.limits), after=after)
 
-    validate = partial(
-        read_text, marker=after, gaps=text_gaps(after) if after else gaps, check=check
-    )
-    return Grammar(built, vocabulary, validate, whole_recipe)
+    validate = partial(validate_bare, layout=layout, check=check)
+    description = Description(layout=layout, text=constraint)
+    return Grammar(built, vocabulary, description, validate, whole_recipe)
 
 
 def _writable_choice(choices: frozenset[str]) -> Expression:
     return one_of(filter(writable, sorted(choices)))
 
 
-def _reasoning(marker: str | None) -> Expression | None:
-    return reasoning(marker, one_of(text_gaps(marker)))
+def _reasoning(layout: Layout) -> Expression | None:
+    return reasoning(layout.after, one_of(layout.gaps))
 
 
 def _require_match(pattern: str, text: str) -> None:

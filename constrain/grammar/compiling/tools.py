@@ -12,6 +12,7 @@ from constrain.grammar.compiling.schemas import build_schemas
 from constrain.grammar.compiling.shared import check_vocabulary, stored_options
 from constrain.grammar.compiling.texts import compile_grammar, compile_regex
 from constrain.grammar.constraints import Tools
+from constrain.grammar.description import Description
 from constrain.grammar.grammar import Grammar, keeps_warnings
 from constrain.limits import Limits
 from constrain.replies.calls.detection import format_for
@@ -28,7 +29,7 @@ from constrain.replies.calls.tools import (
     stored_definition,
 )
 from constrain.replies.layout import Layout
-from constrain.replies.reading.validation import ReplyReader, Validate
+from constrain.replies.reading.validation import ReplyValidator, Validate
 from constrain.replies.styles.fitting import Writing
 from constrain.schema.places import pointer
 from constrain.schema.references import Resources
@@ -141,13 +142,20 @@ def tools_grammar(
     placed = [(tool.parameters, tool.place) for tool in functions]
     placed += [(response, RESPONSE)] if response else []
     built, validators = build_schemas(layout, placed, documents, vocabulary, options, build)
-    reader = ReplyReader(
+    validator = ReplyValidator(
         layout=layout,
         tools=dict(zip(names, validators, strict=False)) | inputs,
         response=validators[-1] if response else None,
         translators=built.translators,
     )
-    return Grammar(built, vocabulary, reader.read, recipe, reader)
+    description = Description(
+        layout=layout,
+        answer=response,
+        arguments={tool.name: tool.parameters for tool in functions},
+        registry=documents,
+        translators=built.translators,
+    )
+    return Grammar(built, vocabulary, description, validator.validate, recipe)
 
 
 def _raw_input(

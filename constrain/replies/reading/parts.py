@@ -1,4 +1,4 @@
-"""Finds the reasoning, the content and the calls of a reply, also while it is being written."""
+"""Finds the reasoning, the content and the calls of an output, also while it is being written."""
 
 import json
 import re
@@ -38,6 +38,8 @@ class Parts:
     calls: list[WrittenCall] = field(default_factory=list)
     fault: str | None = None
     """Why the text is not a whole reply."""
+    answer_start: int | None = None
+    """Where the text goes on after the reasoning and its marker, if it gets there."""
     passages: list[tuple[str, int, int]] = field(default_factory=list)
     """Where each piece of the "reasoning" or the "content" starts and ends."""
 
@@ -50,9 +52,11 @@ class Parts:
 def find_parts(text: str, layout: Layout, *, is_whole: bool, may_call: bool = True) -> Parts:
     """Without `may_call`, a reply that starts as calls do is taken for the response."""
     form, parts = layout.format, Parts()
-    assert form
     offset = 0 if layout.after is None else _read_message(text, 0, layout.after, "reasoning", parts)
-    while offset is not None:
+    parts.answer_start = offset
+    if form is None and offset is not None:
+        parts.add("content", offset, text[offset:])
+    while form and offset is not None:
         offset = _after_blanks(text, offset)
         aside = next((one for one in form.asides if text.startswith(one[1], offset)), None)
         if aside is None:

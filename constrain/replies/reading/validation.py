@@ -1,7 +1,7 @@
 """Takes an output apart and validates each part, independently of the masks."""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -42,31 +42,19 @@ class Reply:
     calls: tuple[ToolCall, ...] = ()
 
 
-def split_reasoning(text: str, marker: str | None) -> tuple[str | None, str]:
-    if marker is None:
-        return None, text
-    reasoning, found, rest = text.partition(marker)
-    if not found:
-        raise InvalidOutput(f"the text does not reach the marker {marker!r}")
-    return reasoning, rest
+def answer_of(text: str, layout: Layout) -> str:
+    """What follows the reasoning, in a layout without calls."""
+    parts = find_parts(text, layout, is_whole=True)
+    if parts.fault:
+        raise InvalidOutput(parts.fault)
+    return parts.content
 
 
-def text_gaps(marker: str | None) -> tuple[str, ...]:
-    """What may stand between the marker and bare text, longest first: up to a blank line.
-
-    Spaces may not, because they are often part of a choice or an indented answer.
-    """
-    most = 0 if marker is None else max(0, 2 - (len(marker) - len(marker.rstrip("\n"))))
-    return tuple("\n" * count for count in range(most, -1, -1))
-
-
-def read_text(
-    text: str, marker: str | None, gaps: Sequence[str], check: Callable[[str], None]
-) -> str:
+def validate_bare(text: str, layout: Layout, check: Callable[[str], None]) -> str:
     """The bare text after the reasoning, without the longest gap that leaves it valid."""
-    rest = split_reasoning(text, marker)[1]
+    rest = answer_of(text, layout)
     faults = []
-    for gap in filter(rest.startswith, gaps):
+    for gap in filter(rest.startswith, layout.gaps):
         try:
             check(value := rest.removeprefix(gap))
         except InvalidOutput as fault:
@@ -77,13 +65,13 @@ def read_text(
 
 
 @dataclass(frozen=True, kw_only=True)
-class ReplyReader:
+class ReplyValidator:
     layout: Layout
     tools: Mapping[str, Validate]
     response: Validate | None
     translators: Mapping[str, Translate]
 
-    def read(self, text: str) -> Reply:
+    def validate(self, text: str) -> Reply:
         parts = find_parts(text, self.layout, is_whole=True)
         try:
             return self._reply(text, parts)
@@ -97,20 +85,6 @@ class ReplyReader:
                 )
             except InvalidOutput as other:
                 raise fault if parts.calls else other from None
-
-    def read_so_far(self, text: str) -> tuple[Parts, list[tuple[str, str]]]:
-        """What is certain of an unfinished reply, with each call's name and arguments as JSON."""
-        parts, calls = find_parts(text, self.layout, is_whole=False), []
-        for name, start, end, _, raw_ends in parts.calls:
-            if raw_ends:  # What looks like its end may still turn out to be input.
-                break
-            if name not in self.translators:
-                calls.append((name, text[start:end]))
-                continue
-            certain = self.translators[name](text[start:])[0].decode(errors="ignore")
-            # What looks like the start of another member may still be that of a closing tag.
-            calls.append((name, certain.rstrip(',"')))
-        return parts, calls
 
     def _reply(self, text: str, parts: Parts) -> Reply:
         layout = self.layout
