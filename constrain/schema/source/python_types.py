@@ -3,7 +3,7 @@
 import inspect
 from functools import partial
 from types import FunctionType, MethodType
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import pydantic
 from pydantic_core import PydanticOmit, SchemaError, core_schema
@@ -52,9 +52,11 @@ class TypeLoader:
     def __init__(self, annotation: Any) -> None:
         self._annotation = annotation
         self._generator = TightSchema()
+        # Pydantic asks for a class, but the instance is needed afterwards, for `needs_names`.
+        our_generator = cast(type[TightSchema], lambda **_: self._generator)
         try:
             self._adapter = _adapter(annotation)
-            self.schema: Schema = self._generator.generate_for(self._adapter)
+            self.schema: Schema = self._adapter.json_schema(schema_generator=our_generator)
         except (pydantic.PydanticUserError, pydantic.PydanticUndefinedAnnotation) as error:
             reason = error.message.splitlines()[0].split(". ")[0]
             raise InvalidSchema(f"{annotation!r} cannot be used as a schema: {reason}") from error

@@ -106,6 +106,13 @@ class Checks:
         if kind == "tuple":
             items = [self._hashable(item) for item in core["items_schema"]]
             return None if None in items else _copy(core, items_schema=items)
+        if kind == "named-tuple":
+            schemas = [self._hashable(field["schema"]) for field in core["fields"]]
+            pairs = zip(core["fields"], schemas, strict=True)
+            fields = [field | {"schema": schema} for field, schema in pairs]
+            if fields == core["fields"]:
+                return core
+            return None if None in schemas else _copy(core, fields=fields)
         if kind in ("function-after", "function-wrap", "function-plain"):
             return core  # It may return anything.
         if kind == "definition-ref":

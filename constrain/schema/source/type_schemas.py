@@ -2,6 +2,9 @@
 
 Pydantic's own schemas are looser than its validators: any string passes for a `Decimal`, and any
 key for a `dict[int, ...]`. The generator here tightens them, so that a valid output also loads.
+
+Pydantic has no public way to read the settings in force, so this uses `_config` and its stack.
+tests/schema/test_pydantic_contract.py fails if that changes, or anything else that is relied on.
 """
 
 import enum
@@ -102,10 +105,6 @@ class TightSchema(GenerateJsonSchema):
     @property
     def mode(self) -> JsonSchemaMode:
         return "validation"  # whatever `json_schema_mode_override` says
-
-    def generate_for(self, adapter: pydantic.TypeAdapter[Any]) -> Schema:
-        with self._config_wrapper_stack.push(adapter._config):
-            return self.generate(adapter.core_schema)
 
     def _as_checked(self, pattern: Any, engine: str | None = None) -> str:
         return type_patterns.as_checked(pattern, engine or self._config.regex_engine)
@@ -249,6 +248,8 @@ class TightSchema(GenerateJsonSchema):
         return _require({"type": "string", "pattern": form}, *bounds, *limits)
 
     def timedelta_schema(self, schema: Any) -> Schema:
+        if schema.get("multiple_of") is not None:
+            raise UnsupportedSchema("a multiple_of cannot be enforced on a timedelta")
         return {"type": "string", "pattern": type_times.duration(schema)}
 
     def uuid_schema(self, schema: Any) -> Schema:
