@@ -10,7 +10,7 @@ from constrain.generation.outputs.forced import forced_values
 from constrain.generation.outputs.transcript import Step, Transcript
 from constrain.grammar.grammar import reader_of
 from constrain.replies.reading.reader import Utterance
-from constrain.server.constraints import Constraint
+from constrain.server.constraints import CompiledRequest
 from constrain.server.protocol import ApiRequest
 from constrain.server.settings import Settings
 from constrain.vocabulary import contents, token_bytes
@@ -62,20 +62,20 @@ class DeltaWriter:
         self,
         index: int,
         request: ApiRequest,
-        constraint: Constraint,
+        compiled: CompiledRequest,
         limit: int,
         settings: Settings,
     ) -> None:
         self.has_ended = False
         self._index = index
         self._request = request
-        self._is_prose = constraint.is_prose
-        self._stops = request.stop if constraint.is_prose else ()
-        self._grammar = constraint.grammar
+        self._is_prose = compiled.is_prose
+        self._stops = compiled.request.stop_strings
+        self._grammar = compiled.grammar
         self._limit = limit
         self._settings = settings
         self._reader = reader_of(
-            constraint.grammar, is_prose=self._is_prose, stops=self._stops, custom=constraint.custom
+            compiled.grammar, is_prose=self._is_prose, stops=self._stops, custom=compiled.custom
         )
         self._steps: list[Step] = []
         self._identifiers: list[str] = []

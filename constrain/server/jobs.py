@@ -1,6 +1,6 @@
 """Finds every fault of a request, and prepares all that its choices need."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,7 +10,7 @@ from constrain.generation.inputs.descriptions import describe_grammar
 from constrain.generation.loop.rows import Sampling
 from constrain.grammar.matcher import Matcher
 from constrain.replies.reading.parts import opening_tag
-from constrain.server.constraints import Constraint, compile_constraint
+from constrain.server.constraints import CompiledRequest, compile_request
 from constrain.server.errors import ApiError
 from constrain.server.prompts import Prompter
 from constrain.server.protocol import ApiRequest, ChatRequest, CompletionRequest
@@ -30,7 +30,7 @@ class Order:
     """What comes before the text of each prompt's choices."""
     limit: int
     sampling: Sampling
-    constraint: Constraint
+    compiled: CompiledRequest
     matcher: Matcher
     warnings: tuple[str, ...]
 
@@ -45,7 +45,7 @@ class Preparer:
         self._sampling = default_sampling(model.generation_config)
         self._prompter = Prompter(tokenizer, settings)
         # A marker that the vocabulary cannot spell is the operator's fault, so it fails now.
-        compile_constraint(
+        compile_request(
             ApiRequest.from_fields({}), vocabulary, settings, after=settings.reasoning_marker
         )
 
@@ -63,7 +63,7 @@ class Preparer:
             raise ApiError(message, param="logit_bias")
         prompter, warnings = self._prompter, []
         if isinstance(request, ChatRequest):
-            prompt, constraint = self._chat(request, context)
+            prompt, compiled = self._chat(request, context)
             prompts, param, warnings = [prompt], "messages", list(prompter.warnings(request))
         else:
             assert isinstance(request, CompletionRequest)
@@ -72,7 +72,7 @@ class Preparer:
                 prompter.encode(one, context, param=param) if isinstance(one, str) else one
                 for one in request.prompt
             ]
-            constraint = compile_constraint(request, self._running_on, self._settings)
+            compiled = compile_request(request, self._running_on, self._settings)
         # One request with such a token would stop the model for everyone.
         if not all(prompt and max(prompt) < self._embeddings for prompt in prompts):
             raise ApiError("the prompt is empty, or has a token the model lacks", param=param)
@@ -82,18 +82,19 @@ class Preparer:
                 one if isinstance(one, str) else prompter.decode(one) for one in request.prompt
             ]
         limit = self._limit(request, max(map(len, prompts)), context, param)
+        compiled = replace(compiled, request=replace(compiled.request, max_tokens=limit))
         return Order(
             request=request,
             prompts=prompts,
             echoes=echoes,
             limit=limit,
             sampling=sampling_of(request, self._sampling),
-            constraint=constraint,
-            matcher=_matcher(request, constraint, limit),
-            warnings=(*constraint.grammar.warnings, *warnings),
+            compiled=compiled,
+            matcher=_matcher(request, compiled),
+            warnings=(*compiled.grammar.warnings, *warnings),
         )
 
-    def _chat(self, request: ChatRequest, context: int) -> tuple[list[int], Constraint]:
+    def _chat(self, request: ChatRequest, context: int) -> tuple[list[int], CompiledRequest]:
         prompter, settings = self._prompter, self._settings
         text = prompter.text(request)
         prompt = prompter.encode(text, context)  # A prompt that is far too long needs no compile.
@@ -102,22 +103,22 @@ class Preparer:
             # The marker is still needed only if the message has left its reasoning open.
             last = request.messages[-1].content
             is_open = marker and opening_tag(marker) in last and marker not in last
-            constraint = compile_constraint(
+            compiled = compile_request(
                 request, self._running_on, settings, after=marker if is_open else None
             )
         else:
             # With thinking switched off, a template writes the marker itself.
             after = None if marker and text.rstrip().endswith(marker.strip()) else marker
-            constraint = compile_constraint(
+            compiled = compile_request(
                 request, self._vocabulary, settings, call_format=prompter.call_format, after=after
             )
-        if settings.describe and not constraint.is_prose:
+        if settings.describe and not compiled.is_prose:
             try:
-                description = describe_grammar(constraint.grammar)
+                description = describe_grammar(compiled.grammar)
             except ValueError:  # A structural tag is written for a prompt that describes it.
-                return prompt, constraint
+                return prompt, compiled
             prompt = prompter.encode(prompter.text(request, description), context)
-        return prompt, constraint
+        return prompt, compiled
 
     def _limit(self, request: ApiRequest, prompt_length: int, context: int, param: str) -> int:
         limits = {request.max_completion_tokens, request.max_tokens} - {None}
@@ -135,15 +136,15 @@ class Preparer:
         return wanted or min(room, self._settings.default_max_tokens)
 
 
-def _matcher(request: ApiRequest, constraint: Constraint, limit: int) -> Matcher:
+def _matcher(request: ApiRequest, compiled: CompiledRequest) -> Matcher:
     try:
-        matcher = constraint.grammar.matcher(max_tokens=limit, reserve=True)
+        matcher = compiled.request.matcher(compiled.grammar)
     except TokenLimitTooSmall as error:
         raise ApiError(str(error), param=_limit_field(request), code="limit_too_small") from error
     except ConstrainError as error:
         raise ApiError(str(error), code="invalid_constraint") from error
     # The first mask is often the slowest, and here nobody else waits for it.
-    matcher.fill_mask(allocate_mask(1, constraint.grammar.vocabulary))
+    matcher.fill_mask(allocate_mask(1, compiled.grammar.vocabulary))
     return matcher
 
 

@@ -121,7 +121,7 @@ class Service:
         caller = Caller(
             eos=self._eos,
             deliver=lambda news: soon(inbox.put_nowait, news),
-            is_watching=request.stream or bool(request.stop),
+            is_watching=request.stream or bool(job.compiled.request.stop_strings),
             sampling=job.sampling,
         )
         if bias := request.logit_bias:
@@ -140,7 +140,7 @@ class Service:
 
     async def _deltas(self, job: Order, rows: list[Row], inbox: _Inbox) -> AsyncIterator[Delta]:
         running = {
-            row: DeltaWriter(index, job.request, job.constraint, job.limit, self.settings)
+            row: DeltaWriter(index, job.request, job.compiled, job.limit, self.settings)
             for index, row in enumerate(rows)
         }
         while running:
@@ -182,7 +182,7 @@ def _rows(job: Order, caller: Caller) -> list[Row]:
             limit=job.limit,
             seed=seed_of(job.request, choice),
             matcher=job.matcher.fork(),
-            drafter=drafter_for(job.constraint.grammar, prompt),
+            drafter=drafter_for(job.compiled.grammar, prompt),
         )
         for prompt in job.prompts
         for choice in range(job.request.n)

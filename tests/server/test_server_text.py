@@ -7,7 +7,7 @@ import pytest
 from constrain.generation.outputs.transcript import Step
 from constrain.server import Settings
 from constrain.server.choices import DeltaWriter
-from constrain.server.constraints import compile_constraint
+from constrain.server.constraints import compile_request
 from constrain.server.errors import ApiError
 from constrain.server.prompts import Prompter
 from constrain.server.protocol import ChatRequest
@@ -27,8 +27,8 @@ from tests.support.vocabularies import tokenizer
 def test_the_blank_line_after_reasoning_is_not_content(fields, content, is_streamed):
     request = ChatRequest.from_fields(CONVERSATION | {"tools": [], "stream": True} | fields)
     settings = Settings(model_name="any")
-    constraint = compile_constraint(request, byte_vocabulary(), settings, after="</think>")
-    choice = DeltaWriter(0, request, constraint, 99, settings)
+    compiled = compile_request(request, byte_vocabulary(), settings, after="</think>")
+    choice = DeltaWriter(0, request, compiled, 99, settings)
     steps = (Step(token=byte, log_probability=0) for byte in b"Hm.</think>\n\nyes")
     streamed = "".join(choice.advance(step).content for step in steps)
     assert (streamed + choice.finish().content, bool(streamed)) == (content, is_streamed)
