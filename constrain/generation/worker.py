@@ -23,6 +23,8 @@ class Worker:
         """Raise unless the calling thread may wait for the loop."""
         if self.loop.is_stopped:
             raise Closed
+        if not self._thread.is_alive():
+            raise Closed("an engine does not survive a fork; make a new one in this process")
         if threading.current_thread() is self._thread:
             raise RuntimeError("an engine cannot be called from one of its own callbacks")
 

@@ -17,6 +17,8 @@ from tests.support.walks import (
     allowed_by_accept,
     awkward_vocabulary,
     byte_vocabulary,
+    check_walks,
+    mask_equals_accept,
     needed,
     walk,
 )
@@ -222,3 +224,10 @@ def test_without_a_limit_nothing_binds():
     matcher = constrain.compile(STRING, byte_vocabulary()).matcher(reserve=True)
     assert matcher.spare_tokens is None
     assert not matcher.limit_binds
+
+
+@pytest.mark.parametrize("vocabulary", [byte_vocabulary, awkward_vocabulary])
+@pytest.mark.parametrize("length", [64, 65, 70, 128, 131])
+def test_the_mask_equals_accept_in_a_string_that_needs_much_padding(length, vocabulary):
+    grammar = constrain.compile({**STRING, "minLength": length}, vocabulary())
+    assert check_walks(grammar, [0], slack=(0, 3), check=mask_equals_accept(vocabulary()))

@@ -81,6 +81,12 @@ def test_every_architecture_that_can_be_made_small(kind):
     assert written_by(model) == expected
 
 
+def test_a_model_that_reads_one_token_at_a_time_gets_no_drafts():
+    sizes = {"num_decoder_layers": 1, "decoder_ffn_dim": 32, "num_decoder_attention_heads": 4}
+    model = build("prophetnet", is_encoder_decoder=False, **sizes)
+    assert written_by(model) == expected_of(model)
+
+
 LONG_ROPE = {
     "rope_type": "longrope",
     "short_factor": [1.0] * 4,
@@ -151,21 +157,23 @@ def test_adapters(kind, name, settings):
         assert found == pytest.approx(slow_probabilities(model, source, prompt, labels), rel=1e-3)
 
 
-def test_an_engine_follows_its_model_s_adapter_and_weights_between_calls():
+def test_adapter_names_are_for_their_own_call():
     model = adapted("llama", "LoraConfig", init_lora_weights=False)
+    task, beside = {"schema": SCHEMAS[0], "max_new_tokens": LIMIT}, []
     with constrain.Engine(model, small_tokenizer()) as engine:
 
-        def check():
-            [result] = engine.generate(PROMPTS[1], SCHEMAS[0], max_new_tokens=LIMIT)
-            assert result.token_ids == plain_tokens(model, PROMPTS[1], SCHEMAS[0], LIMIT)
+        def meanwhile(tokens, scores):
+            if not beside:
+                beside.extend(engine.generate(PROMPTS[0], **task))
+            return scores
 
-        check()
-        with model.disable_adapter():
-            check()
-        check()
-        with torch.no_grad():
-            model.get_input_embeddings().weight.neg_()
-        check()
+        options = {"adapter_names": ["__base__"], "num_beams": 2}
+        [own] = engine.generate(PROMPTS[0], logits_processor=[meanwhile], **task, **options)
+
+        assert beside == engine.generate(PROMPTS[0], **task)
+    assert [own] == constrain.generate(
+        tiny("llama"), small_tokenizer(), PROMPTS[0], num_beams=2, **task
+    )
 
 
 def test_rows_leave_a_cache_whose_layers_are_on_other_devices(monkeypatch):

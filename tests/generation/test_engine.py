@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import io
+import multiprocessing
 import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
@@ -105,6 +106,34 @@ def test_a_beginning_that_the_cache_holds_is_not_read_again():
             assert sum(read) < 360
             engine.generate("x" * 320 + "again\n", **YES)
         assert sum(read) < 380
+
+
+def test_rows_that_share_most_of_the_cache_run_together():
+    prompts = ["x" * 600 + f"{index}\n" for index in range(4)]
+    with engine_for(cache_tokens=1000) as engine, counted_passes(small_model()) as passes:
+        engine.generate(prompts, constrain.Regex("[a-z]{30}"), max_new_tokens=30, draft=False)
+    assert len(passes) < 45
+
+
+def test_a_call_on_the_cache_of_transformers_holds_up_no_other():
+    with ThreadPoolExecutor() as pool, engine_for() as engine:
+        with counted_passes(small_model()) as passes:
+            large = pool.submit(engine.generate, "a\n", cache_implementation="dynamic", **ENDLESS)
+            wait_until(lambda: passes)
+        assert engine.generate("b\n", **YES)[0].value == "yes"
+        assert not large.done()
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_an_engine_says_that_it_does_not_survive_a_fork():
+    def child():
+        with pytest.raises(RuntimeError, match="fork"):
+            engine.generate("b\n", **YES)
+
+    with engine_for() as engine:
+        (process := multiprocessing.get_context("fork").Process(target=child, daemon=True)).start()
+        process.join(60)
+    assert process.exitcode == 0
 
 
 def test_a_long_prompt_is_read_in_pieces_and_a_row_may_outgrow_the_cache():

@@ -15,9 +15,16 @@ from constrain.generation.models import graphs
 from constrain.generation.models.attention import CachedModel
 from constrain.generation.models.layout import Block, Piece, Shape, lay_out, smallest_shape
 from constrain.generation.models.pages import PAGE_TOKENS, Lease, Pages, numbers
-from tests.generation.test_architectures import expected_of, written_by
+from tests.generation.test_architectures import (
+    LIMIT,
+    PROMPTS,
+    SCHEMAS,
+    adapted,
+    expected_of,
+    written_by,
+)
 from tests.support.answer_models import counted_passes, small_tokenizer
-from tests.support.architectures import build, tiny
+from tests.support.architectures import build, plain_tokens, tiny
 
 SHAPES = {
     "exact": lambda pieces: smallest_shape(pieces, 8, is_rounded=False),
@@ -110,6 +117,58 @@ def test_a_model_that_waits_for_its_device_is_not_captured(capturing, caplog):
     with caplog.at_level(logging.WARNING):
         assert written_by(model) == expected_of(model)
     assert "without CUDA graphs: it waits" in caplog.text and not capturing
+
+
+def negate(model):
+    model.get_input_embeddings().weight.data.neg_()
+
+
+def train(model):
+    optimizer = torch.optim.AdamW(model.parameters(), lr=0.3, fused=True)
+    model(input_ids=(tokens := torch.arange(30)[None]), labels=tokens).loss.backward()
+    optimizer.step()
+
+
+def scale(model):
+    for layer in model.modules():
+        if hasattr(layer, "set_scale"):
+            layer.set_scale("default", 0.1)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        negate,
+        train,
+        scale,
+        lambda model: model.merge_adapter(),
+        lambda model: model.disable_adapter_layers(),
+        lambda model: model.double(),
+    ],
+)
+def test_an_engine_follows_its_model_between_calls(change, capturing):
+    model = adapted("llama", "LoraConfig", init_lora_weights=False)
+    with constrain.Engine(model, small_tokenizer(), slots=1, cache_tokens=256) as running:
+        running.generate(PROMPTS[1], SCHEMAS[0], max_new_tokens=LIMIT)
+        change(model)
+        [result] = running.generate(PROMPTS[1], SCHEMAS[0], max_new_tokens=LIMIT)
+    assert result.token_ids == plain_tokens(model, PROMPTS[1], SCHEMAS[0], LIMIT)
+
+
+def test_an_engine_notices_a_hook_that_takes_the_place_of_another():
+    model = build("llama")
+    with constrain.Engine(model, small_tokenizer()) as running:
+        for hook in (lambda *run: run[2] * 2, lambda *run: -run[2]):
+            with model.get_input_embeddings().register_forward_hook(hook):
+                [result] = running.generate(PROMPTS[1], SCHEMAS[0], max_new_tokens=LIMIT)
+                assert result.token_ids == plain_tokens(model, PROMPTS[1], SCHEMAS[0], LIMIT)
+
+
+def test_an_engine_that_was_made_in_inference_mode(capturing):
+    model = build("llama", max_position_embeddings=256)
+    with torch.inference_mode():
+        written = written_by(model)
+    assert written == expected_of(model) and capturing
 
 
 def test_a_hook_that_is_added_after_the_capture_is_run(capturing):

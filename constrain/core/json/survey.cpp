@@ -81,8 +81,9 @@ bool Survey::may_close_after(std::string_view key) const {
 }
 
 int64_t Survey::padding_tokens(int64_t letters) const {
-  if (letters <= kPaddingBlock) return padding_tokens_[letters];
-  return times(letters / kPaddingBlock + 1, padding_tokens_.back());
+  // Never more than a token for each letter, since `own_ending_tokens` counts on that.
+  return plus(times(letters / kPaddingBlock, padding_tokens_.back()),
+              padding_tokens_[letters % kPaddingBlock]);
 }
 
 int64_t Survey::missing_tokens(const TextRule& rule, int64_t length, bool unused) const {

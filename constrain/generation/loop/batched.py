@@ -19,7 +19,7 @@ from constrain.generation.loop.rows import Row
 from constrain.generation.loop.waiting import Waiting, is_owed_a_place, may_join, places_of
 from constrain.generation.models.pace import Pace
 from constrain.generation.models.passes import Passes, with_passes
-from constrain.generation.models.probes import takes_batches
+from constrain.generation.models.probes import takes_batches, takes_drafts
 
 _RUN_FOR_EACH_RESTART = 2  # So at most a third of the time goes on reading prompts again.
 _ROOM_TO_GROW = 64  # tokens of the cache that a row is sure to have
@@ -37,6 +37,7 @@ class BatchedRows:
         self._context = math.inf if self._has_encoder else decoder_context(model) or math.inf
         self._turning_point = turning_point(model)
         self._can_share = cache(partial(takes_batches, model))
+        self._takes_drafts = cache(partial(takes_drafts, model))
         self.waiting = Waiting()
         self.rows: list[Row] = []
         """The present batch."""
@@ -50,6 +51,8 @@ class BatchedRows:
         self.rows = rows = self._form_batch()
         if not rows:
             return
+        # Some models keep state in their modules, so no probe may run in the middle of a batch.
+        self._may_guess = any(row.drafter for row in rows) and self._takes_drafts()
         # Options that have an entry for each prompt need transformers to make the copies.
         caller, copies = rows[0].caller, 1
         if caller.is_one_batch:
@@ -86,7 +89,7 @@ class BatchedRows:
 
     def can_guess(self, rows: Sequence[Row]) -> bool:
         """Several rows would keep different numbers of tokens."""
-        return len(rows) == 1 and self._passes.can_guess
+        return len(rows) == 1 and self._may_guess and self._passes.can_guess
 
     def launch(self, rows: Sequence[Row], drafts: Sequence[list[int]]) -> Tensor:
         unread = int(self._passes.has_begun)

@@ -79,6 +79,7 @@ class Loop:
             self.pass_began = time.monotonic()
             return not self.is_stopped
 
+    @torch.inference_mode(False)  # Tensors made in that mode could not be written outside it.
     @torch.no_grad()
     def prepare(self, capture: Capture | None) -> None:
         """For a loop that serves many calls. It probes the model now, and captures the graphs."""
@@ -144,8 +145,7 @@ class Loop:
         while not self.is_stopped and (rows := self._batched.schedule()):
             self._pass(self._batched, rows, self._batched.can_guess(rows))
             self._take_arrivals()
-            if not rows[0].caller.model_options:  # With some, PEFT changes the model meanwhile.
-                self._pass_over_pool()
+            self._pass_over_pool()
 
     def _blame(
         self, rows: Sequence[Row], error: Exception, can_go_on: Callable[[Row], bool]

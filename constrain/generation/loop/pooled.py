@@ -94,35 +94,46 @@ class PooledRows:
 
     def _give_places(self) -> None:
         self._release([row for row in self.rows if not row.is_wanted])
-        spare = self._pages.available - sum(map(self._pages_lacking, self.rows))
-        while spare < 0:
+        while (spare := self._spare_pages()) < 0:
             newest = self.rows[-1]
             if len(self.rows) > 1:
                 self._evict([newest])
             else:
                 self._release([newest])
                 self._move_out(newest)
-            spare = self._pages.available - sum(map(self._pages_lacking, self.rows))
         places = places_of(self.rows) if self.waiting else places_of(())
         while (row := self.waiting.next(places)) and may_join(row, places):
-            lacking = self._pages_lacking(row)
-            if lacking * PAGE_TOKENS > self.pool.capacity:
+            if self._pages_lacking(row) * PAGE_TOKENS > self.pool.capacity:
                 self.waiting.take(row)
                 self._move_out(row)
-            # A page is left for each running row, so that the newcomer is not put out at once.
-            elif len(self.rows) < self._slots and lacking + len(self.rows) <= spare:
+            elif len(self.rows) < self._slots and (left := self._make_room(row, spare)) is not None:
                 self.waiting.take(row)
                 self.rows.append(row)
                 self._readers.insert(sum(not one.lease.read for one in self._readers), row)
                 places[row.caller] += 1
-                spare -= lacking
+                spare = left
             elif is_owed_a_place(row, places):
                 richest = max(places, key=places.__getitem__)
                 self._evict([one for one in self.rows if one.caller is richest][-1:])
                 places[richest] -= 1
-                spare = self._pages.available - sum(map(self._pages_lacking, self.rows))
+                spare = self._spare_pages()
             else:
                 return
+
+    def _make_room(self, row: Row, spare: int) -> int | None:
+        """The spare pages if it joins, or None. What it shares with running rows costs nothing."""
+        before = self._pages.available
+        self._pages.adopt(row.lease, row.tokens)
+        spare -= before - self._pages.available + self._pages_lacking(row)
+        # A page is left for each running row, so that the newcomer is not put out at once.
+        if spare >= len(self.rows):
+            return spare
+        self._pages.release(row.lease)
+        row.lease = Lease()
+        return None
+
+    def _spare_pages(self) -> int:
+        return self._pages.available - sum(map(self._pages_lacking, self.rows))
 
     def _pages_lacking(self, row: Row) -> int:
         """For its tokens so far and the longest draft."""

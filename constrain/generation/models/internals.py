@@ -40,9 +40,24 @@ def without_hooks(model: Any) -> Any:
     """A twin for a probe. A caller's hooks are meant for the caller's passes."""
 
     def changes(module: Any) -> dict[str, Any]:
-        return {"_forward_hooks": {}, "_forward_pre_hooks": {}} if hook_count(module) else {}
+        return {"_forward_hooks": {}, "_forward_pre_hooks": {}} if hooks(module) else {}
 
     return _twin(model, changes)
+
+
+def with_own_adapter_hooks(model: Any) -> Any:
+    """A twin for a call with `adapter_names`, which PEFT gives its layers through hooks."""
+
+    def changes(module: Any) -> dict[str, Any]:
+        names = ("_forward_pre_hooks", "_forward_pre_hooks_with_kwargs") * is_adapter(module)
+        return {name: copy.copy(vars(module)[name]) for name in names}
+
+    return _twin(model, changes)
+
+
+def is_adapter(module: torch.nn.Module) -> bool:
+    """Whether it is a layer of PEFT. Its class is asked, since asking a module is slow."""
+    return hasattr(type(module), "disable_adapters")
 
 
 def _twin(module: Any, changes: Callable[[Any], dict[str, Any]]) -> Any:
@@ -59,8 +74,9 @@ def _twin(module: Any, changes: Callable[[Any], dict[str, Any]]) -> Any:
     return twin
 
 
-def hook_count(module: torch.nn.Module) -> int:
-    return len(module._forward_hooks) + len(module._forward_pre_hooks)
+def hooks(module: torch.nn.Module) -> tuple[int, ...]:
+    """A number for each, which no other hook ever gets."""
+    return *module._forward_hooks, *module._forward_pre_hooks
 
 
 def own_weights(module: torch.nn.Module) -> list[torch.nn.Parameter]:
@@ -69,7 +85,7 @@ def own_weights(module: torch.nn.Module) -> list[torch.nn.Parameter]:
 
 
 def write_count(weights: torch.Tensor) -> int:
-    """It rises whenever they are changed in place."""
+    """It rises when they are changed in place, but not through `.data` or a fused optimizer."""
     return 0 if weights.is_inference() else weights._version
 
 

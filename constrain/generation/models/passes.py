@@ -203,6 +203,8 @@ def with_passes(
 
 def call_generate(model: Any, inputs: Mapping[str, Any], options: Mapping[str, Any]) -> Any:
     """`model.generate`, except that Whisper's own, which works in segments, is left out."""
+    if "adapter_names" in options:
+        model = internals.with_own_adapter_hooks(model)
     if not is_whisper(model):
         with _virtual_tokens_lock if virtual_tokens(model) else nullcontext():
             return model.generate(**inputs, **options)

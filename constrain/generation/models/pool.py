@@ -12,13 +12,13 @@ import torch
 from constrain.core.masking.devices import upload
 from constrain.generation.inputs.facts import context_size
 from constrain.generation.models.attention import CachedModel
+from constrain.generation.models.changes import fingerprint
 from constrain.generation.models.graphs import (
     Capture,
     Graphs,
     graph_shapes,
     why_no_capture,
 )
-from constrain.generation.models.internals import hook_count, own_weights, write_count
 from constrain.generation.models.layout import Piece, lay_out, smallest_shape
 from constrain.generation.models.pace import pace_of
 from constrain.generation.models.pages import PAGE_TOKENS, Pages, pages_for
@@ -30,7 +30,7 @@ _logger = logging.getLogger(__name__)
 class Pool:
     def __init__(self, model: Any, footprint: Footprint, tokens: int) -> None:
         self._model = model
-        self._device = model.device
+        self._dtype, self._device = model.dtype, model.device
         self._page_count = pages_for(tokens)
         self._layers = footprint.layers
         self.pages = Pages(self._page_count)
@@ -40,7 +40,7 @@ class Pool:
         self._graphs: Graphs | None = None
         self._parts: object = None
         self._captured_parts: object = None
-        self._writes = 0
+        self._values: object = None
 
     def capture(self, capture: Capture, slots: int, most_wanted: int) -> None:
         context = context_size(self._model.config.get_text_config(decoder=True))
@@ -58,23 +58,18 @@ class Pool:
         """Between calls, the model's owner may have trained it, or switched its adapter."""
         if not self.outlives_calls:
             return
-        parts, writes = [], 0
-        for module in self._model.modules():
-            # Only PEFT's layers have these two, and asking other modules for them is slow.
-            is_adapter = hasattr(type(module), "disable_adapters")
-            adapters = is_adapter and repr((module.active_adapters, module.disable_adapters))
-            weights = own_weights(module)
-            parts.append((id(module), hook_count(module), adapters, *map(_address, weights)))
-            writes += sum(map(write_count, weights))
-        if parts != self._parts or writes != self._writes:
+        parts, values = fingerprint(self._model)
+        if (parts, values) != (self._parts, self._values):
             self.pages.forget()
         if self._parts not in (None, parts):
             stores = self._cached.stores
             self._cached = CachedModel(self._model, self._page_count, self._layers)
-            self._cached.stores = stores
+            if (self._model.dtype, self._model.device) == (self._dtype, self._device):
+                self._cached.stores = stores
+            self._dtype, self._device = self._model.dtype, self._model.device
         # Equal lists become one, so that `run` can compare them at no cost.
         self._parts = self._captured_parts if parts == self._captured_parts else parts
-        self._writes = writes
+        self._values = values
 
     def run(self, pieces: Sequence[Piece]) -> torch.Tensor:
         """Launches a pass. Its wanted logits, in the order of the pieces, last until the next."""
@@ -87,10 +82,6 @@ class Pool:
             shape = smallest_shape(pieces, lane_cost, is_rounded=device.type != "cpu")
             logits = self._cached.forward(upload(lay_out(pieces, shape), device), shape)
         return logits[: sum([piece.wanted for piece in pieces])]
-
-
-def _address(weights: torch.Tensor) -> int:
-    return weights.data_ptr() if type(weights) is torch.nn.Parameter else id(weights)
 
 
 def affordable(tokens: int, footprint: Footprint, device: torch.device) -> int:

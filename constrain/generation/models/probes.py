@@ -152,6 +152,31 @@ def _batching(model: Any) -> tuple[bool, bool]:
         return False, False
 
 
+@_once_for_a_model
+def takes_drafts(model: Any) -> bool:
+    """Whether several new tokens in one pass get the logits that they would get one by one."""
+    tokens = _some_tokens(model)
+
+    def logits_of(*pieces: list[int]) -> torch.Tensor:
+        def read(passes: Passes) -> torch.Tensor:
+            logits = []
+            for piece in ([], *pieces):
+                logits.append(passes.run([piece])[0])
+                passes.keep(len(piece))
+            return torch.cat(logits)
+
+        return with_passes(model, stack_prompts([Encoded(tokens[:5])], model, 0), {}, 3, read)
+
+    expected = None
+    try:
+        expected = logits_of(tokens[5:6], tokens[6:7])
+        return _agree(model, logits_of(tokens[5:7]), expected)
+    except torch.OutOfMemoryError:
+        raise
+    except Exception:
+        return expected is None  # A model that reads only audio cannot be tried.
+
+
 def _some_tokens(model: Any) -> list[int]:
     width = logits_width(model)
     return [(width // 8 + 7 * index) % width for index in range(_PROBE_TOKENS)]
