@@ -125,8 +125,6 @@ def _translate(
         options["whitespace"] = "compact"
     if outputs.disable_additional_properties:
         options["extra_keys"] = False
-    if demand and demand.kind == "structural_tag":
-        options["whitespace"] = "flexible"  # This server applies the option only to schemas.
     return Request(*_constraint(body, demand, call_format), **options)
 
 

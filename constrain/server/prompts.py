@@ -17,6 +17,7 @@ from constrain.replies.chats.chats import Chat, LeftOut, fit_chat
 from constrain.server.errors import ApiError
 from constrain.server.protocol import ChatRequest, Message
 from constrain.server.settings import Settings
+from constrain.support.pausing import may_pause
 from constrain.vocabulary.templates import template_of
 
 _logger = logging.getLogger(__name__)
@@ -141,6 +142,7 @@ class Prompter:
         return options | request.chat_template_kwargs
 
     def _render(self, options: dict[str, Any], chat: Chat) -> str:
+        may_pause()
         text: str = self._tokenizer.apply_chat_template(
             chat.messages,
             tools=chat.tools or None,
@@ -161,6 +163,7 @@ class Prompter:
 
 
 def _for_template(message: Message) -> dict[str, Any]:
+    may_pause()
     fields = message.model_dump(exclude_none=True)
     if message.role == "developer":
         fields["role"] = "system"

@@ -96,6 +96,16 @@ def test_every_way_to_give_a_schema(client, fields):
         ({"structured_outputs": {"grammar": 'start: "a" start | /[0-9]/'}}, r"a*\d"),
         ({"response_format": TAG}, "<a>(true|false)</a>"),
         ({"structured_outputs": {"structural_tag": json.dumps(TAG)}}, "<a>(true|false)</a>"),
+        (
+            {
+                "response_format": {
+                    "type": "structural_tag",
+                    "format": {"type": "json_schema", "json_schema": {"const": [1, {"a": 2}]}},
+                },
+                "structured_outputs": {"disable_any_whitespace": True},
+            },
+            r'\[1,\{"a":2\}\]',
+        ),
         ({"guided_choice": ["긍정", "부정"]}, "긍정|부정"),
         ({"structured_outputs": {"choice": ["yes", "no"]}}, "yes|no"),
         ({"response_format": {"type": "json_object"}}, r"(?s) ?\{.*\}"),
