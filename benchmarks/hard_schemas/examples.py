@@ -22,7 +22,7 @@ class Example:
     schema: dict[str, Any]
     document: Any
     limit: int
-    key_order: Literal["schema", "any"] = "schema"
+    key_order: Literal["required", "any"] = "required"
     limit_is_spare: bool = False  # whether the limit counts from the document's end
 
     def max_tokens(self, length: int) -> int:

@@ -17,6 +17,7 @@ from benchmarks.maskbench.worker import EngineUnavailable, Worker
 
 
 class KeyOrder(StrEnum):
+    REQUIRED = "required"
     SCHEMA = "schema"
     ANY = "any"
 
@@ -26,7 +27,7 @@ def main(
     engines: Annotated[str, typer.Option(help="Names, separated by commas.")] = ",".join(NAMES),
     every: Annotated[int, typer.Option(min=1, help="Take every Nth schema.")] = 1,
     only: Annotated[str, typer.Option(help="Take the schemas whose id contains this.")] = "",
-    key_order: Annotated[KeyOrder, typer.Option(help="For constrain.")] = KeyOrder.SCHEMA,
+    key_order: Annotated[KeyOrder, typer.Option(help="For constrain.")] = KeyOrder.REQUIRED,
     spare_tokens: Annotated[
         str,
         typer.Option(

@@ -59,7 +59,7 @@ class Engine(ABC):
 
 class Constrain(Engine):
     def __init__(
-        self, tokenizer: Any, *, key_order: Any = "schema", spare_tokens: int | None = None
+        self, tokenizer: Any, *, key_order: Any = "required", spare_tokens: int | None = None
     ) -> None:
         import constrain
 

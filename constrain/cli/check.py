@@ -28,7 +28,7 @@ def check(
         Path | None, Argument(help="A file to check, or - for standard input.")
     ] = None,
     whitespace: Whitespace = "flexible",
-    key_order: KeyOrder = "schema",
+    key_order: KeyOrder = "required",
     extra_keys: ExtraKeys = False,
     exact: Exact = False,
     as_grammar: Annotated[

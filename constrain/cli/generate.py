@@ -55,7 +55,7 @@ def generate(
     batch_size: Annotated[int, Option(min=1, help="Lines of --input in one pass.")] = 8,
     device: Device = None,
     whitespace: Whitespace = "flexible",
-    key_order: KeyOrder = "schema",
+    key_order: KeyOrder = "required",
     extra_keys: ExtraKeys = False,
     exact: Exact = False,
     after: Annotated[

@@ -9,7 +9,7 @@ from constrain.schema.tables import options
 Whitespace = Annotated[
     options.Whitespace, Option(help="Whether the model may put spaces and newlines.")
 ]
-KeyOrder = Annotated[options.KeyOrder, Option(help="Whether keys must come in the schema's order.")]
+KeyOrder = Annotated[options.KeyOrder, Option(help="Which keys keep the schema's order.")]
 ExtraKeys = Annotated[
     bool, Option("--extra-keys", help="Allow keys that an object's schema does not mention.")
 ]

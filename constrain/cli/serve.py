@@ -60,7 +60,7 @@ def serve(
     ] = 10,
     device: Device = None,
     whitespace: Whitespace = "flexible",
-    key_order: KeyOrder = "schema",
+    key_order: KeyOrder = "required",
     extra_keys: ExtraKeys = False,
     exact: Exact = False,
     stall_seconds: Annotated[

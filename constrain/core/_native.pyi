@@ -112,6 +112,11 @@ class Tables:
 
     def add_node(self, shapes: Sequence[int], /) -> None: ...
 
+class KeyOrder(Enum):
+    SCHEMA = 0
+    REQUIRED = 1
+    ANY = 2
+
 class Quoting(Enum):
     """How a string is written. A plain one escapes only what has to be escaped."""
 
@@ -131,7 +136,7 @@ class JsonMachine(Machine):
         root: int,
         quoted: Quoting,
         counts_bytes: bool,
-        ordered: bool,
+        key_order: KeyOrder,
         whitespace: bool,
         max_depth: int,
         max_indent: int,

@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 from constrain.errors import InvalidSchema
 from constrain.replies.calls.tools import INPUT, as_function, read_choice
 from constrain.replies.chats.messages import joined_parts, refuse_media
+from constrain.schema.tables.options import KeyOrder
 from constrain.server.bodies import parse_json
 from constrain.server.errors import ApiError
 
@@ -230,6 +231,7 @@ class ApiRequest(_Fields):
     guided_regex: str | None = None
     guided_grammar: str | None = None
     guided_choice: list[str] | None = None
+    key_order: KeyOrder | None = None
 
     @field_validator("stop", mode="before")
     @classmethod

@@ -25,6 +25,6 @@ class Settings:
     describe: bool = False
     forced_finish_reason: Literal["length", "stop"] = "length"
     whitespace: Whitespace = "flexible"
-    key_order: KeyOrder = "schema"
+    key_order: KeyOrder = "required"
     extra_keys: bool = False
     exact: bool = False

@@ -58,7 +58,7 @@ def fewest_tokens(text):
 
 
 @each_schema
-@pytest.mark.parametrize("key_order", ["schema", "any"])
+@pytest.mark.parametrize("key_order", ["required", "schema", "any"])
 def test_a_cost_can_be_met_and_no_token_passes_the_headroom(schema, key_order):
     vocabulary = awkward_vocabulary()
     grammar = constrain.compile(schema, vocabulary, key_order=key_order)

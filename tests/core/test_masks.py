@@ -32,7 +32,7 @@ each_schema = pytest.mark.parametrize("schema", SCHEMAS.values(), ids=SCHEMAS)
 
 
 @each_schema
-@pytest.mark.parametrize("key_order", ["schema", "any"])
+@pytest.mark.parametrize("key_order", ["required", "schema", "any"])
 def test_a_bit_is_set_exactly_when_accept_agrees(schema, key_order):
     vocabulary = awkward_vocabulary()
     grammar = constrain.compile(schema, vocabulary, key_order=key_order)

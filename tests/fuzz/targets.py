@@ -109,7 +109,7 @@ def matcher(draw):
     """Whatever is done to a matcher, its mask equals `accept` and it can end in a valid text."""
     vocabulary = draw_vocabulary(draw)
     options = {
-        "key_order": draw.choice(["schema", "any"]),
+        "key_order": draw.choice(["required", "schema", "any"]),
         "whitespace": draw.choice(["compact", "flexible"]),
         "extra_keys": not draw.one_in(3),
     }

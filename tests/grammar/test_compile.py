@@ -1,5 +1,6 @@
 """What `compile` makes of its options, of references, and of schemas that it cannot take."""
 
+import itertools
 import json
 
 import pytest
@@ -37,11 +38,23 @@ def test_keys_come_as_properties_then_required_then_others_from_left_to_right():
     }
     orders = ["bcazx", "cz", "zc", "cbz", "cxz"]
     values = [dict.fromkeys(order, 1) for order in orders]
-    assert accepted(compiled(schema), *values) == values[:2]
+    assert accepted(compiled(schema, key_order="schema"), *values) == values[:2]
+    assert accepted(compiled(schema), *values) == [*values[:2], values[3]]
     assert accepted(compiled(schema, key_order="any"), *values) == values
 
 
-@pytest.mark.parametrize("key_order", ["schema", "any"])
+@pytest.mark.parametrize("required", ["", "b", "bd", "abcd"])
+@pytest.mark.parametrize("bounds", [{}, {"minProperties": 3}, {"maxProperties": 4}])
+def test_by_default_only_required_keys_keep_their_order(required, bounds):
+    schema = {"properties": dict.fromkeys("abcd", True), "required": [*required], **bounds}
+    grammar = compiled(schema)
+    for keys in (keys for size in range(6) for keys in itertools.permutations("abcdx", size)):
+        is_in_order = "".join(key for key in keys if key in required + "x").rstrip("x") == required
+        fits = bounds.get("minProperties", 0) <= len(keys) <= bounds.get("maxProperties", 5)
+        assert bool(accepted(grammar, dict.fromkeys(keys, 1))) == (is_in_order and fits), keys
+
+
+@pytest.mark.parametrize("key_order", ["required", "schema", "any"])
 def test_no_key_comes_twice_under_any_spelling(key_order):
     grammar = compiled({"properties": {"a": True}}, key_order=key_order)
     for first, second in ("a", "a"), ("a", r"\u0061"), ("é", r"\u00E9"), (r"\ud83d\ude00", "😀"):

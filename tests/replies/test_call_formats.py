@@ -127,7 +127,7 @@ def test_walks(format, special):
             vocabulary(special),
             format=format,
             tool_choice="auto" if seed % 3 == 2 else "required",
-            key_order="any" if seed % 2 else "schema",
+            key_order=("required", "any", "schema")[seed % 3],
             response_schema=closed(a=STRING) if seed % 6 == 5 else None,
             after="</think>" if seed % 4 == 3 else None,
         )

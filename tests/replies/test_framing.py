@@ -187,7 +187,7 @@ def test_walks_through_tools(special, format, choice, response):
             parallel_tool_calls=seed != 1,
             response_schema=response,
             after="</think>" if seed == 2 else None,
-            key_order="any" if seed == 3 else "schema",
+            key_order="any" if seed == 3 else "required",
         )
         check = mask_equals_accept(vocabulary)
         for text in check_walks(grammar, [seed], slack=(0, 3, 70), check=check):

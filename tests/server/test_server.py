@@ -106,6 +106,14 @@ def test_every_way_to_give_a_schema(client, fields):
             },
             r'\[1,\{"a":2\}\]',
         ),
+        (
+            {
+                "guided_json": {"properties": {"a": {"const": 1}, "b": {"const": 2}}}
+                | {"type": "object", "minProperties": 2},
+                "key_order": "schema",
+            },
+            r'(?s) ?\{\s*"a".*"b".*',
+        ),
         ({"guided_choice": ["긍정", "부정"]}, "긍정|부정"),
         ({"structured_outputs": {"choice": ["yes", "no"]}}, "yes|no"),
         ({"response_format": {"type": "json_object"}}, r"(?s) ?\{.*\}"),

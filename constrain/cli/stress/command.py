@@ -85,7 +85,7 @@ def stress(
     as_json: Annotated[bool, Option("--json", help="Print the report as JSON.")] = False,
     device: Device = None,
     whitespace: Whitespace = "flexible",
-    key_order: KeyOrder = "schema",
+    key_order: KeyOrder = "required",
     extra_keys: ExtraKeys = False,
     exact: Exact = False,
 ) -> None:

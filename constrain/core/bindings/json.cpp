@@ -78,7 +78,7 @@ void add_object(SharedTables& self, int64_t minimum, int64_t maximum,
     property.member = member_of(members.at(index));
     property.required = required.at(index);
     if (property.required) next_required = index, ++shape.required;
-    property.next_required = next_required;
+    property.next_required = next_required, property.required_from = shape.required;
   }
   std::vector<uint32_t>& order = shape.property_of_rank;
   order.resize(count);
@@ -105,11 +105,11 @@ void add_node(SharedTables& self, std::vector<int32_t> shapes) {
 }
 
 void make_machine(SharedJsonMachine* self, const Shared<Lexicon>& lexicon, SharedTables& built,
-                  int32_t root, Quoting quoted, bool counts_bytes, bool ordered, bool whitespace,
-                  int32_t max_depth, int32_t max_indent, int64_t mask_steps) {
+                  int32_t root, Quoting quoted, bool counts_bytes, KeyOrder key_order,
+                  bool whitespace, int32_t max_depth, int32_t max_indent, int64_t mask_steps) {
   Tables tables = std::exchange(*built.value, {});
   tables.root = root, tables.quoted = quoted, tables.counts_bytes = counts_bytes;
-  tables.ordered = ordered, tables.whitespace = whitespace;
+  tables.key_order = key_order, tables.whitespace = whitespace;
   tables.max_depth = max_depth, tables.max_indent = max_indent, tables.mask_steps = mask_steps;
   const nb::gil_scoped_release released;
   new (self)
@@ -142,9 +142,14 @@ void bind_json(nb::module_& module) {
       .value("ESCAPED", kEscaped)
       .value("PLAIN", kPlain);
 
+  nb::enum_<KeyOrder>(module, "KeyOrder")
+      .value("SCHEMA", KeyOrder::kSchema)
+      .value("REQUIRED", KeyOrder::kRequired)
+      .value("ANY", KeyOrder::kAny);
+
   nb::class_<SharedJsonMachine, Shared<const Machine>>(module, "JsonMachine")
       .def("__init__", &make_machine, "lexicon"_a, "tables"_a, nb::kw_only(), "root"_a, "quoted"_a,
-           "counts_bytes"_a, "ordered"_a, "whitespace"_a, "max_depth"_a, "max_indent"_a,
+           "counts_bytes"_a, "key_order"_a, "whitespace"_a, "max_depth"_a, "max_indent"_a,
            "mask_steps"_a)
       .def("has_value",
            [](const SharedJsonMachine& self, size_t node) {

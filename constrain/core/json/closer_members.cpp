@@ -85,8 +85,8 @@ void Closer::add_members(Piece& piece, const Frame& frame, const Thread& thread,
     }
     shortfall -= key_class || !shape.properties[property].required;
   }
-  for (uint32_t property = tables_.ordered ? thread.position : 0, left = thread.missing; left > 0;
-       ++property) {
+  for (uint32_t property = tables_.orders_all_keys() ? thread.position : 0, left = thread.missing;
+       left > 0; ++property) {
     property = shape.properties[property].next_required;
     if (progress.written(property)) continue;
     if (property != new_property) due.push_back(declared(property, progress.priced_room()));

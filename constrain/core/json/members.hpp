@@ -69,7 +69,7 @@ class Progress {
   }
 
   bool written(uint32_t property) const {
-    if (tables_.ordered) return property < thread_.position;
+    if (tables_.orders_all_keys()) return property < thread_.position;
     return frame_.marks[thread_.position + property / 64] >> property % 64 & 1;
   }
 
@@ -77,14 +77,14 @@ class Progress {
   template <typename Test>
   bool any_property(WordSpan names, Test test) const {
     uint32_t first = 0, end = shape.words.size();
-    if (tables_.ordered && (first = thread_.position) < end) {
+    if (tables_.orders_all_keys() && (first = thread_.position) < end) {
       end = shape.properties[first].next_required + 1;
     }
     const auto passes = [&](uint32_t property) {
       const Property& declared = shape.properties[property];
       return property >= first && property < end && declared.rank >= names.begin &&
-             declared.rank < names.end && !written(property) && usable(declared.member) &&
-             count_allows(property) && test(property);
+             declared.rank < names.end && !written(property) && !is_early(declared) &&
+             usable(declared.member) && count_allows(property) && test(property);
     };
     if (end - first <= names.end - names.begin) {
       for (uint32_t property = first; property < end; ++property) {
@@ -120,11 +120,17 @@ class Progress {
   }
 
   bool allows_undeclared() const {
-    return !shape.classes.empty() && (!tables_.ordered || thread_.missing == 0) &&
+    return !shape.classes.empty() &&
+           (tables_.key_order == KeyOrder::kAny || thread_.missing == 0) &&
            count_allows(kUndeclared);
   }
 
  private:
+  // Whether a required property has to wait for another.
+  bool is_early(const Property& property) const {
+    return tables_.key_order == KeyOrder::kRequired && property.required &&
+           property.required_from < thread_.missing;
+  }
   Cost required_bound() const {
     if (thread_.missing == 0) return {1, 0};
     return {thread_.unwritten.tokens + price().brackets, thread_.unwritten.reserve};
@@ -142,7 +148,8 @@ class Progress {
       if (usable(key_class.member)) return true;
     }
     if (property == kUndeclared) return false;
-    for (uint32_t other = tables_.ordered ? property : 0; other < shape.words.size(); ++other) {
+    for (uint32_t other = tables_.orders_all_keys() ? property : 0; other < shape.words.size();
+         ++other) {
       const Property& later = shape.properties[other];
       count += other != property && !later.required && !written(other) && usable(later.member);
       if (count >= shape.minimum) return true;

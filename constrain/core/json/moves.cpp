@@ -38,7 +38,7 @@ bool is_outdone(const Tables& tables, const State& state, const Thread& thread) 
 
 // Another order of the same keys makes no new item, and only puts off a key that fails.
 bool required_key_goes_first(const Tables& tables, const State& state, const Scanner& scanner) {
-  return !tables.ordered && state.offset == 0 && !state.decoder.pending() &&
+  return !tables.orders_all_keys() && state.offset == 0 && !state.decoder.pending() &&
          state.frame->threads[scanner.thread].missing > 0;
 }
 

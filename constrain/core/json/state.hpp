@@ -13,7 +13,7 @@ namespace constrain {
 struct Thread {
   int32_t shape;
   int32_t node;  // What the current member's value must be.
-  // The next property. Under any key order, and in an array, where its `marks` begin.
+  // The next property. Where keys are not all in order, and in an array, where its `marks` begin.
   uint32_t position;
   uint32_t missing;  // Required properties not yet written ...
   Cost unwritten;    // ... and the sum of their costs.
@@ -34,7 +34,7 @@ struct Frame {
 
   std::shared_ptr<const Frame> parent;  // The root frame, around the document, has none.
   SmallVector<Thread, 1> threads;
-  // For each thread, a bit for each key that was written, where keys may come in any order. For a
+  // For each thread, a bit for each key that was written, where they are not all in order. For a
   // unique array, how many items it still needs at each price.
   SmallVector<uint64_t, 1> marks;
   int64_t count = 0;  // Members begun.

@@ -171,7 +171,7 @@ bool Stepper::begin_value(State& state, const Shapes& shapes) const {
     const Cost required{shape.price(state.frame->room).required, shape.required_reserve};
     frame->threads.push_back({number, 0, frame->marks.size(), shape.required, required, false, 0});
     captures |= shape.unique;
-    for (size_t bit = 0; !tables.ordered && bit < shape.properties.size(); bit += 64) {
+    for (size_t bit = 0; !tables.orders_all_keys() && bit < shape.properties.size(); bit += 64) {
       frame->marks.push_back(0);
     }
     if (shape.pool) {

@@ -125,7 +125,7 @@ bool Stepper::end_key(State& state) const {
     const Shape& shape = progress.shape;
     Thread after = thread;
     uint32_t& position = after.position = shape.words.size();
-    if (!tables.ordered) {
+    if (!tables.orders_all_keys()) {
       position = frame->marks.size();
       const uint64_t* marks = before.marks.begin() + thread.position;
       frame->marks.append(marks, marks + (shape.words.size() + 63) / 64);
@@ -141,8 +141,9 @@ bool Stepper::end_key(State& state) const {
       const uint32_t property = shape.property_of_rank[scanner.span.begin];
       member = &shape.properties[property].member;
       progress.strike_off(property, after);
-      if (tables.ordered) position = property + 1;
-      if (!tables.ordered) frame->marks[position + property / 64] |= uint64_t{1} << property % 64;
+      if (tables.orders_all_keys()) position = property + 1;
+      if (!tables.orders_all_keys())
+        frame->marks[position + property / 64] |= uint64_t{1} << property % 64;
     }
     for (const Option option : *member) {
       if (!progress.usable(option)) continue;

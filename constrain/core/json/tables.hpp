@@ -43,6 +43,7 @@ struct Property {
   bool required;
   uint32_t rank;           // Of its name among the shape's words.
   uint32_t next_required;  // The first required property from this one on, or the last property.
+  uint32_t required_from;  // How many are required from this one on.
   int64_t reserve = 0;
   int64_t filler_tokens = kUnbounded;  // To add it, optional as it is, for the object's minimum.
 };
@@ -183,6 +184,9 @@ struct Node {
   const TextRule* endless_text = nullptr;
 };
 
+// Which keys keep the order in which they are declared: all, the required ones, or none.
+enum class KeyOrder : uint8_t { kSchema, kRequired, kAny };
+
 struct Tables {
   std::vector<Shape> shapes;
   std::vector<Node> nodes;
@@ -190,7 +194,7 @@ struct Tables {
 
   Quoting quoted = kEscaped;  // A bare text is one string without quotes or escapes.
   bool counts_bytes = false;  // Its costs are in bytes, for a style that writes it otherwise.
-  bool ordered = true;
+  KeyOrder key_order = KeyOrder::kSchema;
   bool whitespace = true;
   int32_t max_depth = 0;
   int32_t max_indent = 0;
@@ -203,6 +207,9 @@ struct Tables {
   bool plans = false;                 // Whether one of those may need a search.
   bool abandoned = false;  // Whether a shape was dropped because its search grew too long.
   bool spellable = true;   // Whether the vocabulary can end every live state.
+
+  // Then a position tells which keys were written. Otherwise that takes a bit for each.
+  bool orders_all_keys() const { return key_order == KeyOrder::kSchema; }
 
   struct Choice {
     int32_t shape, room;

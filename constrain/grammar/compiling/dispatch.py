@@ -22,7 +22,7 @@ def compile(
     vocabulary: Vocabulary,
     *,
     whitespace: Whitespace = "flexible",
-    key_order: KeyOrder = "schema",
+    key_order: KeyOrder = "required",
     extra_keys: bool | None = None,
     exact: bool = False,
     registry: Mapping[str, Any] | None = None,
@@ -35,7 +35,7 @@ def compile(
 
     Args:
         whitespace: "compact" allows none. "flexible" allows a space, or a newline and an indent.
-        key_order: Whether keys come in the schema's order or in any.
+        key_order: Which keys keep the schema's order: the required ones, all, or none.
         extra_keys: If False, an object that declares properties and says nothing of other keys
             gets no others. It is True by default, except for `Tools`.
         exact: Refuse a schema where only some of its values could be generated.

@@ -52,7 +52,7 @@ def compile_tools(
     parallel_tool_calls: bool = True,
     response_schema: Any = None,
     whitespace: Whitespace = "flexible",
-    key_order: KeyOrder = "schema",
+    key_order: KeyOrder = "required",
     extra_keys: bool = False,
     exact: bool = False,
     registry: Mapping[str, Any] | None = None,

@@ -45,7 +45,7 @@ class Request:
     _: KW_ONLY
 
     whitespace: Whitespace = "flexible"
-    key_order: KeyOrder = "schema"
+    key_order: KeyOrder = "required"
     extra_keys: bool = False
     exact: bool = False
     limits: Limits | None = None

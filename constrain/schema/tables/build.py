@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from constrain.core import _native
-from constrain.core._native import JsonMachine, Quoting
+from constrain.core._native import JsonMachine, KeyOrder, Quoting
 from constrain.errors import LimitExceeded, UnsupportedSchema
 from constrain.schema.normal_form.algebra import Algebra
 from constrain.schema.normal_form.context import Narrowing
@@ -85,7 +85,7 @@ def _build(
             root=node,
             quoted=embedding.quoting,
             counts_bytes=embedding.in_style is not None,
-            ordered=options.key_order == "schema",
+            key_order=KeyOrder[options.key_order.upper()],
             whitespace=options.whitespace == "flexible",
             max_depth=options.limits.output_depth,
             max_indent=options.limits.indent,

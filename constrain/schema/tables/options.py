@@ -8,7 +8,7 @@ from constrain.limits import DEFAULT_LIMITS, Limits
 from constrain.schema.normal_form.form import StringShape
 
 Whitespace = Literal["flexible", "compact"]
-KeyOrder = Literal["schema", "any"]
+KeyOrder = Literal["required", "schema", "any"]
 
 _CHOICES = {"whitespace": get_args(Whitespace), "key_order": get_args(KeyOrder)}
 
@@ -44,7 +44,7 @@ class Embedding(NamedTuple):
 
 def checked_options(
     whitespace: Whitespace = "compact",
-    key_order: KeyOrder = "schema",
+    key_order: KeyOrder = "required",
     extra_keys: bool = True,
     exact: bool = False,
     limits: Limits | None = None,
