@@ -75,7 +75,7 @@ def generate(
     }
     decoding = _sampling(temperature, top_p=top_p, top_k=top_k)
     decoding |= {"max_new_tokens": max_new_tokens, "num_beams": beams, "num_return_sequences": 1}
-    decoding |= {"describe": show_schema, "on_limit": "accept"}
+    decoding |= {"describe": show_schema, "on_limit": "accept", "on_conflict": "accept"}
     jobs = _read_jobs(prompt, _named_schema(schema, choice, regex, grammar), input_path, compiling)
     for option, source in (("--input", input_path), ("--schema", schema), ("--grammar", grammar)):
         if output_path and source and os.path.realpath(source) == os.path.realpath(output_path):

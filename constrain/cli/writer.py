@@ -15,7 +15,7 @@ from constrain.generation.engine import Engine
 from constrain.generation.functions import generate
 from constrain.generation.inputs.prompts import runs_on
 from constrain.generation.outputs.forced import Cause
-from constrain.generation.outputs.results import Result, overruling
+from constrain.generation.outputs.results import Result, conflicting, overruling
 from constrain.grammar.grammar import Grammar
 
 Record = dict[str, Any]
@@ -112,6 +112,7 @@ class Writer:
                 "value": result.value,
                 "closed_early": result.closed_early,
                 "forced": list(result.forced),
+                "conflicts": result.conflicts,
                 "note": note_on(result),
             }
             if result.error is None
@@ -121,4 +122,5 @@ class Writer:
 
 
 def note_on(result: Result) -> str | None:
-    return overruling([result], {Cause.TOKENS: "raise --max-new-tokens"})
+    notes = overruling([result], {Cause.TOKENS: "raise --max-new-tokens"}), conflicting([result])
+    return "; ".join(filter(None, notes)) or None

@@ -271,12 +271,13 @@ class Ban(Enum):
 
     NONE = 0
     GRAMMAR = 1
-    LIMIT = 2
-    RESERVE = 3
-    DIGITS = 4
-    FRACTION = 5
-    DEPTH = 6
-    WORK = 7
+    VALUE = 2
+    LIMIT = 3
+    RESERVE = 4
+    DIGITS = 5
+    FRACTION = 6
+    DEPTH = 7
+    WORK = 8
 
 class Matcher:
     @overload

@@ -10,8 +10,9 @@ from constrain.generation.inputs.requests import Task, Tasks
 from constrain.generation.inputs.schemas import COMPILE_OPTIONS, list_schemas, with_call_formats
 from constrain.generation.inputs.settings import GenerationOptions
 from constrain.generation.loop.rows import Caller, News, Row, drafter_for
-from constrain.generation.outputs.results import OnLimit, Result, document_result, text_result
+from constrain.generation.outputs.results import Reaction, Result, document_result, text_result
 from constrain.generation.outputs.transcript import Step
+from constrain.generation.revision.reviser import Revisions
 from constrain.generation.rules import Rules
 from constrain.generation.searches.search import Search
 from constrain.grammar.grammar import description_of
@@ -30,15 +31,17 @@ class Call:
         draft: bool = True,
         reserve: bool = True,
         canonical_tokens: bool = False,
-        on_limit: OnLimit = "warn",
+        on_limit: Reaction = "warn",
+        on_conflict: Reaction = "warn",
         describe: bool = False,
         chat_template_kwargs: Mapping[str, Any] | None = None,
         seed: int | None = None,
         **options: Any,
     ) -> None:
-        if on_limit not in get_args(OnLimit):
-            raise ValueError(f"on_limit is 'warn', 'raise' or 'accept', not {on_limit!r:.60}")
-        self.on_limit = on_limit
+        for name, value in {"on_limit": on_limit, "on_conflict": on_conflict}.items():
+            if value not in get_args(Reaction):
+                raise ValueError(f"{name} is 'warn', 'raise' or 'accept', not {value!r:.60}")
+        self.on_limit, self.on_conflict = on_limit, on_conflict
         self.tokenizer = tokenizer_of(preprocessor)
         self._draft = draft
         self._reserve = reserve
@@ -96,7 +99,7 @@ class Call:
             is_one_batch=bool(self.rules.model_options) and self.settings.has_input_for_each_prompt,
         )
 
-    def rows(self, caller: Caller) -> Iterator[tuple[Task, Row]]:
+    def rows(self, caller: Caller, revisions: Revisions) -> Iterator[tuple[Task, Row]]:
         """For our loop, in the order of the results. Each is made only when it is asked for."""
         for request in self.requests:
             prompt, grammar = self._inputs.prompt(request.prompt_index), request.grammar
@@ -112,7 +115,7 @@ class Call:
                     else None,
                 )
                 if grammar is not None:
-                    row.matcher = grammar.matcher(max_tokens=request.limit, reserve=self._reserve)
+                    revisions.begin(row, grammar, reserve=self._reserve)
                 yield request, row
 
     def batches(self, size: int) -> Iterator[tuple[Sequence[Task], Sequence[Encoded]]]:

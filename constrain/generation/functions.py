@@ -10,7 +10,7 @@ from constrain.generation.job import Job
 from constrain.generation.loop.loop import Loop
 from constrain.generation.models.pace import pace_of
 from constrain.generation.models.pages import PAGE_TOKENS
-from constrain.generation.outputs.results import OnLimit, Result
+from constrain.generation.outputs.results import Reaction, Result
 from constrain.generation.stream import Stream
 from constrain.generation.worker import Worker
 
@@ -26,7 +26,8 @@ def generate(
     draft: bool = True,
     reserve: bool = True,
     canonical_tokens: bool = False,
-    on_limit: OnLimit = "warn",
+    on_limit: Reaction = "warn",
+    on_conflict: Reaction = "warn",
     describe: bool = False,
     chat_template_kwargs: Mapping[str, Any] | None = None,
     seed: int | None = None,
@@ -42,10 +43,11 @@ def generate(
         schema: Anything that `compile` takes or returns, or a list with one for each prompt (None
             for free text).
         draft: Guess ahead from the grammar, and check the guess. It never changes what is chosen.
-        reserve: Near the token limit, keep room for the values that are still to come.
+        reserve: If a value rambles up to the token limit, end it in time for those after it.
         canonical_tokens: Write what the grammar forces, such as a key, in the tokenizer's own
             tokens. A model that has not seen the schema then answers better.
         on_limit: Whether to "warn", "raise" or "accept" when a limit overruled the model.
+        on_conflict: The same for when the schema overruled it in a value.
         describe: Show the model the schema, with its descriptions.
         chat_template_kwargs: Options of the chat template, such as `enable_thinking`.
         seed: Makes sampling repeatable.
@@ -63,6 +65,7 @@ def generate(
         reserve=reserve,
         canonical_tokens=canonical_tokens,
         on_limit=on_limit,
+        on_conflict=on_conflict,
         describe=describe,
         chat_template_kwargs=chat_template_kwargs,
         seed=seed,

@@ -17,9 +17,10 @@ from constrain.generation.call import Call
 from constrain.generation.inputs.requests import Task
 from constrain.generation.loop.loop import Closed, Loop
 from constrain.generation.loop.rows import News, Row
-from constrain.generation.outputs.results import Result, report_limits
+from constrain.generation.outputs.results import Result, report_conflicts, report_limits
 from constrain.generation.outputs.streaming import Columns
 from constrain.generation.outputs.transcript import Step
+from constrain.generation.revision.reviser import Revisions
 from constrain.schema.warning import warn
 from constrain.support.progress import Progress
 
@@ -54,6 +55,7 @@ class Job:
             warn(f"the logits of prompt {index} held NaN, so its answer is not the model's")
         results = [self._results[place] for place in sorted(self._results)]
         report_limits(results, self.call.on_limit)
+        report_conflicts(results, self.call.on_conflict)
         return results
 
     def cancel(self) -> None:
@@ -124,8 +126,9 @@ class Job:
         caller = call.caller(lambda news: self.post(partial(self._take, news)))
         self._cancel_rows = partial(setattr, caller, "is_cancelled", True)
         caller.is_cancelled = self._is_cancelled
-        self._unstarted = enumerate(call.rows(caller))
-        self._running: dict[Row, tuple[int, Task]] = {}
+        self._revisions = Revisions(self._loop.add, has_encoder=self._loop.has_encoder)
+        self._unstarted = enumerate(call.rows(caller, self._revisions))
+        self._running: dict[Row, tuple[int, Task, list[Step]]] = {}
         # Twice the places, so that a row is always ready when one ends.
         rows = self._feed(None if call.settings.is_tied_to_batch else 2 * self._loop.slots)
         streamer = call.settings["streamer"]
@@ -133,7 +136,9 @@ class Job:
         self._columns = None if streamer is None else Columns(streamer, rows, padding)
 
     def _feed(self, count: int | None) -> Sequence[Row]:
-        new = {row: (at, request) for at, (request, row) in islice(self._unstarted, count)}
+        new: dict[Row, tuple[int, Task, list[Step]]] = {
+            row: (at, request, []) for at, (request, row) in islice(self._unstarted, count)
+        }
         self._running |= new
         if new:
             self._loop.add(new)
@@ -145,12 +150,15 @@ class Job:
         try:
             if news.error is not None:
                 raise news.error
+            news = self._revisions.take(news)
+            place, request, steps = self._running[news.row]
+            steps += news.steps
             if self._columns:
                 self._columns.take(news)
             if news.has_ended:
                 self._feed(1)
-                place, request = self._running.pop(row := news.row)
-                self._keep(place, self.call.result(request, row.steps), row.steps)
+                del self._running[news.row]
+                self._keep(place, self.call.result(request, steps), steps)
                 self._progress.advance(1)
         except Exception as error:
             self._end(error)

@@ -119,6 +119,10 @@ def description_of(grammar: Grammar) -> Description:
     return grammar._description
 
 
+def may_begin_with(grammar: Grammar, text: str) -> bool:
+    return grammar._automaton.may_begin_with(text)
+
+
 def reader_of(grammar: Grammar, **options: Any) -> OutputReader:
     """A new one, for one output, with the options of `OutputReader`."""
     description = grammar._description

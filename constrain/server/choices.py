@@ -1,11 +1,12 @@
 """Follow one choice from its first token to its final validation."""
 
 import secrets
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import zip_longest
 from typing import Literal, NamedTuple
 
 from constrain.errors import InvalidOutput
+from constrain.generation.outputs.conflicts import conflicts
 from constrain.generation.outputs.forced import forced_values
 from constrain.generation.outputs.transcript import Step, Transcript
 from constrain.grammar.grammar import reader_of
@@ -53,8 +54,15 @@ class Delta:
     tokens: tuple[Scored, ...] = ()
     finish_reason: FinishReason | None = None
     forced: tuple[str, ...] = ()
+    conflicts: dict[str, str] = field(default_factory=dict)
     token_count: int = 0
     reasoning_token_count: int = 0
+
+    @property
+    def reports(self) -> dict[str, object]:
+        """The fields that a reply has beside those of OpenAI's API, unless they are empty."""
+        reports = {"forced": list(self.forced), "conflicts": self.conflicts}
+        return {name: report for name, report in reports.items() if report}
 
 
 class DeltaWriter:
@@ -114,6 +122,7 @@ class DeltaWriter:
             news,
             finish_reason=reason,
             forced=forced,
+            conflicts=conflicts(transcript),
             token_count=len(steps),
             reasoning_token_count=transcript.position_at(reasoning_end - 1) + 1,
         )

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from functools import partial
@@ -16,6 +16,8 @@ from constrain.generation.inputs.prompts import Encoded
 from constrain.generation.loop.loop import Closed
 from constrain.generation.loop.rows import Caller, News, Row, drafter_for
 from constrain.generation.models.pages import numbers
+from constrain.generation.revision.reviser import Revisions
+from constrain.grammar.grammar import description_of
 from constrain.server.choices import Delta, DeltaWriter
 from constrain.server.errors import ApiError
 from constrain.server.jobs import Order, Preparer
@@ -128,17 +130,23 @@ class Service:
             caller.bias = numbers(list(bias)), list(bias.values())
         self._inboxes.add(inbox)
         try:
-            rows = await self.work(partial(_rows, job, caller))
-            try:
-                self._loop.add(rows)
-            except Closed as error:
-                raise _unavailable() from error
-            yield self._deltas(job, rows, inbox)
+            revisions = Revisions(self._add, has_encoder=self._loop.has_encoder)
+            rows = await self.work(partial(_rows, job, caller, revisions))
+            self._add(rows)
+            yield self._deltas(job, rows, revisions, inbox)
         finally:
             caller.is_cancelled = True
             self._inboxes.remove(inbox)
 
-    async def _deltas(self, job: Order, rows: list[Row], inbox: _Inbox) -> AsyncIterator[Delta]:
+    def _add(self, rows: Sequence[Row]) -> None:
+        try:
+            self._loop.add(rows)
+        except Closed as error:
+            raise _unavailable() from error
+
+    async def _deltas(
+        self, job: Order, rows: list[Row], revisions: Revisions, inbox: _Inbox
+    ) -> AsyncIterator[Delta]:
         running = {
             row: DeltaWriter(index, job.request, job.compiled, job.limit, self.settings)
             for index, row in enumerate(rows)
@@ -150,6 +158,8 @@ class Service:
             if news.error is not None:
                 _logger.error("A step of the model failed", exc_info=news.error)
                 raise ApiError(f"the model failed: {news.error}", status=500)
+            if news.row in revisions:
+                news = await self.work(partial(revisions.take, news))
             for step in news.steps:
                 if (choice := running.get(news.row)) is None:  # the model ran past a stop string
                     break
@@ -173,9 +183,9 @@ class Service:
         return last
 
 
-def _rows(job: Order, caller: Caller) -> list[Row]:
+def _rows(job: Order, caller: Caller, revisions: Revisions) -> list[Row]:
     """One for each choice, in the order of their indices."""
-    return [
+    rows = [
         Row(
             caller=caller,
             prompt=Encoded(prompt),
@@ -187,6 +197,12 @@ def _rows(job: Order, caller: Caller) -> list[Row]:
         for prompt in job.prompts
         for choice in range(job.request.n)
     ]
+    grammar = job.compiled.grammar
+    layout = description_of(grammar).layout
+    if layout.format or not job.compiled.is_prose:  # Nothing overrules free text alone.
+        for row in rows:
+            revisions.begin(row, grammar, reserve=True)
+    return rows
 
 
 def _unavailable() -> ApiError:

@@ -3,6 +3,7 @@
 import itertools
 import json
 import random
+from dataclasses import replace
 
 import pytest
 
@@ -14,7 +15,7 @@ from constrain.replies.calls.formats import FORMATS
 from constrain.replies.reading.reader import Utterance
 from constrain.server import Settings
 from constrain.server.choices import DeltaWriter
-from constrain.server.constraints import Constraint
+from constrain.server.constraints import compile_request
 from constrain.server.protocol import ApiRequest
 from constrain.vocabulary import byte_vocabulary
 from tests.replies import test_call_formats as calls
@@ -72,8 +73,10 @@ def test_reasoning_loses_its_tags_and_content_its_calls():
 
 def sent_by_the_server(grammar, tokens, *, stream):
     request = ApiRequest.from_fields({"stream": stream})
-    constraint = Constraint(grammar=grammar, is_prose=False)
-    writer = DeltaWriter(0, request, constraint, len(tokens), Settings(model_name="any"))
+    settings = Settings(model_name="any")
+    compiled = compile_request(request, grammar.vocabulary, settings)
+    compiled = replace(compiled, grammar=grammar, is_prose=False)
+    writer = DeltaWriter(0, request, compiled, len(tokens), settings)
     deltas = [*(writer.advance(Step(token, 0)) for token in tokens), writer.finish()]
     arguments = {}
     for call in (call for delta in deltas for call in delta.calls):

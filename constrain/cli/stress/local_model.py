@@ -38,6 +38,7 @@ class LocalModel:
             self._grammars[request.schema_name],
             max_new_tokens=request.max_tokens,
             on_limit="accept",
+            on_conflict="accept",
             seed=request.seed,
             **_SAMPLING,
         )

@@ -168,6 +168,7 @@ void bind_matcher(nb::module_& module) {
   nb::enum_<Ban>(module, "Ban")
       .value("NONE", Ban::kNone)
       .value("GRAMMAR", Ban::kGrammar)
+      .value("VALUE", Ban::kValue)
       .value("LIMIT", Ban::kLimit)
       .value("RESERVE", Ban::kReserve)
       .value("DIGITS", Ban::kDigits)

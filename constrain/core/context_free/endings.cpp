@@ -272,15 +272,14 @@ Endings::Way Endings::cheapest_way(Reading reading, int64_t budget) {
 }
 
 Cost Endings::cost(Reading reading, Budget budget) {
-  Cost found;
-  if (language_.has_documents) {
-    const Route route = lexer_.first_route(reading.state);
-    const int32_t rest = route.word == kUnknown ? kAbandoned : ending_of({reading.row, route.end});
-    found.reserve = rest < kEnd ? 0 : cells_[rest].reserve;
-  }
-  const int32_t tokens = cheapest_way(reading, budget.tokens - budget.charge(found)).tokens;
-  found.tokens = tokens == kNoWay ? kUnbounded : tokens;
-  return found;
+  const int32_t tokens = cheapest_way(reading, budget.tokens).tokens;
+  return {tokens == kNoWay ? kUnbounded : tokens};
+}
+
+int64_t Endings::reserve(Reading reading) {
+  const Route route = lexer_.first_route(reading.state);
+  const int32_t rest = route.word == kUnknown ? kAbandoned : ending_of({reading.row, route.end});
+  return rest < kEnd ? 0 : cells_[rest].reserve;
 }
 
 void Endings::write(Reading reading, MarkedText& text) {

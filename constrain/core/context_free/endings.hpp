@@ -30,9 +30,11 @@ class Endings {
 
   size_t bytes() const;
   // That of the first ending found that is within the budget, or else of the cheapest. Its tokens
-  // are `kUnbounded` if there is none, and its reserve is for the documents that have not begun.
+  // are `kUnbounded` if there is none.
   Cost cost(Reading reading, Budget budget);
   int64_t least_tokens(Reading reading) { return cost(reading, kCheapest).tokens; }
+  // For the documents of a short ending.
+  int64_t reserve(Reading reading);
   // Adds the cheapest ending.
   void write(Reading reading, MarkedText& text);
 

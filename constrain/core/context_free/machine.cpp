@@ -1,7 +1,5 @@
 #include "context_free/machine.hpp"
 
-#include <numeric>
-
 #include "context_free/mask_builder.hpp"
 
 namespace constrain::context_free {
@@ -9,8 +7,8 @@ namespace {
 
 // The cache is told of growth in steps of this, and ahead of it.
 constexpr size_t kCountedAhead = 32'768;
-// Its opener, what comes before its name, the name, and its end.
-constexpr size_t kTextsAroundCall = 4;
+// What only free text takes.
+constexpr std::string_view kProse = "a .";
 
 // Some bytes or one token, with all those before it.
 struct History {
@@ -212,26 +210,24 @@ Cost ContextFreeMachine::base_cost(const MachineState& state) const {
   return base;
 }
 
-int64_t ContextFreeMachine::full_reserve() const {
-  int64_t most = 0;
-  for (const Terminal& terminal : language_.terminals) {
-    if (terminal.document) most = std::max(most, terminal.document->machine().full_reserve());
+// Outside a document, it is free text that may ramble, such as the reasoning before an answer.
+OpenValues ContextFreeMachine::open_values(const MachineState& state) const {
+  OpenValues open;
+  if (!language_.has_documents) return open;
+  Session session(*this);
+  Stepper& stepper = session.stepper();
+  const Readings& readings = session.readings(state);
+  if (!readings.documents.empty()) {
+    const DocumentReading& reading = readings.documents[0];
+    open = stepper.document(reading.terminal).open_values(*reading.state);
   }
-  return most;
-}
-
-// A call is a document within a few pieces of text, which the heaviest terminals stand for.
-int64_t ContextFreeMachine::tokens_beside_reserve() const {
-  int64_t document = 0;
-  std::vector<int32_t> texts;
-  for (const Terminal& terminal : language_.terminals) {
-    if (terminal.word.tokens == kVeryFar) continue;
-    if (terminal.document) document = std::max<int64_t>(document, terminal.word.tokens);
-    if (!terminal.document) texts.push_back(terminal.word.tokens);
+  if (!open.empty() || readings.plain.empty()) return open;
+  const int64_t reserve = stepper.endings.reserve(readings.plain[0]);
+  if (reserve > 0 &&
+      (readings.decoder.pending() || !stepper.after({readings.plain, {}, {}}, kProse).empty())) {
+    open.push_back({{-1, 0, reserve}, OpenValue::kText});
   }
-  const auto end = texts.begin() + std::min(texts.size(), kTextsAroundCall);
-  std::partial_sort(texts.begin(), end, texts.end(), std::greater<>());
-  return std::accumulate(texts.begin(), end, document);
+  return open;
 }
 
 std::optional<std::vector<Token>> ContextFreeMachine::ending(const MachineState& state,

@@ -37,8 +37,7 @@ class ContextFreeMachine final : public Machine {
   bool fits(const MachineState& state, Budget budget) const override;
   Cost cost(const MachineState& state, Budget budget) const override;
   Cost base_cost(const MachineState& state) const override;
-  int64_t full_reserve() const override;
-  int64_t tokens_beside_reserve() const override;
+  OpenValues open_values(const MachineState& state) const override;
   std::optional<std::vector<Token>> ending(const MachineState& state, bool first) const override;
   std::optional<std::vector<Token>> promised_ending(const MachineState& state, bool first,
                                                     int64_t most_tokens) const override;

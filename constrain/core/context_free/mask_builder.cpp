@@ -134,7 +134,7 @@ void MaskBuilder::take_whole_tokens(Reading reading) {
 void MaskBuilder::take_document(const DocumentReading& reading) {
   const int64_t rest = stepper_.endings.least_tokens({reading.row, kBetween});
   const size_t words = stepper_.language.index.mask_words();
-  if (!may_work(4 * words) || !fits(Cost{rest, 0})) return;
+  if (!may_work(4 * words) || !fits(Cost{rest})) return;
   const Machine& machine = stepper_.document(reading.terminal);
   const Budget left = without(budget_, rest);
   MaskFacts own;
@@ -146,7 +146,7 @@ void MaskBuilder::take_document(const DocumentReading& reading) {
   } else {
     own = machine.fill(*reading.state, left, false, writer_);
   }
-  facts_.headroom = greater_of(facts_.headroom, own.headroom + Cost{rest, 0});
+  facts_.headroom = greater_of(facts_.headroom, own.headroom + Cost{rest});
   facts_.least_budget = std::max(facts_.least_budget, plus(own.least_budget, rest));
   facts_.greatest_budget = std::min(facts_.greatest_budget, plus(own.greatest_budget, rest));
   if (left.tokens == 0 && own.greatest_budget == 0) take_before_brackets(reading);
@@ -159,7 +159,7 @@ void MaskBuilder::take_before_brackets(const DocumentReading& reading) {
   const ByteSet needed = machine.needed_bytes(*reading.state);
   Bits bits(index.mask_words());
   MaskWriter writer(bits.data(), bits.size());
-  facts_.ran_out |= machine.fill(*reading.state, {1, budget_.share}, false, writer).ran_out;
+  facts_.ran_out |= machine.fill(*reading.state, {1}, false, writer).ran_out;
   const ByteSet brackets = ByteSet::of(kClosingBrackets);
   for (size_t word = 0; word < bits.size(); ++word) {
     for (uint32_t rest = bits[word] & ~writer_.word(word); rest; rest &= rest - 1) {

@@ -208,7 +208,7 @@ ByteSet Stepper::candidates(const Readings& readings) {
 }
 
 Cost Stepper::cost(const DocumentReading& reading, Budget budget) {
-  const Cost rest{endings.least_tokens({reading.row, kBetween}), 0};
+  const Cost rest{endings.least_tokens({reading.row, kBetween})};
   if (rest.tokens == kUnbounded) return rest;
   Cost found = rest + document(reading.terminal).cost(*reading.state, without(budget, rest.tokens));
   if (budget.tokens <= rest.tokens && found.tokens == rest.tokens + 1 &&
@@ -231,16 +231,16 @@ int64_t Stepper::tokens_across_end(const DocumentReading& reading) {
 }
 
 Cost Stepper::cost_after(Reading reading, int32_t character_class, int32_t tokens, Budget budget) {
-  Cost least{kUnbounded, 0};
+  Cost least{kUnbounded};
   const auto visit = [&](Reading next) {
-    keep_cheaper(least, Cost{tokens, 0} + endings.cost(next, without(budget, tokens)), budget);
+    keep_cheaper(least, Cost{tokens} + endings.cost(next, without(budget, tokens)), budget);
   };
   step(reading, character_class, visit, [](int32_t) {});
   return least;
 }
 
 Cost Stepper::cost(const Readings& readings, Budget budget) {
-  Cost least{kUnbounded, 0};
+  Cost least{kUnbounded};
   const auto is_enough = [&](Cost one) { return keep_cheaper(least, one, budget); };
   std::vector<Completion> completions;
   if (readings.decoder.pending()) completions = completions_of(language, readings.decoder);

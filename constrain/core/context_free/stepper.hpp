@@ -93,7 +93,7 @@ class Stepper {
 };
 
 inline Budget without(Budget budget, int64_t tokens) {
-  return {budget.is_limited() ? budget.tokens - tokens : kUnbounded, budget.share};
+  return {budget.is_limited() ? budget.tokens - tokens : kUnbounded};
 }
 
 }  // namespace constrain::context_free

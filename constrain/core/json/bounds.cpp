@@ -16,13 +16,12 @@ bool has_to_be_new(const State& state) {
 Cost bound_after_key(const Tables& tables, const Frame& frame, const Thread& thread,
                      const Member& member) {
   const Progress progress(tables, frame, thread);
-  Cost value{kUnbounded, 0};
+  Cost value{kUnbounded};
   for (const Option option : member) {
     if (!progress.usable(option)) continue;
-    const Node& node = tables.nodes[option.node];
-    value = {std::min(value.tokens, node.tokens), std::max(value.reserve, node.reserve)};
+    value.tokens = std::min(value.tokens, tables.nodes[option.node].tokens);
   }
-  return Cost{2, 0} + value + progress.bound() + frame.parent->closing;
+  return Cost{2} + value + progress.bound() + frame.parent->closing;
 }
 
 template <typename Visit>
@@ -38,12 +37,12 @@ bool each_word(const Stepper& stepper, const State& state, const Scanner& scanne
     }
     return visit(
         rank,
-        Cost{word_tokens(shape, rank, state.offset) + pending * kBegunCharacterBytes, 0} + rest());
+        Cost{word_tokens(shape, rank, state.offset) + pending * kBegunCharacterBytes} + rest());
   };
   if (!state.in_key) {
     for (uint32_t rank = scanner.span.begin; rank < scanner.span.end; ++rank) {
       if (frame.is_set && frame.memory.contains(shape.words[rank])) continue;
-      if (offer(rank, [&] { return Cost{1, 0} + frame.closing; })) return true;
+      if (offer(rank, [&] { return Cost{1} + frame.closing; })) return true;
     }
     return false;
   }
@@ -63,18 +62,18 @@ Cost bound_in_scalar(const Stepper& stepper, const State& state) {
   const Scanner& first = state.scanners[0];
   if (state.phase == Phase::kKeyword) {
     const Kind kind = stepper.tables.shapes[first.shape].kind;
-    return Cost{static_cast<int64_t>(kKeywords[static_cast<int>(kind)].size()) - state.length, 0} +
+    return Cost{static_cast<int64_t>(kKeywords[static_cast<int>(kind)].size()) - state.length} +
            frame.closing;
   }
   if (state.phase == Phase::kNumber) {
     const auto ending = stepper.number_ending(frame, first.shape, state.text);
-    return Cost{ending ? static_cast<int64_t>(ending->size()) : kUnbounded, 0} + frame.closing;
+    return Cost{ending ? static_cast<int64_t>(ending->size()) : kUnbounded} + frame.closing;
   }
   // Any one reading gives a bound. That of a rule is the quicker to find.
   for (const Scanner& scanner : state.scanners) {
     if (scanner.rule) return bound_in_string(stepper, state, scanner);
   }
-  Cost best{kUnbounded, 0};
+  Cost best{kUnbounded};
   int left = state.in_key ? kKeysCompared : 1;
   each_word(stepper, state, first, [&](uint32_t, Cost cost) {
     if (cost.tokens < best.tokens) best = cost;
@@ -95,30 +94,14 @@ Cost bound_in_string(const Stepper& stepper, const State& state, const Scanner& 
   const Frame& frame = *state.frame;
   if (frame.closing.tokens == kUnbounded) return frame.closing;
   const Cost ending{
-      tables.survey->ending_tokens(*scanner.rule, state.place(scanner), has_to_be_new(state)), 0};
-  if (!state.in_key) return ending + Cost{1, 0} + frame.closing;
+      tables.survey->ending_tokens(*scanner.rule, state.place(scanner), has_to_be_new(state))};
+  if (!state.in_key) return ending + Cost{1} + frame.closing;
   const Member& member = tables.shapes[scanner.shape].classes[scanner.key_class].member;
   return ending + bound_after_key(tables, frame, frame.threads[scanner.thread], member);
 }
 
 int64_t missing_length_tokens(const Stepper& stepper, const State& state, const Scanner& scanner) {
   return stepper.tables.survey->missing_tokens(*scanner.rule, state.length, has_to_be_new(state));
-}
-
-// After its space, a value has to begin. A reserve that banned the space would leave the model
-// only spellings that it has seldom seen, such as `:2` or `: -`, and so change its answer.
-bool reserves_for_next_value(const State& state) {
-  return state.phase == Phase::kColon || (state.phase == Phase::kValue && state.gap != Gap::kFull);
-}
-
-int64_t reserve_of(const Tables& tables, const State& state) {
-  int64_t awaited = 0;
-  if (reserves_for_next_value(state)) {
-    for (const Thread& thread : state.frame->threads) {
-      awaited = std::max(awaited, tables.nodes[thread.node].reserve - kSpacingReserve);
-    }
-  }
-  return plus(state.frame->closing.reserve, awaited);
 }
 
 Cost bound_of(const Stepper& stepper, const State& state) {
@@ -130,8 +113,8 @@ Cost bound_of(const Stepper& stepper, const State& state) {
       return frame.closing;
     case Phase::kKey: {
       State opened = state;
-      if (!stepper.step(opened, '"')) return {kUnbounded, 0};
-      return Cost{1, 0} + bound_in_scalar(stepper, opened);
+      if (!stepper.step(opened, '"')) return {kUnbounded};
+      return Cost{1} + bound_in_scalar(stepper, opened);
     }
     case Phase::kColon:
     case Phase::kValue:
@@ -145,12 +128,12 @@ Cost bound_of(const Stepper& stepper, const State& state) {
       value = plus(1, bound_in_scalar(stepper, begun).tokens);
       return true;
     });
-    return {value, reserve_of(tables, state)};
+    return {value};
   }
   for (const Thread& thread : frame.threads)
     value = std::min(value, tables.nodes[thread.node].tokens);
   const int64_t colon = state.phase == Phase::kColon;
-  return {plus(value + colon, frame.closing.tokens), reserve_of(tables, state)};
+  return {plus(value + colon, frame.closing.tokens)};
 }
 
 }  // namespace constrain

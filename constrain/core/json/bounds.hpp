@@ -20,11 +20,6 @@ int64_t missing_length_tokens(const Stepper& stepper, const State& state, const 
 bool any_word_bound(const Stepper& stepper, const State& state, const Scanner& scanner,
                     const std::function<bool(uint32_t, Cost)>& visit);
 
-// Whether the value that comes next counts as not begun.
-bool reserves_for_next_value(const State& state);
-// The reserve for the values that have not begun.
-int64_t reserve_of(const Tables& tables, const State& state);
-
 // Whether a set's next item has to be chosen among the scalars that it does not have yet.
 inline bool awaits_unused_scalar(const Tables& tables, const State& state) {
   return state.phase == Phase::kValue && state.must_differ() &&

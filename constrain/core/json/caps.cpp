@@ -39,18 +39,42 @@ bool lacks_room(const Tables& tables, const State& state, const Thread& thread, 
          (any_of(shape.properties, has_no_room) || any_of(shape.classes, has_no_room));
 }
 
+// Whether the byte would have been a part of a value, and not of the punctuation or the keys.
+bool is_of_value(const Tables& tables, const State& state, uint8_t byte) {
+  static const ByteSet kEnders = ByteSet::of(",]}) <");
+  const bool may_end = byte < ' ' || kEnders.has(byte);
+  const Frame& frame = *state.frame;
+  switch (state.phase) {
+    case Phase::kString:
+      return !state.in_key && byte >= ' ' && !state.decoder.escaping();
+    case Phase::kNumber:
+      return !may_end || !any_of(state.scanners, [&](const Scanner& one) {
+        return tables.shapes[one.shape].number->accepts(state.text);
+      });
+    case Phase::kKeyword:
+      return true;
+    case Phase::kValue:  // What stands in place of a whole object or array is mostly a preamble.
+      return !may_end && (frame.parent || !tables.nodes[tables.root].has_containers);
+    case Phase::kOpened:
+      return !may_end && !frame.is_object;
+    default:
+      return false;
+  }
+}
+
 }  // namespace
 
 Ban why_refused(const Tables& tables, const State& state, uint8_t byte) {
+  const Ban by_schema = is_of_value(tables, state, byte) ? Ban::kValue : Ban::kGrammar;
   if (state.phase == Phase::kNumber) {
     for (const Scanner& scanner : state.scanners) {
       const Ban ban = tables.shapes[scanner.shape].number->why_refused(state.text, byte);
       if (ban != Ban::kGrammar) return ban;
     }
-    return Ban::kGrammar;
+    return by_schema;
   }
   const auto is_cramped = [&](const Thread& one) { return lacks_room(tables, state, one, byte); };
-  return any_of(state.frame->threads, is_cramped) ? Ban::kDepth : Ban::kGrammar;
+  return any_of(state.frame->threads, is_cramped) ? Ban::kDepth : by_schema;
 }
 
 }  // namespace constrain

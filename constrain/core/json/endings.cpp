@@ -35,8 +35,6 @@ std::optional<Way> Endings::way_after(const State& open, const State& closed) {
     way.searched = search.text, way.stop = &search.stop;
   }
   if (open.phase == Phase::kString && tables_.quoted) way.quote = "\"";
-  // A key commits to its value, so it has to leave room for that too.
-  way.reserve = reserve_of(tables_, open.in_key ? closed : open);
   return way;
 }
 
@@ -100,7 +98,7 @@ bool Endings::any_way_by_arithmetic(const State& state, uint32_t index, const Vi
       words.emplace_back(cost.tokens, rank);
       return false;
     });
-    // The bound may have come from any of the first few, for the sake of its reserve.
+    // The bound may have come from any of the first few.
     const auto first_few = std::min(words.size(), kWordsCompared);
     std::vector<std::pair<int64_t, uint32_t>> chosen(first_few);
     std::partial_sort_copy(words.begin(), words.end(), chosen.begin(), chosen.end());
@@ -188,7 +186,6 @@ bool Endings::any_way(const State& state, const Visit& visit) {
     return any_way(begun, [&](Way& way) {
       if (begun.phase == Phase::kString) way.bytes.insert(0, "\"");
       way.may_begin_with_space = has_gap;
-      if (state.phase == Phase::kValue) way.reserve = reserve_of(tables_, state);
       return visit(way);
     });
   };
@@ -243,7 +240,7 @@ std::optional<Cost> Endings::cost(Way& way) {
     // Writing a byte is cheaper than a step of the search, which copies a state.
     planner.spend(static_cast<int64_t>(text.size()) / 4);
     const int64_t tokens = split(way, text, false);
-    return tokens == kUnbounded ? std::nullopt : std::optional(Cost{tokens, way.reserve});
+    return tokens == kUnbounded ? std::nullopt : std::optional(Cost{tokens});
   }
   Counter& counter = closer_.counter;
   if (!way.rest) {
@@ -260,20 +257,20 @@ std::optional<Cost> Endings::cost(Way& way) {
   if (way.padding > kLongestEnding) counter.skip(piece, kUnbounded);
   if (way.padding > 0) counter.skip(piece, tables_.survey->padding_tokens(way.padding));
   counter.add(piece, *way.rest);
-  return Cost{counter.count(piece), way.reserve};
+  return Cost{counter.count(piece)};
 }
 
 Cost Endings::bound(const Way& way) const {
   const auto bytes =
       static_cast<int64_t>(way.bytes.size() + way.quote.size() + way.searched.size());
-  return {plus(plus(bytes, way.padding), bound_of(stepper_, *way.stop).tokens), way.reserve};
+  return {plus(plus(bytes, way.padding), bound_of(stepper_, *way.stop).tokens)};
 }
 
 std::optional<Cost> Endings::cost(const State& state, Budget budget) {
   std::optional<Cost> best;
   any_way(state, [&](Way& way) {
     const std::optional<Cost> found = cost(way);
-    if (found && (!best || budget.charge(*found) < budget.charge(*best))) best = found;
+    if (found && (!best || found->tokens < best->tokens)) best = found;
     return best && budget.covers(*best);
   });
   return best;

@@ -21,7 +21,6 @@ struct Way {
   std::string_view quote;
   std::string_view searched;
   const State* stop = nullptr;  // Where the closer takes over.
-  int64_t reserve = 0;
   bool may_begin_with_space = false;
   std::optional<Piece> rest;  // What follows the scalar, once it is known.
 };

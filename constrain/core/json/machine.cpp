@@ -1,8 +1,11 @@
 #include "json/machine.hpp"
 
+#include <cctype>
+
 #include "json/caps.hpp"
 #include "json/identity.hpp"
 #include "json/mask_builder.hpp"
+#include "json/reserves.hpp"
 #include "json/settle.hpp"
 
 namespace constrain {
@@ -80,6 +83,9 @@ ByteSet JsonMachine::candidates(const MachineState& state) const {
 }
 
 Ban JsonMachine::why_refused(const MachineState& state, uint8_t byte) const {
+  // Punctuation or more words after a whole label are no part of it.
+  if (!tables_.quoted && byte < 0x80 && !std::isalnum(byte) && is_complete(state))
+    return Ban::kGrammar;
   return constrain::why_refused(tables_, own(state), byte);
 }
 
@@ -117,7 +123,7 @@ Cost JsonMachine::cost(const MachineState& machine_state, Budget budget) const {
   if (tables_.spellable && !state.needs_search()) {
     if (const Cost bound = bound_of(stepper_, state); budget.covers(bound)) return bound;
   }
-  return Endings(stepper_).judge(state, budget).value_or(Cost{kUnbounded, 0});
+  return Endings(stepper_).judge(state, budget).value_or(Cost{kUnbounded});
 }
 
 Cost JsonMachine::base_cost(const MachineState& state) const {
@@ -125,6 +131,10 @@ Cost JsonMachine::base_cost(const MachineState& state) const {
 }
 
 int64_t JsonMachine::full_reserve() const { return tables_.nodes[tables_.root].reserve; }
+
+OpenValues JsonMachine::open_values(const MachineState& state) const {
+  return constrain::open_values(tables_, own(state));
+}
 
 std::optional<std::vector<Token>> JsonMachine::ending(const MachineState& state, bool first) const {
   return Endings(stepper_).tokens(own(state), first);

@@ -30,6 +30,7 @@ class JsonMachine final : public Machine {
   Cost cost(const MachineState& state, Budget budget) const override;
   Cost base_cost(const MachineState& state) const override;
   int64_t full_reserve() const override;
+  OpenValues open_values(const MachineState& state) const override;
   std::optional<std::vector<Token>> ending(const MachineState& state, bool first) const override;
   std::optional<std::string> example() const override;
   MaskFacts fill(const MachineState& state, Budget budget, bool first,

@@ -32,7 +32,7 @@ Cost base_cost_of(const Stepper& stepper, const State& state) {
   for (const Scanner& scanner : state.scanners) {
     if (scanner.rule) missing = std::max(missing, missing_length_tokens(stepper, state, scanner));
   }
-  return state.frame->closing + Cost{missing, 0};
+  return state.frame->closing + Cost{missing};
 }
 
 MaskBuilder::MaskBuilder(const Tables& tables, Lexicon& lexicon, Budget budget, int64_t most_steps,
@@ -61,11 +61,8 @@ MaskFacts MaskBuilder::build(const State& state, bool first) {
   finish();
   // Other states with this key differ in the frames that no token reaches, and so in their base.
   const Cost base = tables_.spellable ? state.frame->closing : Cost();
-  const auto rise = [](int64_t to, int64_t from) {
-    return from == kUnbounded ? from : std::max<int64_t>(to - from, 0);
-  };
-  facts_.headroom = {rise(facts_.headroom.tokens, base.tokens),
-                     rise(facts_.headroom.reserve, base.reserve)};
+  int64_t& rise = facts_.headroom.tokens;
+  rise = base.tokens == kUnbounded ? kUnbounded : std::max<int64_t>(rise - base.tokens, 0);
   return facts_;
 }
 
@@ -94,11 +91,8 @@ bool MaskBuilder::admits(const State& state) {
   const bool is_in_gap = !state.in_scalar() && state.phase != Phase::kKeyword;
   // A vocabulary that is not spellable may need the gap for a token that begins with a space.
   if (!is_in_gap || !tables_.spellable) return judge(state);
-  // Whitespace changes a verdict only through the reserve.
-  const bool reserves = reserves_for_next_value(state);
-  if (last_verdict_.frame != state.frame || last_verdict_.phase != state.phase ||
-      last_verdict_.reserves != reserves) {
-    last_verdict_ = {state.frame, state.phase, reserves, judge(state)};
+  if (last_verdict_.frame != state.frame || last_verdict_.phase != state.phase) {
+    last_verdict_ = {state.frame, state.phase, judge(state)};
   }
   return last_verdict_.fits;
 }
@@ -179,8 +173,7 @@ void MaskBuilder::take_digits(const Trie& trie, uint32_t node, const State& stat
   const Frame& frame = *state.frame;
   const NumberRule& rule = *tables_.shapes[shape].number;
   const bool may_be_used_up = state.must_differ() || (frame.capture && state.needs_search());
-  if (!may_be_used_up && is_plain(state) &&
-      surely_fits(frame.closing + Cost{run.longest_ending, 0})) {
+  if (!may_be_used_up && is_plain(state) && surely_fits(frame.closing + Cost{run.longest_ending})) {
     return writer_.add(run.inside);
   }
 
@@ -192,7 +185,7 @@ void MaskBuilder::take_digits(const Trie& trie, uint32_t node, const State& stat
   if (!frame.capture) {
     if (Way way = *shared; fits(endings().cost(way))) writer_.add(split->alike);
   } else if (shared && surely_fits((is_plain(state) ? frame.closing : endings().bound(*shared)) +
-                                   Cost{NumberRule::kCountingBytes, 0})) {
+                                   Cost{NumberRule::kCountingBytes})) {
     writer_.add(split->alike);
   } else {
     judge_digits(trie, node, state, shape, split->alike_nodes);
@@ -210,8 +203,7 @@ void MaskBuilder::judge_digits(const Trie& trie, uint32_t node, const State& sta
       const auto ending =
           stepper_.number_ending(*state.frame, shape, text.assign(state.text).append(digits));
       if (!ending) continue;
-      is_allowed =
-          surely_fits(state.frame->closing + Cost{static_cast<int64_t>(ending->size()), 0});
+      is_allowed = surely_fits(state.frame->closing + Cost{static_cast<int64_t>(ending->size())});
     }
     if (!is_allowed) {
       State next = state;

@@ -103,7 +103,6 @@ class MaskBuilder {
   struct {
     std::shared_ptr<const Frame> frame;
     Phase phase;
-    bool reserves;
     bool fits;
   } last_verdict_{};
   std::vector<std::string> log_;

@@ -119,11 +119,11 @@ void MaskBuilder::take_by_ending(const Trie& trie, uint32_t node, const State& s
   if (!way) return;
   const TextRule& rule = *state.scanners[0].rule;
   const TextPlace start = state.place(state.scanners[0]);
-  Cost rest{kUnbounded, 0};
+  Cost rest{kUnbounded};
   if (tables_.spellable) {
     // Counting the rest also tells which strings it writes, and the corrections have to know.
     rest = budget_.is_limited() ? *endings().cost(*way) : endings().bound(*way);
-    if (surely_fits(rest + Cost{tables_.survey->ending_tokens(rule, start, false), 0}))
+    if (surely_fits(rest + Cost{tables_.survey->ending_tokens(rule, start, false)}))
       return writer_.add(run.inside);
   }
 
@@ -139,7 +139,7 @@ void MaskBuilder::take_by_ending(const Trie& trie, uint32_t node, const State& s
     const bool is_live =
         place.decoder.pending() ? rule.live(place) : rule.live(place.state, place.length);
     bool is_allowed =
-        is_live && surely_fits(rest + Cost{tables_.survey->own_ending_tokens(rule, place), 0});
+        is_live && surely_fits(rest + Cost{tables_.survey->own_ending_tokens(rule, place)});
     if (is_live && !is_allowed && may_work(8)) {
       Key described;
       rule.describe(place, kLongestEnding, described);

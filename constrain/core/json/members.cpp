@@ -35,27 +35,24 @@ Cost Progress::items_bound() const {
     for (size_t tier = 0; tier < shape.pool->tier_tokens.size(); ++tier) {
       tokens += frame_.marks[thread_.position + tier] * shape.pool->tier_tokens[tier];
     }
-    return {tokens, times(missing, shape.filler_reserve)};
+    return {tokens};
   }
   if (const Cover* covering = shape.quotas.empty() ? nullptr : cover()) {
     const int64_t fillers = std::max<int64_t>(missing - covering->items, 0);
     const int64_t each = fillers > 0 ? tables_.nodes[shape.filler_node].tokens + 1 : 0;
-    return {plus(covering->tokens + 1, times(fillers, each)),
-            times(covering->items + fillers, shape.filler_reserve)};
+    return {plus(covering->tokens + 1, times(fillers, each))};
   }
-  if (missing == 0 || price().members.empty()) return {1, 0};
+  if (missing == 0 || price().members.empty()) return {1};
   const int64_t in_tuple = price().members[std::min(frame_.count, shape.tuple_size())];
   const int64_t beyond =
       std::max<int64_t>(shape.minimum - std::max(frame_.count, shape.tuple_size()), 0);
-  return {plus(in_tuple + price().brackets, times(beyond, price().item)),
-          times(missing, shape.filler_reserve)};
+  return {plus(in_tuple + price().brackets, times(beyond, price().item))};
 }
 
 Cost Progress::general_bound() const {
   Cost cost = frame_.is_object ? required_bound() : items_bound();
   if (frame_.is_object && shortfall() > 0) {
-    cost = cost + Cost{plus(times(shortfall(), shape.filler_tokens), std::strlen(",\"")),
-                       times(shortfall(), shape.filler_reserve)};
+    cost = cost + Cost{plus(times(shortfall(), shape.filler_tokens), std::strlen(",\""))};
   }
   if (!frame_.can_add_new_string) return cost;
 
@@ -66,7 +63,7 @@ Cost Progress::general_bound() const {
   if (property != kUndeclared) {
     around += std::strlen("\":\"") + word_tokens(shape, shape.properties[property].rank, 0);
   }
-  return cost + Cost{plus(around, tables_.survey->ending_tokens(*rule, {0, 0, {}}, true)), 0};
+  return cost + Cost{plus(around, tables_.survey->ending_tokens(*rule, {0, 0, {}}, true))};
 }
 
 }  // namespace constrain

@@ -64,7 +64,7 @@ class Progress {
   void strike_off(uint32_t property, Thread& next) const {
     if (!shape.properties[property].required) return;
     --next.missing;
-    next.unwritten.reserve -= shape.properties[property].reserve;
+    next.reserve -= shape.properties[property].reserve;
     if (!price().members.empty()) next.unwritten.tokens -= price().members[property];
   }
 
@@ -119,6 +119,10 @@ class Progress {
     return is_simple ? required_bound() : general_bound();
   }
 
+  int64_t reserve() const {
+    return plus(thread_.reserve, times(shortfall(), shape.filler_reserve));
+  }
+
   bool allows_undeclared() const {
     return !shape.classes.empty() &&
            (tables_.key_order == KeyOrder::kAny || thread_.missing == 0) &&
@@ -132,8 +136,8 @@ class Progress {
            property.required_from < thread_.missing;
   }
   Cost required_bound() const {
-    if (thread_.missing == 0) return {1, 0};
-    return {thread_.unwritten.tokens + price().brackets, thread_.unwritten.reserve};
+    if (thread_.missing == 0) return {1};
+    return {thread_.unwritten.tokens + price().brackets};
   }
   Cost general_bound() const;
   Cost items_bound() const;

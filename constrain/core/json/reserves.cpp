@@ -1,5 +1,7 @@
 #include "json/reserves.hpp"
 
+#include <utility>
+
 namespace constrain {
 namespace {
 
@@ -101,6 +103,26 @@ void find_reserves(Tables& tables, const Speller& speller, Counter& counter) {
   Reserver reserver(tables, speller, counter);
   for (size_t node = 0; node < tables.nodes.size(); ++node)
     reserver.of_node(static_cast<int32_t>(node));
+}
+
+OpenValues open_values(const Tables& tables, const State& state) {
+  OpenValues open;
+  const Frame* frame = state.frame.get();
+  if (frame->reserve > 0 && state.phase == Phase::kString && !state.in_key && state.has_rule()) {
+    open.push_back({{frame->room, frame->count, frame->reserve}, OpenValue::kText});
+  }
+  // A key counts once it is whole, and by then it is too late to leave it out.
+  bool has_new_key = state.in_key || state.phase == Phase::kKey;
+  for (; frame->parent && frame->parent->reserve > 0; frame = frame->parent.get()) {
+    const Frame& around = *frame->parent;
+    const Thread& thread = frame->threads[0];
+    const int64_t members = frame->count + std::exchange(has_new_key, false);
+    // Only undeclared keys make an object endless.
+    if (frame->is_object && (frame->memory.empty() || thread.missing > 0)) continue;
+    const int64_t needed = std::max<int64_t>(tables.shapes[thread.shape].minimum, 1);
+    open.push_back({{around.room, around.count, around.reserve}, std::max(members, needed)});
+  }
+  return open;
 }
 
 }  // namespace constrain

@@ -2,11 +2,13 @@
 // reserve is how many tokens more it takes to let the model choose those values freely.
 #pragma once
 
-#include "json/tables.hpp"
+#include "json/members.hpp"
 
 namespace constrain {
 
 // The shapes must have their prices.
 void find_reserves(Tables& tables, const Speller& speller, Counter& counter);
+
+OpenValues open_values(const Tables& tables, const State& state);
 
 }  // namespace constrain

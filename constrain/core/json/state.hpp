@@ -16,7 +16,8 @@ struct Thread {
   // The next property. Where keys are not all in order, and in an array, where its `marks` begin.
   uint32_t position;
   uint32_t missing;  // Required properties not yet written ...
-  Cost unwritten;    // ... and the sum of their costs.
+  Cost unwritten;    // ... the sum of their costs ...
+  int64_t reserve;   // ... and that of their reserves.
   bool helps;        // Whether the current member counts towards a quota that was not yet met.
   uint64_t counts;   // See `Quota`.
 };
@@ -43,6 +44,7 @@ struct Frame {
   // Enough to close it after its current member, and all the frames below it, whichever threads
   // survive. It does not hold where that takes a search.
   Cost closing;
+  int64_t reserve = 0;  // For the values that it and the frames below need after the current one.
 
   // The undeclared keys of an object, or the captured items of a unique array.
   StringSet memory;

@@ -12,7 +12,7 @@ bool is_whitespace(uint8_t byte) { return byte == ' ' || byte == '\n' || byte ==
 
 State Stepper::start(int32_t node, int32_t room) const {
   auto root = std::make_shared<Frame>();
-  root->threads.push_back({-1, node, 0, 0, {}, false, 0});
+  root->threads.push_back({-1, node, 0, 0, {}, 0, false, 0});
   root->room = room;
   State state;
   state.frame = std::move(root);
@@ -168,8 +168,9 @@ bool Stepper::begin_value(State& state, const Shapes& shapes) const {
   bool captures = frame->is_captured;
   for (const int32_t number : shapes) {
     const Shape& shape = tables.shapes[number];
-    const Cost required{shape.price(state.frame->room).required, shape.required_reserve};
-    frame->threads.push_back({number, 0, frame->marks.size(), shape.required, required, false, 0});
+    const Cost required{shape.price(state.frame->room).required};
+    frame->threads.push_back({number, 0, frame->marks.size(), shape.required, required,
+                              shape.required_reserve, false, 0});
     captures |= shape.unique;
     for (size_t bit = 0; !tables.orders_all_keys() && bit < shape.properties.size(); bit += 64) {
       frame->marks.push_back(0);
@@ -334,10 +335,13 @@ void Stepper::assess(Frame& frame) const {
   if (!frame.parent) return;
   if (tables.has_distinct_members) mark_searches(frame);
   Cost own;
+  int64_t reserve = 0;
   for (const Thread& thread : frame.threads) {
-    own = greater_of(own, Progress(tables, frame, thread).bound());
+    const Progress progress(tables, frame, thread);
+    own = greater_of(own, progress.bound()), reserve = std::max(reserve, progress.reserve());
   }
   frame.closing = frame.parent->closing + own;
+  frame.reserve = plus(frame.parent->reserve, reserve);
   // The bound on an unused string counts on there being few used ones. Half of them are left for
   // what one token and the ending add.
   const size_t used = frame.memory.size() + (frame.capture ? frame.mentioned().size() : 0);

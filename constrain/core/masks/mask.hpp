@@ -27,9 +27,8 @@ struct MaskFacts {
   // Says whether the budget covers the cost after some tokens, and notes what follows from that.
   bool note(Cost cost, Budget budget) {
     if (!budget.is_limited()) return headroom = greater_of(headroom, cost), true;
-    const int64_t charge = budget.charge(cost);
-    if (charge <= budget.tokens) return least_budget = std::max(least_budget, charge), true;
-    return greatest_budget = std::min(greatest_budget, charge - 1), false;
+    if (budget.covers(cost)) return least_budget = std::max(least_budget, cost.tokens), true;
+    return greatest_budget = std::min(greatest_budget, cost.tokens - 1), false;
   }
 };
 

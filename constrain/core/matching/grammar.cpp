@@ -37,8 +37,7 @@ const Plan& Grammar::cheapest_output() const {
 
 std::shared_ptr<const Mask> Grammar::find(const MaskRequest& request, Key& key) const {
   const Budget budget = request.budget;
-  key.add_pair(request.first && index().first_differs(),
-               budget.is_limited() ? 1 + budget.share : 0);
+  key.add_pair(request.first && index().first_differs(), budget.is_limited());
   if (!machine_->describe(request.state, budget.is_limited() ? Detail::kEnding : Detail::kMask,
                           key)) {
     key.clear();

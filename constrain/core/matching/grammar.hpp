@@ -22,6 +22,7 @@ struct MaskRequest {
 struct FilledMask {
   bool is_near_limit;  // Whether the headroom did not fit.
   bool is_empty, ran_out, gave_up, is_overwhelmed;
+  bool is_uneven = false;  // Its tokens were held to different budgets.
 };
 
 class Grammar {
@@ -30,6 +31,7 @@ class Grammar {
 
   const Machine& machine() const { return *machine_; }
   const TokenIndex& index() const { return lexicon_->index; }
+  Lexicon& lexicon() const { return *lexicon_; }
   const StatePointer& start() const { return start_; }
   // The tokens of the cheapest output, or null if none can be written out.
   const Plan& cheapest_output() const;

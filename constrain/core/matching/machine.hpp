@@ -7,6 +7,7 @@
 #include "masks/mask.hpp"
 #include "support/ban.hpp"
 #include "support/key.hpp"
+#include "support/small_vector.hpp"
 
 namespace constrain {
 
@@ -21,6 +22,22 @@ enum class Detail : uint8_t {
   kFuture   // What decides all later masks without a limit.
 };
 
+// A value that could go on and on, although others have to follow it. See `Reserve`.
+struct OpenValue {
+  static constexpr int64_t kText = -1;
+
+  // Its depth, its place among its siblings, and the reserve that the later values would like.
+  struct Identity {
+    int64_t room, place, wanted;
+
+    bool operator==(const Identity& other) const {
+      return room == other.room && place == other.place && wanted == other.wanted;
+    }
+  } identity;
+  int64_t members;  // Those that it has or may have for free, or else `kText`.
+};
+using OpenValues = SmallVector<OpenValue, 4>;
+
 class Machine {
  public:
   virtual ~Machine() = default;
@@ -33,7 +50,7 @@ class Machine {
                                     bool first) const = 0;
   // Every byte that `after` may take is among these.
   virtual ByteSet candidates(const MachineState& state) const = 0;
-  // For a byte that `after` refuses: the cap that may be to blame, or else `kGrammar`.
+  // For a byte that `after` refuses: the cap that may be to blame, or else the grammar.
   virtual Ban why_refused(const MachineState& state, uint8_t byte) const = 0;
   // Bytes that every ending has. It need not know them all.
   virtual ByteSet needed_bytes(const MachineState&) const { return {}; }
@@ -54,11 +71,10 @@ class Machine {
   virtual Cost cost(const MachineState& state, Budget budget) const = 0;
   // No token leads to a cost above this plus the headroom of the state's mask.
   virtual Cost base_cost(const MachineState& state) const = 0;
-  // The reserve for a whole output.
-  virtual int64_t full_reserve() const = 0;
-  // The cheapest output may be free text without any value. This is then roughly the length of a
-  // short one that has values, such as a call.
-  virtual int64_t tokens_beside_reserve() const { return 0; }
+  // The reserve for a whole document, where a grammar may embed it.
+  virtual int64_t full_reserve() const { return 0; }
+  // The innermost comes first.
+  virtual OpenValues open_values(const MachineState& state) const = 0;
   // The tokens of an ending, no more than `cost` says. `first` is for the start of the output.
   virtual std::optional<std::vector<Token>> ending(const MachineState& state, bool first) const = 0;
   // The same for a state that is known to fit so many tokens, however much work that takes.

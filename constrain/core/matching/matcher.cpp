@@ -1,5 +1,7 @@
 #include "matching/matcher.hpp"
 
+#include <utility>
+
 namespace constrain {
 namespace {
 
@@ -24,19 +26,20 @@ Matcher::Checkpoint::~Checkpoint() {
 }
 
 Matcher::Matcher(std::shared_ptr<const Grammar> grammar, int64_t limit, bool reserve)
-    : grammar_(std::move(grammar)), limit_(limit) {
+    : grammar_(std::move(grammar)), limit_(limit), keeps_reserve_(reserve && limit != kUnbounded) {
   step_.state = grammar_->start();
   step_.findings = std::make_shared<WrittenOnce<Findings>>();
   if (limit_ != kUnbounded || grammar_->needs_plan()) step_.plan = grammar_->cheapest_output();
-  if (reserve && limit_ != kUnbounded && step_.plan) {
-    // A quarter of the spare tokens is never reserved, so that a tight limit leaves room for
-    // whitespace and optional members too.
-    const int64_t needed = std::max<int64_t>(step_.plan->size(), machine().tokens_beside_reserve());
-    const int64_t spare = std::max<int64_t>(limit_ - needed, 0);
-    const int64_t wanted = std::max<int64_t>(machine().full_reserve(), 1);
-    share_ = std::min(Budget::kWholeShare, times(spare, Budget::kWholeShare * 3 / 4) / wanted);
-  }
+  update_reserve();
   make_checkpoint();
+}
+
+bool Matcher::update_reserve() {
+  if (!keeps_reserve_) return false;
+  const auto before = std::exchange(step_.reserve, nullptr);
+  if (!step_.has_only_plan)
+    step_.reserve = Reserve::after(before, machine(), *step_.state, limit_ - position());
+  return step_.reserve != before;
 }
 
 void Matcher::make_checkpoint() {
@@ -50,7 +53,7 @@ void Matcher::make_checkpoint() {
 
 Budget Matcher::budget() const {
   if (limit_ == kUnbounded) return {};
-  return {std::min(limit_ - position() - 1, kMostTokens), share_};
+  return {std::min(limit_ - position() - 1, kMostTokens)};
 }
 
 void Matcher::write_eos(uint32_t* words) const {
@@ -63,7 +66,10 @@ void Matcher::write_eos(uint32_t* words) const {
 std::optional<FilledMask> Matcher::fill_from_machine(uint32_t* words, Budget budget,
                                                      bool cached_only) const {
   std::optional<FilledMask> filled =
-      step_.has_only_plan ? kOverwhelmed : grammar_->fill(request(budget), words, cached_only);
+      step_.has_only_plan ? kOverwhelmed
+      : step_.reserve && budget.is_limited()
+          ? step_.reserve->fill(*grammar_, request(budget), words, cached_only)
+          : grammar_->fill(request(budget), words, cached_only);
   if (!filled) return filled;
   if (filled->is_overwhelmed || (step_.has_ended_plan() && !has_complete_state())) {
     write_eos(words);
@@ -83,7 +89,8 @@ bool Matcher::fill(uint32_t* words, bool ignore_limit, bool cached_only) const {
     if (!filled) return false;
     if (!known && !ignore_limit) {
       Findings found{*filled, nullptr, nullptr};
-      if (filled->ran_out) found.partial = std::make_shared<const Bits>(words, words + count);
+      if (filled->ran_out || filled->is_uneven)
+        found.partial = std::make_shared<const Bits>(words, words + count);
       if (filled->is_empty && !step_.planned()) {
         if (cached_only) return false;
         if (auto tokens = ending(); tokens && !tokens->empty()) {
@@ -129,22 +136,23 @@ bool Matcher::accept(int64_t number) {
     const auto is_allowed = [&](const Findings* found) {
       if (!next) return false;
       if (found && found->partial) return has_bit(found->partial->data(), token);
-      return machine().fits(*next, found && !found->filled.is_near_limit ? Budget() : budget());
+      if (found) return machine().fits(*next, found->filled.is_near_limit ? budget() : Budget());
+      return machine().fits(*next, {budget().tokens - (step_.reserve ? step_.reserve->most() : 0)});
     };
     if (!next && !known) return false;
-    // A headroom may understate a reserve, and the mask then allows more than `fits` does. So no
-    // token is refused before the mask is known.
+    // The mask knows which tokens may use the reserve, so none is refused before it is known.
     if (!is_allowed(known) && (known || !is_allowed(&findings()))) {
       const Plan& rescue = findings().rescue;
       if (!rescue || rescue->front() != token) return false;
       step_.plan = rescue, step_.followed = 0, is_rescued = true;
     }
   }
-  // A rollback can repeat neither of these turns, so each gets a checkpoint.
-  const bool has_turned = is_rescued || (!next && !step_.has_only_plan);
+  // A rollback can repeat none of these turns, so each gets a checkpoint.
+  bool has_turned = is_rescued || (!next && !step_.has_only_plan);
   step_.has_only_plan = !next;
   if (next) step_.state = std::move(next);
   record(token);
+  has_turned |= update_reserve();
   // A state that holds a long text is kept more rarely, so that memory stays linear.
   const size_t tokens = since_checkpoint_.size();
   if (has_turned || (tokens >= kCheckpointTokens &&
@@ -201,8 +209,7 @@ Ban Matcher::why_banned(Token token) const {
                           : machine().after_tokens(*step_.state, &token, &token + 1, is_first);
   if (next) {
     if (limit_ == kUnbounded || !machine().fits(*next, Budget())) return Ban::kGrammar;
-    return !is_at_end() && machine().fits(*next, {budget().tokens, 0}) ? Ban::kReserve
-                                                                       : Ban::kLimit;
+    return !is_at_end() && machine().fits(*next, budget()) ? Ban::kReserve : Ban::kLimit;
   }
   StatePointer state = step_.state;
   const auto& text = index.text(token, is_first);

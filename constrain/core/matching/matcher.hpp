@@ -9,7 +9,7 @@
 // when a wildly ambiguous grammar has more parses than it can hold.
 #pragma once
 
-#include "matching/grammar.hpp"
+#include "matching/reserve.hpp"
 
 namespace constrain {
 
@@ -59,12 +59,13 @@ class Matcher {
   // What filling a state's mask brought to light. `accept` finds it out itself if it has to.
   struct Findings {
     FilledMask filled;
-    std::shared_ptr<const Bits> partial;  // The mask, if its work ran out.
+    std::shared_ptr<const Bits> partial;  // The mask, if no one budget accounts for it.
     Plan rescue;                          // The ending, if the mask would be empty.
   };
   struct Step {
     StatePointer state;
     std::shared_ptr<WrittenOnce<Findings>> findings;  // Forks share them.
+    std::shared_ptr<const Reserve> reserve;
     int64_t position = 0;
     int64_t stops = 0;  // How many of the tokens are EOS.
     // Tokens that are known to end in time. The next of them is always allowed.
@@ -91,6 +92,8 @@ class Matcher {
     Step step;
   };
   void make_checkpoint();
+  // For the present state. Returns whether it has changed.
+  bool update_reserve();
 
   const Machine& machine() const { return grammar_->machine(); }
   Budget budget() const;
@@ -112,7 +115,8 @@ class Matcher {
   void record(Token token);
 
   std::shared_ptr<const Grammar> grammar_;
-  int64_t limit_, share_ = 0;
+  int64_t limit_;
+  bool keeps_reserve_;
   Step step_;
   std::shared_ptr<const Checkpoint> checkpoint_;
   Tokens since_checkpoint_;

@@ -37,7 +37,7 @@ bool is_linear(const JsonState& state) {
 
 Budget Costs::Line::within(Budget budget) const {
   if (!budget.is_limited()) return budget;
-  return {budget.tokens < offset ? -1 : (budget.tokens - offset) / factor, budget.share};
+  return {budget.tokens < offset ? -1 : (budget.tokens - offset) / factor};
 }
 
 Cost Costs::cost(const Reading& reading, Budget budget) {
@@ -47,16 +47,13 @@ Cost Costs::cost(const Reading& reading, Budget budget) {
   }
   if (!is_linear(reading.json)) {
     const std::optional<MarkedText> text = ending(reading);
-    if (!text) return {kUnbounded, 0};
-    return {splitter_.count(text->text), known_.ending->way.reserve};
+    if (!text) return {kUnbounded};
+    return {splitter_.count(text->text)};
   }
   const std::optional<Line> found = line(reading, budget);
   const Budget left = found ? found->within(budget) : budget;
   const std::optional<Cost> bytes = found ? endings.judge(reading.json, left) : std::nullopt;
-  if (!bytes) return {kUnbounded, 0};
-  if (!budget.is_limited()) return found->at(*bytes);
-  // The reserve is charged here, so that it is rounded as in the JSON machine's own masks.
-  return {found->at(left.charge(*bytes)), 0};
+  return bytes ? found->at(*bytes) : Cost{kUnbounded};
 }
 
 const std::optional<Endings::Written>& Costs::json_ending(const JsonState& state) {

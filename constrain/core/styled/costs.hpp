@@ -41,7 +41,7 @@ class Costs {
     int64_t at(int64_t bytes) const {
       return bytes == kUnbounded ? bytes : plus(times(factor, bytes), offset);
     }
-    Cost at(Cost bytes) const { return {at(bytes.tokens), times(factor, bytes.reserve)}; }
+    Cost at(Cost bytes) const { return {at(bytes.tokens)}; }
     // The budget for the JSON machine under which a cost fits this one.
     Budget within(Budget budget) const;
   };

@@ -205,11 +205,21 @@ bool StyledMachine::fits(const MachineState& state, Budget budget) const {
 
 Cost StyledMachine::cost(const MachineState& state, Budget budget) const {
   Costs costs(style_, json_->stepper());
-  Cost least{kUnbounded, 0};
+  Cost least{kUnbounded};
   for (const Reading& reading : readings_of(state)) {
     if (keep_cheaper(least, costs.cost(reading, budget), budget)) break;
   }
   return least;
+}
+
+// A string is open until its closing tag is whole.
+OpenValues StyledMachine::open_values(const MachineState& state) const {
+  std::optional<OpenValues> most;
+  for (const Reading& reading : readings_of(state)) {
+    const OpenValues open = json_->open_values(reading.json);
+    if (!most || open.size() > most->size()) most = open;
+  }
+  return most.value_or(OpenValues());
 }
 
 std::optional<std::vector<Token>> StyledMachine::ending(const MachineState& state, bool) const {

@@ -34,6 +34,7 @@ class StyledMachine final : public Machine {
   Cost cost(const MachineState& state, Budget budget) const override;
   Cost base_cost(const MachineState&) const override { return {}; }
   int64_t full_reserve() const override { return json_->full_reserve(); }
+  OpenValues open_values(const MachineState& state) const override;
   std::optional<std::vector<Token>> ending(const MachineState& state, bool first) const override;
   std::optional<std::string> example() const override { return json_->example(); }
   MaskFacts fill(const MachineState& state, Budget budget, bool first,

@@ -9,6 +9,7 @@ namespace constrain {
 enum class Ban : uint8_t {
   kNone,
   kGrammar,
+  kValue,     // The grammar too, where the token would have begun a value or gone on with one.
   kLimit,     // No ending would fit the tokens that are left.
   kReserve,   // One would, but it leaves too few for the later values.
   kDigits,    // The cap on the digits before a number's point.

@@ -8,39 +8,29 @@ namespace constrain {
 // Under a limit, no branch is taken whose ending has more tokens than this.
 constexpr int64_t kMostTokens = 1 << 20;
 
+// Enough tokens for an ending. A sum stops at `kUnbounded`.
 struct Cost {
-  int64_t tokens = 0;   // Enough for the cheapest ending.
-  int64_t reserve = 0;  // More, to let the model choose the values of that ending.
+  int64_t tokens = 0;
 
-  Cost operator+(Cost other) const {
-    return {plus(tokens, other.tokens), plus(reserve, other.reserve)};
-  }
+  Cost operator+(Cost other) const { return {plus(tokens, other.tokens)}; }
 };
 
-inline Cost greater_of(Cost left, Cost right) {
-  return {std::max(left.tokens, right.tokens), std::max(left.reserve, right.reserve)};
-}
+inline Cost greater_of(Cost left, Cost right) { return {std::max(left.tokens, right.tokens)}; }
 
 struct Budget {
-  static constexpr int64_t kWholeShare = 256;  // Fine enough, and a power of two divides quickly.
-
   int64_t tokens = kUnbounded;  // How many may follow the token that is being judged.
-  int64_t share = 0;            // How much of a reserve is kept, up to `kWholeShare`.
 
   bool is_limited() const { return tokens != kUnbounded; }
-  int64_t charge(Cost cost) const {
-    return share == 0 ? cost.tokens : plus(cost.tokens, times(cost.reserve, share) / kWholeShare);
-  }
-  bool covers(Cost cost) const { return charge(cost) <= tokens; }
+  bool covers(Cost cost) const { return cost.tokens <= tokens; }
 };
 
 // Keeps the cheaper of two costs, and says whether that is within the budget.
 inline bool keep_cheaper(Cost& least, Cost other, Budget budget) {
-  if (budget.charge(other) < budget.charge(least)) least = other;
+  if (other.tokens < least.tokens) least = other;
   return least.tokens < kUnbounded && budget.covers(least);
 }
 
 // No ending is within this budget, so asking for a cost gives that of the cheapest.
-constexpr Budget kCheapest{-1, 0};
+constexpr Budget kCheapest{-1};
 
 }  // namespace constrain

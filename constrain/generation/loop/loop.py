@@ -40,6 +40,7 @@ class Loop:
     def __init__(self, model: Any, *, slots: int, cache_tokens: int, may_shrink: bool) -> None:
         self.model = model
         self.slots = slots
+        self.has_encoder = bool(model.config.is_encoder_decoder)
         self._cache_tokens = cache_tokens
         self._may_shrink = may_shrink
         self._pace = pace_of(model.device)

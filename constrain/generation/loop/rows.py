@@ -1,10 +1,12 @@
 """What the loop is given: one row for each sequence that it is to write."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from constrain.generation.drafts.drafter import Drafter
 from constrain.generation.inputs.prompts import Encoded
@@ -88,6 +90,8 @@ class Row:
     steps: list[Step] = field(default_factory=list)
     has_ended: bool = False
     callbacks: Callbacks | None = None
+    narrowing: tuple[int, NDArray[np.int32]] | None = None
+    """A position in the output, and a mask that its token has to pass as well."""
     lease: Lease = field(default_factory=Lease)
     delivered: int = 0
 
@@ -96,6 +100,13 @@ class Row:
 
     def begin_with(self, tokens: Sequence[int]) -> None:
         self.tokens, self.start = numbers(tokens), len(tokens)
+
+    def after(self, steps: Sequence[Step], **changes: Any) -> "Row":
+        """A new row of the same prompt, whose output begins with those steps."""
+        fresh = {"steps": list(steps), "delivered": len(steps), "has_ended": False}
+        row = replace(self, **fresh, lease=Lease(), **changes)  # type: ignore[arg-type]
+        row.tokens.extend(step.token for step in steps)
+        return row
 
     @property
     def is_wanted(self) -> bool:

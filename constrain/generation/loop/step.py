@@ -123,6 +123,8 @@ def _fill_masks(positions: Positions, mask: StagedMask, rests: Rests) -> list[Ma
             matchers.append(None)
             continue
         matcher.fill_mask(words, len(matchers))
+        if row.narrowing and row.narrowing[0] == len(row.steps):
+            words[len(matchers), : len(row.narrowing[1])] &= row.narrowing[1]
         matchers.append(matcher)
         for token in draft:
             matcher = matcher.fork()

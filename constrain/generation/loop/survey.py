@@ -16,13 +16,16 @@ from constrain.core.masking.devices import upload
 from constrain.generation.loop.scores import Ranking
 from constrain.generation.outputs.transcript import Step
 from constrain.grammar.canonical import canonical_masks
-from constrain.grammar.matcher import Matcher, why_banned
+from constrain.grammar.matcher import Matcher, vocabulary_of, why_banned
+from constrain.vocabulary import token_bytes
 
 _LIKELIEST = 20  # As many as OpenAI's `top_logprobs` may ask for.
 _MOST_OVERRULED = 8  # Enough to see past the spellings of one banned text.
 _LOWEST = torch.finfo(torch.float32).min
 _NO_BAN = Ban.NONE
-_HEAD = 4  # The columns of a table before its lists.
+# The model clearly wants a token that has this share of the probability of its best few.
+_CLEAR, _BEST_FEW = 0.5, 16
+_HEAD = 5  # The columns of a table before its lists.
 
 
 class Survey:
@@ -41,6 +44,7 @@ class Survey:
     ) -> None:
         self._matchers = matchers
         wanted = Ranking(scores := mask.logits)
+        share = wanted.top(_BEST_FEW)[0].softmax(dim=1)[:, :1]
         # A token that a penalty has banned still beats one that the mask bans. So where penalties
         # ban every legal token, all of those become equally likely.
         scores[:, :width].nan_to_num_(nan=_LOWEST, neginf=_LOWEST)
@@ -50,6 +54,7 @@ class Survey:
         """That of the masked scores."""
         best = self.ranking.best
         self._notes = [wanted.best.isnan(), wanted.best_token.where(wanted.best > best, -1)]
+        self._notes.append(share)
         self._overruled = []
         if unlimited is not None:
             rows, values, tokens = unlimited
@@ -94,7 +99,8 @@ class Table:
     def steps(self, rows: list[int]) -> list[Step]:
         """A pass has hundreds, so they are made a column at a time."""
         numbers = self._numbers[rows]
-        tokens, had_nan, favourites = numbers[:, 1:_HEAD].T.astype(np.int32).tolist()
+        tokens, had_nan, favourites = numbers[:, 1:4].T.astype(np.int32).tolist()
+        shares = np.nan_to_num(numbers[:, 4]).tolist()
         likeliest = numbers[:, _HEAD : _HEAD + _LIKELIEST]
         log_probabilities = numbers[:, _HEAD + _LIKELIEST : _HEAD + 2 * _LIKELIEST]
         overruled = numbers[:, _HEAD + 2 * _LIKELIEST :]
@@ -105,15 +111,23 @@ class Table:
             *_kept_by_row(is_likely, likeliest.astype(np.intc), log_probabilities),
             *_kept_by_row(overruled >= 0, overruled.astype(np.intc)),
             [None if token < 0 else token for token in favourites],
-            map(self._ban, rows, favourites),
+            shares,
+            map(self._ban, rows, favourites, shares),
             map(bool, had_nan),
+            [None] * len(rows),
             strict=True,
         )
         return list(map(partial(tuple.__new__, Step), columns))
 
-    def _ban(self, row: int, favourite: int) -> Ban:
-        matcher = self._matchers[row]
-        return _NO_BAN if favourite < 0 or matcher is None else why_banned(matcher, favourite)
+    def _ban(self, row: int, favourite: int, share: float) -> Ban:
+        if favourite < 0 or (matcher := self._matchers[row]) is None:
+            return _NO_BAN
+        ban = why_banned(matcher, favourite)
+        if ban is not Ban.VALUE or share >= _CLEAR:
+            return ban
+        # Even a narrow wish for a point means that the next digits are decimals.
+        is_point = token_bytes(vocabulary_of(matcher), favourite, 1).startswith(b".")
+        return ban if is_point else Ban.GRAMMAR
 
 
 def _kept_by_row(is_kept: NDArray[np.bool_], *tables: NDArray[Any]) -> list[Sequence[Any]]:

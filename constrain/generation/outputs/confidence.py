@@ -7,6 +7,7 @@ the value. So each factor adds up the likely tokens that would have written the 
 
 import math
 
+from constrain.core._native import Ban
 from constrain.generation.outputs.transcript import Transcript
 from constrain.replies.reading.cursor import BLANKS, NUMBER_BYTES
 from constrain.replies.reading.spans import Span
@@ -49,7 +50,9 @@ def _factor(transcript: Transcript, span: Span, position: int) -> float:
                 continue
         if _agrees(span, text, written, rest, has_ended):
             agreeing += math.exp(log_probability)
-    return min(1.0, agreeing / max(1.0 - undecided, agreeing, 1e-300))
+    among_allowed = min(1.0, agreeing / max(1.0 - undecided, agreeing, 1e-300))
+    # Being the only choice left is no sign of being right.
+    return among_allowed * (1 - step.favourite_probability * (step.ban is Ban.VALUE))
 
 
 def _past(lead: bytes, text: bytes) -> bytes:

@@ -123,18 +123,25 @@ class _Wishes:
 
         A blank is only spacing if the output means the same with it and without it.
         """
-        data, meaning = self._data, self._meaning
+        data = self._data
         for byte in wish:
-            if byte in BLANKS and meaning(offset, offset, bytes([byte])) == meaning():
+            if byte in BLANKS and self._is_spacing(offset, offset, bytes([byte])):
                 continue
             while offset < len(data) and data[offset] in BLANKS and data[offset] != byte:
-                if meaning(offset, offset + 1) != meaning():
+                if not self._is_spacing(offset, offset + 1):
                     break
                 offset += 1
             if offset == len(data) or data[offset] != byte:
                 return offset, byte
             offset += 1
         return offset, None
+
+    def _is_spacing(self, start: int, end: int, replacement: bytes = b"") -> bool:
+        # Reading the whole output again is slow, and needed only in a scalar or beside a text.
+        span = self._transcript.spans.at(start, or_ending=True)
+        if span.kind == "container" or (span.kind != "text" and start in (span.start, span.end)):
+            return True
+        return self._meaning(start, end, replacement) == self._meaning()
 
     def _meaning_with(self, start: int = 0, end: int = 0, replacement: bytes = b"") -> int:
         changed = self._data[:start] + replacement + self._data[end:]

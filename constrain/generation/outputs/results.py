@@ -7,12 +7,13 @@ from typing import Any, Literal
 
 from constrain.errors import InvalidOutput, LimitExceeded
 from constrain.generation.outputs.confidence import confidence
+from constrain.generation.outputs.conflicts import conflicts
 from constrain.generation.outputs.forced import Cause, forced_values
-from constrain.generation.outputs.transcript import Step, Transcript
-from constrain.grammar.grammar import Grammar, reader_of
+from constrain.generation.outputs.transcript import Step, transcript_of
+from constrain.grammar.grammar import Grammar
 from constrain.schema.warning import warn
 
-OnLimit = Literal["warn", "raise", "accept"]
+Reaction = Literal["warn", "raise", "accept"]
 
 _REMEDIES = {
     Cause.TOKENS: "raise max_new_tokens, or shorten a prompt that fills the model's context",
@@ -34,6 +35,7 @@ class Result:
     `token_ids` spell `text`, without the prompt or EOS. `forced` has the JSON pointer of each value
     in which a limit overruled the model, and `confidence` the probability of each scalar, by its
     pointer. `closed_early` says that something was forced, or that no token was left to spare.
+    `conflicts` has the text that the model wanted for each value in which the schema overruled it.
     `error` is None unless the row failed for a reason outside the schema.
     """
 
@@ -43,6 +45,7 @@ class Result:
     closed_early: bool = False
     error: InvalidOutput | None = None
     forced: tuple[str, ...] = ()
+    conflicts: dict[str, str] = field(default_factory=dict, compare=False)
     # Its last digits depend on the shape of the batch.
     confidence: dict[str, float] = field(default_factory=dict, compare=False)
     _value: Any = None
@@ -62,6 +65,8 @@ class Result:
             shown = {"error": self.error, "text": self.text}
         if self.forced:
             shown["forced"] = self.forced
+        if self.conflicts:
+            shown["conflicts"] = self.conflicts
         shown["prompt_index"] = self.prompt_index
         fields = (f"{name}={_shortened(repr(value))}" for name, value in shown.items())
         return f"Result({', '.join(fields)})"
@@ -95,9 +100,7 @@ def document_result(
     except Exception as raised:  # a caller's Pydantic validator may raise anything
         error = InvalidOutput(f"validation raised {type(raised).__name__}: {raised}")
         error.__cause__ = raised
-    reader = reader_of(grammar)
-    reader.feed(step.token for step in steps)
-    transcript = Transcript(grammar, reader, steps, value)
+    transcript = transcript_of(grammar, steps, value)
     is_at_limit = len(token_ids) == limit
     is_stopped = not is_at_limit and len(token_ids) == len(steps)
     causes = (
@@ -112,9 +115,10 @@ def document_result(
         closed_early=bool(causes) or is_at_limit,
         error=error,
         forced=tuple(causes),
+        conflicts=conflicts(transcript) if is_whole else {},
         confidence=confidence(transcript) if is_whole else {},
         _value=value,
-        _content="" if error else reader.whole(value).content,
+        _content="" if error else transcript.reader.whole(value).content,
         _causes=tuple(cause for each in causes.values() for cause in each),
     )
 
@@ -163,11 +167,34 @@ def overruling(results: Sequence[Result], remedies: Mapping[Cause, str] = {}) ->
     )
 
 
-def report_limits(results: Sequence[Result], on_limit: OnLimit) -> None:
+def report_limits(results: Sequence[Result], on_limit: Reaction) -> None:
     if on_limit != "accept" and (message := overruling(results)):
         if on_limit == "raise":
             raise LimitExceeded(message)
         warn(f"{message}. See Result.forced, or pass on_limit='accept'")
+
+
+def conflicting(results: Sequence[Result]) -> str | None:
+    """A sentence on the values in which the schema overruled the model, if it did in any."""
+    places = [
+        f"{repr(pointer) if pointer else 'the whole output'} (it wanted {wanted:.60}"
+        + (f", prompt {result.prompt_index})" if len(results) > 1 else ")")
+        for result in results
+        for pointer, wanted in result.conflicts.items()
+    ]
+    if not places:
+        return None
+    return (
+        f"the schema overruled the model in {_some(places, ', ')}, so what stands there is not its "
+        "own answer: widen the schema, allow null, or say in the prompt what is allowed"
+    )
+
+
+def report_conflicts(results: Sequence[Result], on_conflict: Reaction) -> None:
+    if on_conflict != "accept" and (message := conflicting(results)):
+        if on_conflict == "raise":
+            raise InvalidOutput(message)
+        warn(f"{message}. See Result.conflicts, or pass on_conflict='accept'")
 
 
 def _some(items: Sequence[str], separator: str) -> str:

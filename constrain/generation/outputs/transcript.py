@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from constrain.core._native import Ban
-from constrain.grammar.grammar import Grammar
+from constrain.grammar.grammar import Grammar, reader_of
 from constrain.replies.reading.reader import OutputReader
 from constrain.replies.reading.spans import Spans
 from constrain.vocabulary import token_bytes
@@ -24,10 +24,14 @@ class Step(NamedTuple):
     """Tokens that only the token limit bans, and that beat every allowed one. Best first."""
     banned_favourite: int | None = None
     """The model's best token of all, if the mask bans it."""
+    favourite_probability: float = 0
+    """That of its best token, without the mask."""
     ban: Ban = Ban.NONE
-    """Why it does."""
+    """Why the mask bans it. It is `VALUE` only if the model clearly wanted that token."""
     had_nan: bool = False
     """The logits held NaN, which counts as a ban."""
+    wanted: str | None = None
+    """With a ban of a value: what the model would have written for it, if it was asked."""
 
 
 class Transcript:
@@ -54,3 +58,9 @@ class Transcript:
     def position_at(self, offset: int) -> int:
         """The step that wrote that byte. The end belongs to EOS, or else to the last step."""
         return min(bisect_right(self.offsets, offset), len(self.steps)) - 1
+
+
+def transcript_of(grammar: Grammar, steps: Sequence[Step], value: Any) -> Transcript:
+    reader = reader_of(grammar)
+    reader.feed(step.token for step in steps)
+    return Transcript(grammar, reader, steps, value)

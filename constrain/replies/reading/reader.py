@@ -104,7 +104,8 @@ class OutputReader:
         """
         text = self.after_reasoning() or ""
         if not self.layout.is_document:
-            return self.layout.without_gap(text) or NOTHING
+            is_after_marker = self.layout.format and self.layout.after
+            return (text.lstrip() if is_after_marker else self.layout.without_gap(text)) or NOTHING
         # A 1 that becomes 12 would have been a wrong value, and not a part of the right one.
         before = text.rstrip(NUMBER_BYTES.decode())
         is_in_string = _ESCAPE.sub("", text).count('"') % 2

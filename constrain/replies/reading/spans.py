@@ -1,7 +1,7 @@
 """Where each value of a finished output lies, in bytes."""
 
 import json
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
@@ -52,6 +52,11 @@ class Spans:
             if offset < span.end + (or_ending and span.kind in ("number", "text")):
                 return span
         return self.whole
+
+    def first_from(self, offset: int) -> Span | None:
+        """The first value that begins at that byte or after it."""
+        index = bisect_left(self._spans, offset, key=lambda one: one.start)
+        return self._spans[index] if index < len(self._spans) else None
 
     def _answer(self, layout: Layout, parts: Parts, value: Any) -> Iterator[Span]:
         for name, start, end in parts.passages:

@@ -88,12 +88,11 @@ class RouteWithChoices(Route):
     def _no_news(self) -> Fields: ...
 
     def _ending(self, last: Delta) -> Fields:
-        forced = {"forced": list(last.forced)} if last.forced else {}
         return {
             "index": last.index,
             "logprobs": None,
             "finish_reason": last.finish_reason,
-            **forced,
+            **last.reports,
         }
 
     def _chunk(self, job: Order, choices: list[Fields], usage: Fields | None = None) -> bytes:

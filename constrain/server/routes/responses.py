@@ -107,8 +107,7 @@ class Responses(Route):
             "output_tokens_details": {"reasoning_tokens": last.reasoning_token_count},
             "total_tokens": prompt_tokens + last.token_count,
         }
-        if last.forced:
-            self._response["forced"] = list(last.forced)
+        self._response |= last.reports
 
     def _add(self, kind: str, text: str, call: CallDelta | None = None) -> Iterator[bytes]:
         if not self._output or self._output[-1]["type"] != kind or (call and call.is_new):

@@ -1,0 +1,78 @@
+"""What to write in place of a value that the schema has overruled."""
+
+import json
+import re
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from constrain.generation.outputs.conflicts import Conflict, Wish
+from constrain.generation.outputs.transcript import Transcript
+from constrain.grammar.grammar import may_begin_with
+
+_NUMBER = re.compile(r"(-?\d+)(?:\.0*)?|(-?\d+\.\d+)")
+_NULLS = ("null", "None")  # The second is for the styles that look like Python.
+_JOINERS = " _-"
+
+
+class Repair(NamedTuple):
+    value: str
+    """As it is to stand in the text. It may yet turn out not to be a whole value."""
+    is_wish: bool
+    """Whether it is what the model wanted, in another spelling."""
+
+
+def repairs(transcript: Transcript, conflict: Conflict, wish: Wish) -> Iterator[Repair]:
+    """The best first: the model's own value, then null, then a number without its later digits."""
+    span, start = conflict.span, transcript.offsets[conflict.position]
+    before = transcript.data[: span.start].decode(errors="replace")
+
+    def fits(value: str) -> bool:
+        return may_begin_with(transcript.grammar, before + value)
+
+    for spelling in _spellings(wish, is_raw=span.kind == "text", is_root=not span.pointer):
+        if value := _in_any_case(spelling, fits):
+            yield Repair(value, is_wish=True)
+    if wish.is_preamble:
+        return
+    if span.kind != "text":  # There, it would be a word like any other.
+        yield from (Repair(null, is_wish=False) for null in _NULLS if fits(null))
+    if span.kind == "number" and span.start < start < span.end:
+        yield Repair(transcript.data[span.start : start].decode(), is_wish=False)
+
+
+def _spellings(wish: Wish, *, is_raw: bool, is_root: bool) -> Iterator[str]:
+    text = wish.text
+    if is_raw and is_root:  # A label may be the start of a sentence, and may stand in marks.
+        text = text.lstrip("\"'*`")
+        ends = [match.start() for match in re.finditer(r"\b\W", text)]
+        yield from (text[:end] for end in reversed(ends + [len(text)] * wish.is_whole))
+        return
+    if not wish.is_whole or text[0] in "[{":
+        return
+    is_quoted = text[0] in "\"'"
+    inner = text[1:-1] if is_quoted else text
+    yield text
+    if number := _NUMBER.fullmatch(inner):
+        yield number[1] or number[2]
+    elif inner.lower() in ("true", "false"):
+        yield inner
+    elif inner.lower() in ("null", "none"):
+        yield from () if is_raw else _NULLS
+        return
+    # A word without quotes may be the first of several, so only a scalar is put in them.
+    if not is_raw and (
+        text[0] == "'" or (not is_quoted and (number or inner in ("true", "false")))
+    ):
+        yield json.dumps(inner, ensure_ascii=False)
+
+
+def _in_any_case(text: str, fits: Callable[[str], bool]) -> str | None:
+    """A spelling that fits, and differs at most in its case and in what joins its words."""
+    begun = [""]
+    for place, character in enumerate(text):
+        is_joiner = character in _JOINERS and text[place - 1 : place].isalpha()
+        others = _JOINERS if is_joiner else [character.swapcase()]
+        choices = dict.fromkeys([character, *others])
+        # Two labels may begin alike but for their case, so two beginnings are kept.
+        begun = [one + choice for one in begun for choice in choices if fits(one + choice)][:2]
+    return next(iter(begun), None)

@@ -1,0 +1,136 @@
+"""Where a limit or the schema overrules the model, the loop goes back and does better."""
+
+import json
+
+import pytest
+
+import constrain
+from tests.support.answer_models import small_tokenizer
+from tests.support.schemas import INTEGER, STRING, closed
+from tests.support.scripted_model import ScriptedModel
+from tests.support.serving import serving
+
+CURRENCY = {"enum": ["USD", "EUR"]}
+LABEL = {"enum": ["billing", "in_progress", "technical"]}
+
+
+def nullable(schema):
+    return {"anyOf": [schema, {"type": "null"}]}
+
+
+def written(text, schema, **options):
+    options = {"max_new_tokens": 99, "on_limit": "accept", "on_conflict": "accept", **options}
+    arguments = ScriptedModel(text), small_tokenizer(), "Go:\n", schema
+    [result] = constrain.generate(*arguments, **options)
+    *partial, streamed = constrain.stream(*arguments, **options)
+    assert (streamed, streamed.conflicts) == (result, result.conflicts)
+    assert partial[-1] == result.value
+    return result
+
+
+OVERRULED = [
+    (INTEGER, "19.99", 19),
+    (nullable(INTEGER), "19.99", None),
+    (INTEGER | {"maximum": 100}, "250", 25),
+    (nullable(INTEGER | {"maximum": 100}), "250", None),
+    (INTEGER | {"minimum": 0}, "-40", 40),
+    (nullable(INTEGER | {"minimum": 0}), "-40", None),
+    (CURRENCY, '"GBP"', ...),
+    (nullable(CURRENCY), '"GBP"', None),
+    (STRING | {"format": "date"}, '"17/03/2024"', ...),
+    (STRING | {"maxLength": 7}, '"one and two"', "one and"),
+    (STRING | {"pattern": "^[a-z]+$"}, '"ab7"', "ab"),
+    (CURRENCY, "null", ...),
+    (INTEGER, "[5]", 5),
+]
+RESPELLED = [
+    (INTEGER, '"19"', 19),
+    (INTEGER, "19.0", 19),
+    (STRING, "19", "19"),
+    (STRING, "'it'", "it"),
+    (LABEL, '"Billing"', "billing"),
+    (LABEL, '"In progress"', "in_progress"),
+    (CURRENCY, '"eur"', "EUR"),
+    ({"type": "boolean"}, "False", False),
+    (nullable(INTEGER), "None", None),
+]
+
+
+@pytest.mark.parametrize(("schema", "wanted", "value"), OVERRULED)
+def test_an_overruled_value_is_reported(schema, wanted, value):
+    result = written(f'{{"a": {wanted}, "b": 7}}', closed(a=schema, b=INTEGER))
+
+    assert result.conflicts == {"/a": wanted} and result.confidence["/a"] < 0.1
+    assert value is ... or result.value == {"a": value, "b": 7}
+
+
+@pytest.mark.parametrize(("schema", "wanted", "value"), RESPELLED)
+def test_another_spelling_leads_to_its_value(schema, wanted, value):
+    result = written(f'{{"a": {wanted}, "b": 7}}', closed(a=schema, b=INTEGER))
+    assert (result.value, result.conflicts) == ({"a": value, "b": 7}, {})
+    assert result.confidence["/a"] > 0.5
+
+
+@pytest.mark.parametrize(
+    ("wanted", "conflicts"),
+    [("Billing", {}), ("Billing. It is late", {}), ("Sales", {"": "Sales"})],
+)
+def test_a_bare_label(wanted, conflicts):
+    result = written(wanted, constrain.Choice(["technical", "billing"]))
+    assert result.conflicts == conflicts and (conflicts or result.value == "billing")
+
+
+def test_several_conflicts_in_one_output():
+    schema = closed(a=INTEGER, b=LABEL, c=nullable(CURRENCY), d=INTEGER)
+    result = written('{"a": 1.5, "b": "BILLING", "c": "GBP", "d": 2.25}', schema)
+    assert result.value == {"a": 1, "b": "billing", "c": None, "d": 2}
+    assert result.conflicts == {"/a": "1.5", "/c": '"GBP"', "/d": "2.25"}
+
+
+@pytest.mark.parametrize("options", [{"num_beams": 2}, {"stop_strings": ["zz"]}])
+def test_a_row_that_cannot_go_back_still_reports(options):
+    arguments = ScriptedModel('{"a": -40}'), small_tokenizer(), "Go:\n"
+    schema = closed(a=INTEGER | {"minimum": 0})
+    with pytest.warns(UserWarning, match="schema overruled the model in '/a'"):
+        [result] = constrain.generate(*arguments, schema, max_new_tokens=20, **options)
+    assert result.conflicts == {"/a": "-"}
+
+
+def test_a_conflict_may_raise():
+    with pytest.raises(constrain.InvalidOutput, match=r"'/a' \(it wanted 1.5\)"):
+        written('{"a": 1.5}', closed(a=INTEGER), on_conflict="raise")
+
+
+NOTE = json.dumps({"note": "abcdefghijklmnopqrstuvwxyz0123456789", "total": 1452})
+
+
+@pytest.mark.parametrize("spare", [0, 1, 5])
+def test_an_answer_that_fits_is_not_changed(spare):
+    schema, limit = closed(note=STRING, total=INTEGER), len(NOTE) + spare
+    assert written(NOTE, schema, max_new_tokens=limit).text == NOTE
+
+
+@pytest.mark.parametrize("lacking", [5, 15, 25])
+def test_one_that_does_not_fit_loses_only_the_end_of_what_rambles(lacking):
+    result = written(NOTE, closed(note=STRING, total=INTEGER), max_new_tokens=len(NOTE) - lacking)
+    assert (result.value["total"], result.forced) == (1452, ("/note",))
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize(
+    ("text", "limit", "total", "reports"),
+    [
+        (NOTE, len(NOTE), 1452, {}),
+        (NOTE, len(NOTE) - 9, 1452, {"forced": ["/note"]}),
+        ('{"note": "a", "total": 19.99}', 50, 19, {"conflicts": {"/total": "19.99"}}),
+    ],
+)
+def test_the_server(text, limit, total, reports, stream):
+    fields = {"max_tokens": limit, "temperature": 0, "stream": stream}
+    fields["extra_body"] = {"guided_json": closed(note=STRING, total=INTEGER)}
+    with serving(small_tokenizer(), ScriptedModel(text)) as client:
+        reply = client.completions.create(model="tiny", prompt="Go:\n", **fields)
+        choices = [chunk.choices[0] for chunk in (reply if stream else [reply])]
+    assert json.loads("".join(choice.text for choice in choices))["total"] == total
+    extra = choices[-1].model_extra
+    assert {name: extra[name] for name in extra.keys() & {"forced", "conflicts"}} == reports
