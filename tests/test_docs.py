@@ -19,6 +19,7 @@ ROOT = Path(__file__).parents[1]
         ("docs/tutorial.md", "('/story',)\nRome\n12 + 30\nIt is snowing in Oslo."),
         ("docs/interface.md", "{'ok': "),
         ("docs/patterns.md", "DE-Köln"),
+        ("docs/quotes.md", "city='Trondheim' True"),
         ("docs/schemas.md", "the key 'size' is never written"),
         ("docs/tools.md", "'Oslo'}),)\nThat is <sum>[1, 2]</sum>.\n42"),
     ],

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import cache, partial
 
 from constrain.context_free.analysis import Productivity, analyse
-from constrain.context_free.documents import Documents
+from constrain.context_free.documents import DocumentReader, Documents
 from constrain.context_free.form import Expression, Form, Token
 from constrain.context_free.lowering import RuleLowering
 from constrain.context_free.refusals import check_ends, check_finishes, why_no_output
@@ -13,8 +13,9 @@ from constrain.context_free.tokens import Tokens
 from constrain.context_free.validation import Leaves, check_text
 from constrain.core import _native
 from constrain.errors import LimitExceeded
-from constrain.schema.tables.build import Built
+from constrain.schema.tables.build import Built, Unquoted
 from constrain.schema.tables.options import Options
+from constrain.schema.tables.quotes import SourceRules
 from constrain.support.work import STEPS_PER_UNIT
 from constrain.vocabulary import Vocabulary, contents
 
@@ -24,20 +25,25 @@ def build_grammar(
 ) -> Built:
     """The prefix is text that comes first, such as reasoning. Validation does not read it."""
     try:
-        return _build(read(), prefix, vocabulary, options)
+        return _build(read(), prefix, options, None, vocabulary, None)
     except RecursionError:
         raise LimitExceeded("the grammar's definitions nest too deeply") from None
 
 
 def _build(
-    form: Form, prefix: Expression | None, vocabulary: Vocabulary, options: Options
+    form: Form,
+    prefix: Expression | None,
+    options: Options,
+    earlier: DocumentReader | None,
+    vocabulary: Vocabulary,
+    source: SourceRules | None,
 ) -> Built:
     limits = options.limits
     analysis = analyse(form)
     texts = Texts(form, analysis, limits)
     texts.define_rules()
     tokens = Tokens(vocabulary)
-    documents = Documents(vocabulary, options)
+    documents = Documents(vocabulary, options, earlier, source)
     lowering = RuleLowering(form, analysis, texts, tokens, documents)
     lowering.lower(prefix)
     productivity = Productivity(form, analysis, texts.has_text)
@@ -73,6 +79,7 @@ def _build(
         is_eos=cache(tokens.is_eos),
         has_tokens=bool(named),
     )
+    with_source = partial(_build, form, prefix, options, documents.reader)
     return Built(
         automaton,
         tuple(documents.narrowings),
@@ -80,6 +87,7 @@ def _build(
         check=partial(check_text, form, parts, is_whole_output=prefix is None),
         translators=documents.translators,
         final_markers=tuple(final_markers.values()),
+        unquoted=Unquoted(documents.first_quote, with_source) if documents.first_quote else None,
     )
 
 

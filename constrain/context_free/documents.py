@@ -12,23 +12,28 @@ from constrain.replies.reading.parts import end_of_json
 from constrain.replies.styles.fitting import Writing, embedding_of, has_needed_bytes
 from constrain.replies.styles.reading import beginnings, read_object, valid_reading
 from constrain.schema.normal_form.context import Narrowing
+from constrain.schema.references import Resources
 from constrain.schema.rewriting import rewrite
 from constrain.schema.source.bulk import Budget
 from constrain.schema.source.loading import load_within
 from constrain.schema.tables.build import Built, Translate, build_json
 from constrain.schema.tables.options import Options
+from constrain.schema.tables.quotes import SourceRules
 from constrain.schema.validation import Validator
 from constrain.vocabulary import Vocabulary
 
 _NUMBER = re.compile(r"-?[0-9][0-9.eE+-]{0,400}")
 _ESCAPE = re.compile(r"\\(?:u(?!00[01]|007[fF])....|/|(.))")
 
+Known = tuple[Built, Writing, Callable[[str], Any] | None]
+"""A document's automaton, how it is written, and its validation."""
+
 
 class DocumentReader:
     """It does not hold the vocabulary, whose cache it goes into."""
 
     def __init__(self) -> None:
-        self.known: dict[Document, tuple[Built, Writing, Callable[[str], Any] | None]] = {}
+        self.known: dict[Document, Known] = {}
 
     def may_be_empty(self, document: Document) -> bool:
         return self.known[document][0].automaton.tokens_needed() == 0
@@ -80,15 +85,28 @@ def _check_writing(text: str, value: Any, writing: Writing) -> None:
 
 
 class Documents:
-    """Builds each different one once. They share the limits of their grammar."""
+    """Builds each different one once. They share the limits of their grammar.
 
-    def __init__(self, vocabulary: Vocabulary, options: Options) -> None:
+    With a `source`, it takes the documents that were built `earlier`, and gives their quotes that.
+    """
+
+    def __init__(
+        self,
+        vocabulary: Vocabulary,
+        options: Options,
+        earlier: DocumentReader | None = None,
+        source: SourceRules | None = None,
+    ) -> None:
         self.reader = DocumentReader()
         self.may_be_empty = self.reader.may_be_empty
         self.narrowings: list[Narrowing] = []
         self.translators: dict[str, Translate] = {}
         self.pieces: set[str] = set()
         """The texts of their styles."""
+        self.first_quote: str | None = None
+        """The pointer of a quote that has no source."""
+        self._earlier = earlier.known if earlier else {}
+        self._source = source
         self._vocabulary = vocabulary
         self._options = options
         self._budget = Budget(options.limits)
@@ -109,12 +127,22 @@ class Documents:
         return built.automaton
 
     def _build(self, document: Document) -> None:
-        vocabulary, writing, resources = self._vocabulary, document.writing, document.schema
-        validate = None
-        if isinstance(resources, _native.Grammar):
+        if isinstance(schema := document.schema, _native.Grammar):
             self.pieces.add(document.label)
-            self.reader.known[document] = Built(resources, ()), writing, validate
+            self.reader.known[document] = Built(schema, ()), document.writing, None
             return
+        built, writing, validate = self._earlier.get(document) or self._compile(document, schema)
+        within = document.place.pointer or ""
+        if built.unquoted and self._source:
+            built = built.unquoted.with_source(self._vocabulary, self._source)
+        elif built.unquoted:
+            self.first_quote = self.first_quote or within + built.unquoted.pointer
+        self.narrowings += (Narrowing(within + one.pointer, one.reason) for one in built.narrowings)
+        self.pieces.update(writing.style.pieces() if writing.style else ())
+        self.reader.known[document] = built, writing, validate
+
+    def _compile(self, document: Document, resources: str | Resources) -> Known:
+        vocabulary, writing, validate = self._vocabulary, document.writing, None
         if isinstance(resources, str):
             source = load_within(resources, self._budget)
             [resources] = rewrite([(source, None)], None, self._options.limits).resources
@@ -125,7 +153,4 @@ class Documents:
         embedding = embedding_of(writing, vocabulary)
         built = build_json(resources, vocabulary, options, embedding, work_done=self._work)
         self._work = built.work
-        within = document.place.pointer or ""
-        self.narrowings += (Narrowing(within + one.pointer, one.reason) for one in built.narrowings)
-        self.pieces.update(writing.style.pieces() if writing.style else ())
-        self.reader.known[document] = built, writing, validate
+        return built, writing, validate

@@ -52,6 +52,8 @@ def generate(
         chat_template_kwargs: Options of the chat template, such as `enable_thinking`.
         seed: Makes sampling repeatable.
         options: Those of `compile`, with `extra_keys=False` by default, and of `model.generate`.
+            `source` may be a list with one for each prompt. By default, quotes come from the
+            user's last message, or from a prompt that is a string.
 
     Returns:
         The results, in the order of their prompts.

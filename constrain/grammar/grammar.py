@@ -4,10 +4,10 @@ import operator
 from collections.abc import Callable
 from contextlib import suppress
 from functools import wraps
-from typing import Any, ParamSpec
+from typing import Any, NamedTuple, ParamSpec
 
 from constrain.core._native import UNBOUNDED
-from constrain.errors import InvalidOutput, TokenLimitTooSmall
+from constrain.errors import InvalidOutput, TokenLimitTooSmall, UnsupportedSchema
 from constrain.grammar.description import Description
 from constrain.grammar.matcher import Matcher, start_matcher
 from constrain.replies.reading.reader import OutputReader
@@ -19,6 +19,15 @@ from constrain.stored import Recipe
 from constrain.vocabulary import Vocabulary, contents, with_markers
 
 Parameters = ParamSpec("Parameters")
+QuoteSpans = dict[str, tuple[int, int]]
+
+
+class Quotes(NamedTuple):
+    """What a grammar with quotes can do besides."""
+
+    spans: Callable[[str, Any], QuoteSpans]
+    """From a valid text and its value."""
+    with_source: Callable[[str | None], "Grammar"]
 
 
 class Grammar:
@@ -31,7 +40,15 @@ class Grammar:
         description: Description,
         validate: Callable[[str], Any],
         recipe: Callable[[], Recipe],
+        quotes: Quotes | None = None,
     ) -> None:
+        if built.unquoted:
+            raise UnsupportedSchema(
+                "a quote needs a source; give `source` beside a schema or tools (grammars and "
+                "structural tags take none)",
+                built.unquoted.pointer,
+            )
+        self._quotes = quotes
         self._automaton = built.automaton
         self._vocabulary = with_markers(vocabulary, built.markers) if built.markers else vocabulary
         self._narrowings = built.narrowings
@@ -121,6 +138,24 @@ def description_of(grammar: Grammar) -> Description:
 
 def may_begin_with(grammar: Grammar, text: str) -> bool:
     return grammar._automaton.may_begin_with(text)
+
+
+def has_quotes(grammar: Grammar) -> bool:
+    return grammar._quotes is not None
+
+
+def with_source(grammar: Grammar, source: str | None) -> Grammar:
+    """The same grammar, with its quotes from another source. Nothing is compiled again."""
+    if grammar._quotes is None:
+        return grammar
+    other = grammar._quotes.with_source(source)
+    other._warnings = grammar._warnings
+    return other
+
+
+def quote_spans(grammar: Grammar, text: str, value: Any) -> QuoteSpans:
+    """Where each quote stands in the source. `value` is what `validate` made of the text."""
+    return grammar._quotes.spans(text, value) if grammar._quotes else {}
 
 
 def reader_of(grammar: Grammar, **options: Any) -> OutputReader:

@@ -10,7 +10,7 @@ from referencing import Specification
 NUMBER_KEYWORDS = frozenset(
     {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"}
 )
-STRING_KEYWORDS = frozenset({"minLength", "maxLength", "pattern", "format"})
+STRING_KEYWORDS = frozenset({"minLength", "maxLength", "pattern", "format", "x-quote"})
 ARRAY_KEYWORDS = frozenset(
     {"items", "prefixItems", "additionalItems", "minItems", "maxItems", "uniqueItems"}
     | {"contains", "minContains", "maxContains"}

@@ -12,7 +12,13 @@ from constrain.replies.calls.formats import CallFormat
 from constrain.replies.calls.tools import read_choice
 from constrain.schema.warning import Collected
 from constrain.server.errors import ApiError
-from constrain.server.protocol import ApiRequest, ChatRequest, ResponseFormat, StructuredOutputs
+from constrain.server.protocol import (
+    ApiRequest,
+    ChatRequest,
+    CompletionRequest,
+    ResponseFormat,
+    StructuredOutputs,
+)
 from constrain.server.settings import Settings
 from constrain.vocabulary import Vocabulary
 
@@ -120,12 +126,23 @@ def _translate(
     given = vars(settings) | {name: getattr(body, name) for name in body.model_fields_set}
     options = {one.name: given[one.name] for one in fields(Request) if one.name in given}
     options |= {"after": after, "stop_strings": () if demand else tuple(body.stop)}
+    options["source"] = _source(body)
     outputs = body.structured_outputs or StructuredOutputs.model_construct()
     if outputs.disable_any_whitespace:
         options["whitespace"] = "compact"
     if outputs.disable_additional_properties:
         options["extra_keys"] = False
     return Request(*_constraint(body, demand, call_format), **options)
+
+
+def _source(body: ApiRequest) -> str | None:
+    if body.source is not None:
+        return body.source
+    if isinstance(body, ChatRequest):
+        return next((one.content for one in body.messages[::-1] if one.role == "user"), None)
+    # The prompts of a request share one grammar, so only a lone one can be its source.
+    prompts = body.prompt if isinstance(body, CompletionRequest) else []
+    return prompts[0] if len(prompts) == 1 and isinstance(prompts[0], str) else None
 
 
 def _constraint(

@@ -232,6 +232,7 @@ class ApiRequest(_Fields):
     guided_grammar: str | None = None
     guided_choice: list[str] | None = None
     key_order: KeyOrder | None = None
+    source: str | None = None
 
     @field_validator("stop", mode="before")
     @classmethod

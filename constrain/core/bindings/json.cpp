@@ -131,6 +131,14 @@ void bind_json(nb::module_& module) {
            [](SharedTables& self, const SharedText& rule) {
              add_shape(self, Kind::kText).text = rule.value;
            })
+      .def("copy",
+           [](const SharedTables& self) {
+             return SharedTables{std::make_shared<Tables>(*self.value)};
+           })
+      .def("replace_text",
+           [](SharedTables& self, size_t shape, const SharedText& rule) {
+             self.value->shapes.at(shape).text = rule.value;
+           })
       .def("add_words", &add_words)
       .def("add_array", &add_array, "minimum"_a, "maximum"_a, "items"_a, "quotas"_a, "unique"_a)
       .def("add_object", &add_object, "minimum"_a, "maximum"_a, "names"_a, "members"_a,

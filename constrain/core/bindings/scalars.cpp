@@ -14,6 +14,9 @@ using IntervalRows = std::vector<std::pair<DecimalRow, DecimalRow>>;
 using RangesRow = std::tuple<IntervalRows, IntervalRows, bool>;
 using ModulusRow = std::pair<uint64_t, int>;
 
+// Apart from `Dfa`, whose set operations it does not have.
+struct SharedSubstrings : SharedDfa {};
+
 SharedDfa share(Dfa dfa) { return {std::make_shared<const Dfa>(std::move(dfa))}; }
 
 SharedDfa of_pattern(const std::vector<NodeRow>& node_rows, const std::vector<SetRow>& set_rows,
@@ -89,6 +92,17 @@ void bind_scalars(nb::module_& module) {
       .def_prop_ro("steps", [](const SharedText& self) { return self.value->steps(); })
       .def_prop_ro("empty", [](const SharedText& self) { return self.value->empty(); })
       .def_prop_ro("size", [](const SharedText& self) { return self.value->dfa().size(); });
+
+  nb::class_<SharedSubstrings>(module, "Substrings")
+      .def("__init__",
+           [](SharedSubstrings* self, const nb::bytes& text, const SharedDfa& within) {
+             const std::string_view bytes(text.c_str(), text.size());
+             const nb::gil_scoped_release released;
+             new (self) SharedSubstrings{share(Dfa::of_substrings(bytes, *within.value))};
+           })
+      .def("rule", [](const SharedSubstrings& self, int64_t minimum, int64_t maximum) {
+        return SharedText{std::make_shared<TextRule>(self.value, minimum, maximum, kUnbounded)};
+      });
 
   using SharedNumber = Shared<const NumberRule>;
   nb::class_<SharedNumber>(module, "NumberRule")

@@ -109,8 +109,7 @@ int64_t Survey::own_ending_tokens(const TextRule& rule, const TextPlace& place) 
   if (place.decoder.pending()) {
     characters = kUnbounded, begun = place.decoder.escaping() ? kPairBytes - 1 : kMostContinuations;
     for (const CharacterRange range : place.decoder.candidates()) {
-      rule.dfa().alphabet().any_in(range, [&](uint32_t column, CharacterRange) {
-        const int32_t next = rule.dfa().next(place.state, column);
+      rule.dfa().any_step(place.state, range, [&](int32_t next, CharacterRange) {
         if (next != kDead)
           characters = std::min(characters, rule.shortest_ending(next, place.length + 1));
         return false;

@@ -101,7 +101,7 @@ struct Shape {
   bool unique = false;
   // A set is a unique array whose items are all alike, and known to be enough for its minimum.
   bool is_set = false;
-  std::unique_ptr<const Pool> pool;  // Of a set whose minimum is above one.
+  std::shared_ptr<const Pool> pool;  // Of a set whose minimum is above one.
   std::vector<Cover> covers;         // By the counts, past any tuple. Empty if there are too many.
   int32_t cover_room = 0;            // The nesting that their items need.
   int32_t filler_node = -1;          // An item that no quota forbids, if there is one.

@@ -133,6 +133,7 @@ class SweepFinder {
 
 std::optional<Sweep> find_sweep(const TextRule& rule, const TextPlace& place, int64_t horizon,
                                 bool quoted) {
+  if (rule.dfa().substrings()) return std::nullopt;
   return SweepFinder(rule, quoted).find(place, horizon);
 }
 

@@ -222,6 +222,32 @@ Dfa Dfa::of_strings(const std::vector<std::string>& strings, int64_t max_states)
   return Dfa(raw, steps);
 }
 
+Dfa Dfa::of_substrings(std::string_view text, const Dfa& within) {
+  std::u32string characters;
+  int32_t state = 0;
+  for (size_t at = 0; at < text.size();) {
+    const char32_t character = character_at(text, at);
+    at += utf8_length(character);
+    state = within.after(state, character);
+    if (state == kDead) characters += Substrings::kCut, state = within.after(0, character);
+    if (state != kDead) characters += character;
+    if (state == kDead) state = 0;
+  }
+  Dfa dfa;
+  dfa.substrings_ = std::make_shared<const Substrings>(characters);
+  dfa.accepting_.assign(dfa.substrings_->size(), true);
+  return dfa;
+}
+
+int32_t Dfa::listed_target(int32_t state, char32_t character) const {
+  int32_t target = kDead;
+  substrings_->any_edge(state, {character, character}, [&](Substrings::Edge edge) {
+    target = edge.target;
+    return true;
+  });
+  return target;
+}
+
 Dfa Dfa::intersection(const Dfa& other, int64_t max_states) const {
   if (size() == 0) return *this;
   if (other.size() == 0) return other;

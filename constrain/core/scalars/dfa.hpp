@@ -1,4 +1,4 @@
-// Minimal deterministic automata over characters, and the set operations on them.
+// Deterministic automata over characters, and the set operations on them.
 #pragma once
 
 #include <memory>
@@ -6,6 +6,7 @@
 
 #include "scalars/decoder.hpp"
 #include "scalars/effort.hpp"
+#include "scalars/substrings.hpp"
 
 namespace constrain {
 
@@ -67,18 +68,23 @@ struct RawDfa {
 };
 
 // State 0 is the start, and every state can reach an accepting one. The empty language has none.
+// It is a minimal table, or else a text's `Substrings`. Those have no classes of characters, so
+// `alphabet`, `next` and the set operations are not for them.
 class Dfa {
  public:
   // `steps` is the effort that went into `raw`, besides filling in its table.
   explicit Dfa(const RawDfa& raw, int64_t steps = 0);
 
   static Dfa of_strings(const std::vector<std::string>& strings, int64_t max_states);
+  // The text is cut wherever `within` could not go on, which has to take each part of its strings.
+  static Dfa of_substrings(std::string_view text, const Dfa& within);
   Dfa intersection(const Dfa& other, int64_t max_states) const;
   Dfa complement() const;
 
   uint64_t identity() const { return identity_; }
   // What building it took, in the steps of `Effort`.
   int64_t steps() const { return steps_; }
+  const Substrings* substrings() const { return substrings_.get(); }
   const Alphabet& alphabet() const { return alphabet_; }
   int32_t size() const { return static_cast<int32_t>(accepting_.size()); }
   bool accepts(int32_t state) const { return accepting_[state]; }
@@ -86,17 +92,37 @@ class Dfa {
     return table_[static_cast<size_t>(state) * alphabet_.size() + character_class];
   }
   int32_t after(int32_t state, char32_t character) const {
-    return next(state, alphabet_.class_of(character));
+    return substrings_ ? listed_target(state, character)
+                       : next(state, alphabet_.class_of(character));
+  }
+  // Whether `test(target, part)` holds for some part of `range` that leads to one target, which may
+  // be dead. The lowest part comes first.
+  template <typename Test>
+  bool any_step(int32_t state, CharacterRange range, Test test) const {
+    if (substrings_) {
+      return substrings_->any_edge(state, range, [&](Substrings::Edge edge) {
+        return test(edge.target, CharacterRange{edge.character, edge.character});
+      });
+    }
+    return alphabet_.any_in(range, [&](uint32_t column, CharacterRange part) {
+      return test(next(state, column), part);
+    });
   }
   bool matches(std::string_view text) const;
-  bool universal() const { return size() == 1 && alphabet_.size() == 2 && next(0, 1) == 0; }
+  bool universal() const {
+    return size() == 1 && !substrings_ && alphabet_.size() == 2 && next(0, 1) == 0;
+  }
 
  private:
+  Dfa() = default;
+  int32_t listed_target(int32_t state, char32_t character) const;
+
   uint64_t identity_ = new_identity();
-  int64_t steps_;
+  int64_t steps_ = 0;
   Alphabet alphabet_{std::vector<CharacterSet>()};
   std::vector<int32_t> table_;
   std::vector<uint8_t> accepting_;
+  std::shared_ptr<const Substrings> substrings_;
 };
 
 }  // namespace constrain

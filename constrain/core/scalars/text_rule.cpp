@@ -107,6 +107,15 @@ int64_t length_with_endings(const Dfa& dfa, int64_t enough) {
 TextRule::TextRule(std::shared_ptr<const Dfa> dfa, int64_t minimum, int64_t maximum,
                    int64_t max_states)
     : dfa_(std::move(dfa)), minimum_(minimum), maximum_(maximum) {
+  if (dfa_->substrings()) {
+    // Every character can begin a substring, and an ending may have no choice but the widest.
+    dfa_->any_step(0, {0, kLastCharacter}, [&](int32_t, CharacterRange part) {
+      preferred_width_ = width_ = std::max(width_, widths_of({part}).second);
+      return width_ == Width::kAny;
+    });
+    unused_ending_ = kUnbounded;
+    return;
+  }
   const Edges sources = sources_of(*dfa_);
   std::vector<bool> continues(sources.size());
   int64_t edges = 1;
@@ -167,8 +176,8 @@ int64_t TextRule::unused_ending() const {
 
 bool TextRule::live(const TextPlace& place) const {
   for (const CharacterRange range : place.decoder.candidates()) {
-    if (dfa_->alphabet().any_in(range, [&](uint32_t column, CharacterRange) {
-          return live(dfa_->next(place.state, column), place.length + 1);
+    if (dfa_->any_step(place.state, range, [&](int32_t target, CharacterRange) {
+          return live(target, place.length + 1);
         })) {
       return true;
     }
@@ -178,6 +187,7 @@ bool TextRule::live(const TextPlace& place) const {
 
 bool TextRule::has_many_endings(int32_t state, int64_t length) const {
   if (endless_) return true;
+  if (dfa_->substrings()) return false;
   // The widest live class at each step gives a lower bound.
   int64_t endings = 1;
   for (int step = 0; step < 32 && endings <= INT32_MAX; ++step) {
@@ -218,7 +228,7 @@ void describe_place(const Dfa& dfa, const TextPlace& place, Key& key) {
   // Where every candidate leads to one state, the bytes so far need not be told apart.
   constexpr int32_t kUnset = -2;
   int32_t target = kUnset;
-  bool differs = false;
+  bool differs = dfa.substrings() != nullptr;
   for (const CharacterRange range : place.decoder.candidates()) {
     differs = differs || dfa.alphabet().any_in(range, [&](uint32_t column, CharacterRange) {
       if (target == kUnset) target = dfa.next(place.state, column);

@@ -40,6 +40,9 @@ class TextRule {
   // The fewest further characters that end a string of at least the minimum length.
   int64_t shortest_ending(int32_t state, int64_t length) const {
     const int64_t need = std::max<int64_t>(minimum_ - length, 0);
+    if (const Substrings* substrings = dfa_->substrings()) {
+      return need <= substrings->longest_ending(state) ? need : kUnbounded;
+    }
     const auto rows = static_cast<int64_t>(excess_.size());
     const int64_t row = need < rows ? need : cycle_ + (need - cycle_) % (rows - cycle_);
     return excess_[row][state] == kNoEnding ? kUnbounded : plus(need, excess_[row][state]);
@@ -48,7 +51,7 @@ class TextRule {
   int64_t longest_ending() const { return plus(minimum_, max_excess_); }
   // No place that follows this one has a shortest ending that is longer, beyond the missing length.
   int64_t farthest_ending(int32_t state, int64_t length) const {
-    return length < minimum_ ? max_excess_ : farthest_[state];
+    return length < minimum_ || dfa_->substrings() ? max_excess_ : farthest_[state];
   }
   // A place that has any unused ending has one of at most this many characters beyond the missing
   // length. It is `kUnbounded` for a rule such as "a+", whose strings grow with their number.
@@ -84,6 +87,7 @@ class TextRule {
   int64_t minimum_, maximum_;
   // excess_[need][state] is how far the shortest ending of at least `need` characters exceeds
   // `need`. Each row follows from the one before, so the rows repeat, from row `cycle_` on.
+  // Substrings may end anywhere, so they have no excess, and need none of these tables.
   std::vector<std::vector<int32_t>> excess_;
   int64_t cycle_ = 0;
   int64_t max_excess_ = 0;

@@ -60,8 +60,7 @@ class EndingSearch {
     uint32_t cursor;  // Counts through the preferred characters, then through all code points.
   };
 
-  bool within_bound(int32_t state, uint32_t column, int64_t depth) {
-    const int32_t target = rule_.dfa().next(state, column);
+  bool within_bound(int32_t target, int64_t depth) {
     const int64_t length = place_.length + depth + 1;
     if (!rule_.live(target, length)) return false;
     const int64_t total = depth + 1 + rule_.shortest_ending(target, length);
@@ -70,7 +69,7 @@ class EndingSearch {
   }
 
   std::optional<char32_t> next_character(Level& level, int64_t depth) {
-    const Alphabet& alphabet = rule_.dfa().alphabet();
+    const Dfa& dfa = rule_.dfa();
     const bool begun = depth == 0 && place_.decoder.pending();
     const auto preferred = static_cast<uint32_t>(kPreferred.size());
     const auto writable = [&](char32_t character) {
@@ -81,7 +80,7 @@ class EndingSearch {
     if (begun) level.cursor = std::max(level.cursor, preferred);
     while (level.cursor < preferred) {
       const char32_t character = kPreferred[level.cursor++];
-      if (writable(character) && within_bound(level.state, alphabet.class_of(character), depth)) {
+      if (writable(character) && within_bound(dfa.after(level.state, character), depth)) {
         return character;
       }
     }
@@ -97,8 +96,8 @@ class EndingSearch {
     for (CharacterRange range : ranges) {
       range.first = std::max<char32_t>(range.first, level.cursor - preferred);
       if (range.first <= range.last &&
-          alphabet.any_in(range, [&](uint32_t column, CharacterRange part) {
-            if (!within_bound(level.state, column, depth)) return false;
+          dfa.any_step(level.state, range, [&](int32_t target, CharacterRange part) {
+            if (!within_bound(target, depth)) return false;
             part.last = std::min<char32_t>(part.last, part.first + kTriesInRange);
             for (character = part.first; character <= part.last; ++character) {
               if (writable(character)) return true;

@@ -136,6 +136,18 @@ def runs_on(prompt: Prompt, preprocessor: Any, template_options: Mapping[str, An
     return bool(template_options.get("continue_final_message")) or not _has_template(preprocessor)
 
 
+def default_source(prompt: Any) -> str | None:
+    """The text of the user's last message, or the prompt itself. It need not have been checked."""
+    if not _is_chat(prompt):
+        return prompt if isinstance(prompt, str) else None
+    content = next((one.get("content") for one in prompt[::-1] if one.get("role") == "user"), None)
+    if not isinstance(content, list | tuple):
+        return content if isinstance(content, str) else None
+    texts = [part.get("text") for part in content if isinstance(part, Mapping)]
+    texts = [text for text in texts if isinstance(text, str)]
+    return "\n".join(map(str, texts)) if texts else None
+
+
 def _has_template(preprocessor: Any) -> bool:
     return not media.is_processor(preprocessor) or bool(preprocessor.chat_template)
 

@@ -24,6 +24,7 @@ from constrain.generation.inputs.prompts import (
     Offer,
     Prompt,
     checked_prompt,
+    default_source,
     encode_prompts,
     runs_on,
     with_description,
@@ -81,6 +82,7 @@ class Tasks:
             eos=model_eos,
             options=compile_options,
             run_on=[runs_on(prompt, preprocessor, template_options) for prompt in prompts],
+            default_sources=list(map(default_source, prompts)),
         )
 
         self._tokens: list[array[int]] = []

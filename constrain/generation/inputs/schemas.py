@@ -2,16 +2,20 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 from constrain.errors import ConstrainError
 from constrain.generation.inputs.facts import model_vocabulary
 from constrain.grammar.compiling import compile, compile_continuation
+from constrain.grammar.compiling.shared import check_source
 from constrain.grammar.constraints import Tools
-from constrain.grammar.grammar import Grammar
+from constrain.grammar.grammar import Grammar, has_quotes, with_source
 from constrain.replies.calls.detection import format_for
 
-COMPILE_OPTIONS = ("whitespace", "key_order", "extra_keys", "exact", "registry", "limits", "after")
+COMPILE_OPTIONS = (
+    *("whitespace", "key_order", "extra_keys", "exact", "registry", "limits", "after", "source"),
+)
 
 
 def list_schemas(schema: Any, prompts: int) -> list[Any]:
@@ -23,6 +27,16 @@ def list_schemas(schema: Any, prompts: int) -> list[Any]:
         hint = "; for one of several labels, pass constrain.Choice(labels)" if are_labels else ""
         raise ValueError(f"there are {prompts} prompts, but {len(schema)} schemas{hint}")
     return list(schema)
+
+
+def list_sources(source: Any, prompts: int) -> list[str | None]:
+    """One for each prompt."""
+    sources = list(source) if isinstance(source, list | tuple) else [source] * prompts
+    if len(sources) != prompts:
+        raise ValueError(f"there are {prompts} prompts, but {len(sources)} sources")
+    for one in sources:
+        check_source(one)
+    return sources
 
 
 def with_call_formats(schemas: Sequence[Any], preprocessor: Any) -> list[Any]:
@@ -43,26 +57,42 @@ def compile_schemas(
     eos: Sequence[int],
     options: Mapping[str, Any],
     run_on: Sequence[bool] | None = None,
+    default_sources: Sequence[str | None] | None = None,
 ) -> list[Grammar | None]:
     """A grammar for each schema. Grammars and None, for free text, pass through.
 
-    `run_on` says which outputs carry on a sentence.
+    `run_on` says which outputs carry on a sentence. `default_sources` are for the schemas that the
+    option `source` gives none. A grammar has one of its own.
     """
-    keys = list(zip(map(id, schemas), run_on or [False] * len(schemas), strict=True))
-    grammars: dict[tuple[int, bool], Grammar | None] = {}
-    vocabulary = None
-    for index, (schema, key) in enumerate(zip(schemas, keys, strict=True)):
-        if schema is None or isinstance(schema, Grammar):
-            grammars[key] = schema
-        elif key not in grammars:
-            vocabulary = vocabulary or model_vocabulary(tokenizer, width, eos)
-            compiler: Any = compile_continuation if key[1] else compile
-            try:
-                grammars[key] = compiler(schema, vocabulary, **{"extra_keys": False, **options})
-            except ConstrainError as error:
-                _note_prompt(error, index, len(schemas))
-                raise
-    return [grammars[key] for key in keys]
+    sources = list_sources(options.get("source"), len(schemas))
+    vocabulary = cache(lambda: model_vocabulary(tokenizer, width, eos))
+    compiled: dict[tuple[int, bool], Grammar] = {}
+    quoting: dict[tuple[Grammar, str | None], Grammar] = {}
+
+    def grammar_for(index: int, schema: Any) -> Grammar | None:
+        source, runs_on = sources[index], bool(run_on and run_on[index])
+        if schema is None or (isinstance(schema, Grammar) and source is None):
+            return schema
+        if source is None and default_sources:
+            source = default_sources[index]
+        grammar = schema if isinstance(schema, Grammar) else compiled.get((id(schema), runs_on))
+        if grammar is None:
+            compiler: Any = compile_continuation if runs_on else compile
+            own = {"extra_keys": False, **options, "source": source}
+            grammar = compiled[id(schema), runs_on] = compiler(schema, vocabulary(), **own)
+            quoting[grammar, source] = grammar
+        if has_quotes(grammar) and (grammar, source) not in quoting:
+            quoting[grammar, source] = with_source(grammar, source)
+        return quoting.get((grammar, source), grammar)
+
+    grammars = []
+    for index, schema in enumerate(schemas):
+        try:
+            grammars.append(grammar_for(index, schema))
+        except ConstrainError as error:
+            _note_prompt(error, index, len(schemas))
+            raise
+    return grammars
 
 
 def check_token_limits(grammars: Sequence[Grammar | None], limits: Sequence[int | None]) -> None:

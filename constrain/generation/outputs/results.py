@@ -10,7 +10,7 @@ from constrain.generation.outputs.confidence import confidence
 from constrain.generation.outputs.conflicts import conflicts
 from constrain.generation.outputs.forced import Cause, forced_values
 from constrain.generation.outputs.transcript import Step, transcript_of
-from constrain.grammar.grammar import Grammar
+from constrain.grammar.grammar import Grammar, quote_spans
 from constrain.schema.warning import warn
 
 Reaction = Literal["warn", "raise", "accept"]
@@ -36,6 +36,7 @@ class Result:
     in which a limit overruled the model, and `confidence` the probability of each scalar, by its
     pointer. `closed_early` says that something was forced, or that no token was left to spare.
     `conflicts` has the text that the model wanted for each value in which the schema overruled it.
+    `spans` has the start and end of each quote in the source, by its pointer.
     `error` is None unless the row failed for a reason outside the schema.
     """
 
@@ -48,6 +49,7 @@ class Result:
     conflicts: dict[str, str] = field(default_factory=dict, compare=False)
     # Its last digits depend on the shape of the batch.
     confidence: dict[str, float] = field(default_factory=dict, compare=False)
+    spans: dict[str, tuple[int, int]] = field(default_factory=dict, compare=False)
     _value: Any = None
     _causes: tuple[Cause, ...] = field(default=(), compare=False)
     _content: str = field(default="", compare=False)
@@ -117,6 +119,7 @@ def document_result(
         forced=tuple(causes),
         conflicts=conflicts(transcript) if is_whole else {},
         confidence=confidence(transcript) if is_whole else {},
+        spans={} if error else quote_spans(grammar, text, value),
         _value=value,
         _content="" if error else transcript.reader.whole(value).content,
         _causes=tuple(cause for each in causes.values() for cause in each),

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from constrain.grammar.compiling.schemas import schema_grammar
-from constrain.grammar.compiling.shared import check_vocabulary
+from constrain.grammar.compiling.shared import check_source, check_vocabulary
 from constrain.grammar.compiling.texts import context_free_grammar, text_grammar
 from constrain.grammar.compiling.tools import tools_grammar
 from constrain.grammar.constraints import Choice, ContextFree, Regex, Tools, as_constraint
@@ -28,6 +28,7 @@ def compile(
     registry: Mapping[str, Any] | None = None,
     limits: Limits | None = None,
     after: str | None = None,
+    source: str | None = None,
 ) -> Grammar:
     """Compile a JSON Schema: a dict, a bool, JSON text, a path, a Pydantic model or a Python type.
 
@@ -42,11 +43,13 @@ def compile(
         registry: The documents that references may lead to, as a `referencing.Registry` or by URI.
         limits: Bounds on the cost of the schema.
         after: A marker such as `</think>`. Free text and the marker come before the document.
+        source: The text that quotes come from. Another one does not compile the schema again.
 
     Raises:
         InvalidSchema, UnsupportedSchema, UnsatisfiableSchema, LimitExceeded, UnsupportedTokenizer
     """
     check_vocabulary(vocabulary)
+    check_source(source)
     constraint = as_constraint(schema)
     if extra_keys is None:
         extra_keys = not isinstance(constraint, Tools)
@@ -57,8 +60,8 @@ def compile(
         case ContextFree():
             return context_free_grammar(constraint, vocabulary, limits, after)
         case Tools():
-            return tools_grammar(constraint, vocabulary, options, registry, after)
-    return schema_grammar(schema, vocabulary, options, registry, after)
+            return tools_grammar(constraint, vocabulary, options, registry, after, source)
+    return schema_grammar(schema, vocabulary, options, registry, after, source)
 
 
 @makes("compile_continuation")

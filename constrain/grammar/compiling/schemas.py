@@ -1,7 +1,8 @@
 """Grammars of JSON Schemas."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 from referencing import Registry
 
@@ -10,9 +11,9 @@ from constrain.context_free.form import EMPTY, Document
 from constrain.context_free.reading.replies import BLANKS, NOWHERE, form_of, reasoning
 from constrain.grammar.compiling.shared import cached, stored_options
 from constrain.grammar.description import Description
-from constrain.grammar.grammar import Grammar
+from constrain.grammar.grammar import Grammar, Quotes
 from constrain.replies.layout import Layout
-from constrain.replies.reading.validation import Validate, answer_of
+from constrain.replies.reading.validation import answer_of
 from constrain.schema.places import Place
 from constrain.schema.references import Resources
 from constrain.schema.rewriting import Rewritten, rewrite
@@ -21,9 +22,42 @@ from constrain.schema.source.loading import Source, load_within
 from constrain.schema.source.registries import load_registry
 from constrain.schema.tables.build import Built, build_json
 from constrain.schema.tables.options import Options
+from constrain.schema.tables.quotes import SourceRules
 from constrain.schema.validation import Validator
 from constrain.stored import Recipe
 from constrain.vocabulary import Vocabulary
+
+
+class Check:
+    """Final validation of one schema, which gives an instance where it came from a Python type."""
+
+    def __init__(self, schema: Source, registry: Registry[Any] | None, source: str | None) -> None:
+        self._validator = Validator(schema.document, registry, source)
+        self._convert = schema.convert
+        self.spans = self._validator.spans
+
+    def __call__(self, text: str) -> Any:
+        value = self._validator.validate(text)
+        return self._convert(text) if self._convert else value
+
+
+class BuiltSchemas(NamedTuple):
+    """All of a grammar's schemas, as far as they do not depend on a source."""
+
+    built: Built
+    schemas: list[Source]
+    registry: Registry[Any] | None
+    vocabulary: Vocabulary
+
+    @property
+    def has_quotes(self) -> bool:
+        return self.built.unquoted is not None
+
+    def finish(self, source: str | None) -> tuple[Built, list[Check]]:
+        built = self.built
+        if built.unquoted and source is not None:
+            built = built.unquoted.with_source(self.vocabulary, SourceRules(source))
+        return built, [Check(schema, self.registry, source) for schema in self.schemas]
 
 
 def schema_grammar(
@@ -32,10 +66,11 @@ def schema_grammar(
     options: Options,
     registry: Mapping[str, Any] | None,
     after: str | None,
+    source: str | None,
 ) -> Grammar:
     layout = Layout(after=after)
     budget = Budget(options.limits)
-    source = load_within(schema, budget)
+    loaded = load_within(schema, budget)
     documents = load_registry(registry, budget)
 
     def build(resources: Sequence[Resources]) -> Built:
@@ -45,15 +80,29 @@ def schema_grammar(
         form = form_of(Document(resources[0], NOWHERE))
         return build_grammar(lambda: form, prefix, vocabulary, options)
 
-    def recipe() -> Recipe:
-        shared = stored_options(vocabulary, options, documents, after)
-        return Recipe("compile", schema=source.argument(), **shared)
+    schemas = build_schemas(layout, [(loaded, None)], documents, vocabulary, options, build)
+    description = Description(layout=layout, answer=loaded, registry=documents)
+    return _document_grammar(schemas, description, options, source if schemas.has_quotes else None)
 
-    built, [check] = build_schemas(layout, [(source, None)], documents, vocabulary, options, build)
-    description = Description(layout=layout, answer=source, registry=documents)
-    return Grammar(
-        built, vocabulary, description, lambda text: check(answer_of(text, layout)), recipe
-    )
+
+def _document_grammar(
+    schemas: BuiltSchemas, description: Description, options: Options, source: str | None
+) -> Grammar:
+    layout, vocabulary = description.layout, schemas.vocabulary
+    built, [check] = schemas.finish(source)
+
+    def recipe() -> Recipe:
+        shared = stored_options(vocabulary, options, description.registry, layout.after, source)
+        return Recipe("compile", schema=schemas.schemas[0].argument(), **shared)
+
+    def validate(text: str) -> Any:
+        return check(answer_of(text, layout))
+
+    quotes = None
+    if schemas.has_quotes:
+        with_source = partial(_document_grammar, schemas, description, options)
+        quotes = Quotes(lambda text, _: check.spans(answer_of(text, layout)), with_source)
+    return Grammar(built, vocabulary, description, validate, recipe, quotes)
 
 
 def build_schemas(
@@ -63,8 +112,8 @@ def build_schemas(
     vocabulary: Vocabulary,
     options: Options,
     build: Callable[[Sequence[Resources]], Built],
-) -> tuple[Built, list[Validate]]:
-    """Builds the schemas, or finds them in the cache, and makes a validator for each."""
+) -> BuiltSchemas:
+    """Builds the schemas, or finds them in the cache."""
     rewritten: Rewritten | None = None
 
     def rewrite_and_build() -> Built:
@@ -87,14 +136,4 @@ def build_schemas(
     elif built.warnings:
         # The automaton came from the cache, but validation reads this call's own documents.
         rewrite(placed, registry, options.limits)
-    return built, [_validator(source, registry) for source, _ in placed]
-
-
-def _validator(source: Source, registry: Registry[Any] | None) -> Validate:
-    validator = Validator(source.document, registry)
-
-    def validate(text: str) -> Any:
-        value = validator.validate(text)
-        return source.convert(text) if source.convert else value
-
-    return validate
+    return BuiltSchemas(built, [schema for schema, _ in placed], registry, vocabulary)

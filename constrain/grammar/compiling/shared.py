@@ -25,8 +25,17 @@ def check_vocabulary(vocabulary: object) -> None:
         )
 
 
+def check_source(source: object) -> None:
+    if not isinstance(source, str | None):
+        raise TypeError(f"source must be a string, not {type(source).__name__}")
+
+
 def stored_options(
-    vocabulary: Vocabulary, options: Options, registry: Registry[Any] | None, after: str | None
+    vocabulary: Vocabulary,
+    options: Options,
+    registry: Registry[Any] | None,
+    after: str | None,
+    source: str | None,
 ) -> dict[str, Any]:
     return {
         "vocabulary": vocabulary,
@@ -37,6 +46,7 @@ def stored_options(
         "registry": registry_recipe(registry),
         "limits": stored_limits(options.limits),
         "after": after,
+        **({} if source is None else {"source": source}),
     }
 
 

@@ -1,6 +1,8 @@
 """Grammars of replies with tool calls."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from constrain.context_free.build import build_grammar
@@ -8,12 +10,12 @@ from constrain.context_free.form import EMPTY, Document, Form, Literal, Pattern
 from constrain.context_free.reading import read_grammar
 from constrain.context_free.reading.replies import NOWHERE, form_of, reasoning, reply_form
 from constrain.errors import SchemaError
-from constrain.grammar.compiling.schemas import build_schemas
-from constrain.grammar.compiling.shared import check_vocabulary, stored_options
+from constrain.grammar.compiling.schemas import BuiltSchemas, build_schemas
+from constrain.grammar.compiling.shared import check_source, check_vocabulary, stored_options
 from constrain.grammar.compiling.texts import compile_grammar, compile_regex
 from constrain.grammar.constraints import Tools
 from constrain.grammar.description import Description
-from constrain.grammar.grammar import Grammar, keeps_warnings
+from constrain.grammar.grammar import Grammar, Quotes, QuoteSpans, keeps_warnings
 from constrain.limits import Limits
 from constrain.replies.calls.detection import format_for
 from constrain.replies.calls.formats import CallFormat, named_format
@@ -29,7 +31,7 @@ from constrain.replies.calls.tools import (
     stored_definition,
 )
 from constrain.replies.layout import Layout
-from constrain.replies.reading.validation import ReplyValidator, Validate
+from constrain.replies.reading.validation import Reply, ReplyValidator, Validate
 from constrain.replies.styles.fitting import Writing
 from constrain.schema.places import pointer
 from constrain.schema.references import Resources
@@ -58,6 +60,7 @@ def compile_tools(
     registry: Mapping[str, Any] | None = None,
     limits: Limits | None = None,
     after: str | None = None,
+    source: str | None = None,
 ) -> Grammar:
     """Compile tools: OpenAI's definitions, functions or models. `validate` returns a `Reply`.
 
@@ -70,6 +73,7 @@ def compile_tools(
     The other options are those of `compile`, but arguments get no extra keys by default.
     """
     check_vocabulary(vocabulary)
+    check_source(source)
     options = checked_options(whitespace, key_order, extra_keys, exact, limits)
     constraint = Tools(
         tools,
@@ -78,7 +82,7 @@ def compile_tools(
         parallel_tool_calls=parallel_tool_calls,
         response_schema=response_schema,
     )
-    return tools_grammar(constraint, vocabulary, options, registry, after)
+    return tools_grammar(constraint, vocabulary, options, registry, after, source)
 
 
 def tools_grammar(
@@ -87,6 +91,7 @@ def tools_grammar(
     options: Options,
     registry: Mapping[str, Any] | None,
     after: str | None,
+    source: str | None,
 ) -> Grammar:
     budget = Budget(options.limits)
     by_name = read_tools(given.tools, budget)
@@ -128,7 +133,7 @@ def tools_grammar(
         grammar = reply_form(layout, answer, arguments, options)
         return build_grammar(lambda: grammar, reasoning(after, EMPTY), vocabulary, options)
 
-    def recipe() -> Recipe:
+    def recipe(source: str | None) -> Recipe:
         return Recipe(
             "compile_tools",
             tools=list(map(stored_definition, by_name.values())),
@@ -136,26 +141,58 @@ def tools_grammar(
             tool_choice=stored_choice(chosen, mode, is_all=len(chosen) == len(by_name)),
             parallel_tool_calls=layout.parallel,
             response_schema=response.argument() if response else None,
-            **stored_options(vocabulary, options, documents, after),
+            **stored_options(vocabulary, options, documents, after, source),
         )
 
     placed = [(tool.parameters, tool.place) for tool in functions]
     placed += [(response, RESPONSE)] if response else []
-    built, validators = build_schemas(layout, placed, documents, vocabulary, options, build)
-    validator = ReplyValidator(
-        layout=layout,
-        tools=dict(zip(names, validators, strict=False)) | inputs,
-        response=validators[-1] if response else None,
-        translators=built.translators,
-    )
+    schemas = build_schemas(layout, placed, documents, vocabulary, options, build)
     description = Description(
         layout=layout,
         answer=response,
         arguments={tool.name: tool.parameters for tool in functions},
         registry=documents,
+    )
+    source = source if schemas.has_quotes else None
+    return _reply_grammar(schemas, description, inputs, recipe, source)
+
+
+def _reply_grammar(
+    schemas: BuiltSchemas,
+    description: Description,
+    inputs: Mapping[str, Validate],
+    recipe: Callable[[str | None], Recipe],
+    source: str | None,
+) -> Grammar:
+    built, checks = schemas.finish(source)
+    functions = dict(zip(description.arguments, checks, strict=False))
+    response = checks[-1] if description.answer else None
+    validator = ReplyValidator(
+        layout=description.layout,
+        tools={**functions, **inputs},
+        response=response,
         translators=built.translators,
     )
-    return Grammar(built, vocabulary, description, validator.validate, recipe)
+
+    def spans(_: str, reply: Reply) -> QuoteSpans:
+        documents = {
+            f"/calls/{index}/arguments": functions[call.name].spans(call.text)
+            for index, call in enumerate(reply.calls)
+            if call.name in functions
+        }
+        if response and not reply.calls:
+            documents["/value"] = response.spans(reply.content or "")
+        return {root + at: span for root, own in documents.items() for at, span in own.items()}
+
+    with_source = partial(_reply_grammar, schemas, description, inputs, recipe)
+    return Grammar(
+        built,
+        schemas.vocabulary,
+        replace(description, translators=built.translators),
+        validator.validate,
+        partial(recipe, source),
+        Quotes(spans, with_source) if schemas.has_quotes else None,
+    )
 
 
 def _raw_input(

@@ -49,6 +49,8 @@ class Request:
     extra_keys: bool = False
     exact: bool = False
     limits: Limits | None = None
+    source: str | None = None
+    """The text that quotes come from."""
 
     after: str | None = None
     """The marker that ends reasoning, where the grammar is to cover the reasoning too."""

@@ -44,7 +44,7 @@ class LogitsProcessor(transformers.LogitsProcessor):
     text). With `max_new_tokens`, the document is complete within that many tokens, and `reserve`
     keeps room for the values still to come. `canonical_tokens` is as in `generate`. `model` or
     `eos` adds the model's EOS ids to the tokenizer's. Other options are those of `compile`, with
-    `extra_keys=False` by default.
+    `extra_keys=False` by default. Quotes need `source`, or a list with one for each prompt.
     """
 
     supports_continuous_batching = False
@@ -65,8 +65,10 @@ class LogitsProcessor(transformers.LogitsProcessor):
             raise TypeError(
                 f"unknown option {unknown[0]!r}; compile takes {', '.join(COMPILE_OPTIONS)}"
             )
+        sources = options.get("source")
+        count = len(sources) if isinstance(sources, list | tuple) else 1
         self._schemas = with_call_formats(
-            schema if isinstance(schema, list | tuple) else [schema], tokenizer
+            schema if isinstance(schema, list | tuple) else [schema] * (count or 1), tokenizer
         )
         if not self._schemas:
             raise ValueError("the list of schemas is empty; give one for each prompt")

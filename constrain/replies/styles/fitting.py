@@ -45,7 +45,7 @@ def embedding_of(writing: Writing, vocabulary: Vocabulary) -> Embedding:
         writing.is_object,
         Quoting.ESCAPED if writing.escapes_any and not style else Quoting.PLAIN,
         _writable_strings(writing, vocabulary),
-        None if style is None else partial(_styled_machine, style, vocabulary),
+        None if style is None else partial(_styled_machine, style),
     )
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from constrain.core._native import UNBOUNDED
+from constrain.errors import UnsupportedSchema
 from constrain.regex.formats import FORMATS
 from constrain.regex.languages import Atom
 from constrain.schema.normal_form.context import Context
@@ -55,6 +56,12 @@ def _numbers(shape: NumberShape) -> Iterator[Shape]:
 
 
 def _strings(shape: StringShape, place: Place, context: Context) -> Iterator[Shape]:
+    if shape.quote:
+        raise UnsupportedSchema(
+            "a string cannot be kept from being a quote, which `not`, `if`, `maxContains` and a "
+            "`oneOf` of overlapping alternatives ask for; for alternatives, write `anyOf`",
+            shape.quote,
+        )
     yield from _counts(shape)
     for atom, inside in shape.language:
         if atom.kind == "format" and (known := FORMATS[str(atom.source)]).inner != known.outer:

@@ -112,6 +112,8 @@ class StringShape(NamedTuple):
     maximum: int = UNBOUNDED
     values: frozenset[str] | None = None
     """If given, these are the strings, and the other fields are at their defaults."""
+    quote: str | None = None
+    """If the strings have to stand in the source, the pointer of the keyword that says so."""
 
 
 class Quota(NamedTuple):

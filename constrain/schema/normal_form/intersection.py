@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import TypeVar
 
+from constrain.errors import UnsupportedSchema
 from constrain.schema.normal_form.context import Context
 from constrain.schema.normal_form.form import (
     ANYTHING,
@@ -50,6 +51,9 @@ class Intersector:
     def has_string(self, shape: StringShape, text: str) -> bool:
         if shape.values is not None:
             return text in shape.values
+        if shape.quote:
+            reason = "a quote cannot also be an enum, a const or the key of an object"
+            raise UnsupportedSchema(reason, shape.quote)
         fits = shape.minimum <= len(text) <= shape.maximum
         return fits and self._languages.surely_in(shape.language, text)
 
@@ -82,7 +86,7 @@ class Intersector:
         lengths = max(left.minimum, right.minimum), min(left.maximum, right.maximum)
         if self._languages.text_rule(language, *lengths).empty:
             return None
-        return StringShape("string", language, *lengths)
+        return StringShape("string", language, *lengths, None, left.quote or right.quote)
 
     def _numbers(self, left: NumberShape, right: NumberShape) -> NumberShape | None:
         values = right.values if left.values is None else left.values

@@ -22,7 +22,7 @@ _LIKELY_TYPES: dict[str, tuple[type, ...]] = {
         (dict, list): "items",
         (str,): "pattern format $ref $dynamicRef $recursiveRef",
         (str, list): "type",
-        (bool,): "uniqueItems",
+        (bool,): "uniqueItems x-quote",
         (bool, int, float): "exclusiveMinimum exclusiveMaximum",
         (bool, int, float, str): "const",
     }.items()

@@ -67,6 +67,7 @@ class ReadingContext(Context):
         self.documents: dict[Formula, Written] = {}
         self.containers: list[Keywords] = []
         self.mistyped: list[tuple[Keywords, str]] = []
+        self.first_quote: str | None = None
 
 
 class Keywords:
@@ -257,9 +258,19 @@ class Keywords:
                     self.context.narrow((self.place, "format"), f"{name}: {known.narrowing}")
         if "pattern" in self.present:
             language += ((self.pattern(self.schema["pattern"], "pattern"), True),)
-        return StringShape(
-            "string", language, self.count("minLength", 0), self.count("maxLength", UNBOUNDED)
-        )
+        lengths = self.count("minLength", 0), self.count("maxLength", UNBOUNDED)
+        return StringShape("string", language, *lengths, None, self.quote())
+
+    def quote(self) -> str | None:
+        is_quote = self.schema.get("x-quote", False)
+        if type(is_quote) is not bool:
+            self.fail("x-quote", "a boolean")
+        if not is_quote:
+            return None
+        where = pointer((self.place, "x-quote"))
+        self.context.work.charge(1 + where.count("/"), steps=len(where))
+        self.context.first_quote = self.context.first_quote or where
+        return where
 
     def tuple_keywords(self) -> tuple[str | None, str | None]:
         """The keywords that hold the schemas of the first items and of the rest."""

@@ -1,10 +1,11 @@
 """From a schema, a pattern or a list of strings to an automaton for one vocabulary."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import NamedTuple
 
 from constrain.core import _native
-from constrain.core._native import JsonMachine, KeyOrder, Quoting
+from constrain.core._native import JsonMachine, KeyOrder, Quoting, Tables
 from constrain.errors import LimitExceeded, UnsupportedSchema
 from constrain.schema.normal_form.algebra import Algebra
 from constrain.schema.normal_form.context import Narrowing
@@ -14,6 +15,7 @@ from constrain.schema.reading.reader import Reader
 from constrain.schema.references import Resources
 from constrain.schema.tables.lowering import DEMAND_SEARCH, Lowering
 from constrain.schema.tables.options import Embedding, Options
+from constrain.schema.tables.quotes import QuotingTables, SourceRules
 from constrain.schema.tables.refusals import warn_of_dead_members, why_no_plan, why_no_value
 from constrain.support.work import STEPS_PER_UNIT
 from constrain.vocabulary import Vocabulary, contents
@@ -22,6 +24,14 @@ Translate = Callable[[str], tuple[bytes, bytes | None]]
 """From arguments in a style, the JSON that they are sure to begin, and that of a whole object."""
 
 _ALONE, _BARE = Embedding(), Embedding(quoting=Quoting.BARE)
+
+
+class Unquoted(NamedTuple):
+    """What a build with quotes lacks. It does not hold the vocabulary, whose cache it goes into."""
+
+    pointer: str
+    """Of one of the quotes."""
+    with_source: Callable[[Vocabulary, SourceRules], "Built"]
 
 
 class Built(NamedTuple):
@@ -38,6 +48,8 @@ class Built(NamedTuple):
     """For the documents that have a style, by their labels."""
     final_markers: tuple[str, ...] = ()
     """The names of the EOS tokens that may take the place of their own text at the end."""
+    unquoted: Unquoted | None = None
+    """If there is one, the automaton takes any string for a quote, and must not be used."""
 
 
 def build_json(
@@ -79,18 +91,9 @@ def _build(
     allowed = embedding.writable
 
     def assemble(lowering: Lowering, node: int) -> JsonMachine:
-        return JsonMachine(
-            contents(vocabulary).lexicon,
-            lowering.tables,
-            root=node,
-            quoted=embedding.quoting,
-            counts_bytes=embedding.in_style is not None,
-            key_order=KeyOrder[options.key_order.upper()],
-            whitespace=options.whitespace == "flexible",
-            max_depth=options.limits.output_depth,
-            max_indent=options.limits.indent,
-            mask_steps=options.limits.mask_work * STEPS_PER_UNIT,
-        )
+        # A machine uses up its tables, and those with quotes are needed again for each source.
+        tables = lowering.tables.copy() if context.first_quote else lowering.tables
+        return _machine(tables, node, vocabulary, options, embedding)
 
     def is_empty(formula: Formula) -> bool:
         """For explanations, which ask about formulas that no document reaches too."""
@@ -129,11 +132,63 @@ def _build(
         raise why_no_value(machine, root, context, is_empty)
     if narrowings and options.exact:
         raise UnsupportedSchema(f"not exact: {narrowings[0].reason}", narrowings[0].pointer)
-    styled = embedding.in_style(machine) if embedding.in_style else None
+    built = _built(machine, narrowings, vocabulary, embedding)
+    if context.first_quote:
+        language = allowed.strings.language if allowed.strings else ()
+        waiting = QuotingTables(
+            tables=lowering.tables,
+            root=root_node,
+            quotes=lowering.quotes,
+            writable=context.languages.automaton(language, outer=False),
+        )
+        with_source = partial(_with_source, waiting, narrowings, options, embedding)
+        built = built._replace(unquoted=Unquoted(context.first_quote, with_source))
+    built = built._replace(work=context.work.done)
+    warn_of_dead_members(machine, lowering, algebra, context, is_empty)
+    return built
+
+
+def _with_source(
+    waiting: QuotingTables,
+    narrowings: tuple[Narrowing, ...],
+    options: Options,
+    embedding: Embedding,
+    vocabulary: Vocabulary,
+    source: SourceRules,
+) -> Built:
+    machine = _machine(waiting.filled(source), waiting.root, vocabulary, options, embedding)
+    if not machine.has_value(waiting.root):
+        if machine.abandoned:
+            raise LimitExceeded("the search for a valid document took too long")
+        waiting.refuse(source)
+    return _built(machine, narrowings, vocabulary, embedding)
+
+
+def _machine(
+    tables: Tables, root: int, vocabulary: Vocabulary, options: Options, embedding: Embedding
+) -> JsonMachine:
+    return JsonMachine(
+        contents(vocabulary).lexicon,
+        tables,
+        root=root,
+        quoted=embedding.quoting,
+        counts_bytes=embedding.in_style is not None,
+        key_order=KeyOrder[options.key_order.upper()],
+        whitespace=options.whitespace == "flexible",
+        max_depth=options.limits.output_depth,
+        max_indent=options.limits.indent,
+        mask_steps=options.limits.mask_work * STEPS_PER_UNIT,
+    )
+
+
+def _built(
+    machine: JsonMachine,
+    narrowings: tuple[Narrowing, ...],
+    vocabulary: Vocabulary,
+    embedding: Embedding,
+) -> Built:
+    styled = embedding.in_style(vocabulary, machine) if embedding.in_style else None
     automaton = _native.Grammar(styled or machine, contents(vocabulary).lexicon)
     if automaton.needs_plan and automaton.tokens_needed() is None:
         raise why_no_plan(automaton, contents(vocabulary).lexicon)
-    work = context.work.done
-    warn_of_dead_members(machine, lowering, algebra, context, is_empty)
-    translators = {"": styled.translate} if styled else {}
-    return Built(automaton, narrowings, work=work, translators=translators)
+    return Built(automaton, narrowings, translators={"": styled.translate} if styled else {})

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable
 
 from constrain.core._native import UNBOUNDED, Tables, TextRule
-from constrain.errors import LimitExceeded, SchemaError
+from constrain.errors import LimitExceeded, SchemaError, UnsupportedSchema
 from constrain.regex.languages import Atom, writable
 from constrain.schema.normal_form.algebra import Algebra, resolved
 from constrain.schema.normal_form.context import Context
@@ -75,6 +75,8 @@ class Lowering:
         """The declared keys of each object shape, by its number."""
         self.demanding: dict[int, Place] = {}
         """The places of the shapes that have quotas, by their numbers."""
+        self.quotes: dict[int, StringShape] = {}
+        """By their numbers. Until there is a source, each stands for any string of its lengths."""
 
     def lower(self, root: Formula) -> int:
         """Adds all that the root can reach, and returns its node."""
@@ -124,6 +126,8 @@ class Lowering:
         self._context.handle(shape)
         if isinstance(shape, ObjectShape):
             self._add_object(shape, closed, number)
+        elif isinstance(shape, StringShape) and shape.quote:
+            self._add_quote(shape, number)
         elif isinstance(shape, StringShape):
             self._add_string(shape)
         elif isinstance(shape, ArrayShape):
@@ -157,6 +161,13 @@ class Lowering:
             )
         )
 
+    def _add_quote(self, shape: StringShape, number: int) -> None:
+        if shape.language:
+            reason = "a quote cannot also have a pattern, a format or values that it must not be"
+            raise UnsupportedSchema(reason, shape.quote or "")
+        self.quotes[number] = shape
+        self._add_string(shape._replace(quote=None))
+
     def _are_writable(self, texts: Collection[str]) -> bool:
         joined = "".join(texts)
         self._context.work.charge(len(texts), steps=len(joined))
@@ -165,6 +176,8 @@ class Lowering:
     def _text(self, shape: StringShape) -> TextRule:
         if shape is WHOLE_KINDS["string"]:
             return self._any_string
+        if shape.quote:
+            raise UnsupportedSchema("the key of an object cannot be a quote", shape.quote)
         language = shape.language
         if shape.values is not None:
             language = ((Atom("strings", shape.values), True),)

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple, get_args
 from constrain.core._native import JsonMachine, Quoting, StyledMachine
 from constrain.limits import DEFAULT_LIMITS, Limits
 from constrain.schema.normal_form.form import StringShape
+from constrain.vocabulary import Vocabulary
 
 Whitespace = Literal["flexible", "compact"]
 KeyOrder = Literal["required", "schema", "any"]
@@ -38,7 +39,7 @@ class Embedding(NamedTuple):
     is_object: bool = False
     quoting: Quoting = Quoting.ESCAPED
     writable: Writable = Writable()
-    in_style: Callable[[JsonMachine], StyledMachine] | None = None
+    in_style: Callable[[Vocabulary, JsonMachine], StyledMachine] | None = None
     """Makes the machine that writes it in another way than JSON does."""
 
 

@@ -55,7 +55,7 @@ def _tolerant(stock: Specification[Any]) -> Specification[Any]:
 
 def _dialect(stock: Any, specification: Specification[Any], *, old: bool) -> Dialect:
     counts = () if old else ("minContains", "maxContains")
-    keywords = frozenset((*stock.VALIDATORS, *counts))
+    keywords = frozenset((*stock.VALIDATORS, *counts, "x-quote"))
     return Dialect(stock, _tolerant(specification), keywords, ref_stands_alone=old)
 
 

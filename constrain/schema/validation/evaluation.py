@@ -21,6 +21,7 @@ from constrain.schema.validation.patterns import search
 from constrain.schema.validation.values import Parsed, comparable
 
 Key = str | int
+Path = tuple[Key, ...]
 # How many references and `allOf`s may hide a constant from the index of a union.
 _INDEX_DEPTH = 3
 
@@ -28,11 +29,12 @@ _INDEX_DEPTH = 3
 @dataclass(frozen=True)
 class Failure:
     reason: str
-    path: tuple[Key, ...] = ()
+    path: Path = ()
 
 
 # A success is the set of keys or indexes that were evaluated, for the `unevaluated` keywords.
-Outcome = Failure | set[Key]
+# It also holds the path of each quote within the value, since those too count only on success.
+Outcome = Failure | set[Key | Path]
 Step = Generator[Any, Outcome, Outcome]
 Check = Generator[Step, Outcome, Failure | None]
 
@@ -43,6 +45,7 @@ class Evaluation:
 
     document: Parsed
     indexes: Indexes
+    source: str | None
     references: dict[Hashable, Outcome | None] = field(default_factory=dict)
 
 
@@ -55,7 +58,7 @@ class Visit:
     resolver: Any
     schema: Any
     value: Any
-    evaluated: set[Key] = field(default_factory=set)
+    evaluated: set[Key | Path] = field(default_factory=set)
 
     def get(self, keyword: str, default: Any) -> Any:
         return self.schema.get(keyword, default) if keyword in self.dialect.keywords else default
@@ -91,10 +94,16 @@ class Visit:
             if isinstance(outcome, Failure):
                 return Failure(outcome.reason, (key, *outcome.path))
             self.evaluated.add(key)
+            self.keep_quotes(key, outcome)
         return None
 
+    def keep_quotes(self, key: Key, success: set[Key | Path]) -> None:
+        if self.run.source is not None:
+            self.evaluated.update((key, *path) for path in success if isinstance(path, tuple))
 
-def first_failure(schema: Any, dialect: Dialect, resolver: Any, run: Evaluation) -> Failure | None:
+
+def evaluate(schema: Any, dialect: Dialect, resolver: Any, run: Evaluation) -> Failure | list[Path]:
+    """The first failure, or else the paths of the quotes."""
     document = run.document
     stack = [_evaluate(Visit(run, dialect, resolver, schema, document.value))]
     outcome: Any = None
@@ -106,7 +115,9 @@ def first_failure(schema: Any, dialect: Dialect, resolver: Any, run: Evaluation)
         except StopIteration as stop:
             stack.pop()
             outcome = stop.value
-    return outcome if isinstance(outcome, Failure) else None
+    if isinstance(outcome, Failure):
+        return outcome
+    return [path for path in outcome if isinstance(path, tuple)]
 
 
 def _evaluate(visit: Visit) -> Step:
@@ -126,6 +137,12 @@ def _evaluate(visit: Visit) -> Step:
             )
         ):
             return Failure(reason)
+    if "x-quote" in keywords and schema["x-quote"] is True and isinstance(value, str):
+        if visit.run.source is None:
+            raise InvalidSchema("a quote cannot be checked without its source")
+        if value not in visit.run.source:
+            return Failure(f"{value!r} does not stand in the source")
+        visit.evaluated.add(())
     for keyword, (kind, apply) in _APPLICATORS.items():
         if keyword in keywords and isinstance(value, kind):
             failure = yield from apply(visit, schema[keyword])
@@ -306,8 +323,9 @@ def _other_items(visit: Visit, schema: Any) -> Check:
 def _contains(visit: Visit, schema: Any) -> Check:
     matches = set()
     for index, item in enumerate(visit.value):
-        if not isinstance((yield visit.step(schema, item)), Failure):
+        if not isinstance(outcome := (yield visit.step(schema, item)), Failure):
             matches.add(index)
+            visit.keep_quotes(index, outcome)
     if len(matches) < visit.get("minContains", 1):
         return Failure(f"too few items match 'contains': {len(matches)}")
     if len(matches) > visit.get("maxContains", len(matches)):

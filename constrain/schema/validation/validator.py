@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import reduce
+from operator import getitem
 from typing import Any
 
 from jsonschema.exceptions import UnknownType, best_match
@@ -11,7 +13,7 @@ from referencing.exceptions import Unresolvable
 
 from constrain.errors import InvalidOutput, InvalidSchema, LimitExceeded
 from constrain.schema.validation.dialects import UNDECLARED, dialect_of
-from constrain.schema.validation.evaluation import Evaluation, first_failure
+from constrain.schema.validation.evaluation import Evaluation, Failure, Path, evaluate
 from constrain.schema.validation.indexes import Indexes
 from constrain.schema.validation.values import Parsed
 
@@ -23,25 +25,43 @@ _MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, UnknownTy
 class Validator:
     """Checks texts against one schema. Cheap to make, and safe to share between threads."""
 
-    def __init__(self, document: Any, registry: Registry[Any] | None = None) -> None:
+    def __init__(
+        self, document: Any, registry: Registry[Any] | None = None, source: str | None = None
+    ) -> None:
         self._document = document
         self._registry = registry
+        self._source = source
         # Not a `cached_property`, whose lock in Python 3.11 is shared by all instances.
         self._resolver: Any = None
         self._indexes = Indexes()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Validator, (self._document, self._registry)
+        return Validator, (self._document, self._registry, self._source)
 
     def validate(self, text: str) -> Any:
         """Return the text's value, or raise `InvalidOutput` with the cause and its place."""
+        return self._evaluate(text)[0]
+
+    def spans(self, text: str) -> dict[str, tuple[int, int]]:
+        """Where each quote of a valid text first stands in the source, by its pointer."""
+        value, paths = self._evaluate(text)
+        spans = {}
+        # Two paths part within one container, so a name is never compared with an index.
+        for path in sorted(paths):
+            quote = reduce(getitem, path, value)
+            start = (self._source or "").index(quote)
+            spans[_pointer(path)] = start, start + len(quote)
+        return spans
+
+    def _evaluate(self, text: str) -> tuple[Any, list[Path]]:
         document = Parsed(text)
         dialect = dialect_of(self._document, UNDECLARED)
         try:
             self._resolver = self._resolver or self._index()
             # A registry may retrieve new copies without end, whose indexes must not pile up.
-            run = Evaluation(document, self._indexes if self._registry is None else Indexes())
-            failure = first_failure(self._document, dialect, self._resolver, run)
+            indexes = self._indexes if self._registry is None else Indexes()
+            run = Evaluation(document, indexes, self._source)
+            outcome = evaluate(self._document, dialect, self._resolver, run)
         except LimitExceeded as error:
             raise InvalidOutput(str(error)) from error
         except RecursionError:
@@ -51,9 +71,9 @@ class Validator:
         except _MALFORMED as error:
             explained = explain_invalid_schema(self._document)
             raise explained or InvalidSchema(f"the schema is malformed: {error}") from error
-        if failure:
-            raise InvalidOutput(f"{_shorten(failure.reason)} (at #{_pointer(failure.path)})")
-        return document.value
+        if isinstance(outcome, Failure):
+            raise InvalidOutput(f"{_shorten(outcome.reason)} (at #{_pointer(outcome.path)})")
+        return document.value, outcome
 
     def _index(self) -> Any:
         specification = dialect_of(self._document, UNDECLARED).specification
