@@ -17,6 +17,7 @@ from rich.console import Console
 from rich.progress import track
 
 import constrain
+from benchmarks.guidance import Guidance
 from benchmarks.tables import figure, table
 from constrain.generation.inputs.descriptions import describe_grammar
 from constrain.generation.inputs.prompts import with_description
@@ -37,42 +38,6 @@ def _messages(call: Call) -> list[dict[str, str]]:
     return [{"role": "user", "content": text}]
 
 
-def _closed(schema: Any) -> Any:
-    """What `extra_keys=False` does, so that both engines allow the same keys."""
-    if not isinstance(schema, dict):
-        return schema
-    closed = dict(schema)
-    if "items" in schema:
-        closed["items"] = _closed(schema["items"])
-    if properties := schema.get("properties"):
-        closed["properties"] = {name: _closed(one) for name, one in properties.items()}
-        closed.setdefault("additionalProperties", False)
-    return closed
-
-
-class _Guidance:
-    """llguidance's masks, as a logits processor."""
-
-    def __init__(self, tokenizer: Any, calls: Sequence[Call]) -> None:
-        from llguidance import LLMatcher
-
-        grammars = (LLMatcher.grammar_from_json_schema(_closed(call["schema"])) for call in calls)
-        self._matchers = [LLMatcher(tokenizer, grammar, log_level=0) for grammar in grammars]
-        self._has_begun = False
-
-    def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
-        from llguidance.numpy import allocate_token_bitmask, fill_next_token_bitmask
-
-        mask = allocate_token_bitmask(*scores.shape)
-        for row, matcher in enumerate(self._matchers):
-            if self._has_begun and not matcher.is_stopped():
-                matcher.consume_token(int(input_ids[row, -1]))
-            fill_next_token_bitmask(matcher, mask, row)
-        self._has_begun = True
-        constrain.apply_mask(scores, mask)
-        return scores
-
-
 class _Engines:
     def __init__(self, name: str, dtype: str, describe: bool, limit: int) -> None:
         import llguidance.hf
@@ -80,11 +45,13 @@ class _Engines:
         self.model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=dtype)
         self.tokenizer = transformers.AutoTokenizer.from_pretrained(name, padding_side="left")
         self.passes = 0
+        self.reported: dict[bool, list[bool]] = {True: [], False: []}
+        """For the right values and for the wrong ones, whether each was among the conflicts."""
         self.model.register_forward_pre_hook(self._count)
         self._describe = describe
         self._options = {"max_new_tokens": limit, "do_sample": False}
         width = self.model.config.vocab_size
-        guidance = partial(_Guidance, llguidance.hf.from_tokenizer(self.tokenizer, width))
+        guidance = partial(Guidance, llguidance.hf.from_tokenizer(self.tokenizer, width))
         self.by_name: dict[str, Engine] = {
             "free": partial(self._transformers, None),
             "llguidance": partial(self._transformers, guidance),
@@ -106,9 +73,16 @@ class _Engines:
             [call["schema"] for call in calls],
             describe=self._describe,
             on_limit="accept",
+            on_conflict="accept",
             **self._options,
             **options,
         )
+        if not options:
+            for call, result in zip(calls, results, strict=True):
+                answers = call["answers"]
+                for key, is_right in zip(answers, _fields(result.value, answers), strict=True):
+                    is_reported = any(one.split("/")[1:2] == [key] for one in result.conflicts)
+                    self.reported[is_right] += [is_reported] * (key in result.value)
         return [result.token_ids for result in results]
 
     def _transformers(self, masks: Any, calls: Sequence[Call]) -> list[list[int]]:
@@ -214,6 +188,9 @@ def main(
     ]
     console = Console(width=110)
     console.print(table(f"{len(calls)} calls in batches of {batch_size}", headers, lines))
+    for is_right, marks in engines.reported.items():
+        kind = "right" if is_right else "wrong"
+        console.print(f"Of {len(marks)} {kind} values, {sum(marks)} are reported as conflicts.")
     if _PLAIN in names and _DRAFTED in names:
         same = sum(map(str.__eq__, written[_PLAIN], written[_DRAFTED]))
         speed = totals[_PLAIN]["seconds"] / totals[_DRAFTED]["seconds"]

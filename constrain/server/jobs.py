@@ -8,7 +8,6 @@ from constrain.core.masking import allocate_mask
 from constrain.errors import ConstrainError, TokenLimitTooSmall
 from constrain.generation.inputs.descriptions import describe_grammar
 from constrain.generation.loop.rows import Sampling
-from constrain.grammar.matcher import Matcher
 from constrain.replies.reading.parts import opening_tag
 from constrain.server.constraints import CompiledRequest, compile_request
 from constrain.server.errors import ApiError
@@ -21,7 +20,7 @@ from constrain.vocabulary import Vocabulary, contents
 
 @dataclass(frozen=True, kw_only=True)
 class Order:
-    """A request that is known to be possible. Each choice gets a fork of `matcher`."""
+    """A request that is known to be possible."""
 
     request: ApiRequest
     prompts: list[list[int]]
@@ -31,7 +30,6 @@ class Order:
     limit: int
     sampling: Sampling
     compiled: CompiledRequest
-    matcher: Matcher
     warnings: tuple[str, ...]
 
 
@@ -83,6 +81,7 @@ class Preparer:
             ]
         limit = self._limit(request, max(map(len, prompts)), context, param)
         compiled = replace(compiled, request=replace(compiled.request, max_tokens=limit))
+        _check_limit(request, compiled)
         return Order(
             request=request,
             prompts=prompts,
@@ -90,7 +89,6 @@ class Preparer:
             limit=limit,
             sampling=sampling_of(request, self._sampling),
             compiled=compiled,
-            matcher=_matcher(request, compiled),
             warnings=(*compiled.grammar.warnings, *warnings),
         )
 
@@ -136,7 +134,7 @@ class Preparer:
         return wanted or min(room, self._settings.default_max_tokens)
 
 
-def _matcher(request: ApiRequest, compiled: CompiledRequest) -> Matcher:
+def _check_limit(request: ApiRequest, compiled: CompiledRequest) -> None:
     try:
         matcher = compiled.request.matcher(compiled.grammar)
     except TokenLimitTooSmall as error:
@@ -145,7 +143,6 @@ def _matcher(request: ApiRequest, compiled: CompiledRequest) -> Matcher:
         raise ApiError(str(error), code="invalid_constraint") from error
     # The first mask is often the slowest, and here nobody else waits for it.
     matcher.fill_mask(allocate_mask(1, compiled.grammar.vocabulary))
-    return matcher
 
 
 def _limit_field(request: ApiRequest) -> str:

@@ -17,7 +17,6 @@ from constrain.generation.loop.loop import Closed
 from constrain.generation.loop.rows import Caller, News, Row, drafter_for
 from constrain.generation.models.pages import numbers
 from constrain.generation.revision.reviser import Revisions
-from constrain.grammar.grammar import description_of
 from constrain.server.choices import Delta, DeltaWriter
 from constrain.server.errors import ApiError
 from constrain.server.jobs import Order, Preparer
@@ -191,17 +190,14 @@ def _rows(job: Order, caller: Caller, revisions: Revisions) -> list[Row]:
             prompt=Encoded(prompt),
             limit=job.limit,
             seed=seed_of(job.request, choice),
-            matcher=job.matcher.fork(),
+            matcher=None,
             drafter=drafter_for(job.compiled.grammar, prompt),
         )
         for prompt in job.prompts
         for choice in range(job.request.n)
     ]
-    grammar = job.compiled.grammar
-    layout = description_of(grammar).layout
-    if layout.format or not job.compiled.is_prose:  # Nothing overrules free text alone.
-        for row in rows:
-            revisions.begin(row, grammar, reserve=True)
+    for row in rows:
+        revisions.begin(row, job.compiled.grammar, reserve=True)
     return rows
 
 

@@ -26,7 +26,8 @@ def test_forced_text_can_be_kept_to_the_tokenizer_s_own_tokens(options):
 
     [plain], [canonical] = run(), run(canonical_tokens=True)
     assert canonical.token_ids == source.encode(text) != plain.token_ids
-    assert (canonical.forced, canonical.confidence) == ((), {"": pytest.approx(1)})
+    assert canonical.forced == ()
+    assert canonical.conflicts or canonical.confidence == {"": pytest.approx(1)}
 
 
 @pytest.mark.parametrize(

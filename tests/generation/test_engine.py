@@ -20,7 +20,7 @@ from tests.support.models import BUNDLED, REVIEW
 from tests.support.serving import held, wait_until
 
 ENDLESS = {"schema": constrain.Regex("[a-z]{1900}"), "max_new_tokens": 1900}
-YES = {"schema": constrain.Choice(["yes"]), "max_new_tokens": 9}
+YES = {"schema": constrain.Regex("yes"), "max_new_tokens": 9}
 OPTIONS = [
     {},
     {"do_sample": True, "top_k": 0},

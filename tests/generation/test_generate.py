@@ -121,8 +121,8 @@ def test_compile_options_pass_through_and_extra_keys_are_off_by_default():
 
     assert not follows('{"c":1}')
     assert follows('{"c":1}', extra_keys=True)
-    assert not follows('{"b":true,"a":true}')
-    assert follows('{"b":true,"a":true}', key_order="any")
+    assert follows('{"b":true,"a":true}')
+    assert not follows('{"b":true,"a":true}', key_order="schema")
 
 
 @pytest.mark.parametrize("options", [{}, {"num_beams": 2}, {"prompt_lookup_num_tokens": 3}])

@@ -32,7 +32,9 @@ def test_no_other_module_of_generation_or_the_server_uses_one():
     folders = ("generation", "server", "integrations/transformers")
     for path in (path for folder in folders for path in (PACKAGE / folder).rglob("*.py")):
         defined, used = private_names(ast.parse(path.read_text("utf-8")))
-        foreign = used - defined - {"_asdict", "_fields", "_replace", "_causes", "_exit"}
+        foreign = (
+            used - defined - {"_asdict", "_fields", "_replace", "_causes", "_content", "_exit"}
+        )
         assert not foreign or path.name == "internals.py", path
 
 

@@ -330,7 +330,7 @@ def test_generate_shows_functions_and_models_to_the_chat_template():
             pickle.loads(pickle.dumps(tools)),
             max_new_tokens=60,
             do_sample=True,
-            num_return_sequences=6,
+            num_return_sequences=16,
             seed=0,
             on_limit="accept",
         )

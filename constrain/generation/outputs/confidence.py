@@ -7,7 +7,7 @@ the value. So each factor adds up the likely tokens that would have written the 
 
 import math
 
-from constrain.core._native import Ban
+from constrain.generation.outputs.conflicts import reported
 from constrain.generation.outputs.transcript import Transcript
 from constrain.replies.reading.cursor import BLANKS, NUMBER_BYTES
 from constrain.replies.reading.spans import Span
@@ -21,6 +21,10 @@ def confidence(transcript: Transcript) -> dict[str, float]:
             factors = (_factor(transcript, span, at) for at in _steps(transcript, span))
             # The reasoning or the content of a reply may come in several messages.
             found[span.pointer] = math.prod(factors, start=found.get(span.pointer, 1.0))
+    # Being the only choice left is no sign of being right.
+    for (position, span), _ in reported(transcript):
+        if span.pointer in found:
+            found[span.pointer] *= 1 - transcript.steps[position].favourite_probability
     return found
 
 
@@ -50,9 +54,7 @@ def _factor(transcript: Transcript, span: Span, position: int) -> float:
                 continue
         if _agrees(span, text, written, rest, has_ended):
             agreeing += math.exp(log_probability)
-    among_allowed = min(1.0, agreeing / max(1.0 - undecided, agreeing, 1e-300))
-    # Being the only choice left is no sign of being right.
-    return among_allowed * (1 - step.favourite_probability * (step.ban is Ban.VALUE))
+    return min(1.0, agreeing / max(1.0 - undecided, agreeing, 1e-300))
 
 
 def _past(lead: bytes, text: bytes) -> bytes:

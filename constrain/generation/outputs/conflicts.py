@@ -39,7 +39,10 @@ class Wish(NamedTuple):
 
 def conflicts(transcript: Transcript) -> dict[str, str]:
     """By the pointer of each such value, the text that the model wanted, as far as it is known."""
-    found = {}
+    return {conflict.span.pointer: text for conflict, text in reported(transcript)}
+
+
+def reported(transcript: Transcript) -> Iterator[tuple[Conflict, str]]:
     for conflict in find_conflicts(transcript):
         step = transcript.steps[conflict.position]
         if (text := step.wanted) is None:
@@ -47,8 +50,7 @@ def conflicts(transcript: Transcript) -> dict[str, str]:
             wish = wish_of(transcript, conflict, transcript.bytes_of(step.banned_favourite, 1))
             text = wish.text if wish and not wish.is_preamble else None
         if text is not None:
-            found[conflict.span.pointer] = text
-    return found
+            yield conflict, text
 
 
 def find_conflicts(transcript: Transcript) -> Iterator[Conflict]:

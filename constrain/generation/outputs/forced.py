@@ -137,9 +137,12 @@ class _Wishes:
         return offset, None
 
     def _is_spacing(self, start: int, end: int, replacement: bytes = b"") -> bool:
-        # Reading the whole output again is slow, and needed only in a scalar or beside a text.
-        span = self._transcript.spans.at(start, or_ending=True)
-        if span.kind == "container" or (span.kind != "text" and start in (span.start, span.end)):
+        # Reading the whole output again is slow, and most blanks plainly stand between values.
+        spans = self._transcript.spans
+        span = spans.at(start, or_ending=True)
+        is_after_mark = span.kind == "container" and self._data[start - 1 : start] in b",:[{"
+        is_at_edge = span.kind != "text" and start in (span.start, span.end)
+        if span is not spans.whole and (is_after_mark or is_at_edge):
             return True
         return self._meaning(start, end, replacement) == self._meaning()
 

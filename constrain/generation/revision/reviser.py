@@ -27,7 +27,8 @@ from constrain.generation.outputs.conflicts import Conflict, Wish, find_conflict
 from constrain.generation.outputs.forced import Cause, forced_values
 from constrain.generation.outputs.transcript import Step, Transcript, transcript_of
 from constrain.generation.revision.repairs import Repair, repairs
-from constrain.grammar.grammar import Grammar
+from constrain.grammar.constraints import Choice
+from constrain.grammar.grammar import Grammar, description_of
 from constrain.grammar.matcher import Matcher
 from constrain.vocabulary import Vocabulary, contents, token_bytes
 
@@ -54,7 +55,9 @@ class Revisions:
         """Gives the row its matcher. One that cannot begin again keeps a reserve all the way."""
         caller = row.caller
         has_state = row.prompt.features or caller.model_options or caller.callbacks_for
-        can_go_back = not (self._has_encoder or has_state)
+        # A bare pattern or grammar is one text, with nothing that could stand in its place.
+        has_values = isinstance(description_of(grammar).text, Choice | None)
+        can_go_back = has_values and not (self._has_encoder or has_state)
         row.matcher = grammar.matcher(max_tokens=row.limit, reserve=reserve and not can_go_back)
         if can_go_back:
             self._revisers[row] = _Reviser(row, grammar, reserve)
