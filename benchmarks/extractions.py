@@ -31,7 +31,8 @@ _OPTIONS: dict[str, dict[str, Any]] = {
 
 
 def _messages(case: Case) -> list[dict[str, str]]:
-    return [{"role": "user", "content": f"Extract the facts as JSON.\n\n{case['text']}"}]
+    task = "Write what the text says as JSON. Leave out what it does not say."
+    return [{"role": "user", "content": f"Text: {case['text']}\n\n{task}"}]
 
 
 def _with_quotes(schema: Any) -> Any:

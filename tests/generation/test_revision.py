@@ -42,6 +42,8 @@ OVERRULED = [
     (STRING | {"pattern": "^[a-z]+$"}, '"ab7"', "ab"),
     (CURRENCY, "null", ...),
     (INTEGER, "[5]", 5),
+    (nullable(LABEL), '"billing team"', "billing"),
+    (nullable(LABEL), '"technicol"', "technical"),
 ]
 RESPELLED = [
     (INTEGER, '"19"', 19),
@@ -52,6 +54,7 @@ RESPELLED = [
     (LABEL, '"In progress"', "in_progress"),
     (CURRENCY, '"eur"', "EUR"),
     ({"type": "boolean"}, "False", False),
+    ({"type": "boolean"}, '"No"', False),
     (nullable(INTEGER), "None", None),
 ]
 

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterator
+from difflib import SequenceMatcher
 from typing import NamedTuple
 
 from constrain.generation.outputs.conflicts import Conflict, Wish
@@ -11,7 +12,9 @@ from constrain.grammar.grammar import may_begin_with
 
 _NUMBER = re.compile(r"(-?\d+)(?:\.0*)?|(-?\d+\.\d+)")
 _NULLS = ("null", "None")  # The second is for the styles that look like Python.
+_BOOLEANS = {"true": "true", "yes": "true", "false": "false", "no": "false"}
 _JOINERS = " _-"
+_LIKENESS = 0.8  # "city center" and "city centre" have 0.9.
 
 
 class Repair(NamedTuple):
@@ -34,10 +37,20 @@ def repairs(transcript: Transcript, conflict: Conflict, wish: Wish) -> Iterator[
             yield Repair(value, is_wish=True)
     if wish.is_preamble:
         return
-    if span.kind != "text":  # There, it would be a word like any other.
+    written = transcript.data[span.start : span.end].decode(errors="replace")
+    is_near = span.kind == "string" and _are_alike(written, wish.text)
+    if span.kind != "text" and not is_near:  # In a raw text, null is a word like any other.
         yield from (Repair(null, is_wish=False) for null in _NULLS if fits(null))
     if span.kind == "number" and span.start < start < span.end:
         yield Repair(transcript.data[span.start : start].decode(), is_wish=False)
+
+
+def _are_alike(written: str, wanted: str) -> bool:
+    """Whether the masks have led to nearly the same words, which say more than null would."""
+    short, long = sorted((one.strip("\"'").lower() for one in (written, wanted)), key=len)
+    if re.search(r"\d", short + long):
+        return False
+    return long.startswith(f"{short} ") or SequenceMatcher(a=short, b=long).ratio() >= _LIKENESS
 
 
 def _spellings(wish: Wish, *, is_raw: bool, is_root: bool) -> Iterator[str]:
@@ -54,8 +67,8 @@ def _spellings(wish: Wish, *, is_raw: bool, is_root: bool) -> Iterator[str]:
     yield text
     if number := _NUMBER.fullmatch(inner):
         yield number[1] or number[2]
-    elif inner.lower() in ("true", "false"):
-        yield inner
+    elif inner.lower() in _BOOLEANS:
+        yield _BOOLEANS[inner.lower()]
     elif inner.lower() in ("null", "none"):
         yield from () if is_raw else _NULLS
         return
