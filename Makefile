@@ -8,6 +8,7 @@ PORT ?= 8000
 BACKEND ?= constrain
 MASKBENCH ?= ../shared/data/maskbench.jsonl.xz
 FUNCTION_CALLS ?= ../shared/data/function-calls.jsonl
+EXTRACTIONS ?= ../shared/data/extractions.jsonl.xz
 GRAMMARS ?= ../shared/data/grammars.jsonl.xz
 LONG_TESTS := generated_schemas outside_data concurrency hostile media real_answers grammar_masks \
 	grammars structural_tags call_formats chat_templates generate_modes cli architectures
@@ -91,6 +92,7 @@ benchmark: build $(VENV)/with-benchmark
 	$(BIN)/python -m benchmarks.generate_step
 	$(BIN)/python -m benchmarks.host_time $(FUNCTION_CALLS) $(MASKBENCH)
 	$(BIN)/python -m benchmarks.function_calls $(FUNCTION_CALLS)
+	$(BIN)/python -m benchmarks.extractions $(EXTRACTIONS)
 	$(BIN)/python -m benchmarks.scaling
 
 # A machine with a GPU often has its own torch and no network, so this installs nothing.

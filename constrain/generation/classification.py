@@ -1,10 +1,10 @@
 """The probability of every label, from one pass over the prompt and one over the labels.
 
-A label's score is the chance that the answer begins with it, with or without a space before it, and
-does not go on to a longer word or label. The scores are then scaled to add up to one.
+A label's score is the chance that the answer begins with it, with or without a space before it or
+capitals, and does not go on to a longer word or label. The scores are then scaled to add up to one.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -120,10 +120,10 @@ def _spellings(labels: Sequence[str], vocabulary: Vocabulary) -> list[_Spelling]
     assert encode is not None
     owners: dict[tuple[int, ...], int] = {}
     for gap in ("", " "):  # a label that has the space itself comes first
-        for index, label in enumerate(labels):
-            tokens = tuple(encode(gap + label))
+        for text, index in _cases(labels).items():
+            tokens = tuple(encode(gap + text))
             spelled = b"".join(token_bytes(vocabulary, token, 1) for token in tokens)
-            if spelled == (gap + label).encode():
+            if spelled == (gap + text).encode():
                 owners.setdefault(tokens, index)
     for index in sorted(set(range(len(labels))) - set(owners.values())):
         raise UnsupportedTokenizer(f"the tokenizer cannot spell the label {labels[index]!r:.80}")
@@ -135,6 +135,16 @@ def _spellings(labels: Sequence[str], vocabulary: Vocabulary) -> list[_Spelling]
         _Spelling(index, tokens, _is_word(labels[index].encode()[-1:]), list(longer[tokens]))
         for tokens, index in sorted(owners.items(), key=lambda item: len(item[0]))
     ]
+
+
+def _cases(labels: Sequence[str]) -> dict[str, int]:
+    """The number of the label that each text stands for. Labels may differ only in their case."""
+    cases = {label: index for index, label in enumerate(labels)}
+    alike = Counter(map(str.lower, labels))
+    for index, label in enumerate(labels):
+        if alike[label.lower()] == 1:
+            cases |= dict.fromkeys((label.lower(), label.capitalize(), label.title()), index)
+    return cases
 
 
 def _is_word(character: bytes) -> bool:

@@ -298,7 +298,8 @@ def test_beams_return_each_text_once():
 
 def slow_probabilities(model, source, prompt, labels):
     """The definition of `classify`, one spelling at a time and without a cache."""
-    spellings = {gap + label: label for label in labels for gap in ("", " ")}
+    cases = (str, str.lower, str.capitalize, str.title)
+    spellings = {gap + case(one): one for one in labels for gap in ("", " ") for case in cases}
     cuts = [source.encode(text) for text in spellings]
     totals = dict.fromkeys(labels, 0.0)
     for label, cut in zip(spellings.values(), cuts, strict=True):
