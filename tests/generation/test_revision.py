@@ -41,13 +41,16 @@ OVERRULED = [
     (STRING | {"maxLength": 7}, '"one and two"', "one and"),
     (STRING | {"pattern": "^[a-z]+$"}, '"ab7"', "ab"),
     (CURRENCY, "null", ...),
-    (INTEGER, "[5]", 5),
+    (INTEGER, '"1.000"', ...),
+    (nullable(STRING | {"maxLength": 6}), "3 500", None),
+    ({"enum": ["MW", "kW"]}, '"mW"', ...),
     (nullable(LABEL), '"billing team"', "billing"),
     (nullable(LABEL), '"technicol"', "technical"),
 ]
 RESPELLED = [
     (INTEGER, '"19"', 19),
     (INTEGER, "19.0", 19),
+    (nullable(INTEGER), "[5]", 5),
     (STRING, "19", "19"),
     (STRING, "'it'", "it"),
     (LABEL, '"Billing"', "billing"),
@@ -75,12 +78,50 @@ def test_another_spelling_leads_to_its_value(schema, wanted, value):
 
 
 @pytest.mark.parametrize(
-    ("wanted", "conflicts"),
-    [("Billing", {}), ("Billing. It is late", {}), ("Sales", {"": "Sales"})],
+    ("wanted", "value", "is_reported"),
+    [
+        ("Billing", "billing", False),
+        ("billing.", "billing", False),
+        ("Billing. It is late", "billing", False),
+        ("No idea", "no", True),
+        ("Sales", ..., True),
+        ("2.5", "2", True),
+    ],
 )
-def test_a_bare_label(wanted, conflicts):
-    result = written(wanted, constrain.Choice(["technical", "billing"]))
-    assert result.conflicts == conflicts and (conflicts or result.value == "billing")
+def test_a_bare_label(wanted, value, is_reported):
+    result = written(wanted, constrain.Choice(["technical", "billing", "no", "2", "25"]))
+    assert result.conflicts == ({"": wanted} if is_reported else {})
+    assert value in (..., result.value)
+
+
+@pytest.mark.parametrize(
+    ("format", "call"),
+    [
+        ("glm", "<tool_call>f<arg_key>a</arg_key><arg_value>%s</arg_value></tool_call>"),
+        (
+            "qwen_xml",
+            "<tool_call>\n<function=f>\n<parameter=a>\n%s\n</parameter>\n</function>\n</tool_call>",
+        ),
+    ],
+)
+@pytest.mark.parametrize(
+    ("schema", "wanted", "value", "is_reported"),
+    [
+        ({"type": "boolean"}, "yes", True, False),
+        (LABEL, "Billing", "billing", False),
+        (INTEGER, "19.99", 19, True),
+        ({"enum": ["not found", "ok"]}, "not", "not found", True),
+    ],
+)
+def test_arguments_in_a_style(format, call, schema, wanted, value, is_reported):
+    tools = [{"name": "f", "parameters": closed(a=schema)}]
+    tools = constrain.Tools(tools, "required", format=format, parallel_tool_calls=False)
+    grammar = constrain.compile(tools, constrain.Vocabulary.from_tokenizer(small_tokenizer()))
+    [result] = constrain.generate(
+        ScriptedModel(call % wanted), small_tokenizer(), "Go:\n", grammar, on_conflict="accept"
+    )
+    assert result.value.calls[0].arguments == {"a": value}
+    assert list(result.conflicts) == ["/calls/0/arguments/a"] * is_reported
 
 
 def test_several_conflicts_in_one_output():

@@ -42,6 +42,8 @@ bool lacks_room(const Tables& tables, const State& state, const Thread& thread, 
 // Whether the byte would have been a part of a value, and not of the punctuation or the keys.
 bool is_of_value(const Tables& tables, const State& state, uint8_t byte) {
   static const ByteSet kEnders = ByteSet::of(",]}) <");
+  // A model that is denied an object mostly goes on to write what it would have put in that.
+  if (byte == '{' && !state.in_scalar()) return false;
   const bool may_end = byte < ' ' || kEnders.has(byte);
   const Frame& frame = *state.frame;
   switch (state.phase) {
@@ -63,6 +65,21 @@ bool is_of_value(const Tables& tables, const State& state, uint8_t byte) {
 }
 
 }  // namespace
+
+bool ends_bare_text(const Stepper& stepper, const State& state, uint8_t byte) {
+  static const ByteSet kMarks = ByteSet::of(" .,!?;:*");
+  if (stepper.tables.quoted || !kMarks.has(byte) || !stepper.is_complete(state)) return false;
+  if (byte != '.' && byte != ',') return true;
+  // After a digit, these two may begin decimals.
+  return !any_of(state.scanners, [&](const Scanner& one) {
+    if (!one.rule) {
+      const std::string& word = stepper.tables.shapes[one.shape].words[one.span.begin];
+      return state.offset > 0 && word[state.offset - 1] >= '0' && word[state.offset - 1] <= '9';
+    }
+    State with_digit = state, with_letter = state;
+    return stepper.step(with_digit, '0') && !stepper.step(with_letter, 'a');
+  });
+}
 
 Ban why_refused(const Tables& tables, const State& state, uint8_t byte) {
   const Ban by_schema = is_of_value(tables, state, byte) ? Ban::kValue : Ban::kGrammar;

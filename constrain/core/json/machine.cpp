@@ -1,7 +1,5 @@
 #include "json/machine.hpp"
 
-#include <cctype>
-
 #include "json/caps.hpp"
 #include "json/identity.hpp"
 #include "json/mask_builder.hpp"
@@ -83,9 +81,7 @@ ByteSet JsonMachine::candidates(const MachineState& state) const {
 }
 
 Ban JsonMachine::why_refused(const MachineState& state, uint8_t byte) const {
-  // Punctuation or more words after a whole label are no part of it.
-  if (!tables_.quoted && byte < 0x80 && !std::isalnum(byte) && is_complete(state))
-    return Ban::kGrammar;
+  if (ends_bare_text(stepper_, own(state), byte)) return Ban::kGrammar;
   return constrain::why_refused(tables_, own(state), byte);
 }
 

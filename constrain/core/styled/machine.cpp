@@ -143,9 +143,13 @@ StatePointer StyledMachine::after_tokens(const MachineState& state, const Token*
 }
 
 Ban StyledMachine::why_refused(const MachineState& state, uint8_t byte) const {
-  Ban ban = Ban::kGrammar;
+  // The JSON machine learns of a literal only once it is whole.
+  const bool is_at_literal = byte > ' ' && (after(state, "true") || after(state, "false"));
+  Ban ban = is_at_literal ? Ban::kValue : Ban::kGrammar;
   for (const Reading& reading : readings_of(state)) {
-    ban = std::max(ban, json_->why_refused(reading.json, byte));
+    // In some styles, a new line begins to close a string.
+    const bool closes = byte == '\n' && reading.json.phase == Phase::kString;
+    ban = std::max(ban, json_->why_refused(reading.json, closes ? '"' : byte));
   }
   return ban;
 }

@@ -15,8 +15,8 @@ from constrain.replies.reading.spans import Span
 
 # Each matches as much of a value as there is. The group is there only if its end is too.
 _QUOTED = re.compile(r"""(["'])(?:(?!\1)[^\\\n]|\\.)*(?P<end>\1)?""")
-_CONTAINER = re.compile(r"[\[{][^\]}\n]*(?P<end>[\]}])?")
-_WORD = re.compile(r"[^\s,\]})<]*(?P<end>(?=[\s,\]})<]))?")
+_CONTAINER = re.compile(r"[\[{][^\]}]*(?P<end>[\]}])?")
+_WORD = re.compile(r"(?:[^\s,\]})<]|(?<=\d)[, ](?=\d))*(?P<end>(?=[\s,\]})<]))?")
 _LINE = re.compile(r"[^\n<]*(?P<end>(?=[\n<]))?")
 _SCALAR = re.compile(r"""["'\d-]|(?i:true|false|null|none)\b""")
 _MOST_WORDS_OF_A_LABEL = 3
@@ -34,7 +34,7 @@ class Wish(NamedTuple):
     text: str
     is_whole: bool
     is_preamble: bool
-    """Whether it is rather the start of a sentence that was to lead up to the answer."""
+    """Whether it is rather a sentence or a list of one that was to hold the answer."""
 
 
 def conflicts(transcript: Transcript) -> dict[str, str]:
@@ -75,7 +75,9 @@ def wish_of(transcript: Transcript, conflict: Conflict, continuation: bytes) -> 
     patterns = [_LINE] if span.kind == "text" else [_QUOTED, _CONTAINER, _WORD]
     match = next(filter(None, (pattern.match(text) for pattern in patterns)))
     is_whole = match["end"] is not None
-    if span.pointer or start > span.start:
+    if text.startswith("[") and span.kind != "text":
+        is_preamble = "," not in match[0]
+    elif span.pointer or start > span.start:
         is_preamble = False
     elif span.kind == "text":
         is_preamble = not is_whole or len(match[0].split()) > _MOST_WORDS_OF_A_LABEL

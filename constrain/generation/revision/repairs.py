@@ -10,7 +10,8 @@ from constrain.generation.outputs.conflicts import Conflict, Wish
 from constrain.generation.outputs.transcript import Transcript
 from constrain.grammar.grammar import may_begin_with
 
-_NUMBER = re.compile(r"(-?\d+)(?:\.0*)?|(-?\d+\.\d+)")
+_NUMBER = re.compile(r"(-?\d+)(?:\.0{0,2})?|(-?\d+\.(?!000$)\d+)")  # 1.000 may be a thousand.
+_FIRST_WORDS = re.compile(r"(?P<mark>[.,!?;:*`\"']+(?=\s|$))|(?<=\w\w)(?= )")
 _NULLS = ("null", "None")  # The second is for the styles that look like Python.
 _BOOLEANS = {"true": "true", "yes": "true", "false": "false", "no": "false"}
 _JOINERS = " _-"
@@ -32,16 +33,21 @@ def repairs(transcript: Transcript, conflict: Conflict, wish: Wish) -> Iterator[
     def fits(value: str) -> bool:
         return may_begin_with(transcript.grammar, before + value)
 
-    for spelling in _spellings(wish, is_raw=span.kind == "text", is_root=not span.pointer):
-        if value := _in_any_case(spelling, fits):
-            yield Repair(value, is_wish=True)
+    is_raw = span.kind == "text"
+    is_label = is_raw and not span.pointer
+    spellings = (Repair(text, is_wish=True) for text in _spellings(wish, is_raw))
+    for spelling in _labels(wish) if is_label else spellings:
+        value = _in_any_case(spelling.value, fits)
+        if value and (is_label or not is_raw or fits(f"{value}<") or fits(f"{value}\n")):
+            yield spelling._replace(value=value)
     if wish.is_preamble:
         return
     written = transcript.data[span.start : span.end].decode(errors="replace")
     is_near = span.kind == "string" and _are_alike(written, wish.text)
-    if span.kind != "text" and not is_near:  # In a raw text, null is a word like any other.
+    if not is_raw and not is_near:  # In a raw text, null is a word like any other.
         yield from (Repair(null, is_wish=False) for null in _NULLS if fits(null))
-    if span.kind == "number" and span.start < start < span.end:
+    is_number = span.kind == "number" or (is_label and written.isdigit())
+    if is_number and span.start < start < span.end:
         yield Repair(transcript.data[span.start : start].decode(), is_wish=False)
 
 
@@ -53,13 +59,17 @@ def _are_alike(written: str, wanted: str) -> bool:
     return long.startswith(f"{short} ") or SequenceMatcher(a=short, b=long).ratio() >= _LIKENESS
 
 
-def _spellings(wish: Wish, *, is_raw: bool, is_root: bool) -> Iterator[str]:
+def _labels(wish: Wish) -> Iterator[Repair]:
+    """A label may stand in marks, or begin a sentence. "No idea" is not quite "no", though."""
+    text = wish.text.lstrip("\"'*`")
+    if wish.is_whole:
+        yield Repair(text, is_wish=True)
+    for end in reversed(list(_FIRST_WORDS.finditer(text))):
+        yield Repair(text[: end.start()], is_wish=bool(end["mark"]))
+
+
+def _spellings(wish: Wish, is_raw: bool) -> Iterator[str]:
     text = wish.text
-    if is_raw and is_root:  # A label may be the start of a sentence, and may stand in marks.
-        text = text.lstrip("\"'*`")
-        ends = [match.start() for match in re.finditer(r"\b\W", text)]
-        yield from (text[:end] for end in reversed(ends + [len(text)] * wish.is_whole))
-        return
     if not wish.is_whole or text[0] in "[{":
         return
     is_quoted = text[0] in "\"'"
@@ -81,6 +91,9 @@ def _spellings(wish: Wish, *, is_raw: bool, is_root: bool) -> Iterator[str]:
 
 def _in_any_case(text: str, fits: Callable[[str], bool]) -> str | None:
     """A spelling that fits, and differs at most in its case and in what joins its words."""
+    # A mix of cases is deliberate: mW is not MW.
+    if re.search("[a-z][A-Z]", text):
+        return text if fits(text) else None
     begun = [""]
     for place, character in enumerate(text):
         is_joiner = character in _JOINERS and text[place - 1 : place].isalpha()

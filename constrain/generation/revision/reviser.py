@@ -168,8 +168,10 @@ class _Reviser:
                 continue
             self._last_asked = conflict.span.start
             assert step.banned_favourite is not None
-            self._asked, chance = conflict, math.log(step.favourite_probability or 1)
-            steps = [*self._steps[:position], Step(step.banned_favourite, chance)]
+            wanted = Step(step.banned_favourite, math.log(step.favourite_probability or 1))
+            if wanted.token in self.first.caller.eos:
+                return self._settle(conflict, [wanted]) or self._ask()
+            self._asked, steps = conflict, [*self._steps[:position], wanted]
             caller = replace(self.first.caller, sampling=Sampling(), is_watching=False)
             limit = min(self.first.limit, len(steps) + _FREE_TOKENS)
             return self.first.after(steps, caller=caller, limit=limit, matcher=None, drafter=None)

@@ -85,12 +85,13 @@ class Spans:
                 continue
             for path, value in call._styled.walk():
                 kind = _KINDS.get(value.json[0], "number")
-                if (
-                    kind == "string"
-                    and json.loads(value.json) == self._text[value.start : value.end]
-                ):
-                    kind = "text"  # the style gives it no quotes
-                start, end = self._in_bytes(value.start), self._in_bytes(value.end)
+                start, end = value.start, value.end
+                written = self._text[start:end]
+                if kind == "string" and (text := json.loads(value.json)).strip() == written.strip():
+                    # The style gives it no quotes, but may put it on lines of its own.
+                    kind, start = "text", start + max(written.find(text), 0)
+                    end = min(end, start + len(text))
+                start, end = self._in_bytes(start), self._in_bytes(end)
                 yield Span(_pointer(root + path), kind, start, end)
 
     def _document(self, start: int, root: Path) -> Iterator[Span]:
