@@ -74,6 +74,11 @@ def forced_bytes(matcher: Matcher) -> bytes:
     return matcher._forced_bytes()
 
 
+def ending_of(matcher: Matcher) -> list[int] | None:
+    """The tokens of a short ending."""
+    return matcher._ending()
+
+
 def why_banned(matcher: Matcher, token: int) -> _native.Ban:
     """What keeps the token out here: the grammar, the limit, the reserve or one of the caps."""
     return matcher._why_banned(token)

@@ -5,7 +5,7 @@ import json
 import pytest
 
 import constrain
-from tests.support.answer_models import small_tokenizer
+from tests.support.answer_models import counted_passes, small_tokenizer
 from tests.support.schemas import INTEGER, STRING, closed
 from tests.support.scripted_model import ScriptedModel
 from tests.support.serving import serving
@@ -138,6 +138,16 @@ def test_a_row_that_cannot_go_back_still_reports(options):
     with pytest.warns(UserWarning, match="schema overruled the model in '/a'"):
         [result] = constrain.generate(*arguments, schema, max_new_tokens=20, **options)
     assert result.conflicts == {"/a": "-"}
+
+
+def test_a_conflict_costs_a_few_passes_however_much_follows_it():
+    keys = [f"k{index}" for index in range(12)]
+    text, schema = json.dumps(dict.fromkeys(keys, 1.5)), closed(**dict.fromkeys(keys, INTEGER))
+    model, options = ScriptedModel(text), {"max_new_tokens": 200, "on_conflict": "accept"}
+    with counted_passes(model) as passes:
+        [result] = constrain.generate(model, small_tokenizer(), "Go:\n", schema, **options)
+    assert result.value == dict.fromkeys(keys, 1) and len(result.conflicts) == len(keys)
+    assert len(passes) < len(text) + 34 * len(keys)
 
 
 def test_a_conflict_may_raise():

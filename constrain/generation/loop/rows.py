@@ -15,6 +15,9 @@ from constrain.generation.outputs.transcript import Step
 from constrain.grammar.grammar import Grammar
 from constrain.grammar.matcher import Matcher
 
+AFTER_A_CONFLICT = 16
+"""The tokens that it takes to see most values whole, such as a date in single digits."""
+
 
 class Sampling(NamedTuple):
     """The options that need no code for a row, since the step takes them as a tensor."""
@@ -92,6 +95,8 @@ class Row:
     callbacks: Callbacks | None = None
     narrowing: tuple[int, NDArray[np.int32]] | None = None
     """A position in the output, and a mask that its token has to pass as well."""
+    pause_at: int | None = None
+    """It ends with so many steps, or soon after a conflict. With None, it does neither."""
     lease: Lease = field(default_factory=Lease)
     delivered: int = 0
 

@@ -12,12 +12,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from constrain.core._native import Ban
 from constrain.core.masking import StagedMask
 from constrain.core.masking.devices import upload
 from constrain.generation.loop.penalties import penalize
 from constrain.generation.loop.positions import Positions
 from constrain.generation.loop.resting import Rests
-from constrain.generation.loop.rows import Callbacks, Processor, Row
+from constrain.generation.loop.rows import AFTER_A_CONFLICT, Callbacks, Processor, Row
 from constrain.generation.loop.sampling import sample
 from constrain.generation.loop.scores import Ranking, padded
 from constrain.generation.loop.survey import Survey, Table
@@ -66,13 +67,20 @@ def _take_round(positions: Positions, logits: Tensor, rests: Rests) -> None:
         ends.append(len(kept))
 
     steps = table.steps(kept)
+    has_conflict = any(step.ban is Ban.VALUE for step in steps)
     for row, start, end in zip(positions.rows, ends, ends[1:], strict=False):
         if start == end:
             continue
         first, last = kept[start], kept[end - 1]
+        if has_conflict and row.pause_at is not None:
+            for position, step in enumerate(steps[start:end], len(row.steps)):
+                if step.ban is Ban.VALUE:
+                    row.pause_at = min(row.pause_at, position + AFTER_A_CONFLICT)
         row.steps += steps[start:end]
         row.tokens.fromlist(tokens[first : last + 1])
-        row.has_ended |= tokens[last] in row.caller.eos or len(row.steps) == row.limit
+        row.has_ended |= tokens[last] in row.caller.eos or len(row.steps) >= (
+            row.pause_at or row.limit
+        )
         row.matcher = matcher = matchers[last]
         if matcher is not None and not matcher.accept(tokens[last]):
             row.fail(RuntimeError(f"the matcher refused {tokens[last]}, which its mask allowed"))

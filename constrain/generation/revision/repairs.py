@@ -15,6 +15,7 @@ _FIRST_WORDS = re.compile(r"(?P<mark>[.,!?;:*`\"']+(?=\s|$))|(?<=\w\w)(?= )")
 _NULLS = ("null", "None")  # The second is for the styles that look like Python.
 _BOOLEANS = {"true": "true", "yes": "true", "false": "false", "no": "false"}
 _JOINERS = " _-"
+_LONGEST_LABEL = 200  # Each character of one takes a reading of the whole output.
 _LIKENESS = 0.8  # "city center" and "city centre" have 0.9.
 
 
@@ -54,7 +55,7 @@ def repairs(transcript: Transcript, conflict: Conflict, wish: Wish) -> Iterator[
 def _are_alike(written: str, wanted: str) -> bool:
     """Whether the masks have led to nearly the same words, which say more than null would."""
     short, long = sorted((one.strip("\"'").lower() for one in (written, wanted)), key=len)
-    if re.search(r"\d", short + long):
+    if re.search(r"\d", short + long) or len(long) > _LONGEST_LABEL:
         return False
     return long.startswith(f"{short} ") or SequenceMatcher(a=short, b=long).ratio() >= _LIKENESS
 
@@ -92,7 +93,7 @@ def _spellings(wish: Wish, is_raw: bool) -> Iterator[str]:
 def _in_any_case(text: str, fits: Callable[[str], bool]) -> str | None:
     """A spelling that fits, and differs at most in its case and in what joins its words."""
     # A mix of cases is deliberate: mW is not MW.
-    if re.search("[a-z][A-Z]", text):
+    if re.search("[a-z][A-Z]", text) or len(text) > _LONGEST_LABEL:
         return text if fits(text) else None
     begun = [""]
     for place, character in enumerate(text):

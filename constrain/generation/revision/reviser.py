@@ -1,11 +1,11 @@
 """Stands between the loop and whoever waits for a row, and sends the row back where it went wrong.
 
-A row first runs without a reserve, so an answer that fits its limit is never changed. Once it has
-ended, there are two reasons to go back, with a new row that begins with the steps to keep:
+There are two reasons to go back, each with a new row that begins with the steps to keep:
 
-- The limit overruled the model. The row goes on with a reserve, from where one first binds.
-- The schema overruled the model in a value. A short free continuation shows what it wanted, and
-  the row goes on after a better value, if there is one.
+- The schema overruled the model in a value. The row pauses soon after. A short free continuation
+  shows what the model wanted, and the row goes on, after a better value if there is one.
+- The limit overruled the model. A row first runs without a reserve, so that an answer which fits is
+  never changed. Now it goes on with one, from where that first binds.
 
 What has been passed on is never taken back, so steps that might be are held until that is known.
 """
@@ -22,17 +22,16 @@ from numpy.typing import NDArray
 
 from constrain.core._native import Ban
 from constrain.core.masking import allocate_mask
-from constrain.generation.loop.rows import News, Row, Sampling, drafter_for
+from constrain.generation.loop.rows import AFTER_A_CONFLICT, News, Row, Sampling, drafter_for
 from constrain.generation.outputs.conflicts import Conflict, Wish, find_conflicts, wish_of
 from constrain.generation.outputs.forced import Cause, forced_values
 from constrain.generation.outputs.transcript import Step, Transcript, transcript_of
 from constrain.generation.revision.repairs import Repair, repairs
 from constrain.grammar.constraints import Choice
 from constrain.grammar.grammar import Grammar, description_of
-from constrain.grammar.matcher import Matcher
+from constrain.grammar.matcher import Matcher, ending_of
 from constrain.vocabulary import Vocabulary, contents, token_bytes
 
-_FREE_TOKENS = 16  # Enough for a date in single digits, or a short name.
 # A value may be replaced from its start while it is one word of at most so many tokens.
 _LONGEST_WORD = 6
 _BEFORE_A_VALUE = re.compile(rb"[\s:,\[>=]")
@@ -60,6 +59,7 @@ class Revisions:
         can_go_back = has_values and not (self._has_encoder or has_state)
         row.matcher = grammar.matcher(max_tokens=row.limit, reserve=reserve and not can_go_back)
         if can_go_back:
+            row.pause_at = row.limit
             self._revisers[row] = _Reviser(row, grammar, reserve)
 
     def take(self, news: News) -> News:
@@ -93,8 +93,9 @@ class _Reviser:
         self._last_asked = -1
         """Where the last such value begins. It only rises, so going back comes to an end."""
         self._narrowing: Narrowing | None = None
-        self._asked: Conflict | None = None
-        self._transcript: Transcript | None = None
+        self._asked: tuple[Transcript, Conflict] | None = None
+        self._paused: Matcher | None = None
+        """That of the steps, unless they are a whole output."""
 
     def note(self, news: News) -> Row:
         if self._asked is None:
@@ -106,21 +107,29 @@ class _Reviser:
     def take(self, news: News) -> Row | None:
         """Takes the last news of a row. Returns the next row, unless the output is final."""
         self.note(news)
-        if conflict := self._asked:
-            self._asked = None
-            return self._settle(conflict, news.row.steps[conflict.position :]) or self._ask()
-        self._transcript = None
-        return self._go_back_for_reserve() or self._ask()
+        row, steps = news.row, self._steps
+        if self._asked:
+            (transcript, conflict), self._asked = self._asked, None
+            free = row.steps[conflict.position :]
+            return self._settle(transcript, conflict, free) or self._go_on()
+        if steps[-1].token not in row.caller.eos and len(steps) < row.limit:
+            self._paused = row.matcher
+            return self._go_on()
+        self._paused = None
+        return self._go_back_for_reserve() or self._go_on()
 
     def release(self, *, has_ended: bool) -> list[Step]:
         steps, start = self._steps, self._released
         end = len(steps)
         if not has_ended:
-            later = range(max(start, self._settled), end)
-            end = next((at for at in later if steps[at].ban is Ban.VALUE), end)
-            end = min(self._word_start(end), self._first_bound())
+            end = min(self._word_start(self._next_conflict(start)), self._first_bound())
         self._released = max(start, end)
         return steps[start:end]
+
+    def _next_conflict(self, start: int = 0) -> int:
+        """The first step with one that has not been dealt with, or else the number of steps."""
+        later = range(max(start, self._settled), end := len(self._steps))
+        return next((at for at in later if self._steps[at].ban is Ban.VALUE), end)
 
     def _word_start(self, position: int) -> int:
         """The earliest step that a conflict at this one may replace."""
@@ -144,43 +153,57 @@ class _Reviser:
         is_at_limit = steps[-1].token not in self.first.caller.eos
         if not (is_at_limit or any(step.overruled for step in steps)):
             return None
-        if (position := self._first_bound()) == len(steps) or not (transcript := self._read()):
+        if (position := self._first_bound()) == len(steps):
             return None
-        causes = forced_values(transcript, is_at_limit=is_at_limit).values()
-        if not any(Cause.TOKENS in each for each in causes):
-            return None
+        if transcript := self._read(steps):  # Otherwise a validator has refused what was forced.
+            causes = forced_values(transcript, is_at_limit=is_at_limit).values()
+            if not any(Cause.TOKENS in each for each in causes):
+                return None
         matcher, self._reserving, self._has_reserve = self._reserving, None, True
         self._steps, self._settled = steps[:position], min(self._settled, position + 1)
-        self._last_asked = min(self._last_asked, transcript.offsets[position] - 1)
+        kept_bytes = sum(len(self._bytes(step.token)) for step in self._steps)
+        self._last_asked = min(self._last_asked, kept_bytes - 1)
         if self._narrowing and self._narrowing[0] != position:
             self._narrowing = None
         return self._attempt(matcher)
 
-    def _ask(self) -> Row | None:
-        """A free continuation from the next conflict."""
-        if not any(step.ban is Ban.VALUE for step in self._steps[self._settled :]):
-            return None
-        transcript = self._read()
-        for conflict in find_conflicts(transcript) if transcript else ():
-            position, step = conflict.position, self._steps[conflict.position]
-            is_new = position >= self._settled and conflict.span.start > self._last_asked
-            if not is_new or position + 1 == self.first.limit:
-                continue
-            self._last_asked = conflict.span.start
-            assert step.banned_favourite is not None
-            wanted = Step(step.banned_favourite, math.log(step.favourite_probability or 1))
-            if wanted.token in self.first.caller.eos:
-                return self._settle(conflict, [wanted]) or self._ask()
-            self._asked, steps = conflict, [*self._steps[:position], wanted]
-            caller = replace(self.first.caller, sampling=Sampling(), is_watching=False)
-            limit = min(self.first.limit, len(steps) + _FREE_TOKENS)
-            return self.first.after(steps, caller=caller, limit=limit, matcher=None, drafter=None)
-        return None
+    def _go_on(self) -> Row | None:
+        """A free continuation from the next conflict, or else the rest of the output."""
+        while (position := self._next_conflict()) < len(self._steps):
+            end = position + AFTER_A_CONFLICT
+            if self._paused and len(self._steps) < end:
+                return self._attempt(self._paused, pause_at=end)
+            if row := self._ask(position, self._steps[:end]):
+                return row
+            self._settled = max(self._settled, position + 1)
+        return self._attempt(self._paused) if self._paused else None
 
-    def _settle(self, conflict: Conflict, free: Sequence[Step]) -> Row | None:
+    def _ask(self, position: int, steps: Sequence[Step]) -> Row | None:
+        transcript, first = self._read(steps), self.first
+        found = find_conflicts(transcript) if transcript else ()
+        conflict = next((one for one in found if one.position == position), None)
+        if not (transcript and conflict and conflict.span.start > self._last_asked):
+            return None
+        self._last_asked, step = conflict.span.start, steps[position]
+        assert step.banned_favourite is not None
+        wanted = Step(step.banned_favourite, math.log(step.favourite_probability or 1))
+        if wanted.token in first.caller.eos or position + 1 == first.limit:
+            return self._settle(transcript, conflict, [wanted])
+        self._asked = transcript, conflict
+        return first.after(
+            [*steps[:position], wanted],
+            caller=replace(first.caller, sampling=Sampling(), is_watching=False),
+            limit=min(first.limit, position + 1 + AFTER_A_CONFLICT),
+            matcher=None,
+            drafter=None,
+            pause_at=None,
+        )
+
+    def _settle(
+        self, transcript: Transcript, conflict: Conflict, free: Sequence[Step]
+    ) -> Row | None:
         """Notes what the model wanted. Returns a new attempt if there is a better value."""
-        transcript, position = self._read(), conflict.position
-        assert transcript is not None
+        position = conflict.position
         has_ended = free[-1].token in self.first.caller.eos
         text = b"".join(self._bytes(step.token) for step in free) + b"\n" * has_ended
         wish = wish_of(transcript, conflict, text)
@@ -188,14 +211,14 @@ class _Reviser:
             assert wish is not None
             if row := self._repaired(transcript, conflict, wish, repair, free):
                 return row
-        self._settled = max(position, transcript.position_at(conflict.span.end - 1)) + 1
+        last = max(position, transcript.position_at(conflict.span.end - 1))
+        self._settled = min(last + 1, position + AFTER_A_CONFLICT, len(self._steps))
         if wish and not wish.is_preamble:
             self._steps[position] = self._steps[position]._replace(wanted=wish.text)
         else:
             for at in range(position, self._settled):
                 if self._steps[at].ban is Ban.VALUE:
                     self._steps[at] = self._steps[at]._replace(ban=Ban.GRAMMAR)
-        self._transcript = transcript_of(self._grammar, self._steps, transcript.value)
         return None
 
     def _repaired(
@@ -248,21 +271,33 @@ class _Reviser:
         self._steps, self._narrowing, self._settled = steps, narrowing, len(steps) + is_open
         return self._attempt(matcher)
 
-    def _attempt(self, matcher: Matcher | None) -> Row:
+    def _attempt(self, matcher: Matcher | None, *, pause_at: int | None = None) -> Row:
         first = self.first
-        drafter = first.drafter and drafter_for(self._grammar, first.prompt.tokens)
-        return first.after(self._steps, matcher=matcher, drafter=drafter, narrowing=self._narrowing)
+        return first.after(
+            self._steps,
+            matcher=matcher,
+            drafter=first.drafter and drafter_for(self._grammar, first.prompt.tokens),
+            narrowing=self._narrowing,
+            pause_at=min(pause_at or first.limit, first.limit),
+        )
 
-    def _read(self) -> Transcript | None:
-        """None if the output is not valid, which whoever waits for it will find out too."""
-        if self._transcript is None:
-            grammar, tokens = self._grammar, [step.token for step in self._steps]
-            try:
-                value = grammar.validate(grammar.vocabulary.decode(tokens))
-            except Exception:  # A caller's Pydantic validator may raise anything.
-                return None
-            self._transcript = transcript_of(grammar, self._steps, value)
-        return self._transcript
+    def _read(self, steps: Sequence[Step]) -> Transcript | None:
+        """The steps with a short ending, since only a whole output can be taken apart."""
+        grammar, matcher = self._grammar, self._grammar.matcher()
+        tokens = [step.token for step in steps]
+        ending = ending_of(matcher) if all(map(matcher.accept, tokens)) else None
+        if matcher.is_complete:
+            ending = []
+        if ending is None:
+            return None
+        try:
+            # A document is read without its value, so a caller's validators see no draft of it.
+            is_document = description_of(grammar).layout.is_document
+            text = grammar.vocabulary.decode(tokens + ending)
+            value = None if is_document else grammar.validate(text)
+        except Exception:  # The Pydantic validators of a tool may raise anything.
+            return None
+        return transcript_of(grammar, [*steps, *(Step(token, 0.0) for token in ending)], value)
 
     def _bytes(self, token: int) -> bytes:
         return token_bytes(self._grammar.vocabulary, token, 1)
