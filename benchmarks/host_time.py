@@ -27,6 +27,7 @@ from constrain.generation.call import Call
 from constrain.generation.loop import loop, survey
 from constrain.generation.models import pace
 from constrain.generation.models.attention import CachedModel
+from constrain.generation.revision.reviser import Revisions
 
 _ROWS = 64
 _FEW_LOGITS = 128
@@ -64,7 +65,8 @@ def _passes(model: Any, call: Call, clock: _Clock) -> list[Counter[str]]:
     decoder = loop.Loop(model, slots=_ROWS, cache_tokens=2**15, may_shrink=False)
     passes, counts = [], []
     decoder.on_pass = counts.append
-    rows = [row for _, row in call.rows(call.caller(lambda news: None))]
+    revisions = Revisions(decoder.add, has_encoder=False)
+    rows = [row for _, row in call.rows(call.caller(lambda news: None), revisions)]
     decoder.add(rows)
     while not all(row.has_ended for row in rows):
         clock.seconds, written = Counter(), sum(len(row.steps) for row in rows)

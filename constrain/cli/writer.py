@@ -112,7 +112,7 @@ class Writer:
                 "value": result.value,
                 "closed_early": result.closed_early,
                 "forced": list(result.forced),
-                "conflicts": result.conflicts,
+                **({"conflicts": result.conflicts} if result.conflicts else {}),
                 "note": note_on(result),
             }
             if result.error is None

@@ -42,10 +42,17 @@ class Matcher(_native.Matcher):
         text = forced.decode(errors="ignore")
         if not text or vocabulary.encode is None or not forced.startswith(text.encode()):
             return []
-        tokens = list(vocabulary.encode(text))
+        tokens, spelling = list(vocabulary.encode(text)), vocabulary.spelling
+        first_spelling = spelling.tokens
+        # SentencePiece begins a text with a space, which only a first token can have and not show.
+        if spelling.first_differs and not text.startswith(" "):
+            opening = list(vocabulary.encode(f" {text}"))
+            if self.count_valid(opening[:1]):
+                tokens, first_spelling = opening, spelling.first_tokens
         del tokens[self.count_valid(tokens) :]
 
-        pieces = [vocabulary.spelling.tokens[token] or b"" for token in tokens]
+        pieces = [first_spelling[token] or b"" for token in tokens[:1]]
+        pieces += [spelling.tokens[token] or b"" for token in tokens[1:]]
         if not forced.startswith(b"".join(pieces)):
             return []
         ahead, offset = self.fork(), 0

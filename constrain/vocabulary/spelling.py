@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 
 
 @dataclass
@@ -16,6 +17,11 @@ class Spelling:
     first_tokens: list[bytes | None]
     markers: dict[int, bytes] = field(default_factory=dict)
     """The names of the special tokens that stand in the text as markers."""
+
+    @cached_property
+    def first_differs(self) -> bool:
+        """Ask only once it is finished."""
+        return self.distinct_first_tokens() is not None
 
     def distinct_first_tokens(self) -> list[bytes | None] | None:
         """None if every token reads the same at the start."""

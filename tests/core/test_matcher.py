@@ -162,7 +162,7 @@ def test_forced_tokens_are_the_tokenizers_own(family):
     vocabulary = vocabularies.vocabulary(family)
     schema = closed(первый_ключ={"const": "a long constant text"}, number_of_items=INTEGER)
     text = '{"первый_ключ":"a long constant text","number_of_items":12}'
-    natural = vocabulary._encode(text)
+    natural = vocabularies.tokenizer(family).encode(text, add_special_tokens=False)
     matcher = constrain.compile(schema, vocabulary, whitespace="compact").matcher()
     forced = matcher.forced_tokens()
     assert forced == natural[: len(forced)]

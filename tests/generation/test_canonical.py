@@ -8,7 +8,7 @@ import constrain
 from constrain.grammar.canonical import canonical_masks
 from constrain.vocabulary import contents
 from tests.support.answer_models import Wishes, answer, small_model, small_tokenizer
-from tests.support.vocabularies import vocabulary
+from tests.support.vocabularies import tokenizer, vocabulary
 
 
 @pytest.mark.parametrize(
@@ -68,3 +68,12 @@ def test_canonical_tokens_are_the_same_in_the_logits_processor():
     output = model.generate(**inputs, logits_processor=[processor], max_new_tokens=12)
     rows = [[token for token in row if token] for row in output[:, 2:].tolist()]
     assert rows == [result.token_ids for result in ours]
+
+
+@pytest.mark.parametrize("family", ["sentencepiece", "smollm2"])
+def test_forced_text_at_the_start_is_cut_as_the_tokenizer_cuts_a_text(family):
+    known, text = vocabulary(family), "very good day"
+    expected = tokenizer(family).encode(text, add_special_tokens=False)
+    matcher = constrain.compile_choice([text], known).matcher()
+    assert matcher.forced_tokens() == expected
+    assert matcher.accept(expected[0]) and matcher.forced_tokens() == expected[1:]

@@ -97,6 +97,8 @@ class Row:
     """A position in the output, and a mask that its token has to pass as well."""
     pause_at: int | None = None
     """It ends with so many steps, or soon after a conflict. With None, it does neither."""
+    is_enough: Callable[[Sequence[Step]], bool] | None = None
+    """It ends as soon as this holds of its steps."""
     lease: Lease = field(default_factory=Lease)
     delivered: int = 0
 

@@ -81,6 +81,8 @@ def _take_round(positions: Positions, logits: Tensor, rests: Rests) -> None:
         row.has_ended |= tokens[last] in row.caller.eos or len(row.steps) >= (
             row.pause_at or row.limit
         )
+        if row.is_enough:
+            row.has_ended |= row.is_enough(row.steps)
         row.matcher = matcher = matchers[last]
         if matcher is not None and not matcher.accept(tokens[last]):
             row.fail(RuntimeError(f"the matcher refused {tokens[last]}, which its mask allowed"))

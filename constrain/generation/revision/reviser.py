@@ -161,7 +161,7 @@ class _Reviser:
                 return None
         matcher, self._reserving, self._has_reserve = self._reserving, None, True
         self._steps, self._settled = steps[:position], min(self._settled, position + 1)
-        kept_bytes = sum(len(self._bytes(step.token)) for step in self._steps)
+        kept_bytes = len(self._text(self._steps))
         self._last_asked = min(self._last_asked, kept_bytes - 1)
         if self._narrowing and self._narrowing[0] != position:
             self._narrowing = None
@@ -190,6 +190,13 @@ class _Reviser:
         if wanted.token in first.caller.eos or position + 1 == first.limit:
             return self._settle(transcript, conflict, [wanted])
         self._asked = transcript, conflict
+
+        def has_whole_wish(free: Sequence[Step]) -> bool:
+            # The token after its seeming end may still go on with it, as in 1,299.
+            texts = (self._text(free[position:end]) for end in (-1, None))
+            wishes = (wish_of(transcript, conflict, text) for text in texts)
+            return all(wish and wish.is_whole for wish in wishes)
+
         return first.after(
             [*steps[:position], wanted],
             caller=replace(first.caller, sampling=Sampling(), is_watching=False),
@@ -197,6 +204,7 @@ class _Reviser:
             matcher=None,
             drafter=None,
             pause_at=None,
+            is_enough=has_whole_wish,
         )
 
     def _settle(
@@ -205,7 +213,7 @@ class _Reviser:
         """Notes what the model wanted. Returns a new attempt if there is a better value."""
         position = conflict.position
         has_ended = free[-1].token in self.first.caller.eos
-        text = b"".join(self._bytes(step.token) for step in free) + b"\n" * has_ended
+        text = self._text(free) + b"\n" * has_ended
         wish = wish_of(transcript, conflict, text)
         for repair in repairs(transcript, conflict, wish) if wish else ():
             assert wish is not None
@@ -298,6 +306,9 @@ class _Reviser:
         except Exception:  # The Pydantic validators of a tool may raise anything.
             return None
         return transcript_of(grammar, [*steps, *(Step(token, 0.0) for token in ending)], value)
+
+    def _text(self, steps: Sequence[Step]) -> bytes:
+        return b"".join(self._bytes(step.token) for step in steps)
 
     def _bytes(self, token: int) -> bytes:
         return token_bytes(self._grammar.vocabulary, token, 1)
