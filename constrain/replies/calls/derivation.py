@@ -129,14 +129,16 @@ def _format(probe: Probe, outline: str, style: Style | None) -> CallFormat | Non
         begin=_pattern(first if is_bare else first.removeprefix(opener)),
         calls=(_pattern(call),),
         separator=_pattern(inner[size]) if len(probe.names) > 1 else None,
-        end=_ending(last.partition(turn_end)[0] if turn_end else last, has_turn_end=bool(turn_end)),
+        end=_call_ending(
+            last.partition(turn_end)[0] if turn_end else last, has_turn_end=bool(turn_end)
+        ),
         style=style,
         answer_begins=tuple(dict.fromkeys([probe.before_answer.strip(), ""])),
         answer_ends=tuple(dict.fromkeys([answer_end, ""])),
     )
 
 
-def _ending(text: str, *, has_turn_end: bool) -> str:
+def _call_ending(text: str, *, has_turn_end: bool) -> str:
     """If calls do not end a turn as an answer does, their last marker may be their own EOS."""
     text = text.rstrip()
     last = atoms(text)[-1] if text else ""
