@@ -251,9 +251,11 @@ def test_a_prompt_that_breaks_the_model_harms_no_other(kind, fault):
         expected = list(map(ask, prompts))
         with model.get_input_embeddings().register_forward_hook(spoil):
             with pytest.warns(UserWarning) if fault == "NaN" else pytest.raises(RuntimeError):
-                with held(model):
-                    calls = [pool.submit(ask, prompt) for prompt in prompts]
-                    wait_until(lambda: len(loop_of(engine)._arrivals) > 0)
+                with counted_passes(model) as passes, held(model):
+                    calls = [pool.submit(ask, prompts[0])]
+                    wait_until(lambda: passes)
+                    calls += [pool.submit(ask, prompt) for prompt in prompts[1:]]
+                    wait_until(lambda: len(loop_of(engine)._arrivals) == 3)
                 calls[1].result()
             assert [calls[index].result() for index in (0, 2, 3)] == expected[:1] + expected[2:]
         assert list(map(ask, prompts)) == expected

@@ -57,7 +57,7 @@ class RouteWithChoices(Route):
 
     @abstractmethod
     def _choice(self, job: Order, deltas: Sequence[Delta]) -> Fields:
-        """The fields of a whole choice, other than those of `_ending`."""
+        """The fields of a whole choice, other than those of `_finish_fields`."""
 
     @abstractmethod
     def _news(self, delta: Delta) -> Fields | None:
@@ -68,16 +68,16 @@ class RouteWithChoices(Route):
         for delta in deltas:
             by_choice[delta.index].append(delta)
             self._completion_tokens += delta.token_count
-        choices = [self._ending(own[-1]) | self._choice(job, own) for own in by_choice]
+        choices = [self._finish_fields(own[-1]) | self._choice(job, own) for own in by_choice]
         body = {"choices": choices, "usage": self._usage(job)}
         return self._header | self._kinds[0] | body | warnings_of(job)
 
     def events(self, job: Order, delta: Delta) -> Iterator[bytes]:
         self._completion_tokens += delta.token_count
         if news := self._news(delta):
-            yield self._chunk(job, [self._ending(Delta(index=delta.index)) | news])
+            yield self._chunk(job, [self._finish_fields(Delta(index=delta.index)) | news])
         if delta.finish_reason:
-            yield self._chunk(job, [self._ending(delta) | self._no_news()])
+            yield self._chunk(job, [self._finish_fields(delta) | self._no_news()])
 
     def last_events(self, job: Order) -> Iterator[bytes]:
         if job.request.stream_options.include_usage:
@@ -87,7 +87,7 @@ class RouteWithChoices(Route):
     @abstractmethod
     def _no_news(self) -> Fields: ...
 
-    def _ending(self, last: Delta) -> Fields:
+    def _finish_fields(self, last: Delta) -> Fields:
         return {
             "index": last.index,
             "logprobs": None,

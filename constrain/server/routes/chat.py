@@ -17,7 +17,7 @@ class ChatCompletions(RouteWithChoices):
     def first_events(self, job: Order) -> Iterator[bytes]:
         for index in range(job.request.n):
             yield self._chunk(
-                job, [self._ending(Delta(index=index)) | {"delta": {"role": "assistant"}}]
+                job, [self._finish_fields(Delta(index=index)) | {"delta": {"role": "assistant"}}]
             )
 
     def _choice(self, job: Order, deltas: Sequence[Delta]) -> Fields:
