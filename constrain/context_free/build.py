@@ -48,8 +48,8 @@ def _build(
     lowering.lower(prefix)
     productivity = Productivity(form, analysis, texts.has_text)
     check_finishes(form, analysis, productivity)
-    named = [one for one in lowering.origins.values() if isinstance(one, Token)]
-    if any(map(tokens.is_eos, named)):
+    named = {number: one for number, one in lowering.origins.items() if isinstance(one, Token)}
+    if any(map(tokens.is_eos, named.values())):
         check_ends(form, tokens.is_eos)
 
     markers, final_markers = _named_tokens(
@@ -69,7 +69,7 @@ def _build(
     if automaton.tokens_needed() is None:
         raise why_no_output(machine, lowering.origins, vocabulary, limits)
 
-    parts = Leaves(
+    leaves = Leaves(
         automaton=texts.automaton,
         has_text=cache(productivity.of),
         is_inlined=analysis.sizes.__contains__,
@@ -77,14 +77,16 @@ def _build(
         may_be_empty=documents.reader.may_be_empty,
         token_texts=cache(lambda token, first: tokens.texts(token, first=first)),
         is_eos=cache(tokens.is_eos),
-        has_tokens=bool(named),
+        tokens=named,
+        recognizer=partial(_native.Recognizer, machine, lowering.prefix),
+        is_whole_output=prefix is None,
     )
     with_source = partial(_build, form, prefix, options, documents.reader)
     return Built(
         automaton,
         tuple(documents.narrowings),
         tuple((tokens.markers | markers).values()),
-        check=partial(check_text, form, parts, is_whole_output=prefix is None),
+        check=partial(check_text, form, leaves),
         translators=documents.translators,
         final_markers=tuple(final_markers.values()),
         unquoted=Unquoted(documents.first_quote, with_source) if documents.first_quote else None,

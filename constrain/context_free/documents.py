@@ -1,7 +1,7 @@
 """The JSON documents within a grammar: their automata, and how validation reads them."""
 
 import re
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any
 
 from constrain.context_free.form import Document
@@ -10,7 +10,7 @@ from constrain.core import _native
 from constrain.errors import InvalidOutput
 from constrain.replies.reading.parts import end_of_json
 from constrain.replies.styles.fitting import Writing, embedding_of, has_needed_bytes
-from constrain.replies.styles.reading import beginnings, read_object, valid_reading
+from constrain.replies.styles.reading import Value, beginnings, read_object, valid_reading
 from constrain.schema.normal_form.context import Narrowing
 from constrain.schema.references import Resources
 from constrain.schema.rewriting import rewrite
@@ -38,7 +38,10 @@ class DocumentReader:
     def may_be_empty(self, document: Document) -> bool:
         return self.known[document][0].automaton.tokens_needed() == 0
 
-    def ends(self, document: Document, text: str, start: int) -> Iterator[int | InvalidOutput]:
+    def ends(
+        self, document: Document, text: str, start: int
+    ) -> Iterator[tuple[int, InvalidOutput | None]]:
+        """The longest comes first."""
         built, writing, validate = self.known[document]
         assert validate
 
@@ -47,21 +50,26 @@ class DocumentReader:
 
         style = writing.style
         value = read_object(style, text, start) if style else None
-        readings = {one.end: one for one in beginnings(style, value)} if style and value else {}
-        for end in readings if style else _json_ends(text, start):
+        readings = beginnings(style, value) if style and value else ()
+        candidates: Iterable[tuple[int, Value | None]] = (
+            ((one.end, one) for one in readings)
+            if style
+            else ((end, None) for end in _json_ends(text, start))
+        )
+        for end, reading in candidates:
             written = text[start:end].encode(errors="replace").decode()
             try:
-                if style:
+                if reading:
                     hint = built.translators[""](written)
-                    valid_reading(readings[end], hint[1], check)
+                    valid_reading(reading, hint[1], check)
                 else:
                     check(text[start:end])
                 if writing.is_in_tag and not built.automaton.takes(written):
                     raise InvalidOutput("the tag allows other keys, order or whitespace")
             except InvalidOutput as fault:
-                yield fault
+                yield end, fault
             else:
-                yield end
+                yield end, None
 
 
 def _json_ends(text: str, start: int) -> range | list[int]:

@@ -40,6 +40,8 @@ class RuleLowering:
     ) -> None:
         self.origins: dict[int, Expression] = {}
         """What each terminal stands for, if the grammar spells it as one."""
+        self.prefix: int | None = None
+        """The terminal before the start."""
         self._form = form
         self._analysis = analysis
         self._texts = texts
@@ -61,10 +63,8 @@ class RuleLowering:
         ]
         if prefix is not None:
             tight = not self._form.may_begin_ignored
-            parts.insert(
-                0,
-                blueprint.terminal(blueprint.add_terminal(self._texts.number(prefix), tight=tight)),
-            )
+            self.prefix = blueprint.add_terminal(self._texts.number(prefix), tight=tight)
+            parts.insert(0, blueprint.terminal(self.prefix))
         blueprint.define_rule(top, blueprint.sequence(parts))
         while self._waiting:
             name = self._waiting.pop()

@@ -258,6 +258,25 @@ class ContextFreeMachine(Machine):
     def diagnose(self) -> tuple[tuple[int, int] | None, bool, bool]:
         """A terminal and one that it swallows, whether it is too ambiguous, whether it gave up."""
 
+class Recognizer:
+    """Reads one text by the machine's rules, and drops no parse. It is for one thread."""
+
+    def __init__(self, machine: ContextFreeMachine, prefix: int | None) -> None:
+        """The text comes after the terminal `prefix`."""
+
+    def expected_tokens(self) -> list[int]:
+        """The terminals of whole tokens that may begin here."""
+
+    def note_token(self, terminal: int, characters: int, /) -> None:
+        """Says that the next so many characters are the text of a token of that terminal."""
+
+    def read(self, character: int, /) -> bool:
+        """Whether some parse is left."""
+
+    def is_complete(self) -> bool: ...
+    @property
+    def bytes(self) -> int: ...
+
 class Grammar:
     """A machine, with the masks of the states met so far."""
 

@@ -92,10 +92,11 @@ class Grammar:
         return self._automaton.precompute()
 
     def validate(self, text: str) -> Any:
-        """Check a text independently of the masks, and return its value.
+        """Check a text, and return its value.
 
         Raises:
             InvalidOutput: The text is not valid.
+            LimitExceeded: It takes too long to tell.
         """
         try:
             return self._validate(text)

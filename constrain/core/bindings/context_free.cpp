@@ -1,11 +1,12 @@
 #include "bindings/bindings.hpp"
-#include "context_free/machine.hpp"
+#include "context_free/recognizer.hpp"
 
 namespace constrain {
 namespace {
 
 using context_free::Blueprint;
 using context_free::ContextFreeMachine;
+using context_free::Recognizer;
 using context_free::Terminal;
 using Kind = context_free::Expression::Kind;
 using Numbers = std::vector<int32_t>;
@@ -148,6 +149,23 @@ void bind_context_free(nb::module_& module) {
             return std::tuple(found.swallowed, found.is_too_ambiguous, found.gave_up);
           },
           WithoutGil());
+
+  nb::class_<Recognizer>(module, "Recognizer")
+      .def(
+          "__init__",
+          [](Recognizer* self, const SharedContextFreeMachine& machine,
+             std::optional<int32_t> prefix) {
+            new (self) Recognizer(std::static_pointer_cast<const ContextFreeMachine>(machine.value),
+                                  prefix);
+          },
+          "machine"_a, "prefix"_a.none())
+      .def("expected_tokens", &Recognizer::expected_tokens, WithoutGil())
+      .def("note_token", &Recognizer::note_token, WithoutGil())
+      .def(
+          "read", [](Recognizer& self, uint32_t character) { return self.read(character); },
+          WithoutGil())
+      .def("is_complete", &Recognizer::is_complete, WithoutGil())
+      .def_prop_ro("bytes", &Recognizer::bytes);
 }
 
 }  // namespace constrain

@@ -43,8 +43,8 @@ class ContextFreeMachine::Session {
   explicit Session(const ContextFreeMachine& machine)
       : machine_(machine), lock_(machine.mutex_), stepper_(machine.stepper_.lock()) {
     if (!stepper_) {
-      stepper_ =
-          std::make_shared<Stepper>(machine.language_, machine.lexicon_->survey<CharacterTries>());
+      stepper_ = std::make_shared<Stepper>(machine.language_, machine.tries(),
+                                           machine.language_.most_threads);
       machine.stepper_ = stepper_, machine.counted_bytes_ = machine.replayed_bytes_ = 0;
       is_new_ = true;
     }
@@ -116,7 +116,7 @@ ContextFreeMachine::ContextFreeMachine(const Blueprint& blueprint, std::shared_p
       cache_(lexicon_->budget) {}
 
 ContextFreeMachine::Diagnosis ContextFreeMachine::diagnose() const {
-  Stepper stepper(language_, lexicon_->survey<CharacterTries>());
+  Stepper stepper(language_, tries(), language_.most_threads);
   stepper.endings.steps_left = language_.mask_steps;
   const Readings readings = stepper.start();
   stepper.cost(readings, {});
@@ -153,7 +153,7 @@ Ban ContextFreeMachine::why_refused(const MachineState& state, uint8_t byte) con
 
 bool ContextFreeMachine::takes_whole_tokens(const MachineState& state) const {
   Session session(*this);
-  return session.stepper().takes_tokens(session.readings(state));
+  return !session.stepper().expected_tokens(session.readings(state)).empty();
 }
 
 bool ContextFreeMachine::is_complete(const MachineState& state) const {

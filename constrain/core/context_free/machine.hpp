@@ -15,6 +15,9 @@ class ContextFreeMachine final : public Machine {
   ContextFreeMachine(const Blueprint& blueprint, std::shared_ptr<Lexicon> lexicon);
   ContextFreeMachine(const ContextFreeMachine&) = delete;
 
+  const Language& language() const { return language_; }
+  const CharacterTries& tries() const { return lexicon_->survey<CharacterTries>(); }
+
   // Why no output was found, as far as is known.
   struct Diagnosis {
     bool gave_up, is_too_ambiguous;

@@ -19,8 +19,9 @@ void for_each_paired_with(const std::vector<uint64_t>& pairs, int32_t first, Vis
 
 }  // namespace
 
-Parser::Parser(const Language& language, Lexer& lexer)
-    : language_(language),
+Parser::Parser(const Language& language, Lexer& lexer, int64_t most_threads)
+    : most_threads(most_threads),
+      language_(language),
       lexer_(lexer),
       closure_(language.rules.nodes.size()),
       goals_(language.rules.entries.size()),
@@ -198,8 +199,8 @@ int32_t Parser::close_row(int32_t flags) {
     return few.push_back(pair_of(place, stack)), true;
   };
   const auto is_within_limit = [&] {
-    return threads <= language_.most_threads &&
-           static_cast<int64_t>(pushed_.size()) <= kPushesPerThread * language_.most_threads;
+    return threads <= most_threads &&
+           static_cast<int64_t>(pushed_.size()) <= kPushesPerThread * most_threads;
   };
   for (; !moved_.empty() && is_within_limit(); --lexer_.steps_left) {
     const int32_t place = first_of(moved_.back()), stack = second_of(moved_.back());
@@ -227,7 +228,7 @@ int32_t Parser::close_row(int32_t flags) {
       numbers_.push_back(first_of(pushed_[index].second)),
           numbers_.push_back(second_of(pushed_[index].second));
     }
-    is_too_large = static_cast<int64_t>(numbers_.size()) / 2 > language_.most_threads;
+    is_too_large = static_cast<int64_t>(numbers_.size()) / 2 > most_threads;
     kept_.push_back(pair_of(start, stack_of(numbers_)));
   }
   sort_unique(kept_);

@@ -33,8 +33,9 @@ struct Thread {
 
 class Parser {
  public:
-  Parser(const Language& language, Lexer& lexer);
+  Parser(const Language& language, Lexer& lexer, int64_t most_threads);
 
+  const int64_t most_threads;
   bool has_overflowed = false;  // Some new row had too many threads.
 
   size_t bytes() const;

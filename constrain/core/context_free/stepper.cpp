@@ -5,14 +5,8 @@
 namespace constrain::context_free {
 namespace {
 
-// An ambiguous grammar can double its readings with each character. Past the first number, all but
-// the cheapest few are united where they can be, and past the last they are dropped.
-constexpr uint32_t kManyReadings = 32, kKeptApart = 16, kMostReadings = 256;
-
-void add_new(SmallVector<Reading, 2>& readings, Reading reading) {
-  if (std::find(readings.begin(), readings.end(), reading) == readings.end())
-    readings.push_back(reading);
-}
+// Of many readings, so many of the cheapest are not united, and all past the most are dropped.
+constexpr uint32_t kKeptApart = 16, kMostReadings = 256;
 
 }  // namespace
 
@@ -75,12 +69,11 @@ void Stepper::step_byte(Readings& readings, char byte) {
   for (const Reading reading : begun) {
     for (const int32_t terminal : parser.opening(reading.row).documents) {
       auto one = begin_document(reading.row, terminal, character);
-      if (one && documents.size() < static_cast<size_t>(language.most_threads))
+      if (one && documents.size() < static_cast<size_t>(parser.most_threads))
         documents.push_back(std::move(*one));
     }
   }
   add_completed(readings);
-  if (readings.plain.size() > 4 * kMostReadings) thin_out(readings), readings.judged = UINT32_MAX;
 }
 
 void Stepper::add_completed(Readings& readings) {
@@ -125,8 +118,10 @@ void Stepper::thin_out(Readings& readings) {
 
 Readings Stepper::after(Readings readings, std::string_view bytes) {
   readings.judged = UINT32_MAX;
-  for (size_t offset = 0; offset < bytes.size() && !readings.empty(); ++offset)
+  for (size_t offset = 0; offset < bytes.size() && !readings.empty(); ++offset) {
     step_byte(readings, bytes[offset]);
+    if (readings.plain.size() > 4 * kMostReadings) thin_out(readings), readings.judged = UINT32_MAX;
+  }
   if (readings.decoder.pending()) {
     // A plain reading is alive only if the character can become one that it takes.
     const std::vector<Completion> completions = completions_of(language, readings.decoder);
@@ -156,16 +151,36 @@ Readings Stepper::after_token(const Readings& readings, Token token, bool first)
     }
     add_completed(next);
   }
+  if (!language.has_tokens) return next;
+  const auto has_token = [&](int32_t terminal) {
+    return has_bit(language.terminals[terminal].tokens->data(), token);
+  };
+  for (const int32_t row : rows_after_token(readings, has_token))
+    add_new(next.plain, {row, kBetween}), next.judged = UINT32_MAX;
+  return next;
+}
+
+std::vector<int32_t> Stepper::rows_after_token(const Readings& readings,
+                                               const std::function<bool(int32_t)>& matches) {
+  std::vector<int32_t> rows;
   for (const Reading reading : readings.plain) {
-    const int32_t row = language.has_tokens ? ended(reading) : kNothing;
+    const int32_t row = ended(reading);
     if (row == kNothing) continue;
     for (const int32_t terminal : parser.opening(row).tokens) {
-      if (!has_bit(language.terminals[terminal].tokens->data(), token)) continue;
-      const int32_t target = parser.after_terminal(row, terminal);
-      if (target != kNothing) add_new(next.plain, {target, kBetween}), next.judged = UINT32_MAX;
+      const int32_t target = matches(terminal) ? parser.after_terminal(row, terminal) : kNothing;
+      if (target != kNothing) rows.push_back(target);
     }
   }
-  return next;
+  return rows;
+}
+
+std::vector<int32_t> Stepper::expected_tokens(const Readings& readings) {
+  std::vector<int32_t> terminals;
+  if (!language.has_tokens) return terminals;
+  rows_after_token(readings,
+                   [&](int32_t terminal) { return terminals.push_back(terminal), false; });
+  sort_unique(terminals);
+  return terminals;
 }
 
 bool Stepper::is_complete(const Readings& readings) {
@@ -180,14 +195,6 @@ bool Stepper::takes_eos(const Readings& readings, Token token) {
   const std::string* name = language.final_markers.name(token);
   return is_complete(readings) || (name && !readings.decoder.pending() &&
                                    is_complete(after({readings.plain, {}, {}}, *name)));
-}
-
-bool Stepper::takes_tokens(const Readings& readings) {
-  return language.has_tokens &&
-         std::any_of(readings.plain.begin(), readings.plain.end(), [&](Reading reading) {
-           const int32_t row = ended(reading);
-           return row != kNothing && !parser.opening(row).tokens.empty();
-         });
 }
 
 ByteSet Stepper::candidates(const Readings& readings) {

@@ -8,6 +8,14 @@ namespace constrain::context_free {
 
 constexpr std::string_view kClosingBrackets = "]}";
 
+// An ambiguous grammar can double its readings with each character. Past this, rows are united.
+constexpr uint32_t kManyReadings = 32;
+
+inline void add_new(SmallVector<Reading, 2>& readings, Reading reading) {
+  if (std::find(readings.begin(), readings.end(), reading) == readings.end())
+    readings.push_back(reading);
+}
+
 // A reading within an embedded document.
 struct DocumentReading {
   int32_t row;  // After the document.
@@ -30,10 +38,10 @@ struct Readings {
 
 class Stepper {
  public:
-  Stepper(const Language& language, const CharacterTries& tries)
+  Stepper(const Language& language, const CharacterTries& tries, int64_t most_threads)
       : language(language),
         lexer(language),
-        parser(language, lexer),
+        parser(language, lexer, most_threads),
         endings(language, lexer, parser),
         first_runs_(language, lexer, tries.of(true)),
         later_runs_(language, lexer, tries.of(false)) {}
@@ -54,6 +62,8 @@ class Stepper {
   }
 
   Readings start();
+  // Unlike the next two, it keeps every reading.
+  void step_byte(Readings& readings, char byte);
   // The result is empty if the language does not go on so.
   Readings after(Readings readings, std::string_view bytes);
   Readings after_token(const Readings& readings, Token token, bool first);
@@ -65,7 +75,12 @@ class Stepper {
   // The reading of a document that begins with this character, if it may.
   std::optional<DocumentReading> begin_document(int32_t row, int32_t terminal, char32_t character);
   bool takes_eos(const Readings& readings, Token token);
-  bool takes_tokens(const Readings& readings);
+  bool is_complete(const Readings& readings);
+  // The terminals of whole tokens that may come next.
+  std::vector<int32_t> expected_tokens(const Readings& readings);
+  // The rows after each of those that `matches`.
+  std::vector<int32_t> rows_after_token(const Readings& readings,
+                                        const std::function<bool(int32_t)>& matches);
   ByteSet candidates(const Readings& readings);
 
   // See `Machine::cost`.
@@ -84,9 +99,7 @@ class Stepper {
   void step(Reading reading, int32_t character_class, Visit visit, Begin begin);
   // The cost where a document has only brackets left, since one token may close it and go on.
   int64_t tokens_across_end(const DocumentReading& reading);
-  void step_byte(Readings& readings, char byte);
   void add_completed(Readings& readings);
-  bool is_complete(const Readings& readings);
   void thin_out(Readings& readings);
 
   Runs first_runs_, later_runs_;

@@ -11,7 +11,7 @@ from jsonschema_specifications import REGISTRY as META_SCHEMAS  # type: ignore[i
 from referencing import Registry
 from referencing.exceptions import Unresolvable
 
-from constrain.errors import InvalidOutput, InvalidSchema, LimitExceeded
+from constrain.errors import InvalidOutput, InvalidSchema
 from constrain.schema.validation.dialects import UNDECLARED, dialect_of
 from constrain.schema.validation.evaluation import Evaluation, Failure, Path, evaluate
 from constrain.schema.validation.indexes import Indexes
@@ -62,8 +62,6 @@ class Validator:
             indexes = self._indexes if self._registry is None else Indexes()
             run = Evaluation(document, indexes, self._source)
             outcome = evaluate(self._document, dialect, self._resolver, run)
-        except LimitExceeded as error:
-            raise InvalidOutput(str(error)) from error
         except RecursionError:
             raise InvalidOutput("the document is nested too deeply to compare") from None
         except Unresolvable as error:

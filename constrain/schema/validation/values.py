@@ -9,7 +9,7 @@ from collections.abc import Hashable
 from decimal import Decimal
 from typing import Any, NoReturn
 
-from constrain.errors import InvalidOutput
+from constrain.errors import InvalidOutput, LimitExceeded
 from constrain.support.pausing import may_pause
 
 _MAYBE_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]|[\ud800-\udfff]")
@@ -44,7 +44,7 @@ class Parsed:
         """A large schema can apply all of itself to each value. Only this thread's work counts."""
         may_pause()
         if time.thread_time() > self._deadline:
-            raise InvalidOutput("the document takes too long to validate under this schema")
+            raise LimitExceeded("the document takes too long to validate under this schema")
 
     def is_multiple(self, number: float, divisor: float) -> bool:
         """Divide a number of this document, as it was written, by the `repr` of the divisor."""
