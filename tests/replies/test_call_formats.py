@@ -173,6 +173,34 @@ def test_the_rough_bound_of_a_mask_is_no_less_than_the_close_count_after_any_tok
 
 
 @each_style
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"type": "object"},
+        {"properties": {"name": STRING}, "patternProperties": {"^n": STRING}, "minProperties": 1},
+        {"anyOf": [{"additionalProperties": STRING}, {"properties": {"the": {"type": "object"}}}]},
+    ],
+    ids=["free", "patterns", "union"],
+)
+def test_a_call_with_undeclared_keys_needs_little_more_than_its_tokens(format, schema):
+    known, tools = vocabulary(), [{"name": "f", "parameters": schema}]
+    grammar = constrain.compile_tools(
+        tools, known, format=format, tool_choice="required", extra_keys=True
+    )
+    arguments = {"names": "a", "the": {"ab": 1}}
+    text = write_calls([{"name": "f", "arguments": arguments}], FORMATS[format]).encode()
+    assert grammar.matcher(max_tokens=len(text) + 2).count_valid(text) == len(text)
+    for limit in range(needed(grammar), len(text), 13):
+        matcher = grammar.matcher(max_tokens=limit)
+        for byte in text:
+            if matcher.spare_tokens <= 3:
+                assert allowed(matcher, known).tolist() == allowed_by_accept(matcher, known)
+                assert len(matcher._ending()) <= matcher._cost()
+            if not matcher.accept(byte):
+                break
+
+
+@each_style
 def test_every_keyword_holds_in_every_style(format):
     generator, walked = random.Random(format), 0
     for name in SCHEMAS if LONG else generator.sample(list(SCHEMAS), 6):

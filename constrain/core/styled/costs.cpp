@@ -21,19 +21,21 @@ std::optional<std::pair<uint8_t, size_t>> unescaped(std::string_view json) {
 // Whether the ending after the open scalar is the same whatever that turns out to be.
 bool is_self_contained(const Tables& tables, const JsonState& state) {
   const Frame& frame = *state.frame;
-  if (state.in_key || frame.threads.size() > 1 || frame.needs_search) return false;
+  if (frame.needs_search) return false;
+  // Any more keys that the object needs for its minimum have to differ from this one.
+  if (state.in_key) {
+    const Thread& thread = frame.threads[state.scanners[0].thread];
+    return !frame.capture && Progress(tables, frame, thread).shortfall() <= 1;
+  }
   return !frame.capture ||
          (frame.is_set && !frame.is_captured && !tables.shapes[frame.threads[0].shape].pool);
 }
 
-}  // namespace
+// For a reading with no more than one scanner: whether it is in a number, or in a string that a
+// rule reads.
+bool is_linear(const JsonState& state) { return state.phase == Phase::kNumber || state.has_rule(); }
 
-bool is_linear(const JsonState& state) {
-  const auto has_rule = [](const Scanner& scanner) { return scanner.rule; };
-  return state.phase == Phase::kNumber ||
-         (state.phase == Phase::kString &&
-          std::all_of(state.scanners.begin(), state.scanners.end(), has_rule));
-}
+}  // namespace
 
 Budget Costs::Line::within(Budget budget) const {
   if (!budget.is_limited()) return budget;
@@ -45,15 +47,23 @@ Cost Costs::cost(const Reading& reading, Budget budget) {
     const Cost bound = rough_line(reading).at(bound_of(json_, reading.json));
     if (bound.tokens < kLongestEnding && budget.covers(bound)) return bound;
   }
-  if (!is_linear(reading.json)) {
-    const std::optional<MarkedText> text = ending(reading);
-    if (!text) return {kUnbounded};
-    return {splitter_.count(text->text)};
+  Cost least{kUnbounded};
+  any_part(reading, [&](const Reading& part) {
+    return keep_cheaper(least, cost_of_part(part, budget), budget);
+  });
+  return least;
+}
+
+Cost Costs::cost_of_part(const Reading& part, Budget budget) {
+  if (!is_linear(part.json)) {
+    const std::optional<MarkedText> text = ending(part);
+    return {text ? splitter_.count(text->text) : kUnbounded};
   }
-  const std::optional<Line> found = line(reading, budget);
-  const Budget left = found ? found->within(budget) : budget;
-  const std::optional<Cost> bytes = found ? endings.judge(reading.json, left) : std::nullopt;
-  return bytes ? found->at(*bytes) : Cost{kUnbounded};
+  const std::optional<Line> found = line(part, budget);
+  if (!found) return {kUnbounded};
+  const Line whole = found->with_key(part.json.offset);
+  const std::optional<Cost> bytes = endings.judge(part.json, whole.within(budget));
+  return bytes ? whole.at(*bytes) : Cost{kUnbounded};
 }
 
 const std::optional<Endings::Written>& Costs::json_ending(const JsonState& state) {
@@ -73,12 +83,12 @@ std::optional<MarkedText> Costs::ending(const Reading& reading) {
 std::optional<Costs::Line> Costs::line(const Reading& reading, Budget budget) {
   if (!budget.is_limited() || !is_self_contained(json_.tables, reading.json))
     return rough_line(reading);
-  KnownLine& known = known_line_;
-  if (known.frame != reading.json.frame || known.caller != reading.caller ||
-      known.at != reading.at || known.count != reading.count) {
-    known = {reading.json.frame, reading.caller, reading.at, reading.count, exact_line(reading)};
-  }
-  return known.line;
+  const Scanner& scanner = reading.json.scanners[0];
+  const Place place{reading.json.frame, reading.caller, reading.at,       reading.count,
+                    scanner.shape,      scanner.thread, scanner.key_class};
+  auto known = lines_.find(place);
+  if (known == lines_.end()) known = lines_.emplace(place, exact_line(reading)).first;
+  return known->second;
 }
 
 Costs::Line Costs::rough_line(const Reading& reading) const {
@@ -105,6 +115,8 @@ std::optional<Costs::Line> Costs::exact_line(const Reading& reading) {
                       : json_.close_string(closed))) {
     return std::nullopt;
   }
+  // Where the style writes the key again, its place is marked.
+  at_end.json.keeps_text = true, at_end.json.text = kMarkerPlace;
   const std::optional<Cost> bytes = endings.cost(closed, kCheapest);
   const std::optional<Endings::Written> rest = endings.written(closed, false);
   steps += 2 * kEndingSteps;
@@ -114,7 +126,10 @@ std::optional<Costs::Line> Costs::exact_line(const Reading& reading) {
   MarkedText before;
   style_.markers.mark(opening, before);
   const int64_t tokens = plus(splitter_.count(before.text), splitter_.count(after->text));
-  return Line{1, tokens - bytes->tokens - static_cast<int64_t>(quote.size())};
+  const int64_t copies = std::count(after->text.begin(), after->text.end(), kMarkerPlace) -
+                         static_cast<int64_t>(after->markers.size());
+  const int64_t later_bytes = bytes->tokens + static_cast<int64_t>(quote.size());
+  return Line{1 + copies, tokens - copies - (1 + copies) * later_bytes, copies};
 }
 
 bool Costs::suits(int32_t at, std::string_view json) const {

@@ -12,12 +12,28 @@
 
 namespace constrain::styled {
 
+// A style that writes a key again allows no longer one.
+constexpr size_t kLongestRepeatedKey = 64;
+
 struct Style {
   std::shared_ptr<const Program> program;
   Markers markers;
   // The most tokens that the style puts around one value, and the same for each byte of JSON.
   int64_t value_tokens, byte_tokens;
 };
+
+// A *part* of a reading keeps only one of the shapes that its open scalar may have, since what has
+// to follow depends on that. This calls `visit(part)` with each, until it says true.
+template <typename Visit>
+bool any_part(const Reading& reading, Visit visit) {
+  if (reading.json.scanners.size() <= 1) return visit(reading);
+  for (uint32_t scanner = 0; scanner < reading.json.scanners.size(); ++scanner) {
+    Reading part = reading;
+    part.json.scanners.keep_only(scanner);
+    if (visit(part)) return true;
+  }
+  return false;
+}
 
 class Costs {
  public:
@@ -33,11 +49,15 @@ class Costs {
 
   // Its tokens are `kUnbounded` if there is no ending.
   Cost cost(const Reading& reading, Budget budget);
+  // For a part.
   std::optional<MarkedText> ending(const Reading& reading);
 
   struct Line {
     int64_t factor, offset;
+    int64_t key_copies = 0;  // How often the ending writes the open key again, as in `<a>1</a>`.
 
+    // For a state in which the open key has so many bytes. Such keys are ASCII.
+    Line with_key(int64_t bytes) const { return {factor, offset + key_copies * bytes}; }
     int64_t at(int64_t bytes) const {
       return bytes == kUnbounded ? bytes : plus(times(factor, bytes), offset);
     }
@@ -45,7 +65,8 @@ class Costs {
     // The budget for the JSON machine under which a cost fits this one.
     Budget within(Budget budget) const;
   };
-  // For an open string or number. It is the same after any token that stays within that.
+  // For an open string or number. It is the same after any token that stays within that. Under a
+  // limit, the reading has to be a part.
   std::optional<Line> line(const Reading& reading, Budget budget);
 
  private:
@@ -55,14 +76,10 @@ class Costs {
     Phase phase;
     std::optional<Endings::Written> ending;
   };
-  struct KnownLine {
-    std::shared_ptr<const Frame> frame;
-    std::shared_ptr<const Caller> caller;
-    int32_t at;
-    uint32_t count;
-    std::optional<Line> line;
-  };
+  using Place = std::tuple<std::shared_ptr<const Frame>, std::shared_ptr<const Caller>, int32_t,
+                           uint32_t, int32_t, uint32_t, uint32_t>;
 
+  Cost cost_of_part(const Reading& part, Budget budget);
   const std::optional<Endings::Written>& json_ending(const JsonState& state);
   Line rough_line(const Reading& reading) const;
   std::optional<Line> exact_line(const Reading& reading);
@@ -75,10 +92,7 @@ class Costs {
   const constrain::Stepper& json_;
   Splitter splitter_;
   Known known_{};
-  KnownLine known_line_{};
+  std::map<Place, std::optional<Line>> lines_;
 };
-
-// Whether a reading is in a number, or in a string that can no longer be one of a list of words.
-bool is_linear(const JsonState& state);
 
 }  // namespace constrain::styled

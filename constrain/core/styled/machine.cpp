@@ -231,10 +231,13 @@ std::optional<std::vector<Token>> StyledMachine::ending(const MachineState& stat
   Splitter splitter(lexicon_->index);
   std::optional<std::vector<Token>> cheapest;
   for (const Reading& reading : readings_of(state)) {
-    const std::optional<MarkedText> text = costs.ending(reading);
-    const int64_t tokens = text ? splitter.count(text->text) : kUnbounded;
-    if (tokens < (cheapest ? static_cast<int64_t>(cheapest->size()) : kUnbounded))
-      cheapest = splitter.tokens(text->markers);
+    any_part(reading, [&](const Reading& part) {
+      const std::optional<MarkedText> text = costs.ending(part);
+      const int64_t tokens = text ? splitter.count(text->text) : kUnbounded;
+      if (tokens < (cheapest ? static_cast<int64_t>(cheapest->size()) : kUnbounded))
+        cheapest = splitter.tokens(text->markers);
+      return false;
+    });
   }
   return cheapest;
 }

@@ -3,6 +3,24 @@
 #include "json/mask_builder.hpp"
 
 namespace constrain::styled {
+namespace {
+
+// The tokens of up to each number of bytes, as far as a key that is written again can have them.
+struct ShortTokens {
+  explicit ShortTokens(const TokenIndex& index)
+      : up_to(kLongestRepeatedKey + 1, Bits(index.mask_words())) {
+    for (Token token = 0; token < index.size(); ++token) {
+      const auto& text = index.text(token, false);
+      if (text && text->size() < up_to.size()) set_bit(up_to[text->size()].data(), token);
+    }
+    for (size_t bytes = 1; bytes < up_to.size(); ++bytes)
+      unite(up_to[bytes].data(), up_to[bytes - 1]);
+  }
+
+  std::vector<Bits> up_to;
+};
+
+}  // namespace
 
 MaskFacts MaskBuilder::build(const std::vector<Reading>& readings) {
   costs_.endings.planner.limit_steps(stepper_.json.tables.mask_steps);
@@ -88,7 +106,14 @@ void MaskBuilder::step_children(uint32_t node, const Reading& reading, bool word
 }
 
 void MaskBuilder::take_scalar(const Reading& reading) {
-  take_within(reading);
+  if (budget_.is_limited()) {
+    any_part(reading, [&](const Reading& part) {
+      if (part.json.phase == Phase::kNumber || part.json.has_rule()) take_within(part);
+      return false;
+    });
+  } else {
+    take_within(reading);
+  }
   const Program& program = stepper_.program;
   const ByteSet& first = program[reading.at].bytes;
   const auto leaving = lexicon_.holding(first, program.exit_bytes(reading.at));
@@ -105,18 +130,27 @@ void MaskBuilder::take_scalar(const Reading& reading) {
 
 void MaskBuilder::take_within(const Reading& reading) {
   const std::optional<Costs::Line> line = costs_.line(reading, budget_);
+  if (!line) return;
+  if (line->key_copies == 0) return void(take_by_line(reading, *line, nullptr));
+  // Each byte of a token adds to what is written again, so a shorter one may fit where it does not.
+  const std::vector<Bits>& up_to = lexicon_.survey<ShortTokens>().up_to;
+  for (size_t bytes = up_to.size() - 1; bytes > 0; --bytes) {
+    if (take_by_line(reading, line->with_key(reading.json.offset + bytes), &up_to[bytes])) break;
+  }
+}
+
+bool MaskBuilder::take_by_line(const Reading& reading, Costs::Line line, const Bits* among) {
   const size_t words = lexicon_.index.mask_words();
-  if (!line || !may_work(words)) return;
+  if (!may_work(words)) return true;
   const Tables& tables = stepper_.json.tables;
   const auto build = [&](MaskWriter& writer) {
-    return constrain::MaskBuilder(tables, lexicon_, line->within(budget_), tables.mask_steps,
-                                  writer)
+    return constrain::MaskBuilder(tables, lexicon_, line.within(budget_), tables.mask_steps, writer)
         .build_within(reading.json);
   };
   const ByteSet& first = stepper_.program[reading.at].bytes;
   const bool takes_any = first.size() == 255 || reading.json.phase == Phase::kNumber;
   MaskFacts own;
-  if (takes_any && !writer_.has_begun()) {
+  if (takes_any && !among && !writer_.has_begun()) {
     own = build(writer_);
   } else {
     const auto bits = std::make_shared<Bits>(words);
@@ -124,16 +158,18 @@ void MaskBuilder::take_within(const Reading& reading) {
     own = build(writer);
     const auto possible = lexicon_.made_of(first, stepper_.program.later_bytes(reading.at));
     for (size_t word = 0; word < words; ++word) (*bits)[word] &= (*possible)[word];
+    for (size_t word = 0; among && word < words; ++word) (*bits)[word] &= (*among)[word];
     writer_.add({bits, {}});
   }
   facts_.add_doubts(own);
   facts_.greatest_budget = std::min(
       facts_.greatest_budget,
-      own.greatest_budget == kUnbounded ? kUnbounded : line->at(own.greatest_budget + 1) - 1);
-  if (own.is_empty) return;
+      own.greatest_budget == kUnbounded ? kUnbounded : line.at(own.greatest_budget + 1) - 1);
+  if (own.is_empty) return own.greatest_budget == kUnbounded;
   facts_.least_budget =
-      std::max(facts_.least_budget, budget_.is_limited() ? line->at(own.least_budget) : 0);
-  facts_.headroom = greater_of(facts_.headroom, line->at(own.headroom));
+      std::max(facts_.least_budget, budget_.is_limited() ? line.at(own.least_budget) : 0);
+  facts_.headroom = greater_of(facts_.headroom, line.at(own.headroom));
+  return own.greatest_budget == kUnbounded;
 }
 
 bool MaskBuilder::takes(const Reading& reading, std::string_view bytes) {

@@ -35,6 +35,8 @@ class MaskBuilder {
   void allow_own(uint32_t node);
   void take_scalar(const Reading& reading);
   void take_within(const Reading& reading);
+  // Takes only tokens `among` those, if there are any. Returns whether the budget banned none.
+  bool take_by_line(const Reading& reading, Costs::Line line, const Bits* among);
   bool takes(const Reading& reading, std::string_view bytes);
 
   const Stepper& stepper_;
