@@ -23,7 +23,7 @@ from constrain.grammar.compiling import (
     compile_structural_tag,
     compile_tools,
 )
-from constrain.grammar.constraints import Choice, ContextFree, Regex, Tools
+from constrain.grammar.constraints import Choice, ContextFree, Regex, Sql, Tools
 from constrain.grammar.grammar import Grammar
 from constrain.grammar.matcher import Matcher, fill_masks, mask_logits
 from constrain.limits import Limits
@@ -66,6 +66,7 @@ __all__ = [
     "Regex",
     "Reply",
     "Result",
+    "Sql",
     "TokenLimitTooSmall",
     "ToolCall",
     "Tools",

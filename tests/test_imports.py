@@ -11,8 +11,8 @@ PACKAGE = Path(__file__).parents[1] / "constrain"
 # Each may import from those before it.
 LAYERS = [
     *("errors", "limits", "stored", "support", "core", "vocabulary", "regex", "schema", "replies"),
-    *("context_free", "grammar", "stored_version1", "generation", "integrations", "server", "cli"),
-    "__init__",
+    *("context_free", "sql", "grammar", "stored_version1", "generation", "integrations", "server"),
+    *("cli", "__init__"),
 ]
 # Names of ours that are also read from the objects of other libraries.
 SAME_AS_OTHER_LIBRARIES = {

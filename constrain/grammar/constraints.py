@@ -4,6 +4,7 @@ They only hold their arguments. `compile` hands each kind to its own compiler.
 """
 
 import re
+import sqlite3
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -12,6 +13,7 @@ from constrain.errors import InvalidSchema
 from constrain.regex.syntax import python_source
 from constrain.replies.calls.formats import CallFormat
 from constrain.replies.calls.tools import listed_tools
+from constrain.sql.catalog import Catalog, read_catalog, stored_catalog
 from constrain.stored import Recipe, makes
 
 
@@ -72,6 +74,32 @@ class ContextFree(Constraint):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Recipe("ContextFree", text=self.text, syntax=self.syntax).__reduce__()
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class Sql(Constraint):
+    """A read-only query in SQLite's dialect, over the tables and columns of one database.
+
+    That is a `sqlite3` connection, whose names are read now, or a mapping from tables to columns.
+    """
+
+    catalog: Catalog
+
+    def __init__(self, database: sqlite3.Connection | Mapping[str, Iterable[str]]) -> None:
+        object.__setattr__(self, "catalog", read_catalog(database))
+
+    def __repr__(self) -> str:
+        return f"Sql({ {table.name: list(table.columns) for table in self.catalog.tables} })"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Recipe("Sql", **self.catalog.stored()).__reduce__()
+
+
+@makes("Sql")
+def _stored_sql(**stored: Any) -> Sql:
+    sql = object.__new__(Sql)
+    object.__setattr__(sql, "catalog", stored_catalog(**stored))
+    return sql
 
 
 @makes("Tools")

@@ -6,7 +6,7 @@ from typing import Any
 
 from referencing import Registry
 
-from constrain.grammar.constraints import Choice, ContextFree, Regex
+from constrain.grammar.constraints import Choice, ContextFree, Regex, Sql
 from constrain.replies.layout import Layout
 from constrain.schema.source.loading import Source
 from constrain.schema.tables.build import Translate
@@ -16,7 +16,7 @@ from constrain.schema.tables.build import Translate
 class Description:
     layout: Layout
     """The parts that an output has."""
-    text: Choice | Regex | ContextFree | None = None
+    text: Choice | Regex | ContextFree | Sql | None = None
     """What bare text has to be. A structural tag has none."""
     answer: Source | None = None
     """The schema of the document, or of the response in a reply that may also be calls."""

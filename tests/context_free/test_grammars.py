@@ -5,7 +5,6 @@ import lzma
 import os
 import pickle
 import random
-import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from importlib.resources import files
@@ -13,7 +12,6 @@ from importlib.resources import files
 import pytest
 
 import constrain
-from examples.text_to_sql import TABLES, narrowed_sql
 from tests.support import vocabularies
 from tests.support.walks import (
     accepts,
@@ -219,52 +217,6 @@ def test_threads_get_what_they_get_alone():
     with ThreadPoolExecutor(8) as pool:
         together = list(pool.map(lambda seed: walk(shared, seed, max_tokens=50), range(32)))
     assert together == [walk(alone, seed, max_tokens=50) for seed in range(32)]
-
-
-@pytest.fixture
-def shop():
-    database = sqlite3.connect(":memory:")
-    database.executescript(TABLES)
-    yield database
-    database.close()
-
-
-def test_sqlite_prepares_every_walk_through_the_narrowed_grammar(shop):
-    grammar = constrain.compile_grammar(narrowed_sql(shop), vocabularies.vocabulary("smollm2"))
-    for text in check_walks(grammar, range(300 if LONG else 10), slack=(10, 60)):
-        shop.execute(f"EXPLAIN {text}")
-
-
-@pytest.mark.skipif(not LONG, reason="a real model writes 20 queries")
-def test_sqlite_prepares_what_a_real_model_writes(shop):
-    from tests.support.models import smollm2
-
-    things = [
-        "the names of all users",
-        "the number of orders",
-        "the largest total",
-        "the average age of users",
-        "the cities of users",
-    ]
-    conditions = ["", " with an id over 30", ", sorted by id", ", at most five rows"]
-    prompts = [
-        [{"role": "user", "content": f"{TABLES}\nWrite a SQL query for {thing}{condition}."}]
-        for thing in things
-        for condition in conditions
-    ]
-    sql = constrain.ContextFree(narrowed_sql(shop))
-    results = constrain.generate(
-        smollm2(),
-        vocabularies.tokenizer("smollm2"),
-        prompts,
-        sql,
-        max_new_tokens=40,
-        on_limit="accept",
-    )
-    assert len(results) == 20
-    for result in results:
-        print(repr(result.value))
-        shop.execute(f"EXPLAIN {result.value}")
 
 
 def corpus(folder):

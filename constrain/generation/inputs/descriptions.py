@@ -9,7 +9,7 @@ from urllib.parse import urldefrag, urljoin
 from referencing import Registry
 from referencing.exceptions import NoSuchResource, Unretrievable
 
-from constrain.grammar.constraints import Choice, ContextFree, Regex, Tools
+from constrain.grammar.constraints import Choice, ContextFree, Regex, Sql, Tools
 from constrain.grammar.grammar import Grammar, description_of
 from constrain.limits import Limits
 from constrain.regex.syntax import without_dialect
@@ -40,6 +40,8 @@ def describe_grammar(grammar: Grammar) -> str:
             return f"Answer with text that matches this regular expression:\n{pattern}"
         case ContextFree(text=text):
             return f"Answer with text that follows this grammar:\n{text.strip()}"
+        case Sql(catalog=catalog):
+            return f"Answer with one SQLite query over these tables:\n{catalog.definitions()}"
     maker = "compile_tools" if description.layout.format else "compile_structural_tag"
     raise ValueError(
         f"describe=True has no words for a grammar from {maker}; "

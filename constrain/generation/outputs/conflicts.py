@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 from constrain.core._native import Ban
 from constrain.generation.outputs.transcript import Transcript
+from constrain.grammar.constraints import Sql
+from constrain.grammar.grammar import description_of
 from constrain.replies.reading.cursor import BLANKS
 from constrain.replies.reading.spans import Span
 
@@ -20,6 +22,7 @@ _WORD = re.compile(r"(?:[^\s,\]})<]|(?<=\d)[, ](?=\d))*(?P<end>(?=[\s,\]})<]))?"
 _LINE = re.compile(r"[^\n<]*(?P<end>(?=[\n<]))?")
 _SCALAR = re.compile(r"""["'\d-]|(?i:true|false|null|none)\b""")
 _MOST_WORDS_OF_A_LABEL = 3
+_WORDS_OF_A_QUERY = 3  # Enough to find the place.
 
 
 class Conflict(NamedTuple):
@@ -39,7 +42,24 @@ class Wish(NamedTuple):
 
 def conflicts(transcript: Transcript) -> dict[str, str]:
     """By the pointer of each such value, the text that the model wanted, as far as it is known."""
+    if isinstance(description_of(transcript.grammar).text, Sql):
+        return _in_query(transcript)
     return {conflict.span.pointer: text for conflict, text in reported(transcript)}
+
+
+def _in_query(transcript: Transcript) -> dict[str, str]:
+    """Any other word makes another query, however faint the wish. Text around it is no conflict."""
+    span = transcript.spans.first_from(0)
+    for step, offset in zip(transcript.steps, transcript.offsets, strict=False) if span else ():
+        assert span is not None
+        if step.ban is Ban.GRAMMAR and step.banned_favourite is not None:
+            before = transcript.data[span.start : offset].lstrip()
+            wanted = transcript.bytes_of(step.banned_favourite, 1)
+            is_over = not (transcript.data[offset:] + wanted).strip(BLANKS + b";`")
+            if before and not is_over and not (offset == span.end and before.endswith(b";")):
+                words = (before + wanted).decode(errors="replace").split()
+                return {"": " ".join(words[-_WORDS_OF_A_QUERY:])}
+    return {}
 
 
 def reported(transcript: Transcript) -> Iterator[tuple[Conflict, str]]:

@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
+from constrain.grammar.compiling.queries import sql_grammar
 from constrain.grammar.compiling.schemas import schema_grammar
 from constrain.grammar.compiling.shared import check_source, check_vocabulary
 from constrain.grammar.compiling.texts import context_free_grammar, text_grammar
 from constrain.grammar.compiling.tools import tools_grammar
-from constrain.grammar.constraints import Choice, ContextFree, Regex, Tools, as_constraint
+from constrain.grammar.constraints import Choice, ContextFree, Regex, Sql, Tools, as_constraint
 from constrain.grammar.grammar import Grammar, keeps_warnings
 from constrain.limits import Limits
 from constrain.schema.tables.options import KeyOrder, Whitespace, checked_options
@@ -32,7 +33,7 @@ def compile(
 ) -> Grammar:
     """Compile a JSON Schema: a dict, a bool, JSON text, a path, a Pydantic model or a Python type.
 
-    A `Choice`, a `Regex`, a `ContextFree`, `Tools` or an `re.Pattern` may stand in its place.
+    A `Choice`, a `Regex`, a `ContextFree`, `Sql`, `Tools` or an `re.Pattern` may take its place.
 
     Args:
         whitespace: "compact" allows none. "flexible" allows a space, or a newline and an indent.
@@ -59,6 +60,8 @@ def compile(
             return text_grammar(constraint, vocabulary, limits, after)
         case ContextFree():
             return context_free_grammar(constraint, vocabulary, limits, after)
+        case Sql():
+            return sql_grammar(constraint, vocabulary, options, after)
         case Tools():
             return tools_grammar(constraint, vocabulary, options, registry, after, source)
     return schema_grammar(schema, vocabulary, options, registry, after, source)
