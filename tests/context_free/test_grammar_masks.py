@@ -7,6 +7,7 @@ from functools import cache
 import pytest
 
 import constrain
+from tests.support import vocabularies
 from tests.support.grammar_reference import RandomGrammar, texts_up_to
 from tests.support.walks import allowed, allowed_by_accept, is_valid, needed
 
@@ -93,3 +94,19 @@ def test_masks_and_validation_equal_the_reference(syntax):
         except AssertionError as error:
             error.add_note(f"seed {seed}:\n{reference.text}")
             raise
+
+
+@pytest.mark.parametrize(
+    ("text", "start"),
+    [
+        ('root ::= TagDispatch(("<call>", rest))\nrest ::= "{" [a-z]+ "}"', "So <call>{"),
+        ('start: ("select" | "set" | NAME ";")+\nNAME: /[a-zA-Z_]+/\n%ignore " "', "set name; se"),
+    ],
+    ids=["free text", "keywords"],
+)
+def test_the_mask_equals_accept_where_whole_subtrees_of_a_real_vocabulary_are_taken(text, start):
+    known = vocabularies.vocabulary("smollm2")
+    matcher = constrain.compile_grammar(text, known).matcher()
+    for token in known._encode(start):
+        assert allowed(matcher, known).tolist() == allowed_by_accept(matcher, known)
+        assert matcher.accept(token)

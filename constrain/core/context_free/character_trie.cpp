@@ -80,6 +80,11 @@ CharacterTrie::CharacterTrie(const Trie& bytes, size_t mask_words) : nodes_(1 + 
 void CharacterTrie::build(uint32_t node, const std::vector<std::string_view>& texts, size_t offset,
                           size_t mask_words) {
   CharacterNode built = nodes_[node];
+  if (built.end - built.begin >= kManyTokens) {
+    Bits& bits = large_.emplace_back(Stretch{built.begin, built.end}, Bits(mask_words)).second;
+    for (uint32_t place = built.begin; place < built.end; ++place)
+      set_bit(bits.data(), tokens_[place]);
+  }
   built.own_end = built.begin;
   while (built.own_end < built.end && texts[built.own_end].size() == offset) ++built.own_end;
   built.first_child = static_cast<uint32_t>(nodes_.size());
@@ -96,8 +101,9 @@ void CharacterTrie::build(uint32_t node, const std::vector<std::string_view>& te
       } else {
         child.character = static_cast<uint32_t>(unfinished_.size());
         child.bit = Outlook::kUnfinished;
-        Decoder& decoder = unfinished_.emplace_back(Decoder(), bytes).first;
+        Decoder decoder;
         for (const char byte : bytes) decoder.feed(byte);
+        unfinished_.push_back({bytes, decoder, decoder.candidates()[0]});
       }
     }
     nodes_.back().end = place + 1;
@@ -109,15 +115,41 @@ void CharacterTrie::build(uint32_t node, const std::vector<std::string_view>& te
     built.below.add(nodes_[child].bit);
   }
   nodes_[node] = built;
-  if (built.end - built.begin < kManyTokens) return;
-  Bits bits(mask_words);
-  for (uint32_t place = built.begin; place < built.end; ++place)
-    set_bit(bits.data(), tokens_[place]);
-  all_tokens_[node] = std::make_shared<const Bits>(std::move(bits));
+}
+
+// Most of a large subtree is quicker to set by taking all of it, and clearing the rest.
+void CharacterTrie::set_bits(const std::vector<Stretch>& stretches, uint32_t* bits) const {
+  uint32_t done = 0;
+  auto next = stretches.begin();
+  const auto set_up_to = [&](uint32_t end) {
+    for (; next != stretches.end() && next->begin < end; ++next) {
+      for (uint32_t place = std::max(next->begin, done); place < std::min(next->end, end); ++place)
+        set_bit(bits, tokens_[place]);
+      if (next->end > end) break;
+    }
+    done = end;
+  };
+  for (const auto& [subtree, all] : large_) {
+    if (subtree.begin < done) continue;
+    set_up_to(subtree.begin);
+    uint32_t lacking = subtree.end - subtree.begin;
+    for (auto one = next; one != stretches.end() && one->begin < subtree.end; ++one)
+      lacking -= std::min(one->end, subtree.end) - std::max(one->begin, done);
+    if (lacking > (subtree.end - subtree.begin) / 4) continue;
+    unite(bits, all);
+    for (; done < subtree.end; ++next) {
+      const bool is_within = next != stretches.end() && next->begin < subtree.end;
+      for (const uint32_t gap_end = is_within ? next->begin : subtree.end; done < gap_end; ++done)
+        clear_bit(bits, tokens_[done]);
+      if (!is_within || (done = next->end) > subtree.end) break;
+    }
+    done = subtree.end;
+  }
+  set_up_to(static_cast<uint32_t>(tokens_.size()));
 }
 
 std::string CharacterTrie::text(const CharacterNode& node) const {
-  if (node.is_unfinished()) return std::string(unfinished_[node.character].second);
+  if (node.is_unfinished()) return std::string(unfinished(node).bytes);
   std::string bytes;
   append_utf8(bytes, node.character);
   return bytes;

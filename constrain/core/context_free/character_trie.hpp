@@ -6,8 +6,6 @@
 // after the first are all small letters.
 #pragma once
 
-#include <unordered_map>
-
 #include "context_free/outlook.hpp"
 #include "tokens/bits.hpp"
 #include "tokens/token_index.hpp"
@@ -18,11 +16,23 @@ struct CharacterNode {
   Outlook below;
   uint32_t first_child, children_end;
   uint32_t begin, own_end, end;  // Its own tokens come first among those below it.
-  uint32_t character : 24;       // If it is unfinished, the number of its decoder.
+  uint32_t character : 24;       // If it is unfinished, the number of its `Unfinished`.
   uint32_t bit : 8;
 
   bool is_unfinished() const { return bit == Outlook::kUnfinished; }
   bool ends_token() const { return own_end > begin; }
+};
+
+// The bytes with which some tokens end within a character.
+struct Unfinished {
+  std::string_view bytes;
+  Decoder decoder;
+  CharacterRange range;  // What it may become.
+};
+
+// The tokens between two places of the trie.
+struct Stretch {
+  uint32_t begin, end;
 };
 
 class CharacterTrie {
@@ -36,18 +46,29 @@ class CharacterTrie {
   // The node's own `bit`, from a list that is far quicker to search for a few children.
   uint8_t bit(uint32_t node) const { return bits_[node]; }
   Token token(uint32_t place) const { return tokens_[place]; }
-  const Decoder& decoder(const CharacterNode& node) const {
-    return unfinished_[node.character].first;
+  // Calls `visit(child)` for each child whose character is in the outlook. The characters of the
+  // root are the children of its kinds.
+  template <typename Visit>
+  void each_child(uint32_t index, const Outlook& outlook, const Visit& visit) const {
+    const CharacterNode& node = nodes_[index];
+    // Whatever has a character beyond ASCII also has the unfinished one.
+    const bool is_narrow = !outlook.has(Outlook::kUnfinished);
+    for (uint32_t child = node.first_child; child < node.children_end; ++child) {
+      if (index == kRoot) {
+        if (nodes_[child].below.meets(outlook)) each_child(child, outlook, visit);
+      } else if (outlook.has(bits_[child])) {
+        visit(child);
+      } else if (is_narrow && !Outlook::is_ascii(bits_[child])) {
+        return;
+      }
+    }
   }
-  size_t unfinished_bytes(const CharacterNode& node) const {
-    return unfinished_[node.character].second.size();
+  const Unfinished& unfinished(const CharacterNode& node) const {
+    return unfinished_[node.character];
   }
   std::string text(const CharacterNode& node) const;
-  // The node's tokens and all below it, or null unless there are very many.
-  const std::shared_ptr<const Bits>* all_tokens(uint32_t node) const {
-    if (nodes_[node].end - nodes_[node].begin < kManyTokens) return nullptr;
-    return &all_tokens_.at(node);
-  }
+  // Sets the bits of the tokens in some stretches, which are in order and apart.
+  void set_bits(const std::vector<Stretch>& stretches, uint32_t* bits) const;
   // These are not in the trie: the tokens that begin within a character, and those without text.
   const std::vector<Token>& empty_tokens() const { return empty_; }
   const std::vector<Token>& continuing() const { return continuing_; }
@@ -62,8 +83,9 @@ class CharacterTrie {
   std::vector<CharacterNode> nodes_;
   std::vector<uint8_t> bits_;
   std::vector<Token> tokens_;
-  std::vector<std::pair<Decoder, std::string_view>> unfinished_;
-  std::unordered_map<uint32_t, std::shared_ptr<const Bits>> all_tokens_;
+  std::vector<Unfinished> unfinished_;
+  // The subtrees with many tokens, each before those within it.
+  std::vector<std::pair<Stretch, Bits>> large_;
   std::vector<Token> continuing_, empty_;
 };
 

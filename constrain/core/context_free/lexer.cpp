@@ -168,11 +168,24 @@ const std::vector<int32_t>& Lexer::words_of(int32_t terminal) {
   return *words;
 }
 
+// No token may ever stop within the rest of a tool's name, so its states are not made for an
+// ending.
+int32_t Lexer::skip_literal(int32_t state, size_t& read) {
+  if (members_[state].size() > 1) return state;
+  const std::vector<Node>& nodes = language_.text.nodes;
+  int32_t node = members_[state][0];
+  for (; nodes[nodes[node].next].kind == Node::Kind::kCharacter; ++read) node = nodes[node].next;
+  if (node == members_[state][0]) return state;
+  waiting_.assign(1, node);
+  return state_of(waiting_);
+}
+
 Route Lexer::route_through(int32_t state, int32_t node) {
   std::vector<int32_t> characters;
   language_.append_shortest(node, characters);
   for (size_t read = 0; read < characters.size(); ++read) {
     if (steps_left < 0) return {kUnknown, kNothing};
+    state = skip_literal(state, read);
     const int32_t target = next(state, characters[read]);
     if (target == kNothing) {
       characters.resize(read);  // A lazy terminal has matched on the way.

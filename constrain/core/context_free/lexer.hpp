@@ -78,6 +78,9 @@ class Lexer {
   int32_t state_of(std::vector<int32_t>& waiting);
   void expand(int32_t state);
   int32_t next_wide(const LexerState& state, int32_t character_class) const;
+  // For a state that a shortest way has reached after `read` characters, with some still to come.
+  // Where only one literal is left, this moves on to its last character.
+  int32_t skip_literal(int32_t state, size_t& read);
   Route route_through(int32_t state, int32_t node);
   int32_t word_number(std::vector<int32_t> characters);
 
@@ -96,7 +99,7 @@ class Lexer {
   std::vector<std::optional<std::vector<int32_t>>> terminal_words_;
   size_t other_bytes_ = 0;
   std::vector<std::vector<int32_t>> moved_;
-  std::vector<int32_t> found_, matched_;
+  std::vector<int32_t> found_, matched_, waiting_;
 };
 
 }  // namespace constrain::context_free

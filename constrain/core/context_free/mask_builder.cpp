@@ -65,6 +65,8 @@ void MaskBuilder::take_run(int32_t row, Find find) {
     if (!may_work(0)) return;
     if (!fits(row, group)) {
       all_fit &= group.unfinished != kNothing;
+    } else if (group.dense && group.is_inherited) {
+      writer_.add_without(group.dense, run->left_out);
     } else if (group.dense) {
       writer_.add({group.dense, {}});
     } else {
@@ -83,9 +85,30 @@ void MaskBuilder::take_run(int32_t row, Find find) {
 }
 
 void MaskBuilder::take_below(Reading reading, uint32_t node) {
-  take_run(reading.row, [&](bool all_exits) -> const Run& {
-    return runs_.below(node, reading.state, all_exits);
-  });
+  const auto take = [&](int32_t row, int32_t state) {
+    take_run(row,
+             [&](bool all_exits) -> const Run& { return runs_.below(node, state, all_exits); });
+  };
+  if (!stepper_.lexer.expanded(reading.state).takes.empty())
+    return take(reading.row, reading.state);
+  // The terminal is over, so every token begins the next one, and none needs listing as an exit.
+  if (!may_work(kThreadSteps * stepper_.parser.threads(reading.row))) return;
+  const int32_t row = stepper_.ended(reading);
+  facts_.gave_up |= row == kNothing;
+  if (row == kNothing) return;
+  const Opening& opening = stepper_.parser.opening(row);
+  if (node != CharacterTrie::kRoot && !opening.first.meets(trie_[node].below)) return;
+  for (const int32_t start : opening.starts) take(row, start);
+  for (const int32_t terminal : opening.documents) {
+    trie_.each_child(node, stepper_.language.terminals[terminal].first,
+                     [&](uint32_t child) { begin_document(row, terminal, child); });
+  }
+}
+
+void MaskBuilder::begin_document(int32_t row, int32_t terminal, uint32_t node) {
+  if (!may_work(1)) return;
+  const auto reading = stepper_.begin_document(row, terminal, trie_[node].character);
+  if (reading) enter_document(*reading, node, false);
 }
 
 // Under greedy terminals a token has one way through the runs, so none is met twice.
@@ -104,11 +127,9 @@ void MaskBuilder::take_entries(int32_t row, int32_t entries) {
   for (const int32_t terminal : opening.documents) {
     const Outlook& first = stepper_.language.terminals[terminal].first;
     if (!first.meets(runs_.first(entries))) continue;
-    for (size_t index = 1; index < runs_.entries(entries).size() && may_work(1); index += 2) {
+    for (size_t index = 1; index < runs_.entries(entries).size(); index += 2) {
       const int32_t node = runs_.entries(entries)[index];
-      if (!first.has(trie_[node].bit)) continue;
-      const auto reading = stepper_.begin_document(row, terminal, trie_[node].character);
-      if (reading) enter_document(*reading, node, false);
+      if (first.has(trie_.bit(node))) begin_document(row, terminal, node);
     }
   }
 }

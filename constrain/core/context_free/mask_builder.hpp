@@ -34,6 +34,7 @@ class MaskBuilder {
   void take_singly(const Readings& readings, Token token);
   void take_whole_tokens(Reading reading);
 
+  void begin_document(int32_t row, int32_t terminal, uint32_t node);
   void take_document(const DocumentReading& reading);
   // Those that fit only because the token after them can close the document and go on.
   void take_before_brackets(const DocumentReading& reading);

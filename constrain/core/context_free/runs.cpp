@@ -9,8 +9,8 @@ namespace {
 constexpr uint32_t kMostSparse = 768;
 // A probe for the states of free text: that takes it, and hardly any marker has it.
 constexpr char32_t kCommonIdeograph = 0x4E00;
-// With more classes of first characters to walk again, a whole walk is as quick.
-constexpr int32_t kMostDiffering = 12;
+// With more tokens to walk again, a whole walk is as quick.
+constexpr uint32_t kMostDiffering = 6000;
 // For a walk that ran out of work. It is not kept.
 const Run kNoRun;
 
@@ -45,7 +45,9 @@ std::vector<Completion> completions_of(const Language& language, const Decoder& 
 class Runs::Walk {
  public:
   Walk(Runs& runs, bool all_exits)
-      : runs_(runs), lexer_(runs.lexer_), trie_(runs.trie_), all_exits_(all_exits) {}
+      : runs_(runs), lexer_(runs.lexer_), trie_(runs.trie_), all_exits_(all_exits) {
+    groups_.clear(), held_.clear(), exits_.clear();
+  }
 
   // Each of these three returns whether all the tokens stay.
   bool enter(uint32_t index, int32_t state) {
@@ -110,35 +112,30 @@ class Runs::Walk {
         run_.groups[last_].unfinished != unfinished) {
       if ((last_ = groups_.find(state, unfinished)) == kUnknown) {
         groups_.add(state, unfinished, last_ = static_cast<int32_t>(run_.groups.size()));
-        run_.groups.push_back({state, unfinished, nullptr, 0, 0});
+        run_.groups.push_back({state, unfinished, nullptr, 0, 0, false});
       }
     }
     const CharacterNode& node = trie_[index];
     const uint32_t end = is_whole ? node.end : node.own_end;
     run_.groups[last_].end += end - node.begin;
-    const std::shared_ptr<const Bits>* bits = is_whole ? trie_.all_tokens(index) : nullptr;
     Held* last = held_.empty() ? nullptr : &held_.back();
-    if (last && last->group == last_ && last->end == node.begin && !last->bits && !bits) {
+    if (last && last->group == last_ && last->end == node.begin) {
       last->end = end;
     } else {
-      held_.push_back({last_, node.begin, end, bits});
+      held_.push_back({last_, node.begin, end});
     }
   }
 
   // Takes over the run of a state that differs only on some first characters, and walks those.
   void adapt(const Run& base, int32_t state, const Outlook& differing) {
     const LexerState& from = lexer_.expanded(state);
-    const CharacterNode& root = trie_[CharacterTrie::kRoot];
-    Bits walked(runs_.language_.index.mask_words());
-    for (uint32_t kind = root.first_child; kind < root.children_end; ++kind) {
-      for (uint32_t child = trie_[kind].first_child; child < trie_[kind].children_end; ++child) {
-        if (!differing.has(trie_.bit(child))) continue;
-        const CharacterNode& node = trie_[child];
-        step(child, state, from);
-        for (uint32_t place = node.begin; place < node.end; ++place)
-          set_bit(walked.data(), trie_.token(place));
-      }
-    }
+    Bits& walked = runs_.walked_;
+    walked.assign(runs_.language_.index.mask_words(), 0);
+    trie_.each_child(CharacterTrie::kRoot, differing, [&](uint32_t child) {
+      step(child, state, from);
+      for (uint32_t place = trie_[child].begin; place < trie_[child].end; ++place)
+        run_.left_out.push_back(trie_.token(place)), set_bit(walked.data(), trie_.token(place));
+    });
     for (const Run::Exit exit : base.exits) {
       const List list = runs_.entries(exit.entries);
       for (size_t index = 0; index < list.size(); index += 2) {
@@ -147,7 +144,10 @@ class Runs::Walk {
       }
     }
     pack_groups();
-    for (const Run::Group& group : base.groups) add_without(base, group, walked);
+    // They come first, so that a mask can be stored as its difference from their sets.
+    const size_t own = run_.groups.size();
+    for (const Run::Group& group : base.groups) inherit(base, group, walked);
+    std::rotate(run_.groups.begin(), run_.groups.begin() + own, run_.groups.end());
     run_.lacks_exits |= base.lacks_exits, steps_ += base.steps;
   }
 
@@ -156,83 +156,87 @@ class Runs::Walk {
     pack_exits();
     run_.steps = steps_ + static_cast<int64_t>(run_.groups.size());
     runs_.other_bytes_ += sizeof(Run) + run_.groups.capacity() * sizeof(Run::Group) +
-                          4 * run_.tokens.size() + run_.exits.capacity() * sizeof(Run::Exit);
+                          4 * (run_.tokens.size() + run_.left_out.capacity()) +
+                          run_.exits.capacity() * sizeof(Run::Exit);
     return std::move(run_);
   }
 
  private:
-  struct Held {
-    int32_t group;
-    uint32_t begin, end;
-    const std::shared_ptr<const Bits>* bits;
-  };
-  struct Exit {
-    int32_t terminals, character_class, node;
-  };
-
-  void add_without(const Run& base, Run::Group group, const Bits& left_out) {
+  void inherit(const Run& base, Run::Group group, const Bits& left_out) {
     const auto begin = static_cast<uint32_t>(run_.tokens.size());
     for (uint32_t place = group.begin; place < group.end; ++place) {
       if (!has_bit(left_out.data(), base.tokens[place])) run_.tokens.push_back(base.tokens[place]);
     }
     group.begin = begin, group.end = static_cast<uint32_t>(run_.tokens.size());
-    if (group.dense) {
-      const auto bits = std::make_shared<Bits>(*group.dense);
-      for (size_t word = 0; word < left_out.size(); ++word) (*bits)[word] &= ~left_out[word];
-      group.dense = bits, runs_.other_bytes_ += 4 * bits->size();
-    }
+    group.is_inherited = true;
     if (group.dense || group.begin < group.end) run_.groups.push_back(std::move(group));
   }
 
   void pack_groups() {
     if (std::exchange(is_packed_, true)) return;
-    const size_t words = runs_.language_.index.mask_words();
-    std::vector<uint32_t*> dense(run_.groups.size());
     uint32_t sparse = 0;
-    for (size_t index = 0; index < dense.size(); ++index) {
+    for (size_t index = 0; index < run_.groups.size(); ++index) {
       Run::Group& group = run_.groups[index];
       const uint32_t count = group.end;
       group.begin = group.end = sparse;
       if (count <= kMostSparse) {
         sparse += count;
-        continue;
+      } else {
+        group.dense = dense_tokens(static_cast<int32_t>(index));
       }
-      const auto bits = std::make_shared<Bits>(words);
-      group.dense = bits, dense[index] = bits->data();
-      runs_.other_bytes_ += 4 * words;
     }
     run_.tokens.resize(sparse);
     for (const Held held : held_) {
-      uint32_t* bits = dense[held.group];
-      if (held.bits) {
-        unite(bits, **held.bits);
-      } else if (bits) {
-        for (uint32_t place = held.begin; place < held.end; ++place)
-          set_bit(bits, trie_.token(place));
-      } else {
-        uint32_t& end = run_.groups[held.group].end;
-        for (uint32_t place = held.begin; place < held.end; ++place)
-          run_.tokens[end++] = trie_.token(place);
-      }
+      Run::Group& group = run_.groups[held.group];
+      for (uint32_t place = held.begin; !group.dense && place < held.end; ++place)
+        run_.tokens[group.end++] = trie_.token(place);
     }
+  }
+
+  std::shared_ptr<const Bits> dense_tokens(int32_t group) {
+    std::vector<Stretch> stretches;
+    for (const Held held : held_) {
+      if (held.group == group) stretches.push_back({held.begin, held.end});
+    }
+    // A token that a terminal may begin at in several places is held once for each.
+    const auto is_before = [](Stretch left, Stretch right) { return left.begin < right.begin; };
+    if (!std::is_sorted(stretches.begin(), stretches.end(), is_before))
+      std::sort(stretches.begin(), stretches.end(), is_before);
+    size_t last = 0;
+    for (const Stretch one : stretches) {
+      if (one.begin > stretches[last].end) stretches[++last] = one;
+      stretches[last].end = std::max(stretches[last].end, one.end);
+    }
+    stretches.resize(last + 1);
+    const auto bits = std::make_shared<Bits>(runs_.language_.index.mask_words());
+    trie_.set_bits(stretches, bits->data());
+    runs_.other_bytes_ += 4 * bits->size();
+    return bits;
   }
 
   // In the order of the walk, which does not depend on how the lists of terminals are numbered.
   void pack_exits() {
-    std::vector<std::pair<std::vector<int32_t>, Outlook>> lists;
-    PairMap places;
+    std::vector<std::vector<int32_t>>& lists = runs_.exit_lists_;
+    PairMap& places = groups_;
+    places.clear();
+    int32_t place = 0;
     for (const Exit exit : exits_) {
-      if (places.add(exit.terminals, 0, static_cast<int32_t>(lists.size()))) {
-        lists.emplace_back();
-        run_.exits.push_back({exit.terminals, kNothing});
+      if (run_.exits.empty() || run_.exits[place].terminals != exit.terminals) {
+        if (places.add(exit.terminals, 0, static_cast<int32_t>(run_.exits.size())))
+          run_.exits.push_back({exit.terminals, kNothing});
+        lists.resize(std::max(lists.size(), run_.exits.size()));
+        place = places.find(exit.terminals, 0);
       }
-      auto& [list, first] = lists[places.find(exit.terminals, 0)];
-      list.push_back(exit.character_class), list.push_back(exit.node);
-      first.add(trie_[exit.node].bit);
+      lists[place].push_back(exit.character_class), lists[place].push_back(exit.node);
     }
-    for (size_t index = 0; index < lists.size(); ++index) {
-      const size_t entries = run_.exits[index].entries = runs_.entries_.number(lists[index].first);
-      if (entries == runs_.firsts_.size()) runs_.firsts_.push_back(lists[index].second);
+    for (size_t index = 0; index < run_.exits.size(); ++index) {
+      std::vector<int32_t>& list = lists[index];
+      const size_t entries = run_.exits[index].entries = runs_.entries_.number(list);
+      if (entries == runs_.firsts_.size()) {
+        Outlook& first = runs_.firsts_.emplace_back();
+        for (size_t node = 1; node < list.size(); node += 2) first.add(trie_.bit(list[node]));
+      }
+      list.clear();
     }
   }
 
@@ -241,11 +245,11 @@ class Runs::Walk {
   const CharacterTrie& trie_;
   const bool all_exits_;
   Run run_;
-  PairMap groups_;
+  PairMap& groups_ = runs_.groups_;
   int32_t last_ = 0;
   bool is_packed_ = false;
-  std::vector<Held> held_;
-  std::vector<Exit> exits_;
+  std::vector<Held>& held_ = runs_.held_;
+  std::vector<Exit>& exits_ = runs_.exits_;
   int64_t steps_ = 0;
 };
 
@@ -254,10 +258,14 @@ size_t Runs::bytes() const {
          firsts_.capacity() * sizeof(Outlook) + other_bytes_;
 }
 
+const Run* Runs::known(int32_t source, int32_t state, bool all_exits) const {
+  const int32_t number = known_.find(2 * state + all_exits, source);
+  return number == kUnknown ? nullptr : &runs_[number];
+}
+
 template <typename Begin>
 const Run& Runs::find(int32_t source, int32_t state, bool all_exits, Begin begin) {
-  const int32_t known = known_.find(2 * state + all_exits, source);
-  if (known != kUnknown) return runs_[known];
+  if (const Run* run = known(source, state, all_exits)) return *run;
   Walk walk(*this, all_exits);
   begin(walk);
   if (lexer_.steps_left < 0) return kNoRun;
@@ -267,12 +275,16 @@ const Run& Runs::find(int32_t source, int32_t state, bool all_exits, Begin begin
 }
 
 const Run& Runs::below(uint32_t index, int32_t state, bool all_exits) {
-  return find(-1 - static_cast<int32_t>(index), state, all_exits, [&](Walk& walk) {
+  const int32_t source = -1 - static_cast<int32_t>(index);
+  if (const Run* run = known(source, state, all_exits)) return *run;
+  Outlook differing;
+  const bool is_root = index == CharacterTrie::kRoot;
+  const int32_t like = is_root ? looping_state_like(state, differing) : kNothing;
+  const Run* base = like == kNothing ? nullptr : &below(index, like, all_exits);
+  return find(source, state, all_exits, [&](Walk& walk) {
     const CharacterNode& node = trie_[index];
-    if (index != CharacterTrie::kRoot) return void(walk.descend(node, state));
-    Outlook differing;
-    if (const int32_t base = looping_state_like(state, differing); base != kNothing)
-      return walk.adapt(below(index, base, all_exits), state, differing);
+    if (!is_root) return void(walk.descend(node, state));
+    if (base) return walk.adapt(*base, state, differing);
     for (uint32_t kind = node.first_child; kind < node.children_end; ++kind) {
       if (trie_[kind].begin < trie_[kind].end) walk.enter(kind, state);
     }
@@ -281,15 +293,18 @@ const Run& Runs::below(uint32_t index, int32_t state, bool all_exits) {
 
 int32_t Runs::looping_state_like(int32_t state, Outlook& differing) {
   const int32_t wide = language_.class_of(kCommonIdeograph), base = lexer_.next(state, wide);
-  if (base == kNothing || base == state || lexer_.next(base, wide) != base ||
-      lexer_[base].matched != lexer_[state].matched)
-    return kNothing;
-  int32_t count = 0;
+  if (base == kNothing || base == state || lexer_.next(base, wide) != base) return kNothing;
+  // Where only one of the two may end, they also differ on all that may follow.
+  if (lexer_[base].matched != lexer_[state].matched)
+    differing = lexer_[base].followers, differing.unite(lexer_[state].followers);
   for (int32_t member = 0; member < language_.class_count(); ++member) {
-    if (lexer_.next(state, member) == lexer_.next(base, member)) continue;
-    differing.unite(language_.class_outlooks[member]);
-    if (++count > kMostDiffering) return kNothing;
+    if (lexer_.next(state, member) != lexer_.next(base, member))
+      differing.unite(language_.class_outlooks[member]);
   }
+  uint32_t tokens = 0;
+  trie_.each_child(CharacterTrie::kRoot, differing,
+                   [&](uint32_t child) { tokens += trie_[child].end - trie_[child].begin; });
+  if (tokens > kMostDiffering) return kNothing;
   return base;
 }
 
@@ -305,7 +320,7 @@ const Run& Runs::entering(int32_t entries, int32_t start, bool all_exits) {
 }
 
 int32_t Runs::unfinished_number(const CharacterNode& node) {
-  const CharacterRange range = trie_.decoder(node).candidates()[0];
+  const CharacterRange range = trie_.unfinished(node).range;
   // Most ranges lie within one class, and are then alike if they lack as many bytes.
   const Alphabet& alphabet = language_.classes->alphabet;
   int32_t parts = 0;
@@ -313,11 +328,11 @@ int32_t Runs::unfinished_number(const CharacterNode& node) {
   const bool is_plain = parts == 1 && language_.has_all_continuations;
   const int32_t first = is_plain ? -1 - language_.class_of(range.first) : range.first;
   const int32_t second =
-      is_plain ? utf8_length(range.first) - trie_.unfinished_bytes(node) : range.last;
+      is_plain ? utf8_length(range.first) - trie_.unfinished(node).bytes.size() : range.last;
   int32_t number = known_unfinished_.find(first, second);
   if (number != kUnknown) return number;
   std::vector<int32_t> pairs;
-  for (const Completion& completion : completions_of(language_, trie_.decoder(node))) {
+  for (const Completion& completion : completions_of(language_, trie_.unfinished(node).decoder)) {
     pairs.push_back(completion.character_class), pairs.push_back(completion.tokens);
   }
   known_unfinished_.add(first, second, number = unfinished_.number(pairs));

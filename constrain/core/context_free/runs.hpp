@@ -24,12 +24,13 @@ struct Run {
     int32_t unfinished;  // What the last character may become, or `kNothing`.
     std::shared_ptr<const Bits> dense;
     uint32_t begin, end;  // In `tokens`, unless it is dense.
+    bool is_inherited;    // Then its dense set is another run's, and lacks the tokens `left_out`.
   };
   struct Exit {
     int32_t terminals, entries;
   };
   std::vector<Group> groups;
-  std::vector<Token> tokens;
+  std::vector<Token> tokens, left_out;
   std::vector<Exit> exits;
   // Whether it lacks the exits of tokens that can also stay. They matter only if those do not fit.
   bool lacks_exits = false;
@@ -55,7 +56,15 @@ class Runs {
 
  private:
   class Walk;
+  struct Held {
+    int32_t group;
+    uint32_t begin, end;
+  };
+  struct Exit {
+    int32_t terminals, character_class, node;
+  };
 
+  const Run* known(int32_t source, int32_t state, bool all_exits) const;
   template <typename Begin>
   const Run& find(int32_t source, int32_t state, bool all_exits, Begin begin);
   // Partway through a marker, free text goes on as ever but for a few characters. This finds the
@@ -72,6 +81,13 @@ class Runs {
   Lists entries_, unfinished_;
   std::vector<Outlook> firsts_;
   size_t other_bytes_ = 0;
+
+  // Each walk uses these again, since most are too short to pay for allocating them.
+  PairMap groups_;
+  std::vector<Held> held_;
+  std::vector<Exit> exits_;
+  std::vector<std::vector<int32_t>> exit_lists_;
+  Bits walked_;
 };
 
 }  // namespace constrain::context_free

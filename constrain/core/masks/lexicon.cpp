@@ -146,6 +146,30 @@ std::shared_ptr<const Run> Lexicon::number_run(const Trie& trie, uint32_t node,
   return run;
 }
 
+std::shared_ptr<const Run> Lexicon::blank_run(uint32_t node, const ByteSet& blanks, uint32_t room,
+                                              const ByteSet& followers) {
+  const Trie& trie = index.trie();
+  Key key = key_of(blanks, followers);
+  key.add_pair(node, std::min<uint32_t>(room, trie[node].height));
+  if (auto known = gaps_.find<Run>(key)) return known;
+
+  auto run = std::make_shared<Run>();
+  std::vector<uint32_t> nodes{node};
+  for (size_t done = 0; done < nodes.size(); ++done) {
+    const uint32_t at = nodes[done];
+    if (static_cast<uint32_t>(trie[at].depth - trie[node].depth) < room)
+      trie.each_child(at, blanks, [&](uint32_t child) { nodes.push_back(child); });
+    if (at == node) continue;
+    append_own(trie, at, run->inside.sparse);
+    bool goes_on = false;
+    trie.each_child(at, followers, [&](uint32_t) { goes_on = true; });
+    if (goes_on) run->ends.push_back(at);
+  }
+  run->steps = static_cast<int64_t>(nodes.size());
+  gaps_.store(key, run, sizeof(Run) + 4 * (run->inside.sparse.capacity() + run->ends.capacity()));
+  return run;
+}
+
 std::shared_ptr<const NumberSplit> Lexicon::number_split(const Trie& trie, uint32_t node,
                                                          const NumberRule& rule,
                                                          const std::string& text,

@@ -23,14 +23,16 @@ struct Tails {
   Trie trie;                     // By the bytes after their quote.
   std::vector<uint32_t> quotes;  // The nodes of those quotes in the trie of whole tokens.
 };
-// The same where a string has several readings, apart by which of them take a token.
+// Where a string may have several shapes, a token may close it as only some of them. Each entry
+// says for each shape whether its tokens do. `5"` closes both a string of digits and any string,
+// and `a"` only the second, so they are in different entries.
 using SharedTails = std::vector<std::pair<std::vector<bool>, std::shared_ptr<const Tails>>>;
 
 // What becomes of the tokens below one trie node, read from one place in a scalar.
 struct Run {
   TokenSet inside;                     // Those that are live and do not end the scalar.
   std::shared_ptr<const Tails> tails;  // Null if no token closes a string.
-  // In a number, the nodes at which it may end before a follower.
+  // In a number or a gap, the nodes at which it may end before a follower.
   std::vector<uint32_t> ends;
   int64_t longest_ending = 0;  // In a number, the most bytes that an inside token leaves to write.
   int64_t steps = 0;           // What finding it took.
@@ -86,6 +88,9 @@ class Lexicon {
   std::shared_ptr<const TokenSet> some_of(const TextGroups& groups, const std::string& chosen);
   std::shared_ptr<const Run> number_run(const Trie& trie, uint32_t node, const NumberRule& rule,
                                         const std::string& text, const Followers& followers);
+  // For a gap of up to `room` of the `blanks`. Its inside tokens are all sparse.
+  std::shared_ptr<const Run> blank_run(uint32_t node, const ByteSet& blanks, uint32_t room,
+                                       const ByteSet& followers);
   // Alike are the tokens that leave the number many endings, or else those that leave it complete.
   std::shared_ptr<const NumberSplit> number_split(const Trie& trie, uint32_t node,
                                                   const NumberRule& rule, const std::string& text,
@@ -102,8 +107,8 @@ class Lexicon {
   const Columns columns_;
   std::mutex surveys_mutex_;
   std::map<std::type_index, std::shared_ptr<const void>> surveys_;
-  Cache runs_{budget}, groups_{budget}, unions_{budget}, splits_{budget}, sweeps_{budget},
-      holders_{budget}, bits_{budget}, tails_{budget}, shared_tails_{budget};
+  Cache runs_{budget}, gaps_{budget}, groups_{budget}, unions_{budget}, splits_{budget},
+      sweeps_{budget}, holders_{budget}, bits_{budget}, tails_{budget}, shared_tails_{budget};
 };
 
 }  // namespace constrain

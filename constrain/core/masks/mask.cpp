@@ -6,6 +6,20 @@ namespace {
 // A patch is as large as two words, so this many take a quarter of the room of a whole mask.
 size_t most_patches(size_t words) { return words / 8 + 16; }
 
+// A bit for each of 64 words. It is written so that the compiler can use vector instructions.
+uint64_t differing_words(const uint32_t* left, const uint32_t* right) {
+  uint8_t differs[64];
+  for (size_t word = 0; word < 64; ++word) differs[word] = left[word] != right[word];
+  uint64_t bits = 0;
+  for (size_t first = 0; first < 64; first += 8) {
+    uint64_t eight = 0;
+    for (size_t word = 0; word < 8; ++word) eight |= uint64_t{differs[first + word]} << 8 * word;
+    // The product gathers the lowest bit of each byte in the highest byte.
+    bits |= (eight * 0x0102040810204080) >> 56 << first;
+  }
+  return bits;
+}
+
 }  // namespace
 
 void Mask::write(uint32_t* words, size_t count) const {
@@ -39,6 +53,15 @@ void MaskWriter::add(const TokenSet& tokens) {
   for (const Token token : tokens.sparse) allow(token);
 }
 
+void MaskWriter::add_without(const std::shared_ptr<const Bits>& tokens,
+                             const std::vector<Token>& left_out) {
+  std::vector<Token> absent;
+  std::copy_if(left_out.begin(), left_out.end(), std::back_inserter(absent),
+               [&](Token token) { return !has(token); });
+  add({tokens, {}});
+  for (const Token token : absent) forbid(token);
+}
+
 void MaskWriter::set(const Trie& trie, uint32_t begin, uint32_t end) {
   for (uint32_t place = begin; place < end; ++place) allow(trie.token(place));
 }
@@ -59,10 +82,13 @@ bool MaskWriter::is_near(const Bits* base) const {
   constexpr size_t kBlock = 256;
   size_t differing = 0;
   for (size_t start = 0; start < count_ && differing <= most_patches(count_); start += kBlock) {
-    const uint32_t* other = base ? base->data() : nullptr;
+    const size_t end = std::min(start + kBlock, count_);
     uint32_t found = 0;
-    for (size_t word = start, end = std::min(start + kBlock, count_); word < end; ++word)
-      found += words_[word] != (other ? other[word] : 0);
+    if (base) {
+      for (size_t word = start; word < end; ++word) found += words_[word] != (*base)[word];
+    } else {
+      for (size_t word = start; word < end; ++word) found += words_[word] != 0;
+    }
     differing += found;
   }
   return differing <= most_patches(count_);
@@ -87,7 +113,10 @@ std::shared_ptr<Mask> MaskWriter::mask(const MaskFacts& facts) const {
   SmallVector<Mask::Patch, 1024> patches;
   const uint32_t* base = base_ ? base_->data() : nullptr;
   for (uint32_t block = 0; block < touched_.size(); ++block) {
-    for (uint64_t left = touched_[block]; left != 0; left &= left - 1) {
+    uint64_t left = touched_[block];
+    if (left == UINT64_MAX && 64 * (block + 1) <= count_ && base)
+      left = differing_words(words_ + 64 * block, base + 64 * block);
+    for (; left != 0; left &= left - 1) {
       const uint32_t word = 64 * block + lowest_bit(left);
       if (word < count_ && words_[word] != (base ? base[word] : 0)) {
         patches.push_back({word, words_[word]});

@@ -48,17 +48,18 @@ void MaskBuilder::allow_own(uint32_t node) {
     allowed_.push_back(trie_.token(place));
 }
 
-void MaskBuilder::walk_blanks(uint32_t node, const Reading& after, const ByteSet& blanks,
-                              uint32_t room, bool do_fit) {
-  if (room == 0) return;
-  const ByteSet& following = stepper_.program[after.at].first;
-  trie_.each_child(node, blanks, [&](uint32_t child) {
-    if (do_fit) allow_own(child);
-    bool goes_on = false;
-    trie_.each_child(child, following, [&](uint32_t) { goes_on = true; });
-    if (may_work(1) && goes_on) walk(child, after, false);
-    walk_blanks(child, after, blanks, room - 1, do_fit);
-  });
+void MaskBuilder::take_blanks(uint32_t node, const Reading& reading) {
+  const Instruction& blanks = stepper_.program[reading.at];
+  Reading after = reading;
+  after.at = blanks.next, after.count = 0;
+  const auto run = lexicon_.blank_run(node, blanks.bytes, kMostBlanks - reading.count,
+                                      stepper_.program[after.at].first);
+  if (!may_work(run->steps)) return;
+  // However many blanks a token adds, the ending is the same.
+  const std::vector<Token>& tokens = run->inside.sparse;
+  if (!tokens.empty() && fits(reading))
+    allowed_.insert(allowed_.end(), tokens.begin(), tokens.end());
+  for (const uint32_t end : run->ends) walk(end, after, false);
 }
 
 void MaskBuilder::walk(uint32_t node, const Reading& reading, bool words_only) {
@@ -78,11 +79,7 @@ void MaskBuilder::walk(uint32_t node, const Reading& reading, bool words_only) {
     if (is_in_bulk) take_scalar(ready);
     const bool keeps_to_words = words_only || is_in_bulk;
     if (operation == Operation::kBlanks && !keeps_to_words) {
-      // However many blanks a token adds, the ending is the same.
-      const Instruction& blanks = stepper_.program[ready.at];
-      Reading after = ready;
-      after.at = blanks.next, after.count = 0;
-      walk_blanks(node, after, blanks.bytes, kMostBlanks - ready.count, fits(ready));
+      take_blanks(node, ready);
     } else if (!keeps_to_words || operation == Operation::kCharacter) {
       step_children(node, ready, keeps_to_words);
     }

@@ -29,9 +29,8 @@ class MaskBuilder {
   // With `words_only`, it keeps to the words that the open string may still be.
   void walk(uint32_t node, const Reading& reading, bool words_only);
   void step_children(uint32_t node, const Reading& reading, bool words_only);
-  // For the tokens that go on with blanks. `after` is the reading that follows those.
-  void walk_blanks(uint32_t node, const Reading& after, const ByteSet& blanks, uint32_t room,
-                   bool do_fit);
+  // For the tokens that go on with blanks.
+  void take_blanks(uint32_t node, const Reading& reading);
   void allow_own(uint32_t node);
   void take_scalar(const Reading& reading);
   void take_within(const Reading& reading);
