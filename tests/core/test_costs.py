@@ -32,6 +32,19 @@ LARGER = {
     "long name": closed(**{"a" * 140: closed(**{"b" * 100: STRING}), "c": BOOLEAN}),
     "labels": unique({"enum": ["a", "aa", "abc", "name", "the thing", "é", "東京"]}, minItems=5),
     "deeper is cheaper": closed(a={"anyOf": [{"const": "a long enum member"}, {"type": "array"}]}),
+    # No token reaches these keys from before their comma, so their values share masks.
+    "alike objects": {
+        "properties": {
+            "x": STRING,
+            "x or a longer key": STRING,
+            "y": {"properties": {"x": STRING, "z": INTEGER}, "required": ["z"], "type": "object"},
+            "z": closed(x=STRING, the_dearest_of_them=closed(y=STRING)),
+            "never": False,
+        },
+        "required": ["x", "z"],
+        "type": "object",
+        "additionalProperties": False,
+    },
     "two demands": {
         "type": "array",
         "minItems": 3,

@@ -236,3 +236,38 @@ def test_a_required_value_that_is_too_long_to_plan_is_not_put_off():
     grammar = constrain.compile(schema, byte_vocabulary(), key_order="any")
     with pytest.raises(constrain.LimitExceeded, match="megabyte"):
         grammar.matcher(max_tokens=100)
+
+
+@pytest.mark.parametrize("key_order", ["required", "schema", "any"])
+@pytest.mark.parametrize("extra_keys", [False, True])
+def test_values_share_a_mask_only_where_no_token_tells_their_keys_apart(key_order, extra_keys):
+    vocabulary, generator = awkward_vocabulary(), random.Random(key_order)
+
+    def drawn(depth):
+        if depth == 0 or generator.random() < 0.3:
+            return generator.choice([STRING, STRING, {"type": "integer"}, {"type": "array"}, False])
+        names = generator.sample(["x", "xy", "y", "z", "the", "a"], generator.randint(1, 4))
+        properties = {name: drawn(depth - 1) for name in names}
+        required = [name for name in names if properties[name] and generator.random() < 0.4]
+        return {"type": "object", "properties": properties, "required": required}
+
+    for _ in range(6):
+        schema = closed(x=drawn(2) or STRING, y=drawn(2) or STRING)
+        grammar = constrain.compile(schema, vocabulary, key_order=key_order, extra_keys=extra_keys)
+        assert check_walks(
+            grammar, range(4), slack=(None, 25), check=mask_equals_accept(vocabulary)
+        )
+
+
+def test_the_strings_of_an_object_share_their_masks():
+    known = vocabularies.vocabulary("smollm2")
+    keys = [f"{letter}_key" for letter in "abcdefghijklmnop"]
+    grammar = constrain.compile(closed(**dict.fromkeys(keys, STRING)), known)
+    matcher, computed = grammar.matcher(), 0
+    for key in keys:
+        assert all(map(matcher.accept, known._encode(f'{"{" if key == keys[0] else ","}"{key}":"')))
+        before = grammar._automaton.masks_computed
+        allowed(matcher, known)
+        computed += grammar._automaton.masks_computed - before
+        assert all(map(matcher.accept, known._encode('"')))
+    assert computed == 2  # The last one is followed by no key.

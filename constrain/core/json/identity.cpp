@@ -1,7 +1,13 @@
 #include "json/identity.hpp"
 
+#include <map>
+
 namespace constrain {
 namespace {
+
+// A likeness raises the headroom to the object's dearest member, rounded up to a step. Past the
+// most, that would make too many masks count as near the limit.
+constexpr int64_t kHeadroomStep = 16, kMostHeadroom = 64;
 
 // A count as far as its bounds will ever care.
 int64_t counted(int64_t count, int64_t minimum, int64_t maximum) {
@@ -69,11 +75,89 @@ void describe_frame(const Tables& tables, const Frame& frame, bool in_value, Det
   for (const uint64_t word : frame.marks) key.add(word);
 }
 
+// Nothing if some token can tell which of the object's keys are left.
+std::optional<int64_t> dearest_member(const Tables& tables, const Shape& shape) {
+  if (shape.kind != Kind::kObject || shape.minimum > 0 || shape.maximum < kUnbounded ||
+      !shape.quotas.empty() || shape.words_may_escape) {
+    return std::nullopt;
+  }
+  for (const KeyClass& key_class : shape.classes) {
+    if (!key_class.rule->endless()) return std::nullopt;
+  }
+  int64_t dearest = 0;
+  for (const Property& property : shape.properties) {
+    const std::string& name = shape.words[property.rank];
+    if (tables.survey->key_starts.has(name.empty() ? '"' : name[0])) return std::nullopt;
+    for (const Option option : property.member) {
+      const Node& node = tables.nodes[option.node];
+      if (node.height == kNeverFits) continue;
+      dearest = std::max(dearest, plus(name.size() + std::strlen("\"\":}"), node.tokens));
+    }
+  }
+  return dearest;
+}
+
+bool has_likeness(const Tables& tables, const Frame& frame) {
+  return frame.threads.size() == 1 && tables.shapes[frame.threads[0].shape].likeness >= 0;
+}
+
+// Whether the innermost container has yet to choose among its keys.
+bool chooses_key(const State& state) {
+  const auto has_choice = [](const Scanner& one) {
+    return !one.rule && one.span.end > one.span.begin + 1;
+  };
+  return state.phase == Phase::kOpened || state.phase == Phase::kKey ||
+         (state.in_key && std::any_of(state.scanners.begin(), state.scanners.end(), has_choice));
+}
+
+// `open_keys` is 1 within a key, which will be one of those that are counted here.
+void describe_likeness(const Tables& tables, const Frame& frame, int32_t node, uint32_t open_keys,
+                       Key& key) {
+  const Thread& thread = frame.threads[0];
+  const Progress progress(tables, frame, thread);
+  const uint32_t enough = 1 + open_keys, missing = std::min(thread.missing, enough);
+  uint32_t optional = 0;
+  for (size_t property = progress.shape.properties.size();
+       missing < enough && optional < enough && property-- > 0;) {
+    const Property& one = progress.shape.properties[property];
+    optional += !one.required && !progress.written(property) && progress.usable(one.member);
+  }
+  // No frame has no threads, so this is never taken for what `describe_frame` adds.
+  key.add_pair(0, missing << 2 | optional);
+  key.add_pair(progress.shape.likeness, node);
+}
+
 bool is_in_value(const State& state) {
   return !state.in_key && state.phase != Phase::kAfter && state.phase != Phase::kKey;
 }
 
 }  // namespace
+
+void find_likenesses(Tables& tables) {
+  std::map<std::vector<uintptr_t>, int32_t> numbers;
+  for (Shape& shape : tables.shapes) {
+    const std::optional<int64_t> dearest = dearest_member(tables, shape);
+    if (!dearest || *dearest > kMostHeadroom) continue;
+    shape.next_key_tokens = (*dearest + kHeadroomStep - 1) / kHeadroomStep * kHeadroomStep;
+    std::vector<uintptr_t> traits{static_cast<uintptr_t>(shape.next_key_tokens)};
+    for (const KeyClass& key_class : shape.classes) {
+      traits.push_back(reinterpret_cast<uintptr_t>(key_class.rule.get()));
+      for (const Option option : key_class.member) traits.push_back(option.node);
+    }
+    shape.likeness = numbers.try_emplace(std::move(traits), numbers.size()).first->second;
+  }
+}
+
+int64_t headroom_for_next_key(const Tables& tables, const State& state) {
+  int64_t most = 0;
+  const Frame* frame = state.frame.get();
+  for (int64_t closed = 0; frame->parent && closed <= tables.survey->closers; ++closed) {
+    if (has_likeness(tables, *frame))
+      most = std::max(most, tables.shapes[frame->threads[0].shape].next_key_tokens);
+    frame = frame->parent.get();
+  }
+  return most;
+}
 
 bool describe_state(const Stepper& stepper, const State& state, Detail detail, Key& key) {
   const Tables& tables = stepper.tables;
@@ -110,7 +194,12 @@ bool describe_state(const Stepper& stepper, const State& state, Detail detail, K
        ++closed) {
     if (frame->memory_reaches || (detail == Detail::kEnding && !frame->memory.empty()))
       return false;
-    describe_frame(tables, *frame, in_value, detail, key);
+    if (whole_stack || !has_likeness(tables, *frame) || (closed == 0 && chooses_key(state))) {
+      describe_frame(tables, *frame, in_value, detail, key);
+    } else {
+      const int32_t node = closed == 0 && in_value ? frame->threads[0].node : -1;
+      describe_likeness(tables, *frame, node, closed == 0 && state.in_key, key);
+    }
     frame = frame->parent.get();
     in_value = true;
   }

@@ -7,6 +7,14 @@
 
 namespace constrain {
 
+// Gives a *likeness* to each object whose declared keys no token reaches from before their comma.
+// Within a value of such an object, a mask does not depend on which keys are left, but only on
+// whether one must and one may follow. So `{"a":"x` and `{"a":"","b":"x` share it, as do all
+// objects of the same likeness.
+void find_likenesses(Tables& tables);
+// The least headroom of the state's mask, which has to hold whichever keys are left.
+int64_t headroom_for_next_key(const Tables& tables, const State& state);
+
 // Returns false if the key would have to hold the keys or items seen so far.
 bool describe_state(const Stepper& stepper, const State& state, Detail detail, Key& key);
 

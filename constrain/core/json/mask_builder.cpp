@@ -1,6 +1,8 @@
 // The walk, and the tokens of numbers.
 #include "json/mask_builder.hpp"
 
+#include "json/identity.hpp"
+
 namespace constrain {
 namespace {
 
@@ -62,7 +64,9 @@ MaskFacts MaskBuilder::build(const State& state, bool first) {
   // Other states with this key differ in the frames that no token reaches, and so in their base.
   const Cost base = tables_.spellable ? state.frame->closing : Cost();
   int64_t& rise = facts_.headroom.tokens;
-  rise = base.tokens == kUnbounded ? kUnbounded : std::max<int64_t>(rise - base.tokens, 0);
+  rise = base.tokens == kUnbounded
+             ? kUnbounded
+             : std::max(rise - base.tokens, headroom_for_next_key(tables_, state));
   return facts_;
 }
 

@@ -108,7 +108,7 @@ bool Moves::worth_another_member(const State& state) const {
   const Frame& frame = *state.frame;
   const Thread& thread = frame.threads[0];
   const Progress progress(tables_, frame, thread);
-  // One more member may be all that tells a captured value from its like.
+  // In a unique array that already has `[1]`, the next `[1` needs one more member to differ.
   if (progress.may_close()) return frame.is_captured;
   const Shape& shape = progress.shape;
   if (frame.is_object) {
@@ -234,7 +234,7 @@ void Moves::rank_endings(const State& state, int32_t index, size_t wanted, Ranke
   if (state.in_key)
     rank = rank_member(state, scanner, shape.classes[scanner.key_class].member, false);
   if (!rank) return;
-  // One new key of a class is as good as another, unless the object has to differ from its like.
+  // One new key of a class is as good as another, unless the object is in a unique array.
   const size_t goal = ranked.size() + (state.in_key && !frame.is_captured ? 1 : wanted);
   const TextPlace place = state.place(scanner);
   const auto offer = [&](const std::string& ending) {

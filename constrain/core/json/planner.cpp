@@ -57,8 +57,9 @@ int64_t patience_at(const State& state) {
   return kPatience + kPatiencePerItem * static_cast<int64_t>(Planner::tries_at(state));
 }
 
-// Whether a choice made in this state lay within a member's value, for the container with `room`,
-// and had no say in that container's thread.
+// Whether a choice made in this state picked nothing but the value of one member of a container,
+// which `room` names by its depth. For the outer object of `{"a":[1`, choosing `1` or `[` did, and
+// choosing the key `a` did not. Nor did any choice that also rules out some of the object's shapes.
 bool only_picks_value(const State& state, int32_t room) {
   const bool in_value = state.phase == Phase::kValue || state.phase == Phase::kKeyword ||
                         (state.in_scalar() && !state.in_key);
@@ -93,7 +94,9 @@ Search Planner::search_afresh(const State& start) {
     size_t written;
     std::vector<Move> moves;  // Empty until the first move has failed.
     size_t next;
-    // Set where only a repeated item is a reason to choose otherwise: how many there had been.
+    // In a unique array, going back to change the 1 in `{"a":1,"b":` cannot help to find a value
+    // for `b`. It helps only if the item has since turned out to equal an earlier one. So such a
+    // choice notes how many repeats there had been, and is passed over unless there are more.
     int64_t repeats_before = -1;
   };
   std::vector<Choice> choices;

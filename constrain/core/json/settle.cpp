@@ -4,6 +4,7 @@
 #include "json/settle.hpp"
 
 #include "json/counting.hpp"
+#include "json/identity.hpp"
 #include "json/planner.hpp"
 #include "json/prices.hpp"
 #include "json/reserves.hpp"
@@ -52,6 +53,7 @@ class Settler {
       tables_.plans |= may_need_search(shape);
     }
     find_reserves(tables_, stepper_.speller, closer_.counter);
+    find_likenesses(tables_);
   }
 
  private:

@@ -46,9 +46,11 @@ struct Frame {
   Cost closing;
   int64_t reserve = 0;  // For the values that it and the frames below need after the current one.
 
-  // The undeclared keys of an object, or the captured items of a unique array.
+  // What may not come again: the undeclared keys of an object, or the items of a unique array.
   StringSet memory;
-  // Whether the memory can change a mask other than at the very end of an equal key.
+  // A remembered key `ab` mostly bans only the quote after another `ab`, so all other states can
+  // share their masks with those that remember nothing. This says that they cannot: some token
+  // such as `b"` ends the key and closes it at once, or the keys are so few that they may run out.
   bool memory_reaches = false;
   bool is_captured = false;
   std::shared_ptr<const Capture> capture;  // Null unless its members are captured.

@@ -67,6 +67,13 @@ void Survey::read(std::string_view text) {
   openers = std::max(openers, own_openers), closers = std::max(closers, own_closers);
   commas = std::max(commas, own_commas);
   if (own_commas == 0) return;
+  for (size_t comma = text.find(','); comma != text.npos; comma = text.find(',', comma + 1)) {
+    const size_t quote = text.find_first_not_of(" \n\t", comma + 1);
+    if (quote >= text.size() - 1 || text[quote] != '"') continue;
+    key_starts.add(text[quote + 1]);
+    if (text[quote + 1] == '\\') key_starts.add('/');
+    if (starts_with(text.substr(quote + 1), "\\u")) key_starts = ByteSet::all();
+  }
   size_t reached = 0;
   for (const char mark : {'"', ':', ',', '"'}) {
     reached = std::min(text.find(mark, reached), text.size()) + 1;

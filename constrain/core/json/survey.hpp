@@ -17,6 +17,9 @@ class Survey {
   bool complete = false;
   // Whether one token can close a key, and write a value and some of the next key.
   bool reopens_keys = false;
+  // The bytes with which a key can begin in the very token that has the comma before it, as `_` in
+  // `,"_`. Most tokenizers join no letter to two marks, so there are few. A quote is for no bytes.
+  ByteSet key_starts;
 
   // Whether one token can write the last character of `key` and a quote after it.
   bool may_close_after(std::string_view key) const;

@@ -65,11 +65,14 @@ struct Price {
   std::vector<int64_t> members;
   int64_t required = 0;  // The sum over the required properties.
   int64_t item = 0;      // Each further item.
-  int64_t brackets = 0;  // What such a sum leaves out at its two ends.
+  // What such a sum lacks at its two ends: the `,"` before an object's first key, and its `}`.
+  int64_t brackets = 0;
 };
 
-// As many different items as a unique array's minimum. An array counts how many it still owes at
-// each cost, and strikes one off for each item that it gets, so it can always finish from these.
+// The values from which a unique array can always reach its minimum. For three labels out of "a",
+// "b", "long one" and "longer one", it has the first three, in two tiers: two cheap and one dear.
+// An open array counts how many values it still owes in each tier. Any item that it gets, "longer
+// one" too, strikes one off, so the values that are left never cost more than what is owed.
 struct Pool {
   std::vector<std::string> values;   // Cheapest first.
   std::vector<int64_t> tier_tokens;  // The different costs, rising. Each includes a comma.
@@ -112,6 +115,10 @@ struct Shape {
   uint32_t required = 0;
   bool keys_can_run_out = false;
   int64_t filler_tokens = 0;  // Enough for each member that an object adds for its minimum.
+
+  // See `find_likenesses`. Without a likeness, it is -1.
+  int32_t likeness = -1;
+  int64_t next_key_tokens = 0;
 
   int32_t height = kNeverFits;  // The nesting that its shallowest value needs.
   std::vector<Price> prices;    // With that nesting, and perhaps with each of a few levels more.
