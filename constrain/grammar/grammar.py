@@ -7,9 +7,10 @@ from functools import wraps
 from typing import Any, NamedTuple, ParamSpec
 
 from constrain.core._native import UNBOUNDED
-from constrain.errors import InvalidOutput, TokenLimitTooSmall, UnsupportedSchema
+from constrain.errors import InvalidOutput, LimitExceeded, TokenLimitTooSmall, UnsupportedSchema
 from constrain.grammar.description import Description
 from constrain.grammar.matcher import Matcher, start_matcher
+from constrain.regex.languages import writable
 from constrain.replies.reading.reader import OutputReader
 from constrain.schema.normal_form.context import Narrowing
 from constrain.schema.tables.build import Built
@@ -41,7 +42,10 @@ class Grammar:
         validate: Callable[[str], Any],
         recipe: Callable[[], Recipe],
         quotes: Quotes | None = None,
+        *,
+        read: Callable[[str], Any] | None = None,
     ) -> None:
+        """`read` gives the value of a text that is known to be valid."""
         if built.unquoted:
             raise UnsupportedSchema(
                 "a quote needs a source; give `source` beside a schema or tools (grammars and "
@@ -55,6 +59,7 @@ class Grammar:
         self._warnings = built.warnings
         self._final_markers = built.final_markers
         self._validate = validate
+        self._read = read
         self._recipe = recipe
         self._description = description
 
@@ -105,6 +110,11 @@ class Grammar:
             for marker in self._final_markers:
                 with suppress(InvalidOutput):
                     return self._validate(text + marker)
+            raise
+        except LimitExceeded:
+            # The masks take fewer spellings than are valid, so only their yes is a verdict.
+            if self._read and writable(text) and self._automaton.takes(text):
+                return self._read(text)
             raise
 
     def _tokens_needed(self) -> int:

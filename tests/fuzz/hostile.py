@@ -400,7 +400,7 @@ def serve(schema, limits=None, stage=lambda name: None, vocabulary=None):
     if matcher:
         grammar.validate(written)
     for other in ("{}", "[0]", json.dumps("a" * 60 + "!")):
-        with suppress(constrain.InvalidOutput):
+        with suppress(constrain.InvalidOutput, constrain.LimitExceeded):
             grammar.validate(other)
     stage("validate")
     return None

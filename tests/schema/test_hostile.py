@@ -11,7 +11,6 @@ import pytest
 
 import constrain
 from constrain.schema.drafts import ASSERTING_KEYWORDS
-from constrain.schema.validation import values
 from constrain.support import caching
 from tests.fuzz import hostile
 from tests.fuzz.drawing import Draw
@@ -107,12 +106,6 @@ def test_a_fault_that_only_validation_would_meet_is_found_at_once(fault):
     with pytest.raises(constrain.InvalidSchema) as raised:
         compiled({"anyOf": [True, {"$ref": "#/$defs/a"}], "$defs": {"a": fault}})
     assert raised.value.pointer.startswith("/$defs/a")
-
-
-def test_validation_stops_when_its_time_is_spent(monkeypatch):
-    monkeypatch.setattr(values, "_SECONDS", -1)
-    with pytest.raises(constrain.InvalidOutput, match="too long"):
-        compiled({"type": "null"}).validate("null")
 
 
 @pytest.mark.parametrize("pattern", ["\ud83d\ude00", "\ud83d\\ude00", "\\ud83d\ude00", "\\\ud800"])

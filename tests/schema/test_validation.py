@@ -6,8 +6,10 @@ import pytest
 from referencing import Registry
 from referencing.jsonschema import DRAFT7
 
+import constrain
 from constrain.errors import InvalidOutput, InvalidSchema
-from constrain.schema.validation import Validator, explain_invalid_schema
+from constrain.schema.validation import Validator, explain_invalid_schema, values
+from tests.support.walks import byte_vocabulary
 
 DRAFTS = {
     "draft4": "http://json-schema.org/draft-04/schema#",
@@ -236,3 +238,18 @@ def test_every_match_in_a_long_union_evaluates_its_keys():
 def test_a_long_union_passes_over_a_fault_that_no_value_reaches(unread):
     branches = [{"type": "string", "properties": unread}, *({"const": each} for each in range(9))]
     assert Validator({"anyOf": branches}).validate('"a"') == "a"
+
+
+def test_where_time_runs_out_the_masks_can_still_say_yes(monkeypatch):
+    monkeypatch.setattr(values, "_SECONDS", -1)
+    schema = {"type": "array", "items": {"type": "integer"}}
+    grammar = constrain.compile(schema, byte_vocabulary())
+    assert grammar.validate(json.dumps([1] * 50)) == [1] * 50
+    with pytest.raises(constrain.LimitExceeded, match="too long"):
+        grammar.validate(json.dumps([1] * 50 + [None]))
+
+
+def test_a_pointer_within_a_resource_does_not_lead_to_the_root():
+    inner = {"$id": "urn:inner", "$defs": {"a": {"type": "null"}, "b": {"$ref": "#/$defs/a"}}}
+    schema = {"$defs": {"a": {"type": "string"}, "inner": inner}, "$ref": "#/$defs/inner/$defs/b"}
+    assert accepts(schema, "null") and not accepts(schema, '""')

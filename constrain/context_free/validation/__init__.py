@@ -11,6 +11,7 @@ from constrain.context_free.validation.leaves import Leaves
 from constrain.context_free.validation.parser import Parser
 from constrain.context_free.validation.recognition import recognize
 from constrain.context_free.validation.rows import TooAmbiguous
+from constrain.errors import LimitExceeded
 
 __all__ = ["Leaves", "LeftGrammar", "check_text"]
 
@@ -20,7 +21,7 @@ def check_text(form: Form, leaves: Leaves, text: str) -> None:
     try:
         if not parser.accepts():
             raise parser.farthest.fault()
-    except TooAmbiguous:
+    except (TooAmbiguous, LimitExceeded):  # The second is for a document that takes too long.
         if (offset := recognize(leaves, text)) is not None:
             parser.farthest.note(offset, tuple)
             raise parser.farthest.fault() from None

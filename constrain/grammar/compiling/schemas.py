@@ -1,5 +1,6 @@
 """Grammars of JSON Schemas."""
 
+import json
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -39,6 +40,10 @@ class Check:
     def __call__(self, text: str) -> Any:
         value = self._validator.validate(text)
         return self._convert(text) if self._convert else value
+
+    def read(self, text: str) -> Any:
+        """The same for a text that is known to be valid."""
+        return (self._convert or json.loads)(text)
 
 
 class BuiltSchemas(NamedTuple):
@@ -98,11 +103,14 @@ def _document_grammar(
     def validate(text: str) -> Any:
         return check(answer_of(text, layout))
 
+    def read(text: str) -> Any:
+        return check.read(answer_of(text, layout))
+
     quotes = None
     if schemas.has_quotes:
         with_source = partial(_document_grammar, schemas, description, options)
         quotes = Quotes(lambda text, _: check.spans(answer_of(text, layout)), with_source)
-    return Grammar(built, vocabulary, description, validate, recipe, quotes)
+    return Grammar(built, vocabulary, description, validate, recipe, quotes, read=read)
 
 
 def build_schemas(

@@ -16,7 +16,7 @@ from constrain.grammar.grammar import Grammar, keeps_warnings
 from constrain.limits import Limits
 from constrain.regex.languages import Atom, parsed, writable
 from constrain.replies.layout import Layout, bare_layout
-from constrain.replies.reading.validation import validate_bare
+from constrain.replies.reading.validation import answer_of, validate_bare
 from constrain.schema.normal_form.form import StringShape
 from constrain.schema.source.bulk import check_size
 from constrain.schema.tables.build import Built, build_text
@@ -143,7 +143,9 @@ def text_grammar(
 
     validate = partial(validate_bare, layout=layout, check=check)
     description = Description(layout=layout, text=constraint)
-    return Grammar(built, vocabulary, description, validate, whole_recipe)
+    # Only the pattern can tell whether a gap before the text is a part of it.
+    read = partial(answer_of, layout=layout) if layout.gaps == ("",) else None
+    return Grammar(built, vocabulary, description, validate, whole_recipe, read=read)
 
 
 def _writable_choice(choices: frozenset[str]) -> Expression:

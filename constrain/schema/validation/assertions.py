@@ -42,6 +42,11 @@ def complaint(
     return None
 
 
+def is_plainly_of_type(schema: dict[str, Any], value: Any) -> bool:
+    """A quick answer for the commonest keyword. False leaves it to `complaint`."""
+    return schema.get("type", _ANY) in _TYPE_NAMES[type(value)]
+
+
 @cache
 def _stock_validator(dialect: Dialect) -> Any:
     return dialect.stock({})
@@ -52,9 +57,10 @@ def _const(expected: Any, value: Any, _: Parsed) -> str | None:
 
 
 def _enum(members: Any, value: Any, indexes: Indexes) -> str | None:
-    found = comparable(value) in indexes.members(members)
+    if comparable(value) in indexes.members(members):
+        return None
     more = " and more" if len(members) > 10 else ""
-    return None if found else f"{value!r} is not one of {members[:10]!r}{more}"
+    return f"{value!r} is not one of {members[:10]!r}{more}"
 
 
 def _unique_items(unique: Any, value: Any, _: Parsed) -> str | None:
@@ -82,6 +88,16 @@ def _format(name: Any, value: Any, _: Parsed) -> str | None:
     return None
 
 
+_ANY = object()
+_TYPE_NAMES = {
+    str: ("string", _ANY),
+    dict: ("object", _ANY),
+    list: ("array", _ANY),
+    int: ("integer", "number", _ANY),
+    float: ("number", _ANY),
+    bool: ("boolean", _ANY),
+    type(None): ("null", _ANY),
+}
 _EXCLUSIVE = {
     "minimum": "exclusiveMinimum",
     "maximum": "exclusiveMaximum",

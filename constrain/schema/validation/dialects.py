@@ -32,6 +32,8 @@ def _tolerant(stock: Specification[Any]) -> Specification[Any]:
         if not isinstance(contents, dict):
             return
         for keyword, value in contents.items():
+            if not isinstance(value, dict | list | tuple):
+                continue
             found: dict[int, Any] = {}
             for specification in (
                 referencing.jsonschema.DRAFT202012,

@@ -2,22 +2,24 @@
 
 `jsonschema`'s own walk overflows the stack on deep documents, takes exponential time on recursive
 unions, and reads `patternProperties` with Python's `re`. Here a step is a generator: it yields
-the steps that it depends on, is sent their outcomes, and returns its own.
+the steps that it depends on, is sent their outcomes, and returns its own. Most schemas apply no
+other, and their step is its outcome from the start.
 """
 
 from collections.abc import Callable, Generator, Hashable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from types import GeneratorType
 from typing import Any
 
 from referencing.exceptions import Unresolvable
-from referencing.jsonschema import lookup_recursive_ref
 
 from constrain.errors import InvalidSchema
-from constrain.schema.validation.assertions import complaint
+from constrain.schema.validation.assertions import complaint, is_plainly_of_type
 from constrain.schema.validation.dialects import DRAFT2019, Dialect, dialect_of
 from constrain.schema.validation.indexes import SHORT, BranchIndex, Constants, Indexes
 from constrain.schema.validation.patterns import search
+from constrain.schema.validation.scopes import Scope, Target
 from constrain.schema.validation.values import Parsed, comparable
 
 Key = str | int
@@ -35,7 +37,7 @@ class Failure:
 # A success is the set of keys or indexes that were evaluated, for the `unevaluated` keywords.
 # It also holds the path of each quote within the value, since those too count only on success.
 Outcome = Failure | set[Key | Path]
-Step = Generator[Any, Outcome, Outcome]
+Step = Outcome | Generator[Any, Outcome, Outcome]
 Check = Generator[Step, Outcome, Failure | None]
 
 
@@ -49,13 +51,13 @@ class Evaluation:
     references: dict[Hashable, Outcome | None] = field(default_factory=dict)
 
 
-@dataclass
+@dataclass(slots=True)
 class Visit:
     """One schema object applied to one value."""
 
     run: Evaluation
     dialect: Dialect
-    resolver: Any
+    scope: Scope
     schema: Any
     value: Any
     evaluated: set[Key | Path] = field(default_factory=set)
@@ -64,14 +66,16 @@ class Visit:
         return self.schema.get(keyword, default) if keyword in self.dialect.keywords else default
 
     def enter(self, schema: Any, value: Any) -> "Visit":
-        dialect = dialect_of(schema, self.dialect)
-        resolver = self.resolver.in_subresource(dialect.specification.create_resource(schema))
-        return Visit(self.run, dialect, resolver, schema, value)
+        dialect, scope = self.dialect, self.scope
+        if isinstance(schema, dict) and ("$schema" in schema or "$id" in schema or "id" in schema):
+            dialect = dialect_of(schema, dialect)
+            scope = scope.within(schema, dialect)
+        return Visit(self.run, dialect, scope, schema, value)
 
-    def jump(self, target: Any, resource: Any) -> "Visit":
+    def jump(self, target: Target) -> "Visit":
         # As in `jsonschema`, a resource that names no draft is read in that of the reference.
-        dialect = dialect_of(target.contents, dialect_of(resource, self.dialect))
-        return Visit(self.run, dialect, target.resolver, target.contents, self.value)
+        dialect = dialect_of(target.schema, dialect_of(target.scope.resource, self.dialect))
+        return Visit(self.run, dialect, target.scope, target.schema, self.value)
 
     def step(self, schema: Any, value: Any) -> Step:
         return _evaluate(self.enter(schema, value))
@@ -102,77 +106,73 @@ class Visit:
             self.evaluated.update((key, *path) for path in success if isinstance(path, tuple))
 
 
-def evaluate(schema: Any, dialect: Dialect, resolver: Any, run: Evaluation) -> Failure | list[Path]:
+def evaluate(schema: Any, dialect: Dialect, scope: Scope, run: Evaluation) -> Failure | list[Path]:
     """The first failure, or else the paths of the quotes."""
     document = run.document
-    stack = [_evaluate(Visit(run, dialect, resolver, schema, document.value))]
-    outcome: Any = None
-    while stack:
+    stack: list[Generator[Any, Any, Outcome]] = []
+    step: Any = _evaluate(Visit(run, dialect, scope, schema, document.value))
+    while (is_new := type(step) is GeneratorType) or stack:
         document.check_time()
+        if is_new:
+            stack.append(step)
         try:
-            stack.append(stack[-1].send(outcome))
-            outcome = None
+            step = stack[-1].send(None if is_new else step)
         except StopIteration as stop:
             stack.pop()
-            outcome = stop.value
-    if isinstance(outcome, Failure):
-        return outcome
-    return [path for path in outcome if isinstance(path, tuple)]
+            step = stop.value
+    if isinstance(step, Failure):
+        return step
+    return [path for path in step if isinstance(path, tuple)]
 
 
 def _evaluate(visit: Visit) -> Step:
-    schema, dialect, value = visit.schema, visit.dialect, visit.value
+    schema, dialect, value, run = visit.schema, visit.dialect, visit.value, visit.run
     if isinstance(schema, bool):
         return set() if schema else Failure("the schema allows no value here")
     if dialect.ref_stands_alone and "$ref" in schema:
-        keywords = ["$ref"]
-    else:
-        keywords = [keyword for keyword in schema.keys() if keyword in dialect.keywords]  # noqa: SIM118
-        # The compiler reads no keyword of a type that is ruled out, so that may be malformed.
-        keywords.sort(key="type".__ne__)
-    for keyword in keywords:
-        if keyword not in _APPLICATORS and (
-            reason := complaint(
-                dialect, schema, keyword, value, visit.run.document, visit.run.indexes
-            )
-        ):
+        return _apply(visit, ["$ref"])
+    # The compiler reads no keyword of a type that is ruled out, so that may be malformed.
+    assertions = [] if is_plainly_of_type(schema, value) else ["type"]
+    applicators = []
+    for keyword in schema:
+        if keyword in dialect.keywords and keyword != "type":
+            if keyword not in _APPLICATORS:
+                assertions.append(keyword)
+            elif isinstance(value, _APPLICATORS[keyword][0]):
+                applicators.append(keyword)
+    for keyword in assertions:
+        if reason := complaint(dialect, schema, keyword, value, run.document, run.indexes):
             return Failure(reason)
-    if "x-quote" in keywords and schema["x-quote"] is True and isinstance(value, str):
-        if visit.run.source is None:
+    if schema.get("x-quote") is True and isinstance(value, str):
+        if run.source is None:
             raise InvalidSchema("a quote cannot be checked without its source")
-        if value not in visit.run.source:
+        if value not in run.source:
             return Failure(f"{value!r} does not stand in the source")
         visit.evaluated.add(())
-    for keyword, (kind, apply) in _APPLICATORS.items():
-        if keyword in keywords and isinstance(value, kind):
-            failure = yield from apply(visit, schema[keyword])
-            if failure:
-                return failure
+    return _apply(visit, applicators) if applicators else visit.evaluated
+
+
+def _apply(visit: Visit, keywords: list[str]) -> Generator[Step, Outcome, Outcome]:
+    for keyword in sorted(keywords, key=_ORDER.__getitem__):
+        if failure := (yield from _APPLICATORS[keyword][1](visit, visit.schema[keyword])):
+            return failure
     return visit.evaluated
 
 
 def _reference(visit: Visit, reference: str) -> Check:
-    return _follow(visit, visit.resolver.lookup(reference))
+    if not isinstance(reference, str):
+        raise TypeError("a reference is a string")
+    return _follow(visit, visit.scope.target(reference))
 
 
 def _recursive_reference(visit: Visit, _: str) -> Check:
-    return _follow(visit, lookup_recursive_ref(visit.resolver))
+    return _follow(visit, visit.scope.target(None))
 
 
-def _resource(resolver: Any) -> Any:
-    try:
-        return resolver.lookup("#").contents
-    except Unresolvable:
-        return None
-
-
-def _follow(visit: Visit, target: Any) -> Check:
+def _follow(visit: Visit, target: Target) -> Check:
     run = visit.run
-    resource = _resource(target.resolver)
-    inner = visit.jump(target, resource)
-    # Dynamic references see only the order in which resources were first entered.
-    scope = dict.fromkeys(reversed([uri for uri, _ in target.resolver.dynamic_scope()]))
-    key = (id(target.contents), id(resource), id(visit.value), inner.dialect, *scope)
+    inner = visit.jump(target)
+    key = id(target.schema), target.scope, id(visit.value), inner.dialect
     if key not in run.references:
         run.references[key] = None
         run.references[key] = yield _evaluate(inner)
@@ -190,8 +190,7 @@ def _conjuncts(visit: Visit, depth: int = _INDEX_DEPTH) -> Iterator[Visit]:
     reference = visit.get("$ref", None)
     # An anchor may be dynamic, but a pointer never is.
     if reference is not None and "#/" in reference:
-        target = visit.resolver.lookup(reference)
-        yield from _conjuncts(visit.jump(target, _resource(target.resolver)), depth - 1)
+        yield from _conjuncts(visit.jump(visit.scope.target(reference)), depth - 1)
     if reference is None or not visit.dialect.ref_stands_alone:
         yield visit
         for part in visit.get("allOf", ()):
@@ -224,7 +223,7 @@ def _candidates(visit: Visit, branches: Any) -> Any:
     index = visit.run.indexes.of(
         branches,
         lambda: BranchIndex([_constants(visit.enter(branch, None)) for branch in branches]),
-        (visit.dialect, id(_resource(visit.resolver))),
+        (visit.dialect, visit.scope),
     )
     return [branches[number] for number in index.candidates(visit.value)]
 
@@ -359,3 +358,4 @@ _APPLICATORS: dict[str, tuple[type, Callable[[Visit, Any], Check]]] = {
     "unevaluatedProperties": (dict, _other_properties),
     "unevaluatedItems": (list, _other_items),
 }
+_ORDER = {keyword: index for index, keyword in enumerate(_APPLICATORS)}

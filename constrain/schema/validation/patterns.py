@@ -27,11 +27,13 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 _SURROGATE_ESCAPE = re.compile(r"\\u(?:\{0*)?[dD][89a-fA-F]")
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Pattern:
     source: str
     regex: regress.Regex | None
     tree: Tree
+    safe_length: int = -1
+    """Backtracking is known to be quick on any text up to this length."""
 
 
 def search(pattern: str, text: str) -> bool:
@@ -59,11 +61,21 @@ def search_without_backtracking(tree: Tree, text: str) -> bool:
 
 
 def _search(pattern: _Pattern, text: str) -> bool:
-    starts_and_path_length = (len(text) + 1) * (len(text) + len(pattern.source) + 1)
-    step_bits = path_bits(pattern.tree.root, len(text)) + math.log2(starts_and_path_length)
-    if pattern.regex is not None and step_bits <= _SAFE_STEP_BITS:
+    if pattern.regex is not None and _may_backtrack(pattern, len(text)):
         return pattern.regex.find(text) is not None
     return search_without_backtracking(pattern.tree, text)
+
+
+def _may_backtrack(pattern: _Pattern, length: int) -> bool:
+    if length > pattern.safe_length:
+        starts_and_path_length = (length + 1) * (length + len(pattern.source) + 1)
+        if (
+            path_bits(pattern.tree.root, length) + math.log2(starts_and_path_length)
+            > _SAFE_STEP_BITS
+        ):
+            return False
+        pattern.safe_length = length
+    return True
 
 
 def _build(source: str, flags: str) -> regress.Regex | None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
-from functools import reduce
+from functools import partial, reduce
 from operator import getitem
 from typing import Any
 
@@ -15,6 +15,7 @@ from constrain.errors import InvalidOutput, InvalidSchema
 from constrain.schema.validation.dialects import UNDECLARED, dialect_of
 from constrain.schema.validation.evaluation import Evaluation, Failure, Path, evaluate
 from constrain.schema.validation.indexes import Indexes
+from constrain.schema.validation.scopes import Scope
 from constrain.schema.validation.values import Parsed
 
 _LONGEST_REASON = 300  # A reason quotes the value, which may have any size.
@@ -31,8 +32,7 @@ class Validator:
         self._document = document
         self._registry = registry
         self._source = source
-        # Not a `cached_property`, whose lock in Python 3.11 is shared by all instances.
-        self._resolver: Any = None
+        self._scope = Scope(partial(_indexed, document, registry), document)
         self._indexes = Indexes()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -57,11 +57,11 @@ class Validator:
         document = Parsed(text)
         dialect = dialect_of(self._document, UNDECLARED)
         try:
-            self._resolver = self._resolver or self._index()
-            # A registry may retrieve new copies without end, whose indexes must not pile up.
-            indexes = self._indexes if self._registry is None else Indexes()
-            run = Evaluation(document, indexes, self._source)
-            outcome = evaluate(self._document, dialect, self._resolver, run)
+            # A registry may retrieve new copies without end, which must not pile up.
+            is_alone = self._registry is None
+            run = Evaluation(document, self._indexes if is_alone else Indexes(), self._source)
+            scope = self._scope if is_alone else Scope(lambda: self._scope.resolver, self._document)
+            outcome = evaluate(self._document, dialect, scope, run)
         except RecursionError:
             raise InvalidOutput("the document is nested too deeply to compare") from None
         except Unresolvable as error:
@@ -73,17 +73,18 @@ class Validator:
             raise InvalidOutput(f"{_shorten(outcome.reason)} (at #{_pointer(outcome.path)})")
         return document.value, outcome
 
-    def _index(self) -> Any:
-        specification = dialect_of(self._document, UNDECLARED).specification
-        root = specification.create_resource(self._document)
-        uri = root.id() or ""
-        registry = META_SCHEMAS if self._registry is None else META_SCHEMAS.combine(self._registry)
-        registry = registry.with_resource(uri, root)
-        # Index once, not at every reference. If that fails, plain pointers still resolve.
-        with suppress(*_MALFORMED):
-            # The document keeps its identifier, even if a subschema repeats it.
-            registry = registry.crawl().combine(Registry({uri: root}))  # type: ignore[call-arg]
-        return registry.resolver(uri)
+
+def _indexed(document: Any, given: Registry[Any] | None) -> Any:
+    """A resolver at the document."""
+    root = dialect_of(document, UNDECLARED).specification.create_resource(document)
+    uri = root.id() or ""
+    registry = META_SCHEMAS if given is None else META_SCHEMAS.combine(given)
+    registry = registry.with_resource(uri, root)
+    # Index once, not at every reference. If that fails, plain pointers still resolve.
+    with suppress(*_MALFORMED):
+        # The document keeps its identifier, even if a subschema repeats it.
+        registry = registry.crawl().combine(Registry({uri: root}))  # type: ignore[call-arg]
+    return registry.resolver(uri)
 
 
 def explain_invalid_schema(document: Any) -> InvalidSchema | None:

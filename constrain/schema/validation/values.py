@@ -16,6 +16,7 @@ _MAYBE_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]|[\ud800-\udfff]")
 # As long as compiling may take, and more for a long document.
 _SECONDS = 5.0
 _SECONDS_PER_CHARACTER = 1e-4
+_CHECKS_BETWEEN_CLOCKS = 16  # Reading the clock takes as long as most steps.
 
 
 class Parsed:
@@ -23,6 +24,7 @@ class Parsed:
 
     def __init__(self, text: str) -> None:
         self._spellings: dict[int, str] = {}
+        self._checks = 0
         self._deadline = time.thread_time() + _SECONDS + _SECONDS_PER_CHARACTER * len(text)
         try:
             self.value = json.loads(
@@ -42,6 +44,9 @@ class Parsed:
 
     def check_time(self) -> None:
         """A large schema can apply all of itself to each value. Only this thread's work counts."""
+        self._checks += 1
+        if self._checks % _CHECKS_BETWEEN_CLOCKS:
+            return
         may_pause()
         if time.thread_time() > self._deadline:
             raise LimitExceeded("the document takes too long to validate under this schema")
