@@ -10,11 +10,11 @@ from constrain.cli.departure import Departure, find_departure
 from constrain.cli.files import read_as_saved, read_text, with_plain_newlines
 from constrain.cli.models import load_vocabulary
 from constrain.cli.options import Exact, ExtraKeys, KeyOrder, Whitespace
-from constrain.cli.schemas import NamedSchema, find_grammar, find_schema
+from constrain.cli.schemas import ANY_SOURCE, NamedSchema, find_grammar, find_schema
 from constrain.cli.terminal import CommandError, complain, one_line
 from constrain.context_free.validation import LeftGrammar
 from constrain.errors import InvalidOutput
-from constrain.grammar.constraints import ContextFree
+from constrain.grammar.constraints import ContextFree, Sql
 from constrain.grammar.grammar import Grammar
 from constrain.schema.warning import Collected
 from constrain.vocabulary import byte_vocabulary
@@ -23,7 +23,7 @@ _EXCERPT_RADIUS = 35  # So that an excerpt fits a terminal of 80 columns.
 
 
 def check(
-    schema: Annotated[str, Argument(help="A JSON, YAML, .lark or .gbnf file, or a bundled name.")],
+    schema: Annotated[str, Argument(help="A schema, a grammar, a database or a bundled name.")],
     document: Annotated[
         Path | None, Argument(help="A file to check, or - for standard input.")
     ] = None,
@@ -35,6 +35,7 @@ def check(
         bool, Option("--grammar", help="Read a grammar, whatever the file's name.")
     ] = False,
     tokenizer: Annotated[str | None, Option(help="For a grammar that names tokens.")] = None,
+    source: Annotated[Path | None, Option(help="The file that quotes come from.")] = None,
 ) -> None:
     """Say how exactly a schema or a grammar compiles, and where a document leaves it.
 
@@ -47,13 +48,17 @@ def check(
     is_grammar = isinstance(named.document, ContextFree)
     if tokenizer and not is_grammar:
         raise CommandError("--tokenizer is for grammars")
+    quoted = ANY_SOURCE if source is None else read_text(source)
     grammar = named.compile(
         load_vocabulary(tokenizer) if tokenizer else byte_vocabulary(),
         whitespace=whitespace,
         key_order=key_order,
         extra_keys=extra_keys,
         exact=exact,
+        source=quoted,
     )
+    if named.has_quotes and document is not None and source is None:
+        raise CommandError(f"{named.name} has a quote; give the file that it is from with --source")
     count = len(of_wrappers) + len(grammar.warnings)
     warned = f" with {count} warning{'s' * (count > 1)}" if count else ""
     if grammar.narrowings:
@@ -64,8 +69,23 @@ def check(
         _say(f"at #{narrowing.pointer}: {narrowing.reason}", indent=True)
     if document is not None and is_grammar:
         _check_text(grammar, document)
+    elif document is not None and isinstance(named.document, Sql):
+        _check_query(grammar, document)
     elif document is not None:
-        _check_document(named, grammar, document)
+        _check_document(named, grammar, document, quoted)
+
+
+def _check_query(grammar: Grammar, path: Path) -> None:
+    text = read_text(path).rstrip()
+    try:
+        grammar.validate(text)
+    except InvalidOutput as error:
+        _say(f"{path}: invalid: {error}")
+        raise Exit(1) from None
+    departure = find_departure(grammar, text, any_whitespace=False)
+    _say(f"{path}: valid" + (", but the masks would not produce it" if departure else ""))
+    if departure:
+        _show(departure, text)
 
 
 def _check_text(grammar: Grammar, path: Path) -> None:
@@ -87,13 +107,13 @@ def _check_text(grammar: Grammar, path: Path) -> None:
     raise Exit(1)
 
 
-def _check_document(named: NamedSchema, grammar: Grammar, path: Path) -> None:
+def _check_document(named: NamedSchema, grammar: Grammar, path: Path, source: str) -> None:
     text = read_text(path)
     try:
         grammar.validate(text)
     except InvalidOutput as error:
         _say(f"{path}: invalid: {error}")
-        if departure := find_departure(_lenient(named, grammar), text, any_whitespace=True):
+        if departure := find_departure(_lenient(named, grammar, source), text, any_whitespace=True):
             _show(departure, text)
         raise Exit(1) from None
     departure = find_departure(grammar, text, any_whitespace=False)
@@ -103,7 +123,7 @@ def _check_document(named: NamedSchema, grammar: Grammar, path: Path) -> None:
     beyond_whitespace = find_departure(grammar, text, any_whitespace=True)
     if beyond_whitespace is None:
         cause = "its whitespace differs"
-    elif find_departure(_lenient(named, grammar), text, any_whitespace=True) is None:
+    elif find_departure(_lenient(named, grammar, source), text, any_whitespace=True) is None:
         cause = "its key order or extra keys need --key-order any or --extra-keys"
     else:
         cause = "it spells a value in an unusual way, or lies outside a narrowing or a limit"
@@ -111,10 +131,10 @@ def _check_document(named: NamedSchema, grammar: Grammar, path: Path) -> None:
     _show(beyond_whitespace or departure, text)
 
 
-def _lenient(named: NamedSchema, grammar: Grammar) -> Grammar:
+def _lenient(named: NamedSchema, grammar: Grammar, source: str) -> Grammar:
     """A grammar that does not stop at a matter of spelling before it reaches the real fault."""
     try:
-        return named.compile(byte_vocabulary(), key_order="any", extra_keys=True)
+        return named.compile(byte_vocabulary(), key_order="any", extra_keys=True, source=source)
     except CommandError:
         return grammar
 

@@ -261,8 +261,9 @@ def test_input_lines_have_their_own_schemas_and_fail_alone(command, model, tmp_p
     records = {record["line"]: record for record in finished.records}
     assert finished.status == 1
     assert list(records) == [1, *range(3, 11)]
-    assert [line for line, record in records.items() if "error" in record] == [5, 6, 7, 8]
-    assert "prompts.jsonl, line 7: unknown key 'shcema'" in finished.errors
+    assert [line for line, record in records.items() if "error" in record] == [5, 6, 8]
+    assert "'shcema' passes through; did you mean 'schema'?" in finished.errors
+    assert "prompts.jsonl, line 8: the prompt has 60" in finished.errors
     assert_valid(json.dumps(records[1]["value"]), REVIEW)
     assert_valid(json.dumps(records[10]["value"]), BUNDLED["tree"])
     assert [type(records[line]["value"]) for line in (3, 4, 9)] == [int, bool, str]

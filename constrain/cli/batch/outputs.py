@@ -1,0 +1,128 @@
+"""An output file that a later run can go on with.
+
+Rows are appended in the input's order, so the file itself says how far a run has come. A small file
+beside it says what the rows are the answers to. That is written only when a run begins.
+"""
+
+import json
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, BinaryIO, NoReturn
+
+from constrain.cli.batch.formats import Format, Outcome
+from constrain.cli.batch.jobs import Survey
+from constrain.cli.terminal import CommandError
+
+_REMEDY = "give another --output, or --overwrite to begin again"
+
+
+def origin_path(output: Path) -> Path:
+    return output.with_name(f"{output.name}.run")
+
+
+class Output(ExitStack):
+    """No path means standard output. That, a pipe or a device is only written to."""
+
+    def __init__(self, path: Path | None, *, overwrite: bool) -> None:
+        super().__init__()
+        self.origin: dict[str, Any] = {}
+        """That of the rows that are there, if any are to be kept."""
+        self.can_resume = path is not None and (path.is_file() or not path.exists())
+        self._path = path
+        self._overwrite = overwrite
+        self._file: BinaryIO | None = None
+        self._kept_bytes = 0
+        self._header = b""
+
+    def read_origin(self) -> None:
+        path = self._path
+        if path is None or not self.can_resume:
+            return
+        if not path.parent.is_dir():
+            raise CommandError(f"{path}: there is no folder {path.parent}")
+        if not path.exists() or not self._open().read(1) or self._overwrite:
+            return
+        try:
+            self.origin = json.loads(origin_path(path).read_bytes())
+            _ = int(self.origin["rows"]), dict(self.origin["settings"]), self.origin["input"]
+        except (FileNotFoundError, ValueError, TypeError, KeyError):
+            self._refuse(f"already exists, and no {origin_path(path).name} says what it answers")
+
+    def check_origin(self, survey: Survey, settings: dict[str, Any]) -> None:
+        """The input may have grown at its end."""
+        if not self.origin:
+            return
+        if survey.earlier_digest != self.origin.get("digest"):
+            self._refuse(f"belongs to another input: {self.origin['input']}, as it was then")
+        for option, value in settings.items():
+            if (earlier := self.origin["settings"].get(option)) != value:
+                shown = f" ({earlier!r:.80})" if earlier is not None and option[0] == "-" else ""
+                self._refuse(f"was written with another {option}{shown}")
+
+    def finished(self, form: Format, lines: Iterator[int]) -> Iterator[Outcome]:
+        """The rows that are there. Each takes one of `lines`, and has to be the answer to it."""
+        if not self.origin:
+            return
+        assert self._file
+        self._file.seek(0)
+        rows = form.whole_rows(self._file)
+        if form.header:
+            if (header := next(rows, b"")) not in (b"", form.header):
+                self._refuse("has other columns than this run would write")
+            self._kept_bytes = len(header)
+        for number, row in enumerate(rows, start=1):
+            try:
+                outcome = form.outcome(row)
+            except (ValueError, TypeError, LookupError):
+                outcome = None
+            if outcome is None or outcome.line != next(lines, None):
+                self._refuse(f"has been changed at its row {number:,}")
+            self._kept_bytes += len(row)
+            yield outcome
+
+    def begin(self, form: Format, origin: dict[str, Any]) -> None:
+        """Until now nothing has been changed, so a run that fails to start destroys nothing."""
+        self._header = b"" if self._kept_bytes else form.header
+        if self._path is None:
+            self._file = sys.stdout.buffer
+        elif not self.can_resume:
+            self._file = self.enter_context(self._path.open("wb"))
+        else:
+            if self._file is None and self._open().read(1):
+                self._refuse("has been begun by another run")
+            assert self._file
+            # In this order, rows never stand beside the origin of others.
+            self._file.truncate(self._kept_bytes)
+            target = origin_path(self._path)
+            draft = target.with_name(f"{target.name}.new")
+            with draft.open("w", encoding="utf-8") as file:
+                print(json.dumps(origin, indent=2), file=file, flush=True)
+                os.fsync(file.fileno())
+            draft.replace(target)
+
+    def write(self, row: bytes) -> None:
+        assert self._file
+        self._file.write(self._header + row)
+        self._file.flush()
+        self._header = b""
+
+    def _open(self) -> BinaryIO:
+        assert self._path
+        self._file = file = self.enter_context(self._path.open("a+b"))
+        if sys.platform != "win32":
+            import fcntl
+
+            try:  # The lock ends with the process, however that ends.
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise CommandError(f"{self._path} is being written by another run") from None
+            except OSError:  # Some network file systems have no locks.
+                pass
+        file.seek(0)
+        return file
+
+    def _refuse(self, reason: str) -> NoReturn:
+        raise CommandError(f"{self._path} {reason}; {_REMEDY}")

@@ -1,0 +1,40 @@
+"""Text with the columns of a row in it, as in "Review: {text}"."""
+
+import re
+from collections.abc import Collection, Mapping
+from difflib import get_close_matches
+from typing import Any
+
+from constrain.cli.batch.rows import as_cell
+from constrain.cli.terminal import CommandError
+
+# Not `str.format`, which gives a meaning to the dots, colons and brackets that a name may have.
+_PLACE = re.compile(r"\{\{|\}\}|\{([^{}]*)\}")
+
+
+class Template:
+    def __init__(self, option: str, text: str) -> None:
+        self.option = option
+        self.text = text
+        self.names = [place[1] for place in _PLACE.finditer(text) if place[1] is not None]
+
+    def check(self, columns: Collection[str], file: str) -> None:
+        for name in self.names:
+            if name not in columns:
+                hint = "write {{ and }} for a brace"
+                if close := get_close_matches(name, [*columns], n=1) or [
+                    one for one in columns if one.strip().lower() == name.strip().lower()
+                ]:
+                    hint = f"did you mean {{{close[0]}}}?"
+                raise CommandError(
+                    f"{self.option} has {{{name}}}, but {file} has no such column; {hint} "
+                    f"(its columns are {', '.join(map(repr, columns))})"
+                )
+
+    def filled(self, fields: Mapping[str, Any]) -> str:
+        if missing := [name for name in self.names if name not in fields]:
+            raise CommandError(f"the row has no {missing[0]!r}, which {self.option} needs")
+        cells = {name: as_cell(fields[name]) for name in self.names}
+        if cells and not any(map(str.strip, cells.values())):
+            raise CommandError(f"{self.names[0]!r} is empty, so there is nothing to answer")
+        return _PLACE.sub(lambda place: cells.get(place[1], place[0][0]), self.text)
