@@ -7,7 +7,12 @@ from constrain.context_free.analysis import Productivity, analyse
 from constrain.context_free.documents import DocumentReader, Documents
 from constrain.context_free.form import Expression, Form, Token
 from constrain.context_free.lowering import RuleLowering
-from constrain.context_free.refusals import check_ends, check_finishes, why_no_output
+from constrain.context_free.refusals import (
+    check_ends,
+    check_finishes,
+    check_only_text,
+    why_no_output,
+)
 from constrain.context_free.texts import Texts
 from constrain.context_free.tokens import Tokens
 from constrain.context_free.validation import Leaves, check_text
@@ -42,10 +47,13 @@ def _build(
     analysis = analyse(form)
     texts = Texts(form, analysis, limits)
     texts.define_rules()
-    tokens = Tokens(vocabulary)
+    tokens = Tokens(vocabulary, form.takes_any_marker)
     documents = Documents(vocabulary, options, earlier, source)
     lowering = RuleLowering(form, analysis, texts, tokens, documents)
     lowering.lower(prefix)
+    documents.report_left_out()
+    if form.is_quoted:
+        check_only_text(lowering.origins.values())
     productivity = Productivity(form, analysis, texts.has_text)
     check_finishes(form, analysis, productivity)
     named = {number: one for number, one in lowering.origins.items() if isinstance(one, Token)}
@@ -55,10 +63,12 @@ def _build(
     markers, final_markers = _named_tokens(
         vocabulary, "\0".join([*texts.literals, *documents.pieces])
     )
+    markers |= tokens.unnamed
     machine = _native.ContextFreeMachine(
         contents(vocabulary).lexicon,
         texts.blueprint,
         may_begin_ignored=form.may_begin_ignored,
+        is_quoted=form.is_quoted,
         markers=list(markers.items()),
         final_markers=list(final_markers.items()),
         most_nodes=limits.grammar_size,

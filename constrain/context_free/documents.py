@@ -7,7 +7,7 @@ from typing import Any
 from constrain.context_free.form import Document
 from constrain.context_free.texts import faults_at
 from constrain.core import _native
-from constrain.errors import InvalidOutput
+from constrain.errors import InvalidOutput, UnsupportedSchema
 from constrain.replies.reading.parts import end_of_json
 from constrain.replies.styles.fitting import Writing, embedding_of, has_needed_bytes
 from constrain.replies.styles.reading import Value, beginnings, read_object, valid_reading
@@ -19,7 +19,9 @@ from constrain.schema.source.loading import load_within
 from constrain.schema.tables.build import Built, Translate, build_json
 from constrain.schema.tables.options import Options
 from constrain.schema.tables.quotes import SourceRules
+from constrain.schema.tables.refusals import NOTHING_LEFT
 from constrain.schema.validation import Validator
+from constrain.schema.warning import warn
 from constrain.vocabulary import Vocabulary
 
 _NUMBER = re.compile(r"-?[0-9][0-9.eE+-]{0,400}")
@@ -120,19 +122,36 @@ class Documents:
         self._budget = Budget(options.limits)
         self._work = 0
         self._firsts: dict[Hashable, Document] = {}
+        self._left_out: dict[str, UnsupportedSchema] = {}
 
-    def automaton(self, document: Document) -> _native.Grammar:
+    def automaton(self, document: Document) -> _native.Grammar | None:
+        """None if it is left out."""
         known = self.reader.known
         first = self._firsts.setdefault(
             (document.schema, document.writing, document.options), document
         )
         if first not in known:
-            with faults_at(document.place):
-                self._build(document)
+            try:
+                with faults_at(document.place):
+                    self._build(document)
+            except UnsupportedSchema as error:
+                if not (document.is_dispensable and error.reason.startswith(NOTHING_LEFT)):
+                    raise
+                self._left_out[document.label] = error
+                return None
         built, _, _ = known[document] = known[first]
         if built.translators:
             self.translators[document.label] = built.translators[""]
         return built.automaton
+
+    def report_left_out(self) -> None:
+        is_any_left = any(one.is_dispensable for one in self.reader.known)
+        for name, error in self._left_out.items():
+            if self._options.exact or not is_any_left:
+                raise error
+            reason = f"{name} cannot be called, since {error.reason}"
+            self.narrowings.append(Narrowing(error.pointer, reason))
+            warn(f"{reason} (at #{error.pointer})")
 
     def _build(self, document: Document) -> None:
         if isinstance(schema := document.schema, _native.Grammar):

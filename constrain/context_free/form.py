@@ -109,6 +109,17 @@ class Shortest:
 
 
 @dataclass(eq=False, slots=True)
+class FirstMatch:
+    """The part as one pattern, which ends where a backtracking engine's match would.
+
+    That is what gives a lazy quantifier its meaning. The part holds no other computed expression.
+    """
+
+    part: "Expression"
+    place: Place
+
+
+@dataclass(eq=False, slots=True)
 class Ignoring:
     """What may stand before each terminal of one grammar. With `once`, not twice in a row."""
 
@@ -156,9 +167,11 @@ class Document:
     """Where they differ from the grammar's."""
     label: str = ""
     """The name of its translator, or for another grammar the names of that one's markers."""
+    is_dispensable: bool = False
+    """Then one of which no value can be written is left out, unless all such documents are."""
 
 
-Computed = Pattern | Stretch | Intersection | Complement | Shortest
+Computed = Pattern | Stretch | Intersection | Complement | Shortest | FirstMatch
 """These are always made into an automaton, so no rule may recur within them."""
 
 Expression = (
@@ -184,6 +197,10 @@ class Form(NamedTuple):
     rules: dict[str, Rule]
     start: str
     may_begin_ignored: bool = False
+    is_quoted: bool = False
+    """Whether the text is written as a JSON string, of which the closing quote is left to come."""
+    takes_any_marker: bool = False
+    """Whether special tokens that it does not name may stand wherever their names could."""
 
 
 EMPTY = Literal("")
@@ -262,5 +279,5 @@ def embedded(inner: Form, rules: dict[str, Rule]) -> Reference:
 def parts_of(expression: Expression) -> Iterator[Expression]:
     if isinstance(expression, Sequence | Alternatives | Intersection):
         yield from expression.parts
-    elif isinstance(expression, Repeat | Complement | Shortest | Terminal):
+    elif isinstance(expression, Repeat | Complement | Shortest | FirstMatch | Terminal):
         yield expression.part

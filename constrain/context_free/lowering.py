@@ -126,7 +126,9 @@ class RuleLowering:
             body = self._texts.number(expression)
             number = blueprint.add_terminal(body, greedy=True, lazy=expression.lazy, after=ignored)
         elif isinstance(expression, Document):
-            number = blueprint.add_document(self._documents.automaton(expression), ignored)
+            if (automaton := self._documents.automaton(expression)) is None:
+                return self._text(blueprint.choice([]))
+            number = blueprint.add_document(automaton, ignored)
         else:
             number = blueprint.add_tokens(
                 self._tokens.lexicon, list(self._tokens.ids(expression)), ignored

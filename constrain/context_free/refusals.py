@@ -1,10 +1,11 @@
 """Explains why a grammar has no output, and warns of the parts that have none."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from constrain.context_free.analysis import Analysis, Productivity
 from constrain.context_free.form import (
     Alternatives,
+    Document,
     Expression,
     Form,
     Reference,
@@ -80,6 +81,15 @@ def check_ends(form: Form, is_eos: Callable[[Token], bool]) -> None:
         elif isinstance(expression, Sequence):
             waiting += ((part, False) for part in expression.parts[:-1])
             waiting += ((part, is_last) for part in expression.parts[-1:])
+
+
+def check_only_text(terminals: Iterable[Expression]) -> None:
+    for terminal in terminals:
+        if isinstance(terminal, Token | Document):
+            raise UnsupportedSchema(
+                "%json and whole tokens cannot be written within a quoted string",
+                place=str(terminal.place),
+            )
 
 
 def why_no_output(

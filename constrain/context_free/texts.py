@@ -5,12 +5,14 @@ from contextlib import contextmanager
 from functools import reduce
 
 from constrain.context_free.analysis import Analysis
+from constrain.context_free.first_matches import joined
 from constrain.context_free.form import (
     Alternatives,
     Characters,
     Complement,
     Computed,
     Expression,
+    FirstMatch,
     Form,
     Intersection,
     Literal,
@@ -30,10 +32,12 @@ from constrain.limits import Limits
 from constrain.regex import tree
 from constrain.regex.characters import CharacterClass
 from constrain.regex.languages import Atom, Languages
-from constrain.regex.translation import automaton
+from constrain.regex.translation import automaton, first_match_automaton
+from constrain.schema.warning import warn
 from constrain.support.work import Work
 
 _WORK_PER_AUTOMATON = 20  # Setting one up, however few steps it then takes.
+_NOT_EMPTY = Dfa.of_strings([""], UNBOUNDED).complement()
 
 
 @contextmanager
@@ -86,10 +90,9 @@ class Texts:
 
     def _add(self, expression: Expression) -> int:
         blueprint = self.blueprint
-        if isinstance(expression, Pattern):
-            self.literals.append(expression.source.replace("\\", ""))
+        if isinstance(expression, Pattern | Literal):
+            self.literals += _texts_in(expression)
         if isinstance(expression, Literal):
-            self.literals.append(expression.text)
             return blueprint.text(expression.text)
         if isinstance(expression, Reference):
             if expression.name not in self._named:
@@ -133,6 +136,8 @@ class Texts:
             return self._languages.automaton(
                 ((Atom("whole", expression.source), True),), outer=False
             )
+        if isinstance(expression, FirstMatch):
+            return self._first_match(expression)
         if isinstance(expression, Terminal) and _is_word(expression):
             return _word_automaton(expression.part)
         if isinstance(expression, Terminal) and not expression.lazy:
@@ -148,9 +153,32 @@ class Texts:
             return reduce(lambda left, right: self._pay(left.intersection(right, most)), parts)
         return self._pay(self.blueprint.determinize(self.number(expression), False, most))
 
+    def _first_match(self, expression: FirstMatch) -> Dfa:
+        pattern = joined(expression.part, self._languages, self._work)
+        dfa = self._pay(first_match_automaton(pattern, self._limits.pattern_states))
+        if self._pay(dfa.intersection(_NOT_EMPTY, self._limits.pattern_states)).size > 0:
+            self.literals += _texts_in(expression.part)
+            return dfa
+        # Python's Lark refuses such a terminal, and llguidance reads on.
+        warn(
+            "a lazy quantifier with nothing after it in its terminal would match no text, so it "
+            f"reads on as a greedy one does (at {expression.place})"
+        )
+        return self.automaton(expression.part)
+
     def _pay(self, dfa: Dfa) -> Dfa:
         self._work.charge(_WORK_PER_AUTOMATON, steps=dfa.steps)
         return dfa
+
+
+def _texts_in(expression: Expression) -> Iterator[str]:
+    """Where the names of special tokens are looked for."""
+    if isinstance(expression, Pattern):
+        yield expression.source.replace("\\", "")
+    elif isinstance(expression, Literal):
+        yield expression.text
+    for part in parts_of(expression):
+        yield from _texts_in(part)
 
 
 def _is_word(expression: Expression) -> bool:

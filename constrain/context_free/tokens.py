@@ -6,12 +6,13 @@ from functools import cached_property
 from constrain.context_free.form import Token
 from constrain.errors import UnsupportedTokenizer
 from constrain.vocabulary import Vocabulary, contents
+from constrain.vocabulary.markers import is_placeholder
 
 
 class Tokens:
     """It does not hold the vocabulary itself, whose cache it goes into."""
 
-    def __init__(self, vocabulary: Vocabulary) -> None:
+    def __init__(self, vocabulary: Vocabulary, takes_any_marker: bool) -> None:
         self.markers: dict[int, str] = {}
         """The special tokens that are named, which the output has to spell."""
         known = contents(vocabulary)
@@ -19,6 +20,12 @@ class Tokens:
         self._spelling = known.spelling
         self._special = known.special
         self._special_names = {token: name for name, token in known.usable_special.items()}
+        self.unnamed = {
+            token: name
+            for token, name in (self._special_names.items() if takes_any_marker else ())
+            if name and not is_placeholder(name)
+        }
+        """Those that are allowed whether or not they are named."""
         self._eos = frozenset(vocabulary.eos)
         self._ids: dict[Token, frozenset[int]] = {}
 
@@ -31,7 +38,8 @@ class Tokens:
         if token not in self._ids:
             listed = self._listed(token)
             if token.negated:
-                self._ids[token] = self._whole.union(self._spelling.markers).difference(listed)
+                others = self._whole.union(self._spelling.markers, self.unnamed)
+                self._ids[token] = others.difference(listed)
             else:
                 special = listed & self._special_names.keys()
                 self.markers.update((one, self._special_names[one]) for one in special)

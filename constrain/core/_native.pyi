@@ -246,6 +246,7 @@ class ContextFreeMachine(Machine):
         draft: Blueprint,
         *,
         may_begin_ignored: bool,
+        is_quoted: bool,
         markers: Sequence[tuple[int, str]],
         final_markers: Sequence[tuple[int, str]],
         most_nodes: int,

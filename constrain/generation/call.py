@@ -16,6 +16,7 @@ from constrain.generation.revision.reviser import Revisions
 from constrain.generation.rules import Rules
 from constrain.generation.searches.search import Search
 from constrain.grammar.grammar import description_of
+from constrain.replies.chats.messages import count_calls
 
 
 class Call:
@@ -50,6 +51,7 @@ class Call:
         schemas = with_call_formats(list_schemas(schema, len(given)), preprocessor)
         compile_options = {name: options.pop(name) for name in COMPILE_OPTIONS if name in options}
         self.settings = settings = GenerationOptions(model, options)
+        self._earlier_calls = list(map(count_calls, given))
         self.copies: int = settings["num_return_sequences"] or 1
         self.requests: Sequence[Task] = []
         self.rules: Rules | None = None
@@ -137,7 +139,10 @@ class Call:
         place: dict[str, Any] = {"prompt_index": request.prompt_index, "limit": request.limit}
         if request.grammar is None:
             return text_result(self.tokenizer, steps, eos=self.eos, **place)
-        return document_result(request.grammar, steps, eos=self.eos, **place)
+        earlier_calls = self._earlier_calls[request.prompt_index]
+        return document_result(
+            request.grammar, steps, eos=self.eos, earlier_calls=earlier_calls, **place
+        )
 
     def search_results(self, request: Task, sequences: Sequence[Sequence[Step]]) -> list[Result]:
         results = (self.result(request, steps) for steps in sequences)

@@ -101,6 +101,7 @@ class _Parser(Scanner):
     def __init__(self, source: str, dialect: Dialect) -> None:
         super().__init__(source, dialect)
         self.behind = False
+        self.has_lazy_repeat = False
         self.names: dict[str, None] = {}
 
     def pattern(self, ecma_only: bool) -> Pattern:
@@ -116,7 +117,9 @@ class _Parser(Scanner):
         if _BETWEEN_SLASHES.fullmatch(without_dialect(self.source)):
             self.doubt("a pattern is written without slashes around it")
         costly = frozenset(self.costly_classes)
-        return Pattern(tree, self.readings(ecma_only), costly, tuple(self.doubts))
+        return Pattern(
+            tree, self.readings(ecma_only), costly, tuple(self.doubts), self.has_lazy_repeat
+        )
 
     def check_empty_classes(self) -> None:
         """ECMA-262's `[]` matches nothing, which the author of `[^][]` cannot have wanted."""
@@ -216,9 +219,12 @@ class _Parser(Scanner):
             self.fail("repeats an assertion")
         self.breaks_unicode_mode |= isinstance(part, LookAround)
         # A lazy repeat matches the same texts, but a possessive one may match fewer.
-        if not self.take("?") and self.source.startswith("+", self.position):
+        is_lazy = bool(self.take("?"))
+        if not is_lazy and self.source.startswith("+", self.position):
             self.refuse("a possessive quantifier")
-        return Repeat(part, minimum, maximum)
+        is_lazy ^= "U" in self.flags
+        self.has_lazy_repeat |= is_lazy
+        return Repeat(part, minimum, maximum, is_lazy)
 
     def atom(self, symbol: str) -> Tree:
         if symbol == "[":
@@ -311,7 +317,6 @@ class _Parser(Scanner):
     def change_flags(self, on: str, off: str, *, scoped: bool) -> None:
         if not scoped or not set(on + off) <= set("ims"):
             self.leave_ecma()
-        # `U` only makes repeats lazy.
         if unknown := (set(on) - set("aimsuxU")) | (set(off) - set("imsuxU")):
             self.refuse(f"the unsupported flag {min(unknown)!r}")
         if on.count("x") > 1:

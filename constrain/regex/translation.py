@@ -22,6 +22,8 @@ class _Kind(IntEnum):
     START = 4
     AHEAD = 5
     BEHIND = 7
+    LAZY_REPEAT = 9
+    FIRST_MATCH = 10
 
 
 _ANY_CHARACTER = CharacterClass(negated=True)
@@ -62,6 +64,13 @@ def automaton(
     return Dfa.of_pattern(translator.nodes, translator.sets, max_states)
 
 
+def first_match_automaton(tree: Tree, max_states: int) -> Dfa:
+    """The texts of which a backtracking engine's match takes all. Parts may be whole patterns."""
+    translator = _Translator(("python",))
+    translator.node(_Kind.FIRST_MATCH, [translator.add(tree, False)])
+    return Dfa.of_pattern(translator.nodes, translator.sets, max_states)
+
+
 def _is_start(tree: Tree) -> bool:
     return isinstance(tree, Anchor) and tree.place == "start"
 
@@ -71,7 +80,7 @@ class _Translator:
         self.readings = readings
         self.nodes: list[tuple[int, list[int], int, int]] = []
         self.sets: list[Ranges] = []
-        self.known: dict[tuple[object, bool], int] = {}
+        self.known: dict[tuple[object, bool, tuple[Reading, ...]], int] = {}
         self.lead = Sequence(())
 
     def node(self, kind: int, parts: list[int], minimum: int = 0, maximum: int = 0) -> int:
@@ -86,20 +95,25 @@ class _Translator:
     def add(self, tree: Tree, outer: bool) -> int:
         may_pause()
         if isinstance(tree, CharacterClass | Anchor):
-            key = tree, outer
+            key = tree, outer, self.readings
             if key not in self.known:
                 self.known[key] = self.leaf(tree, outer)
             return self.known[key]
+        if isinstance(tree, Pattern):
+            around, self.readings = self.readings, tree.readings
+            node, self.readings = self.add(tree.tree, outer), around
+            return node
         if isinstance(tree, Sequence):
             return self.node(_Kind.SEQUENCE, [self.add(part, outer) for part in tree.parts])
         if isinstance(tree, Alternation):
             return self.node(_Kind.CHOICE, [self.add(branch, outer) for branch in tree.branches])
         if isinstance(tree, Repeat):
             maximum = -1 if tree.maximum is None else tree.maximum
-            return self.node(_Kind.REPEAT, [self.add(tree.part, outer)], tree.minimum, maximum)
+            kind = _Kind.LAZY_REPEAT if tree.is_lazy else _Kind.REPEAT
+            return self.node(kind, [self.add(tree.part, outer)], tree.minimum, maximum)
         parts = (*self.lead.parts, _ANYTHING, tree.part) if tree.behind else (tree.part, _ANYTHING)
-        kind = (_Kind.BEHIND if tree.behind else _Kind.AHEAD) + tree.negated
-        return self.node(kind, [self.add(Sequence(parts), outer != tree.negated)])
+        look = (_Kind.BEHIND if tree.behind else _Kind.AHEAD) + tree.negated
+        return self.node(look, [self.add(Sequence(parts), outer != tree.negated)])
 
     def leaf(self, tree: CharacterClass | Anchor, outer: bool) -> int:
         if isinstance(tree, CharacterClass):

@@ -17,6 +17,7 @@ class Repeat(NamedTuple):
     part: "Tree"
     minimum: int
     maximum: int | None
+    is_lazy: bool = False
 
 
 Place = Literal["start", "end", "$", "Z", "line start", "line end", "b", "B"]
@@ -35,14 +36,15 @@ class LookAround(NamedTuple):
     negated: bool
 
 
-Tree = CharacterClass | Sequence | Alternation | Repeat | Anchor | LookAround
-
-
 class Pattern(NamedTuple):
-    tree: Tree
+    tree: "Tree"
     readings: tuple[Reading, ...]
     """The dialects that have to agree on a text."""
     costly_classes: frozenset[CharacterClass]
     """Those with escapes or in any letter case, whose members take work to find."""
     doubts: tuple[str, ...] = ()
     """Warnings of what is valid, but hardly means what its author wanted."""
+    has_lazy_repeat: bool = False
+
+
+Tree = CharacterClass | Sequence | Alternation | Repeat | Anchor | LookAround | Pattern

@@ -26,11 +26,16 @@ class Layout:
     """The tools that may be called."""
     parallel: bool = False
     grammars: tuple[tuple[str, InputGrammar], ...] = ()
-    """Those of the custom tools among them, by name. Such a call is the only one of its reply."""
+    """Those of the custom tools among them, by name."""
 
     @property
     def custom(self) -> list[str]:
         return [name for name, _ in self.grammars]
+
+    @property
+    def raw(self) -> list[str]:
+        """The custom tools whose input has no escapes. Such a call is the only one of its reply."""
+        return [] if self.format and self.format.escapes_strings else self.custom
 
     @property
     def is_document(self) -> bool:

@@ -1,6 +1,5 @@
 """Follow one choice from its first token to its final validation."""
 
-import secrets
 from dataclasses import dataclass, field, replace
 from itertools import zip_longest
 from typing import Literal, NamedTuple
@@ -12,7 +11,7 @@ from constrain.generation.outputs.transcript import Step, Transcript
 from constrain.grammar.grammar import reader_of
 from constrain.replies.reading.reader import Utterance
 from constrain.server.constraints import CompiledRequest
-from constrain.server.protocol import ApiRequest
+from constrain.server.protocol import ApiRequest, ChatRequest
 from constrain.server.settings import Settings
 from constrain.vocabulary import contents, token_bytes
 
@@ -157,7 +156,8 @@ class DeltaWriter:
     def _new_identifier(self, name: str, index: int) -> str:
         form = self._reader.layout.format
         assert form is not None
-        return form.identifier.format(letters=secrets.token_hex(12), name=name, index=index)
+        history = self._request.messages if isinstance(self._request, ChatRequest) else []
+        return form.new_identifier(name, index + sum(len(one.tool_calls) for one in history))
 
     def _scored(self, step: Step, count: int) -> Scored:
         def scored(token: int, log_probability: float) -> Scored:

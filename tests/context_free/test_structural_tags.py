@@ -185,6 +185,15 @@ MODELS = [
 ]
 
 
+def all_required(schema):
+    """Only required keys have to keep their order here, as all do in xgrammar."""
+    if not isinstance(schema, dict):
+        return schema
+    inner = {key: all_required(one) for key, one in schema.items()}
+    is_object = schema.get("type") == "object" and "properties" in schema
+    return inner | {"required": list(schema["properties"])} if is_object else inner
+
+
 @pytest.mark.parametrize("model", MODELS)
 def test_xgrammar_takes_every_walk_through_its_own_tags(shared_data, model):
     xgrammar = pytest.importorskip("xgrammar", reason="`make test-long` installs xgrammar")
@@ -193,7 +202,7 @@ def test_xgrammar_takes_every_walk_through_its_own_tags(shared_data, model):
     judge = xgrammar.GrammarCompiler(xgrammar.TokenizerInfo([]), max_threads=1)
     refused = []
     for seed in range(0, len(records) - 2, 2):
-        named = {one["name"]: one["schema"] for one in records[seed : seed + 3]}
+        named = {one["name"]: all_required(one["schema"]) for one in records[seed : seed + 3]}
         tools = [
             {"type": "function", "function": {"name": name, "parameters": schema}}
             for name, schema in named.items()

@@ -270,51 +270,6 @@ def test_harmony_has_channels_and_two_endings():
         )
 
 
-@pytest.mark.parametrize("format", ["hermes", "mistral", "qwen_xml", "gemma", "harmony"])
-def test_a_custom_tool_takes_raw_text_of_its_grammar(format):
-    definition = 'start: "(" start ")" | "\\"}" | "</parameter>"'
-    custom = {
-        "name": "run",
-        "format": {"type": "grammar", "grammar": {"syntax": "lark", "definition": definition}},
-    }
-    choice = {
-        "type": "allowed_tools",
-        "allowed_tools": {
-            "mode": "required",
-            "tools": [{"type": "custom", "custom": {"name": "run"}}],
-        },
-    }
-    grammar = constrain.compile_tools(
-        [*TOOLS, {"type": "custom", "custom": custom}],
-        vocabulary(),
-        format=format,
-        tool_choice=choice,
-    )
-    grammar = pickle.loads(pickle.dumps(grammar))
-    for text in check_walks(grammar, range(4), slack=(0, 20)):
-        [call] = grammar.validate(text).calls
-        assert call.arguments["input"].strip("()") in ('"}', "</parameter>")
-        assert not is_valid(grammar, text.replace(call.arguments["input"], "(", 1))
-
-
-@pytest.mark.parametrize("format", ["hermes", "mistral_v13", "pythonic", "glm"])
-@pytest.mark.parametrize(("syntax", "definition"), [("regex", "(?s).+"), ("lark", "start: /.+/s")])
-def test_open_ended_input_does_not_swallow_the_rest_of_the_reply(format, syntax, definition):
-    custom = {
-        "type": "custom",
-        "name": "run",
-        "format": {"type": "grammar", "syntax": syntax, "definition": definition},
-    }
-    grammar = constrain.compile_tools(
-        [custom], vocabulary(SPECIAL), format=format, tool_choice="required"
-    )
-    for count in (1, 2):
-        text = write_calls([{"name": "run", "arguments": {"input": "a"}}] * count, FORMATS[format])
-        assert accepts(grammar, text)
-        assert [call.arguments for call in grammar.validate(text).calls] == [{"input": "a"}]
-    assert check_walks(grammar, [0], slack=(0, 12), check=mask_equals_accept(grammar.vocabulary))
-
-
 @pytest.mark.parametrize("format", ["hermes", "qwen_xml"])
 def test_the_reserve_does_not_bar_a_call_that_fits(format):
     source, known = vocabularies.tokenizer("smollm2"), vocabularies.vocabulary("smollm2")

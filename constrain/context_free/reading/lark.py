@@ -8,6 +8,7 @@ from collections import deque
 from dataclasses import dataclass, field, replace
 from typing import NoReturn
 
+from constrain.context_free.first_matches import FirstMatches
 from constrain.context_free.form import (
     WIDE_CHARACTER,
     Alternatives,
@@ -76,6 +77,7 @@ class _Resolver:
         self._waiting: deque[tuple[str, Definition, _Scope, Bindings]] = deque()
         self._uses: dict[tuple[object, ...], str] = {}
         self._nested: dict[Expression, str] = {}
+        self._first_matches = FirstMatches()
 
     def enter(self, grammar: Definitions, prefix: str) -> str:
         """Returns the name of the grammar's start."""
@@ -86,8 +88,7 @@ class _Resolver:
         scope = _Scope(grammar.by_name, prefix, Ignoring())
         scope.ignoring.once = bool(grammar.options.get("ignore_once"))
         scope.ignoring.terminals = tuple(
-            Terminal(self._regular(one.body, scope, one.place), "ignored text", one.place)
-            for one in grammar.ignored
+            Terminal(self._text(one, scope), "ignored text", one.place) for one in grammar.ignored
         )
         for name, definition in grammar.by_name.items():
             if is_terminal(name):
@@ -116,8 +117,12 @@ class _Resolver:
         return definition
 
     def _terminal(self, name: str, definition: Definition, scope: _Scope) -> Terminal:
-        part = self._regular(definition.body, scope, definition.place)
+        part = self._text(definition, scope)
         return Terminal(part, name, definition.place, scope.ignoring, definition.lazy)
+
+    def _text(self, definition: Definition, scope: _Scope) -> Expression:
+        part = self._regular(definition.body, scope, definition.place)
+        return part if definition.lazy else self._first_matches.marked(part, definition.place)
 
     def _in_rule(
         self, expression: Expression, scope: _Scope, bindings: Bindings, place: Place

@@ -58,7 +58,6 @@ _ESCAPE = re.compile(
 )
 _ESCAPED = dict(zip('bfnrt"\\/', '\b\f\n\r\t"\\/', strict=True))
 _ESCAPES_AND_CLASSES = re.compile(r"\\[^bB]|\[\^?\]?(?:[^\]\\]|\\.)*+\]", re.DOTALL)
-_LAZY_QUANTIFIER = re.compile(r"[*+}]\?")
 _LOOKING_AROUND = re.compile(r"\(\?<?[=!]|\\[bB]")
 _AFTER_SEQUENCE = frozenset(("|", "&", ")", "]", "}", ",", "->", "newline", "end", "%if"))
 _SUBSTRING_WORDS = re.compile(r"\s+|\w+|[^\w\s]+")
@@ -357,11 +356,6 @@ class LarkReader(SourceText):
         flags = "".join(sorted(set(flags) - set("lu")))
         place = self.place(word)
         bare = _ESCAPES_AND_CLASSES.sub("_", source)
-        if _LAZY_QUANTIFIER.search(bare):
-            warn(
-                f"a lazy quantifier such as *? reads on as * does; to stop at the first match, "
-                f"give a rule [lazy] or [suffix=...] (at {place})"
-            )
         if _LOOKING_AROUND.search(bare):
             warn(f"a look-around or \\b sees only its own pattern's match (at {place})")
         # A grammar for Python's Lark may have a pattern that only Python reads.

@@ -26,7 +26,7 @@ from constrain.context_free.form import (
     without,
 )
 from constrain.regex.syntax import in_dialect
-from constrain.replies.calls.formats import ARGUMENTS, JSON_BLANKS, NAME, CallFormat
+from constrain.replies.calls.formats import ARGUMENTS, COLON, JSON_BLANKS, NAME, CallFormat
 from constrain.replies.calls.tools import INPUT
 from constrain.replies.layout import Layout
 from constrain.schema.tables.options import Options
@@ -108,24 +108,31 @@ class _Calls:
         form = self._form
         ways = form.calls + (form.reordered if self._options.key_order == "any" else ())
         bodies: list[Expression] = []
-        if functions := {name: one for name, one in tools.items() if name not in layout.custom}:
+        inputs = {name: self._input(tools[name]) for name in layout.custom}
+        usual = {name: one for name, one in {**tools, **inputs}.items() if name not in layout.raw}
+        if usual:
             self.rules["call"] = Rule(
-                Alternatives(tuple(self._call(way, functions) for way in ways)), NOWHERE
+                Alternatives(tuple(self._call(way, usual) for way in ways)), NOWHERE
             )
             bodies.append(call := Reference("call", NOWHERE))
             if layout.parallel and form.separator is not None:
                 later = Repeat(Sequence((self._pattern(form.separator), call)), 0, None)
                 bodies = [Sequence((call, later))]
-        if layout.custom:
-            closer = Literal(form.around_string(INPUT)[1])
-            bodies.append(
-                self._call(
-                    ways[0], {name: Sequence((tools[name], closer)) for name in layout.custom}
-                )
-            )
+        if layout.raw:
+            bodies.append(self._call(ways[0], inputs))
         parts = self._pattern(form.begin), choice(bodies), self._pattern(form.end)
         self.rules["calls"] = Rule(Sequence(parts), NOWHERE)
         return Reference("calls", NOWHERE)
+
+    def _input(self, text: Document) -> Expression:
+        """The arguments of a custom tool. Its document begins with the text that opens a string."""
+        form = self._form
+        before, after = form.around_string(INPUT)
+        if form.style:
+            opening = before[:-1] if form.escapes_strings else ""
+            return Sequence((Literal(opening), text, Literal(after)))
+        opening, closing = rf'\{{{JSON_BLANKS}"{INPUT}"{COLON}', rf'"{JSON_BLANKS}\}}'
+        return Sequence((self._pattern(opening), text, self._pattern(closing)))
 
     def _call(self, way: str, tools: Mapping[str, Expression]) -> Expression:
         # Patterns and places alternate.

@@ -38,6 +38,10 @@ _NOUNS = {
     list: "a list",
     dict: "an object",
 }
+_FREE_TEXT = (
+    *("any_text", "triggered_tags", "dispatch"),
+    *("any_tokens", "exclude_token", "token_triggered_tags", "token_dispatch"),
+)
 _BLANKS = Repeat(form.Characters(((0x09, 0x0A), (0x20, 0x20))), 0, 24)
 
 
@@ -51,7 +55,8 @@ def read_tag(tag: Any, options: Options) -> Form:
         reader.legacy(top) if "structures" in top.given else reader.format(top.part("format"), ())
     )
     top.finish()
-    return Form({"start": form.Rule(body, top.place), **reader.rules}, "start")
+    rules = {"start": form.Rule(body, top.place), **reader.rules}
+    return Form(rules, "start", takes_any_marker=reader.has_free_text)
 
 
 class _Fields:
@@ -151,6 +156,7 @@ def _expression(marker: str | Token) -> Expression:
 class _Reader:
     def __init__(self, options: Options) -> None:
         self.rules: dict[str, form.Rule] = {}
+        self.has_free_text = False
         self._options = options
         self._types: dict[str, Callable[[_Fields, Ends], Expression]] = {
             "const_string": lambda fields, _: Literal(fields.take("value", str)),
@@ -190,11 +196,13 @@ class _Reader:
             raise UnsupportedSchema(
                 f"the type {kind!r:.60} is not supported", fields.pointer("type")
             )
+        self.has_free_text |= kind in _FREE_TEXT
         expression = self._types[kind](fields, ends)
         fields.finish()
         return expression
 
     def legacy(self, fields: _Fields) -> Expression:
+        self.has_free_text = True
         tags: list[tuple[_Fields, Any, Expression]] = []
         for one in fields.parts("structures"):
             begin, end = one.take("begin", str), one.take("end", str)

@@ -113,10 +113,10 @@ void bind_definitions(nb::class_<Blueprint>& blueprint) {
 }
 
 void make_machine(SharedContextFreeMachine* self, const Shared<Lexicon>& lexicon,
-                  Blueprint& blueprint, bool may_begin_ignored, std::vector<Markers::Entry> markers,
-                  std::vector<Markers::Entry> final_markers, int64_t most_nodes,
-                  int64_t most_threads, int64_t mask_steps) {
-  blueprint.may_begin_ignored = may_begin_ignored;
+                  Blueprint& blueprint, bool may_begin_ignored, bool is_quoted,
+                  std::vector<Markers::Entry> markers, std::vector<Markers::Entry> final_markers,
+                  int64_t most_nodes, int64_t most_threads, int64_t mask_steps) {
+  blueprint.may_begin_ignored = may_begin_ignored, blueprint.is_quoted = is_quoted;
   blueprint.markers = Markers(std::move(markers)),
   blueprint.final_markers = Markers(std::move(final_markers));
   blueprint.most_nodes = most_nodes, blueprint.most_threads = most_threads,
@@ -137,8 +137,8 @@ void bind_context_free(nb::module_& module) {
 
   nb::class_<SharedContextFreeMachine, Shared<const Machine>>(module, "ContextFreeMachine")
       .def("__init__", &make_machine, "lexicon"_a, "blueprint"_a, nb::kw_only(),
-           "may_begin_ignored"_a, "markers"_a, "final_markers"_a, "most_nodes"_a, "most_threads"_a,
-           "mask_steps"_a)
+           "may_begin_ignored"_a, "is_quoted"_a, "markers"_a, "final_markers"_a, "most_nodes"_a,
+           "most_threads"_a, "mask_steps"_a)
       .def(
           "example", [](const SharedContextFreeMachine& self) { return self.value->example(); },
           WithoutGil())

@@ -155,4 +155,20 @@ std::string CharacterTrie::text(const CharacterNode& node) const {
   return bytes;
 }
 
+CharacterTries::CharacterTries(const TokenIndex& index) : later_(index.trie(), index.mask_words()) {
+  if (index.first_differs()) first_.emplace(index.trie(true), index.mask_words());
+  const Trie& trie = index.trie();
+  for (uint32_t place = 0; place < trie[Trie::kRoot].end; ++place) {
+    const std::string_view text = trie.text(place);
+    if (std::none_of(text.begin(), text.end(), [](uint8_t byte) { return must_escape(byte); }))
+      continue;
+    unescaped.push_back(trie.token(place));
+    if (text.find('\\') != std::string_view::npos) {
+      with_backslash.push_back(trie.token(place));
+    } else if (text[0] == '"') {
+      with_first_quote.push_back(trie.token(place));
+    }
+  }
+}
+
 }  // namespace constrain::context_free

@@ -91,9 +91,10 @@ class CharacterTrie {
 
 class CharacterTries {
  public:
-  explicit CharacterTries(const TokenIndex& index) : later_(index.trie(), index.mask_words()) {
-    if (index.first_differs()) first_.emplace(index.trie(true), index.mask_words());
-  }
+  explicit CharacterTries(const TokenIndex& index);
+
+  // The tokens that mean something else within a JSON string, and those that may be allowed there.
+  std::vector<Token> unescaped, with_backslash, with_first_quote;
 
   // `first` is for the first token of an output.
   const CharacterTrie& of(bool first) const { return first && first_ ? *first_ : later_; }

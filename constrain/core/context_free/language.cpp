@@ -42,6 +42,7 @@ Language::Language(const Blueprint& blueprint, const TokenIndex& index)
     : index(index),
       terminals(blueprint.terminals),
       may_begin_ignored(blueprint.may_begin_ignored),
+      quoting(blueprint.is_quoted ? kEscaped : kBare),
       markers(blueprint.markers),
       final_markers(blueprint.final_markers),
       most_threads(blueprint.most_threads),
@@ -81,6 +82,10 @@ Language::Language(const Blueprint& blueprint, const TokenIndex& index)
   find_followers();
 }
 
+void Language::spell(char32_t character, std::string& text) const {
+  Decoder().spell(character, quoting && must_escape(character), text);
+}
+
 void Language::choose_examples() {
   for (const CharacterSet& members : classes->alphabet.classes()) {
     class_outlooks.push_back(Outlook::of(members));
@@ -92,8 +97,12 @@ void Language::choose_examples() {
         if (is_wide && (std::get<0>(best) < kLackingWeight || ++tries > kMostTries)) break;
         const bool begins_words =
             character == ' ' && index.trie().child(Trie::kRoot, ' ') != Trie::kNone;
-        const int32_t weight =
-            index.lacks(character) && !begins_words ? kLackingWeight : utf8_length(character);
+        std::string bytes;
+        spell(character, bytes);
+        const bool is_lacking = quoting && must_escape(character)
+                                    ? !index.has_singles(ByteSet::of(bytes))
+                                    : index.lacks(character) && !begins_words;
+        const auto weight = static_cast<int32_t>(is_lacking ? kLackingWeight : bytes.size());
         best = std::min(best, {weight, rank_of(character), character});
       }
     }
@@ -205,7 +214,7 @@ void Language::append_shortest(int32_t node, std::vector<int32_t>& characters) c
 
 std::string Language::example_of(const std::vector<int32_t>& characters) const {
   std::string text;
-  for (const int32_t member : characters) append_utf8(text, examples[member]);
+  for (const int32_t member : characters) spell(examples[member], text);
   return text;
 }
 

@@ -45,6 +45,9 @@ struct Blueprint {
   std::vector<Terminal> terminals;
   std::vector<int32_t> rules;  // Their bodies. The first is the start.
   bool may_begin_ignored = false;
+  // The text is written as a JSON string, from the opening quote up to the closing one. The lexer
+  // sees the character that an escape stands for. There may be no documents and no whole tokens.
+  bool is_quoted = false;
   Markers markers;
   Markers final_markers;  // EOS tokens. Each may take the place of its name at the very end.
   int64_t most_nodes = 0, most_threads = 0, mask_steps = 0;
@@ -57,6 +60,7 @@ class Language {
   const TokenIndex& index;
   std::vector<Terminal> terminals;
   const bool may_begin_ignored;
+  const Quoting quoting;
   const Markers markers, final_markers;
   const int64_t most_threads, mask_steps;
   bool has_greedy = false, is_all_greedy = true, has_tokens = false, has_documents = false;
@@ -90,6 +94,7 @@ class Language {
   std::optional<std::string> example() const;
 
  private:
+  void spell(char32_t character, std::string& text) const;
   void choose_examples();
   void weigh_terminals();
   void find_followers();

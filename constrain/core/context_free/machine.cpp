@@ -179,7 +179,7 @@ bool ContextFreeMachine::describe(const MachineState& state, Detail detail, Key&
   Session session(*this);
   const Readings& readings = session.readings(state);
   key.add(session.stepper().identity, readings.decoder.pending() ? readings.decoder.identity() : 0);
-  key.add_pair(readings.plain.size(), readings.has_dropped);
+  key.add_pair(readings.plain.size(), readings.has_dropped + 2 * readings.needs_quote);
   for (const Reading reading : readings.plain) key.add_pair(reading.row, reading.state);
   for (const DocumentReading& reading : readings.documents) {
     key.add_pair(reading.row, reading.terminal);

@@ -16,7 +16,11 @@ MaskFacts MaskBuilder::build(const Readings& readings) {
   // A document may take back bits that it has set, so the first one writes before all else.
   for (const DocumentReading& reading : readings.documents) take_document(reading);
   for (const Token token : index.eos()) writer_.forbid(token);
-  if (readings.decoder.pending()) {
+  if (readings.decoder.escaping()) {
+    const CharacterNode& root = trie_[CharacterTrie::kRoot];
+    for (uint32_t kind = root.first_child; kind < root.children_end; ++kind)
+      finish_escape(readings, kind);
+  } else if (readings.decoder.pending()) {
     for (const Token token : trie_.continuing()) take_singly(readings, token);
   } else {
     for (const DocumentReading& reading : readings.documents) {
@@ -32,6 +36,7 @@ MaskFacts MaskBuilder::build(const Readings& readings) {
       take_singly(readings, token);
     for (const Token token : trie_.empty_tokens()) take_singly(readings, token);
   }
+  if (stepper_.language.quoting) retake_escapes(readings);
   for (const Token token : index.eos()) {
     if (stepper_.takes_eos(readings, token)) writer_.allow(token);
   }
@@ -150,6 +155,33 @@ void MaskBuilder::take_whole_tokens(Reading reading) {
       writer_.add({stepper_.language.terminals[terminal].tokens, {}});
     }
   }
+}
+
+void MaskBuilder::finish_escape(const Readings& readings, uint32_t index) {
+  for (uint32_t child = trie_[index].first_child; child < trie_[index].children_end; ++child) {
+    const CharacterNode& node = trie_[child];
+    if (!Outlook::is_ascii(node.bit) || !may_work(1)) continue;
+    Readings next = readings;
+    stepper_.step_byte(next, static_cast<char>(node.character));
+    if (next.empty()) continue;
+    if (node.ends_token() && fits(stepper_.cost(stepper_.after(next, {}), budget_))) {
+      for (uint32_t place = node.begin; place < node.own_end; ++place)
+        writer_.allow(trie_.token(place));
+    }
+    if (next.decoder.pending()) {
+      finish_escape(next, child);
+    } else if (node.own_end < node.end) {
+      for (const Reading reading : next.plain) take_below(reading, child);
+    }
+  }
+}
+
+void MaskBuilder::retake_escapes(const Readings& readings) {
+  const CharacterTries& tries = stepper_.tries;
+  for (const Token token : tries.unescaped) writer_.forbid(token);
+  for (const Token token : tries.with_backslash) take_singly(readings, token);
+  if (!readings.decoder.after_backslash()) return;
+  for (const Token token : tries.with_first_quote) take_singly(readings, token);
 }
 
 void MaskBuilder::take_document(const DocumentReading& reading) {

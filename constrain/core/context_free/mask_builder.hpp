@@ -34,6 +34,11 @@ class MaskBuilder {
   void take_singly(const Readings& readings, Token token);
   void take_whole_tokens(Reading reading);
 
+  // The tokens below the node, where the text so far ends within an escape.
+  void finish_escape(const Readings& readings, uint32_t node);
+  // The runs know no escapes, so the tokens that have any are judged again.
+  void retake_escapes(const Readings& readings);
+
   void begin_document(int32_t row, int32_t terminal, uint32_t node);
   void take_document(const DocumentReading& reading);
   // Those that fit only because the token after them can close the document and go on.

@@ -13,6 +13,7 @@ constexpr char32_t kCommonIdeograph = 0x4E00;
 constexpr uint32_t kMostDiffering = 6000;
 // For a walk that ran out of work. It is not kept.
 const Run kNoRun;
+constexpr std::u32string_view kShortlyEscaped = U"\n\"\\\t\r\b\f";
 
 // A walk spends most of its time waiting for nodes, so it asks for those of a level all at once.
 void prefetch([[maybe_unused]] const CharacterNode& node) {
@@ -26,8 +27,7 @@ void prefetch([[maybe_unused]] const CharacterNode& node) {
 
 std::vector<Completion> completions_of(const Language& language, const Decoder& decoder) {
   std::vector<Completion> completions;
-  language.classes->alphabet.any_in(decoder.candidates()[0], [&](int32_t member,
-                                                                 CharacterRange part) {
+  const auto add = [&](int32_t member, CharacterRange part) {
     const auto is_same = [&](const Completion& other) { return other.character_class == member; };
     if (std::any_of(completions.begin(), completions.end(), is_same)) return false;
     std::string bytes;
@@ -38,7 +38,12 @@ std::vector<Completion> completions_of(const Language& language, const Decoder& 
                                : language.count_tokens(bytes);
     if (tokens < kVeryFar) completions.push_back({member, std::move(bytes), tokens});
     return false;
-  });
+  };
+  // The first character of a class that is met counts, so those with short escapes come first.
+  for (const char32_t character : decoder.after_backslash() ? kShortlyEscaped : U"")
+    add(language.class_of(character), {character, character});
+  for (const CharacterRange range : decoder.candidates())
+    language.classes->alphabet.any_in(range, add);
   return completions;
 }
 

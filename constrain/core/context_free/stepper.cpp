@@ -17,6 +17,7 @@ size_t Stepper::bytes() const {
 
 Readings Stepper::start() {
   Readings readings;
+  readings.needs_quote = language.quoting;
   if (const int32_t row = parser.start(); row != kNothing)
     readings.plain.push_back({row, kBetween});
   return readings;
@@ -55,9 +56,16 @@ void Stepper::step_byte(Readings& readings, char byte) {
   const auto is_dead = [](const DocumentReading& reading) { return !reading.state; };
   documents.erase(std::remove_if(documents.begin(), documents.end(), is_dead), documents.end());
 
-  const Decoder::Result result = readings.decoder.feed(byte);
-  if (result == Decoder::Result::kDead) readings = {};
-  if (result != Decoder::Result::kRaw) return;
+  if (std::exchange(readings.needs_quote, false)) {
+    if (byte != '"') readings = {};
+    return;
+  }
+  const Decoder::Result result = readings.decoder.feed(byte, language.quoting);
+  if (result == Decoder::Result::kPending) return;
+  if (result == Decoder::Result::kDead || result == Decoder::Result::kClosed) {
+    readings = {};
+    return;
+  }
   const char32_t character = readings.decoder.character();
   SmallVector<Reading, 2> next, begun;
   for (const Reading reading : readings.plain) {
@@ -141,7 +149,7 @@ Readings Stepper::after(Readings readings, std::string_view bytes) {
 Readings Stepper::after_token(const Readings& readings, Token token, bool first) {
   Readings next;
   if (const auto& text = language.index.text(token, first)) next = after(readings, *text);
-  if (readings.decoder.pending()) return next;
+  if (readings.decoder.pending() || readings.needs_quote) return next;
   if (const std::string* name = language.markers.name(token)) {
     next = after({readings.plain, {}, {}}, *name);
     for (DocumentReading reading : readings.documents) {
@@ -184,7 +192,7 @@ std::vector<int32_t> Stepper::expected_tokens(const Readings& readings) {
 }
 
 bool Stepper::is_complete(const Readings& readings) {
-  return !readings.decoder.pending() &&
+  return !readings.decoder.pending() && !readings.needs_quote &&
          std::any_of(readings.plain.begin(), readings.plain.end(), [&](Reading reading) {
            const int32_t row = ended(reading);
            return row != kNothing && parser.is_complete(row);
@@ -198,6 +206,7 @@ bool Stepper::takes_eos(const Readings& readings, Token token) {
 }
 
 ByteSet Stepper::candidates(const Readings& readings) {
+  if (readings.needs_quote) return ByteSet::of("\"");
   if (readings.decoder.pending()) return ByteSet::all();
   Outlook outlook;
   for (const Reading reading : readings.plain) {
@@ -205,7 +214,7 @@ ByteSet Stepper::candidates(const Readings& readings) {
     if (const int32_t row = ended(reading); row != kNothing)
       outlook.unite(parser.opening(row).first);
   }
-  ByteSet bytes;
+  ByteSet bytes = ByteSet::of(language.quoting ? "\\" : "");
   for (int byte = 0; byte < 256; ++byte) {
     if (outlook.has(byte < 0x80 ? Outlook::bit_of(byte) : Outlook::kUnfinished)) bytes.add(byte);
   }
@@ -247,6 +256,8 @@ Cost Stepper::cost_after(Reading reading, int32_t character_class, int32_t token
 }
 
 Cost Stepper::cost(const Readings& readings, Budget budget) {
+  if (readings.needs_quote)
+    return Cost{1} + cost(Readings{readings.plain, {}, {}}, without(budget, 1));
   Cost least{kUnbounded};
   const auto is_enough = [&](Cost one) { return keep_cheaper(least, one, budget); };
   std::vector<Completion> completions;
@@ -271,7 +282,8 @@ bool Stepper::fits(const Readings& readings, Budget budget) {
     if (document(reading.terminal).fits(*reading.state, without(budget, rest))) return true;
     if (budget.tokens == rest && budget.covers(cost(reading, budget))) return true;
   }
-  const Cost found = cost({readings.plain, {}, readings.decoder, readings.judged}, budget);
+  const Cost found = cost(
+      {readings.plain, {}, readings.decoder, readings.judged, false, readings.needs_quote}, budget);
   return found.tokens < kUnbounded && budget.covers(found);
 }
 
@@ -300,6 +312,7 @@ std::optional<std::vector<Token>> Stepper::ending(const Readings& readings, bool
     }
   }
   if (!rest) return std::nullopt;
+  if (readings.needs_quote) text.text = '"';
   endings.write(*rest, text);
   Splitter splitter(language.index);
   if (splitter.count(text.text, {}, first) == kUnbounded) return std::nullopt;

@@ -32,6 +32,7 @@ struct Readings {
   // mask judged them apart, and counting them could make `accept` disagree with the mask.
   uint32_t judged = UINT32_MAX;
   bool has_dropped = false;  // There were once too many to keep.
+  bool needs_quote = false;  // The one that opens a quoted text.
 
   bool empty() const { return plain.empty() && documents.empty(); }
 };
@@ -43,6 +44,7 @@ class Stepper {
         lexer(language),
         parser(language, lexer, most_threads),
         endings(language, lexer, parser),
+        tries(tries),
         first_runs_(language, lexer, tries.of(true)),
         later_runs_(language, lexer, tries.of(false)) {}
   Stepper(const Stepper&) = delete;
@@ -52,6 +54,7 @@ class Stepper {
   Lexer lexer;
   Parser parser;
   Endings endings;
+  const CharacterTries& tries;
 
   size_t bytes() const;
   Runs& runs(bool first) {

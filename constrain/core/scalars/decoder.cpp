@@ -112,6 +112,12 @@ bool Decoder::narrow(uint32_t digit, int bits) {
   return first_ <= last_;
 }
 
+std::string Decoder::pending_utf8() const {
+  std::string bytes;
+  if (mode_ == Mode::kUtf8) append_utf8(bytes, first_), bytes.resize(bytes.size() - remaining_);
+  return bytes;
+}
+
 SmallVector<CharacterRange, 3> Decoder::candidates() const {
   SmallVector<CharacterRange, 3> ranges;
   const auto add = [&](char32_t first, char32_t last) {

@@ -52,6 +52,8 @@ class Decoder {
   // Whether a two-character escape is still possible.
   bool after_backslash() const { return mode_ == Mode::kEscape; }
 
+  // The bytes so far of a character in UTF-8.
+  std::string pending_utf8() const;
   // The characters that the pending bytes may still become.
   SmallVector<CharacterRange, 3> candidates() const;
   // Appends the bytes that make `character`, one of the candidates if bytes are pending.

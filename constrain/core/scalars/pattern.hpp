@@ -17,6 +17,10 @@ struct PatternNode {
     kNotAhead,
     kBehind,  // The part matches all the text so far. It holds no look-ahead.
     kNotBehind,
+    kLazyRepeat,
+    // Only the last node may be this. It has the texts that a backtracking engine's first match of
+    // the part covers to their end: `".*?"` has `"a"`, and not `"a"b"`.
+    kFirstMatch,
   };
   Kind kind;
   std::vector<uint32_t> parts;

@@ -61,7 +61,7 @@ Cost Costs::cost_of_part(const Reading& part, Budget budget) {
   }
   const std::optional<Line> found = line(part, budget);
   if (!found) return {kUnbounded};
-  const Line whole = found->with_key(part.json.offset);
+  const Line whole = found->with_key(part.json.offset + part.json.decoder.pending_utf8().size());
   const std::optional<Cost> bytes = endings.judge(part.json, whole.within(budget));
   return bytes ? whole.at(*bytes) : Cost{kUnbounded};
 }
@@ -116,7 +116,7 @@ std::optional<Costs::Line> Costs::exact_line(const Reading& reading) {
     return std::nullopt;
   }
   // Where the style writes the key again, its place is marked.
-  at_end.json.keeps_text = true, at_end.json.text = kMarkerPlace;
+  at_end.json.keeps_text = true, at_end.json.text = kMarkerPlace, at_end.json.decoder = {};
   const std::optional<Cost> bytes = endings.cost(closed, kCheapest);
   const std::optional<Endings::Written> rest = endings.written(closed, false);
   steps += 2 * kEndingSteps;
@@ -170,6 +170,7 @@ std::optional<MarkedText> Costs::restyled(const Reading& reading, std::string_vi
   MarkedText marked;
   std::string piece, name = reading.name;
   std::string key(reading.json.in_key ? key_of(json_.tables, reading.json) : "");
+  key += reading.json.decoder.pending_utf8();
   // Only the style's own text may be written as markers.
   const auto add_own = [&](char byte, size_t length) {
     style_.markers.mark(std::exchange(piece, ""), marked);

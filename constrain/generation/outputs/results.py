@@ -10,7 +10,8 @@ from constrain.generation.outputs.confidence import confidence
 from constrain.generation.outputs.conflicts import conflicts
 from constrain.generation.outputs.forced import Cause, forced_values
 from constrain.generation.outputs.transcript import Step, transcript_of
-from constrain.grammar.grammar import Grammar, quote_spans
+from constrain.grammar.grammar import Grammar, description_of, quote_spans
+from constrain.replies.reading.validation import Reply, numbered
 from constrain.schema.warning import warn
 
 Reaction = Literal["warn", "raise", "accept"]
@@ -84,7 +85,13 @@ def is_document(grammar: Grammar, token_ids: Sequence[int]) -> bool:
 
 
 def document_result(
-    grammar: Grammar, steps: Sequence[Step], *, prompt_index: int, limit: int, eos: Collection[int]
+    grammar: Grammar,
+    steps: Sequence[Step],
+    *,
+    prompt_index: int,
+    limit: int,
+    eos: Collection[int],
+    earlier_calls: int = 0,
 ) -> Result:
     token_ids = [step.token for step in steps if step.token not in eos]
     text = grammar.vocabulary.decode(token_ids)
@@ -102,6 +109,8 @@ def document_result(
     except Exception as raised:  # a caller's Pydantic validator may raise anything
         error = InvalidOutput(f"validation raised {type(raised).__name__}: {raised}")
         error.__cause__ = raised
+    if isinstance(value, Reply) and (form := description_of(grammar).layout.format):
+        value = numbered(value, form, earlier_calls)
     transcript = transcript_of(grammar, steps, value)
     is_at_limit = len(token_ids) == limit
     is_stopped = not is_at_limit and len(token_ids) == len(steps)

@@ -1,8 +1,10 @@
 """Grammars of replies with tool calls."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 from constrain.context_free.build import build_grammar
@@ -22,7 +24,6 @@ from constrain.replies.calls.formats import CallFormat, named_format
 from constrain.replies.calls.tools import (
     INPUT,
     RESPONSE,
-    InputGrammar,
     ToolDefinition,
     chosen_tools,
     load_at,
@@ -121,14 +122,17 @@ def tools_grammar(
     documents = load_registry(registry, budget)
 
     def build(resources: Sequence[Resources]) -> Built:
-        writing = Writing(is_object=True, style=form.style)
+        writing = Writing(is_object=True, style=form.style, unread=form.unread)
         own = options._replace(key_order="any") if form.sorts_keys else options
         arguments = {
-            name: Document(one, NOWHERE, writing=writing, options=own, label=name)
+            name: Document(
+                one, NOWHERE, writing=writing, options=own, label=name, is_dispensable=True
+            )
             for name, one in zip(names, resources, strict=False)
         }
-        for name, one in layout.grammars:
-            arguments[name] = _raw_input(one, form, vocabulary, options)
+        for tool in filter(attrgetter("grammar"), chosen):
+            with _faults_in_grammar(tool):
+                arguments[tool.name] = _input(tool, form, vocabulary, options)
         answer = Document(resources[-1], NOWHERE) if response else None
         grammar = reply_form(layout, answer, arguments, options)
         return build_grammar(lambda: grammar, reasoning(after, EMPTY), vocabulary, options)
@@ -195,27 +199,36 @@ def _reply_grammar(
     )
 
 
-def _raw_input(
-    given: InputGrammar, form: CallFormat, vocabulary: Vocabulary, options: Options
+def _input(
+    tool: ToolDefinition, form: CallFormat, vocabulary: Vocabulary, options: Options
 ) -> Document:
     """It gets a machine of its own, so that its greedy terminals cannot swallow what follows it."""
+    assert tool.grammar
+    syntax, text = tool.grammar
 
     def read() -> Form:
-        if given.syntax == "regex":
-            return form_of(Pattern(given.definition, NOWHERE))
-        return read_grammar(given.definition, given.syntax, options.limits)
+        if syntax == "regex":
+            return form_of(Pattern(text, NOWHERE))._replace(is_quoted=form.escapes_strings)
+        return read_grammar(text, syntax, options.limits)._replace(is_quoted=form.escapes_strings)
 
-    built = build_grammar(read, Literal(form.around_string(INPUT)[0]), vocabulary, options)
-    return Document(built.automaton, NOWHERE, label=" ".join(built.markers))
+    opening = None if form.escapes_strings else Literal(form.around_string(INPUT)[0])
+    built = build_grammar(read, opening, vocabulary, options)
+    return Document(built.automaton, NOWHERE, label=" ".join(built.markers), is_dispensable=True)
 
 
 def _input_validator(tool: ToolDefinition, vocabulary: Vocabulary, limits: Limits) -> Validate:
     assert tool.grammar
     syntax, text = tool.grammar
-    try:
+    with _faults_in_grammar(tool):
         if syntax == "regex":
             return compile_regex(text, vocabulary, limits=limits).validate
         return compile_grammar(text, vocabulary, syntax=syntax, limits=limits).validate
+
+
+@contextmanager
+def _faults_in_grammar(tool: ToolDefinition) -> Iterator[None]:
+    try:
+        yield
     except SchemaError as error:
         reason = f"in the grammar of {tool.name}: {error if error.place else error.reason}"
         raise type(error)(reason, pointer(tool.place).rpartition("/")[0] + "/format") from None

@@ -8,7 +8,7 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Literal
+from typing import Any, Literal
 
 from constrain.errors import InvalidOutput
 from constrain.replies.calls.formats import (
@@ -23,10 +23,19 @@ from constrain.replies.calls.formats import (
 )
 from constrain.replies.calls.probes import IDENTIFIERS, MARKER, VALUES, Probe, atoms, common_end
 from constrain.replies.styles.reading import Value, read_object, valid_reading
-from constrain.replies.styles.style import GAP, STYLES, Style, flat_style
+from constrain.replies.styles.style import (
+    GAP,
+    STYLES,
+    Style,
+    flat_style,
+    python_style,
+    with_cdata,
+    with_closer_in_lines,
+)
 
 _PLACES = re.compile(f"([{NAME}{ARGUMENTS}])")
 _VARYING = re.compile(rf"({'|'.join(IDENTIFIERS)}|\b[0-2]\b)")
+_CLOSING_TAG = re.compile(r"</[\w:.-]+>", re.ASCII)
 _IDENTIFIER = "[0-9A-Za-z_.:-]{1,64}"
 _SHORTEST_OPENER = 4  # A shorter one would turn up in prose.
 _KEYS = list(VALUES)
@@ -35,17 +44,28 @@ _PYTHON_LEVELS: tuple[Literal["no", "words", "all"], ...] = ("no", "words", "all
 
 def derived_formats(probe: Probe) -> Iterator[CallFormat]:
     known = [*(one.style for one in FORMATS.values()), *STYLES.values()]
-    for style in dict.fromkeys([None, *_flat_styles(probe), *known]):
-        if (outline := _outline(probe, style)) and (found := _format(probe, outline, style)):
+    # Where a closer is real depends on the format, so each one gets that anew.
+    known = [one and one._replace(real_closer="") for one in known]
+    unescaped = python_style("'"), python_style('"')
+    for style in dict.fromkeys([None, *_flat_styles(probe), *known, *unescaped]):
+        if not (outline := _outline(probe, style)):
+            continue
+        following = {
+            MARKER.match(one.lstrip()) and atoms(one.lstrip())[0]
+            for one in outline.split(ARGUMENTS)[1:]
+        }
+        if style and style.top.values[-1].kind == "padded" and len(following) == 1:
+            style = with_closer_in_lines(style, marker) if (marker := following.pop()) else style
+        if found := _format(probe, outline, style):
             yield found
 
 
-def has_probe_values(written: str | Value) -> bool:
-    """Whether arguments, as JSON or as they were read in a style, are those of the probes."""
+def has_values(written: str | Value, values: dict[str, Any] = VALUES) -> bool:
+    """Whether arguments, as JSON or as they were read in a style, may be these."""
 
     def check(text: str) -> None:
         with suppress(ValueError):
-            if json.dumps(json.loads(text)) == json.dumps(VALUES):
+            if json.dumps(json.loads(text), sort_keys=True) == json.dumps(values, sort_keys=True):
                 return
         raise InvalidOutput("other values")
 
@@ -73,7 +93,11 @@ def _flat_styles(probe: Probe) -> Iterator[Style]:
     )
     if key and closer and string.strip(GAP) and not string.endswith(GAP):
         for python in _PYTHON_LEVELS:
-            yield flat_style(key, string, closer, other=other, padded=padded, python=python)
+            yield (
+                style := flat_style(key, string, closer, other=other, padded=padded, python=python)
+            )
+            if _CLOSING_TAG.fullmatch(closer) and not padded:
+                yield with_cdata(style)
 
 
 def _outline(probe: Probe, style: Style | None) -> str | None:
@@ -91,10 +115,10 @@ def _outline(probe: Probe, style: Style | None) -> str | None:
 def _arguments_at(text: str, start: int, style: Style | None) -> tuple[int, int] | None:
     if style:
         value = read_object(style, text, start)
-        return (start, value.end) if value and has_probe_values(value) else None
+        return (start, value.end) if value and has_values(value) else None
     with suppress(ValueError):
         end = json.JSONDecoder().raw_decode(text, start)[1]
-        return (start, end) if has_probe_values(text[start:end]) else None
+        return (start, end) if has_values(text[start:end]) else None
     return None
 
 

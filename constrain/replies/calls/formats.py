@@ -7,6 +7,7 @@ to add a format, add it to `_KNOWN`. Its parts are patterns in Python's syntax, 
 
 import json
 import re
+import secrets
 from collections.abc import Container
 from dataclasses import dataclass, fields, replace
 from typing import Any, Literal
@@ -14,8 +15,15 @@ from typing import Any, Literal
 from constrain.regex import tree
 from constrain.regex.characters import CharacterClass
 from constrain.regex.syntax import in_dialect, parse
-from constrain.replies.styles.style import PYTHON, STYLES, Style, flat_style, gemma_style
-from constrain.replies.styles.writing import write_object
+from constrain.replies.styles.style import (
+    PYTHON,
+    STYLES,
+    Style,
+    flat_style,
+    gemma_style,
+    with_closer_in_lines,
+)
+from constrain.replies.styles.writing import string_kind, write_object
 from constrain.stored import Recipe, makes
 
 NAME, ARGUMENTS = "\ue000", "\ue001"
@@ -58,7 +66,18 @@ class CallFormat:
     excluded: tuple[str, ...] = ()
     """Texts that free text may not hold."""
     identifier: str = "call_{letters}"
-    """What a server calls a call. Some templates take back only their own kind of id."""
+    """The id of a call. Some templates take back only their own kind."""
+    unread: tuple[str, ...] = ()
+    """Values, as JSON, that are not read back as the template writes them."""
+
+    @property
+    def escapes_strings(self) -> bool:
+        """Whether an argument that is a string may be written as in JSON."""
+        return self.style is None or string_kind(self.style) == '"'
+
+    def new_identifier(self, name: str, index: int) -> str:
+        """`index` is the number of earlier calls in the conversation."""
+        return self.identifier.format(letters=secrets.token_hex(12), name=name, index=index)
 
     def written(self, calls: list[tuple[str, str]]) -> str:
         """The usual text for these names and arguments, which are already in the style."""
@@ -123,13 +142,13 @@ def optional(pattern: str) -> str:
     return f"(?:{pattern})?"
 
 
-_COMMA, _COLON = (f"{JSON_BLANKS}{mark}(?:{JSON_BLANKS}| )" for mark in ",:")
+_COMMA, COLON = (f"{JSON_BLANKS}{mark}(?:{JSON_BLANKS}| )" for mark in ",:")
 _NINE_LETTERS = "[0-9A-Za-z]{9}"
 
 
 def _envelope(key: str, first: str = "", last: str = "") -> dict[str, Any]:
     """A call as a JSON object, with its arguments under `key`. The other two may be left out."""
-    members = [f'"name"{_COLON}"{NAME}"', f'"{key}"{_COLON}{ARGUMENTS}']
+    members = [f'"name"{COLON}"{NAME}"', f'"{key}"{COLON}{ARGUMENTS}']
     before = r"\{" + JSON_BLANKS + (optional(first + _COMMA) if first else "")
     after = (optional(_COMMA + last) if last else "") + JSON_BLANKS + r"\}"
     return {
@@ -191,13 +210,13 @@ def _gemma(name: str, opener: str, closer: str, quote: str, result: str) -> Call
 
 
 def _harmony() -> CallFormat:
-    commentary, recipient = re.escape("<|channel|>commentary"), rf"to=functions\.{NAME}"
-    message = r"(?: json|| ?<\|constrain\|> ?json)<\|message\|>" + ARGUMENTS
+    channel, recipient = r"<\|channel\|>(?:analysis|commentary)", rf"to=functions\.{NAME}"
+    message = r"(?: json| code|| ?<\|constrain\|> ?(?:code|json))<\|message\|>" + ARGUMENTS
     next_message = "<|end|><|start|>assistant"
     return CallFormat(
         name="harmony",
-        bare=("to=", "<|channel|>commentary to="),
-        calls=(f"{commentary} {recipient}{message}", f"{recipient}{commentary}{message}"),
+        bare=("to=", "<|channel|>commentary to=", "<|channel|>analysis to="),
+        calls=(f"{channel} {recipient}{message}", f"{recipient}{channel}{message}"),
         end=re.escape("<|call|>"),
         asides=(
             ("reasoning", "<|channel|>analysis<|message|>", next_message),
@@ -241,7 +260,7 @@ _KNOWN = (
         bare=("{",),
         begin=BLANKS,
         separator=f"{BLANKS};(?:{BLANKS}| )",
-        **_envelope("parameters", first=f'"type"{_COLON}"function"'),
+        **_envelope("parameters", first=f'"type"{COLON}"function"'),
     ),
     CallFormat(
         name="pythonic",
@@ -260,14 +279,17 @@ _KNOWN = (
         separator=_COMMA,
         end=rf"{JSON_BLANKS}\]{BLANKS}",
         identifier="{letters:.9}",
-        **_envelope("arguments", last=f'"id"{_COLON}"{_NINE_LETTERS}"'),
+        **_envelope("arguments", last=f'"id"{COLON}"{_NINE_LETTERS}"'),
     ),
     _named_mistral("mistral_v13", ""),
     _named_mistral("mistral_v11", optional(_CALL_ID)),
     CallFormat(
         name="qwen_xml",
         calls=(spaced(f"<function={NAME}>\n{ARGUMENTS}\n</function>"),),
-        style=flat_style("<parameter=", ">", "</parameter>", padded=True, python="words"),
+        style=with_closer_in_lines(
+            flat_style("<parameter=", ">", "</parameter>", padded=True, python="words"),
+            "</function>",
+        ),
         **_each_in("<tool_call>", "</tool_call>"),
     ),
     CallFormat(

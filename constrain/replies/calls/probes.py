@@ -16,6 +16,17 @@ NAMES = ("qzfirst", "qzsecond")
 IDENTIFIERS = ("qzid00000", "qzid00001")  # Mistral's templates take only nine characters.
 # In the order of the alphabet, since some templates sort them.
 VALUES: dict[str, Any] = {"qza": 'qz "café" x', "qzb": 4817, "qzc": True, "qzd": ["qzitem", 5]}
+# Each takes the place of the first value, to show how a template escapes and nests.
+AWKWARD_VALUES: tuple[Any, ...] = (
+    "one\ntwo\tthree",
+    "<b>qz & more</b>",
+    "it's C:\\new",
+    " spaced\n",
+    None,
+    False,
+    [True, None, "it's\n", 1.5],
+    {"qz key": {"inner": [False, None, "<b>"]}},
+)
 
 MARKER = re.compile(r"<[^<>\s]+>|\[[A-Z_/]+\]")
 _ATOM = re.compile(rf"{MARKER.pattern}|\w+|\s+|.", re.DOTALL)
@@ -41,6 +52,15 @@ _TOOLS = [
 ]
 
 
+class Manner(NamedTuple):
+    """Some templates insist on reasoning, on empty content or none, or on arguments as text."""
+
+    calls: int
+    has_reasoning: bool
+    content: str | None
+    is_text: bool
+
+
 class Probe(NamedTuple):
     text: str
     """From where the calls begin to the end of the conversation."""
@@ -50,6 +70,7 @@ class Probe(NamedTuple):
     """What a plain answer has before it that the calls have not."""
     after_answer: str
     """All that follows a plain answer."""
+    manner: Manner
 
 
 def atoms(text: str) -> list[str]:
@@ -74,41 +95,38 @@ def shows_tools(template: Template) -> bool:
     return NAMES[0] in _rendered(template, [_QUESTION])
 
 
-def sorts_keys(template: Template) -> bool:
+def sorts_keys(template: Template, probe: Probe) -> bool:
     """Whether it writes arguments in an order of its own, and so teaches the model that one."""
     backwards = dict(reversed(VALUES.items()))
-    return next(probes(template, backwards), None) == next(probes(template))
+    return probe_of(template, probe.manner, backwards).text == probe.text
 
 
-def probes(template: Template, values: dict[str, Any] = VALUES) -> Iterator[Probe]:
-    """One for each form of a message that the template takes, with two calls and then with one."""
-    # Some templates insist on reasoning, on empty content or none, or on arguments as text.
-    extras: list[dict[str, str]] = [{}, {"thinking": "", "reasoning_content": ""}]
-    forms = product((2, 1), extras, ("", None), (values, json.dumps(values, ensure_ascii=False)))
-    prompt = _after_question(template)
-    for count, extra, content, arguments in forms:
-        calls = [
-            {
-                "id": identifier,
-                "type": "function",
-                "function": {"name": name, "arguments": arguments},
-            }
-            for identifier, name in zip(IDENTIFIERS, NAMES[:count], strict=False)
-        ]
-        reply = {"role": "assistant", **extra}
-        called = _after_question(template, {**reply, "content": content, "tool_calls": calls})
+def probes(template: Template) -> Iterator[Probe]:
+    """One for each manner that the template takes, with two calls and then with one."""
+    for fields in product((2, 1), (False, True), ("", None), (False, True)):
+        probe = probe_of(template, Manner(*fields), VALUES)
         # Jinja spells out content that is null, and that is no part of a call.
-        if str(VALUES["qzb"]) not in called or "None" in called:
-            continue
-        before, _, after = _after_question(template, {**reply, "content": _ANSWER}).partition(
-            _ANSWER
-        )
-        start = len(common_start(before, called))
-        lead = before[start:]
-        # The prompt may hold more than an answer has before it, such as empty reasoning.
-        start = max(start, len(prompt) if called.startswith(prompt) else 0)
-        names = tuple(name for name in NAMES if name in called[start:])
-        yield Probe(called[start:], names, lead, after)
+        if str(VALUES["qzb"]) in probe.text and "None" not in probe.text:
+            yield probe
+
+
+def probe_of(template: Template, manner: Manner, values: dict[str, Any]) -> Probe:
+    arguments = json.dumps(values, ensure_ascii=False) if manner.is_text else values
+    calls = [
+        {"id": identifier, "type": "function", "function": {"name": name, "arguments": arguments}}
+        for identifier, name in zip(IDENTIFIERS, NAMES[: manner.calls], strict=False)
+    ]
+    extra = {"thinking": "", "reasoning_content": ""} if manner.has_reasoning else {}
+    reply = {"role": "assistant", **extra}
+    called = _after_question(template, {**reply, "content": manner.content, "tool_calls": calls})
+    prompt = _after_question(template)
+    before, _, after = _after_question(template, {**reply, "content": _ANSWER}).partition(_ANSWER)
+    start = len(common_start(before, called))
+    lead = before[start:]
+    # The prompt may hold more than an answer has before it, such as empty reasoning.
+    start = max(start, len(prompt) if called.startswith(prompt) else 0)
+    names = tuple(name for name in NAMES if name in called[start:])
+    return Probe(called[start:], names, lead, after, manner)
 
 
 def _after_question(template: Template, *replies: dict[str, Any]) -> str:

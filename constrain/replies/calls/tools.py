@@ -38,7 +38,7 @@ class ToolDefinition(NamedTuple):
 
 
 class InputGrammar(NamedTuple):
-    """That of a custom tool, whose only argument is written as raw text."""
+    """That of a custom tool, whose only argument is a text."""
 
     syntax: Literal["lark", "gbnf", "regex"]
     definition: str
@@ -68,9 +68,7 @@ def as_function(custom: Mapping[str, Any]) -> dict[str, Any]:
     text: dict[str, Any] = {"type": "string", "description": "The input, as text."}
     if grammar := _input_grammar(custom, None):
         kind = "regular expression" if grammar.syntax == "regex" else "grammar"
-        text["description"] = (
-            f"Raw text, with no escapes, that follows this {kind}:\n{grammar.definition.strip()}"
-        )
+        text["description"] = f"Text that follows this {kind}:\n{grammar.definition.strip()}"
     parameters = {**_ONE_STRING, "properties": {INPUT: text}, "additionalProperties": False}
     return {
         "name": custom.get("name"),

@@ -23,6 +23,7 @@ from constrain.replies.chats.messages import (
     media_kind,
     text_key,
 )
+from constrain.replies.chats.past_calls import with_fitting_calls
 
 
 class Chat(NamedTuple):
@@ -51,6 +52,9 @@ def fit_chat(
 
     Raises `LeftOut`, or else the template's own error if it takes no form at all.
     """
+    tools = chat.tools[:1]
+    messages = with_fitting_calls(chat.messages, lambda sample: render(Chat(sample, tools)))
+    chat = chat._replace(messages=messages)
     # At most one rewrite of each stage applies. The later stages change least, and are tried first.
     stages: list[list[Rewrite]] = [
         [_text_before_calls, partial(_calls_as_text, call_format)],

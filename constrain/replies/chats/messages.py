@@ -1,7 +1,7 @@
 """Reads the content of chat messages, and refuses what is not text."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 Message = Mapping[str, Any]
@@ -36,6 +36,13 @@ def called_function(call: Any) -> Mapping[str, Any]:
     if not isinstance(function, Mapping):
         raise ValueError("tool_calls must be a list of dicts")
     return function
+
+
+def count_calls(messages: Any) -> int:
+    """Of any prompt, which need not have been checked."""
+    listed = messages if isinstance(messages, Sequence) and not isinstance(messages, str) else ()
+    calls = (one.get("tool_calls") for one in listed if isinstance(one, Mapping))
+    return sum(len(one) for one in calls if isinstance(one, list | tuple))
 
 
 def refuse_media(fields: Mapping[str, Any]) -> None:

@@ -26,7 +26,7 @@ class WrittenCall(NamedTuple):
     value: Value | None = None
     """What they read as, if they have a style."""
     raw_ends: tuple[int, ...] = ()
-    """Where the input of a custom tool may end. Then `start` is that of the input."""
+    """Where the raw input of a custom tool may end. Then `start` is that of the input."""
 
 
 @dataclass
@@ -183,7 +183,7 @@ def _read_raw_call(text: str, offset: int, layout: Layout, parts: Parts) -> bool
     patterns, (before, after) = _patterns(form), form.around_string(INPUT)
     head, rest = patterns.first[0]
     match = head.match(text, offset)
-    if not match or (name := match.groupdict().get("name")) not in layout.custom:
+    if not match or (name := match.groupdict().get("name")) not in layout.raw:
         return False
 
     def ends_call(place: int) -> bool:
@@ -204,7 +204,7 @@ def _read_raw_call(text: str, offset: int, layout: Layout, parts: Parts) -> bool
 def _read_calls(text: str, offset: int, layout: Layout, parts: Parts) -> None:
     form = layout.format
     assert form
-    if layout.custom and _read_raw_call(text, offset, layout, parts):
+    if layout.raw and _read_raw_call(text, offset, layout, parts):
         return
     patterns = _patterns(form)
     ways = patterns.first

@@ -176,7 +176,11 @@ class OutputReader:
     def _certain_arguments(self, call: WrittenCall) -> str:
         if call.name not in self._translators:
             return self.text[call.start : call.end]
-        certain = self._translators[call.name](self.text[call.start :])[0].decode(errors="ignore")
+        written, style = self.text[call.start :], self.layout.format and self.layout.format.style
+        if style and style.real_closer:
+            # Only the whole tag after a closer tells whether that was a part of the string.
+            written = re.sub(rf"(?<={re.escape(style.closer)})\s*+(<[^<>]*+)?\Z", "", written)
+        certain = self._translators[call.name](written)[0].decode(errors="ignore")
         # What looks like the start of another member may still be that of a closing tag.
         return certain.rstrip(',"')
 

@@ -1,12 +1,14 @@
 """Takes an output apart and validates each part, independently of the masks."""
 
 import json
+import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from constrain.errors import InvalidOutput
+from constrain.replies.calls.formats import COUNTER, CallFormat
 from constrain.replies.calls.tools import INPUT
 from constrain.replies.layout import Layout
 from constrain.replies.reading.parts import Parts, WrittenCall, find_parts
@@ -23,6 +25,8 @@ class ToolCall:
     name: str
     arguments: Any
     text: str = field(repr=False)
+    id: str = field(default="", repr=False, compare=False)
+    """For the `tool_call_id` of its result."""
     _styled: Value | None = field(default=None, repr=False, compare=False)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -40,6 +44,32 @@ class Reply:
     content: str | None = None
     value: Any = None
     calls: tuple[ToolCall, ...] = ()
+
+    @property
+    def message(self) -> dict[str, Any]:
+        """The assistant's message to append to the conversation, as chat templates take it."""
+        message: dict[str, Any] = {"role": "assistant", "content": self.content or ""}
+        if self.reasoning:
+            message["reasoning_content"] = self.reasoning
+        if self.calls:
+            message["tool_calls"] = [
+                {
+                    "id": call.id,
+                    "type": "function",
+                    "function": {"name": call.name, "arguments": json.loads(call.text)},
+                }
+                for call in self.calls
+            ]
+        return message
+
+
+def numbered(reply: Reply, form: CallFormat, earlier: int) -> Reply:
+    """The reply with ids for its calls, which follow so many `earlier` ones."""
+    calls = (
+        replace(call, id=form.new_identifier(call.name, index))
+        for index, call in enumerate(reply.calls, earlier)
+    )
+    return replace(reply, calls=tuple(calls))
 
 
 def answer_of(text: str, layout: Layout) -> str:
@@ -94,7 +124,11 @@ class ReplyValidator:
             raise InvalidOutput(f"there are {len(parts.calls)} calls, but only one is allowed")
         if parts.calls and (layout.free_text or not parts.content):
             calls = tuple(self._call(text, call) for call in parts.calls)
-            return Reply(reasoning=parts.reasoning, content=parts.content or None, calls=calls)
+            reply = Reply(reasoning=parts.reasoning, content=parts.content or None, calls=calls)
+            assert layout.format
+            return numbered(
+                reply, layout.format, _written_count(text, parts.calls[0], layout.format)
+            )
         if self.response and not parts.calls:
             value = self.response(parts.content)
             return Reply(reasoning=parts.reasoning, content=parts.content, value=value)
@@ -107,13 +141,15 @@ class ReplyValidator:
         name, written = call.name, text[call.start : call.end]
         if name not in self.tools:
             raise InvalidOutput(f"{name!r:.200} is not a tool that may be called")
-        if bool(call.raw_ends) != (name in self.layout.custom):
+        if bool(call.raw_ends) != (name in self.layout.raw):
             raise InvalidOutput(f"a call of the custom tool {name} has to be the only one")
         if not (call.raw_ends or call.value or written.startswith("{")):
             raise InvalidOutput(f"the arguments of {name} are not an object")
         try:
             if call.raw_ends:
                 return self._raw_call(text, call)
+            if name in self.layout.custom:
+                return self._escaped_call(call, call.value.text() if call.value else written)
             if call.value is None:
                 return ToolCall(name=name, arguments=self.tools[name](written), text=written)
             hint = self.translators[name](written.encode(errors="replace").decode())[1]
@@ -126,6 +162,16 @@ class ReplyValidator:
             text = hint.decode()
         return ToolCall(name=name, arguments=arguments, text=text, _styled=reading)
 
+    def _escaped_call(self, call: WrittenCall, written: str) -> ToolCall:
+        try:
+            members = json.loads(written, object_pairs_hook=list, parse_int=float)
+        except (ValueError, RecursionError) as error:
+            raise InvalidOutput(f"they are not JSON: {error}") from None
+        if [(key, type(value)) for key, value in members] != [(INPUT, str)]:
+            raise InvalidOutput(f"there has to be just the string {INPUT!r}")
+        given = {INPUT: self.tools[call.name](members[0][1])}
+        return ToolCall(name=call.name, arguments=given, text=written, _styled=call.value)
+
     def _raw_call(self, text: str, call: WrittenCall) -> ToolCall:
         """The first valid input counts. A longer one would hold the model's try at another call."""
         *earlier, end = call.raw_ends
@@ -137,3 +183,11 @@ class ReplyValidator:
         whole = value._replace(json="{", members=(Member(json.dumps(INPUT), (value,), end),))
         written = json.dumps(given, ensure_ascii=False)
         return ToolCall(name=call.name, arguments=given, text=written, _styled=whole)
+
+
+def _written_count(text: str, first: WrittenCall, form: CallFormat) -> int:
+    """Where ids are counted, the model goes on from the history, which is not known here."""
+    lead, is_counted, _ = form.identifier.partition("{index}")
+    pattern = f"{re.escape(lead.format(name=first.name))}({COUNTER})" if is_counted else None
+    counts = re.findall(pattern, text[: first.start]) if pattern else []
+    return int(counts[-1]) if counts else 0

@@ -10,6 +10,7 @@ from constrain.core._native import UNBOUNDED, JsonMachine, Quoting, StyledMachin
 from constrain.errors import UnsupportedTokenizer
 from constrain.regex.languages import Atom
 from constrain.regex.syntax import in_dialect
+from constrain.replies.styles.losses import losses_of
 from constrain.replies.styles.program import program_of
 from constrain.replies.styles.style import GAP, KEY, LONGEST_REPEATED_KEY, Level, Style
 from constrain.schema.normal_form.form import StringShape
@@ -37,21 +38,27 @@ class Writing(NamedTuple):
     is_in_tag: bool = False
     """Then the order of keys, their set and the whitespace are a part of what is valid. A key
     without quotes, of which the schema says nothing, has to be an identifier."""
+    unread: tuple[str, ...] = ()
+    """Those of the call format."""
 
 
 def embedding_of(writing: Writing, vocabulary: Vocabulary) -> Embedding:
     style = writing.style
+    is_call = writing.is_object and not writing.is_in_tag
     return Embedding(
         writing.is_object,
-        Quoting.ESCAPED if writing.escapes_any and not style else Quoting.PLAIN,
+        Quoting.ESCAPED if writing.escapes_any else Quoting.PLAIN,
         _writable_strings(writing, vocabulary),
         None if style is None else partial(_styled_machine, style),
+        partial(losses_of, style, writing.unread)
+        if is_call and (style or writing.unread)
+        else None,
     )
 
 
 def _writable_strings(writing: Writing, vocabulary: Vocabulary) -> Writable:
     style = writing.style
-    banned = [re.escape(text) for text in (*writing.excluded, style and style.closer) if text]
+    banned = [*map(re.escape, writing.excluded), style.closer_pattern if style else ""]
     if style or not writing.escapes_any:
         # Without escapes, a character can be written only in the vocabulary's own bytes.
         has_single, rare = (
@@ -59,21 +66,27 @@ def _writable_strings(writing: Writing, vocabulary: Vocabulary) -> Writable:
             _RARE_LEADS + _CONTROLS * bool(style),
         )
         banned += (_characters_from(byte) for byte in rare if not has_single(byte))
-    language = ((Atom("pattern", in_dialect("|".join(banned), "python")), False),) if banned else ()
+
+    def without(patterns: list[str]) -> StringShape | None:
+        pattern = "|".join(filter(None, patterns))
+        atom = Atom("pattern", in_dialect(pattern, "python"))
+        return StringShape(language=((atom, False),)) if pattern else None
+
+    strings = without(banned)
+    if style is None:
+        return Writable(strings, strings, strings, strings)
 
     def matching(pattern: str) -> StringShape:
-        return StringShape(
-            language=(*language, (Atom("whole", in_dialect(pattern, "python")), True))
-        )
+        whole = Atom("whole", in_dialect(pattern, "python")), True
+        return StringShape(language=(*(strings.language if strings else ()), whole))
 
-    strings = StringShape(language=language) if banned else None
-    if style is None:
-        return Writable(strings, strings, strings)
+    # A guarded string that had to go on with a guard would be a dead end.
+    prescribed = without([*banned, *map(re.escape, style.guards)])
     keys = matching(style.raw_key)
     made_up = matching(_IDENTIFIER) if writing.is_in_tag else None
     is_raw = style.object.keys[0].kind == "raw"
     return Writable(
-        strings, keys, keys if is_raw else strings, made_up, made_up if is_raw else None
+        prescribed, strings, keys, keys if is_raw else strings, made_up, made_up if is_raw else None
     )
 
 

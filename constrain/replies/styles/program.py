@@ -4,6 +4,7 @@
 returns the first of those that it adds.
 """
 
+import json
 import re
 from collections.abc import Callable, Sequence
 from functools import lru_cache
@@ -112,6 +113,8 @@ class _Builder:
         """`close` ends the string, and reads a text before the wrapping's own."""
         if wrapping.kind == "padded":
             return self._piece(wrapping.before, self._padded(close))
+        if wrapping.kind == "guarded":
+            return self._piece(wrapping.before, self._guarded(close))
         if wrapping.kind != "raw":
             return self._piece(wrapping.before + wrapping.kind, self._quoted(wrapping.kind, close))
         loop = self._reserve()
@@ -128,16 +131,39 @@ class _Builder:
         first = self._add(Operation.CHARACTER, loop, _ANY_BYTE.replace(b"\n", b""))
         return self._either([self._piece("\n", loop), first, close("")])
 
+    def _guarded(self, close: Callable[[str], int]) -> int:
+        """It has a state for each beginning of a guard, and none for a whole one."""
+        guards = self._style.guards
+        begun = sorted({one[:end] for one in guards for end in range(len(one))})
+        states = {text: self._reserve() for text in begun}
+
+        def step(text: str) -> int:
+            return self._write(json.dumps(text[-1])[1:-1], self._piece(text[-1], states[text]))
+
+        for text, state in states.items():
+            # The first character of the guards may also begin one anew.
+            longer = {one[: len(text) + 1] for one in guards if one.startswith(text)}
+            longer.add(guards[0][0])
+            plain = _ANY_BYTE.translate(None, "".join(one[-1] for one in longer).encode())
+            others = [close(""), *map(step, sorted(longer & states.keys()))]
+            character = self._add(Operation.CHARACTER, states[""], plain)
+            self._define(state, character, self._either(others))
+        return states[""]
+
     def _quoted(self, quote: Kind, close: Callable[[str], int]) -> int:
-        digits = loop = self._reserve()
-        for _ in range(4):
-            digits = self._add(Operation.COPY, digits, _HEX_DIGITS)
+        loop = self._reserve()
+
+        def digits(count: int) -> int:
+            return self._add(Operation.COPY, digits(count - 1), _HEX_DIGITS) if count else loop
+
         escapes = [
             self._add(Operation.COPY, loop, b'"\\bfnrt'),
-            self._add(Operation.COPY, digits, b"u"),
+            self._add(Operation.COPY, digits(4), b"u"),
         ]
         others = [self._add(Operation.COPY, self._either(escapes), b"\\"), close(quote)]
         if quote == "'":
             others.append(self._write("'", self._piece("\\'", loop)))
+        if any(one.kind == "'" for one in self._style.array.values):  # Python has `\xa0`.
+            others.append(self._write("\\u00", self._piece("\\x", digits(2))))
         plain = _ANY_BYTE[0x20:].translate(None, b"\\" + quote.encode())
         return self._define(loop, self._add(Operation.CHARACTER, loop, plain), self._either(others))

@@ -18,8 +18,8 @@ from constrain.replies.styles.style import GAP, KEY, Kind, Level, Style, Wrappin
 _MOST_READINGS = 256
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?")
 _QUOTED = {quote: re.compile(rf"{quote}((?:[^{quote}\\]|\\.)*+){quote}") for quote in "\"'"}
-_IN_SINGLE_QUOTES = re.compile(r"\\.|\"")
-_REQUOTED = {"\\'": "'", '"': '\\"'}
+_ESCAPE_OR_QUOTE = re.compile(r"\\.|\"")
+_IN_JSON = {"\\'": "'", '"': '\\"', "\\x": "\\u00"}
 _TYPES = {"[": list, "{": dict, '"': str}
 
 Path = tuple[str | int, ...]
@@ -131,6 +131,8 @@ class _Reader:
         self._style = style
         self._text = text
         self._raw_key = re.compile(style.raw_key)
+        self._closer = re.compile(style.closer_pattern)
+        self._guard = re.compile("|".join(map(re.escape, style.guards)))
         self._known: dict[tuple[int, int], tuple[Member, ...]] = {}
 
     def members(self, level: Level, start: int) -> tuple[Member, ...]:
@@ -158,7 +160,8 @@ class _Reader:
         ]
         if not readings:
             return None
-        end = readings[0][1]
+        # In `5</b> is bold`, what looks like the end of a number is a part of a string.
+        end = max(own_end for _, own_end in readings)
         return Member(key, tuple(value for value, own_end in readings if own_end == end), end)
 
     def _wrapped(
@@ -173,7 +176,7 @@ class _Reader:
         else:
             value = self._value(wrapping.kind, opened)
         end = value and _after(wrapping.after.replace(KEY, name), self._text, value.end)
-        if value and wrapping.kind in ("true", "false", "null"):
+        if value and wrapping.kind in ("true", "false", "null") and wrapping.before[-1].isalpha():
             value = value._replace(start=opened - len(wrapping.kind))
         return (value, end) if value and end is not None else None
 
@@ -182,9 +185,12 @@ class _Reader:
         if kind in ("array", "object"):
             members = self.members(style.array if kind == "array" else style.object, start)
             return Value(start, _end_of(members, start), "[" if kind == "array" else "{", members)
-        if kind in ("raw", "padded"):
-            if (end := text.find(style.closer, start)) < 0:
+        if kind in ("raw", "padded", "guarded"):
+            # The pattern may ask whether it is at the start of the string.
+            found = (self._guard if kind == "guarded" else self._closer).search(text[start:])
+            if not found:
                 return None
+            end = start + found.start()
             string = text[start:end]
             if kind == "padded":
                 string = string.removeprefix("\n").removesuffix("\n")
@@ -193,7 +199,7 @@ class _Reader:
             return Value(start, start, kind)
         if not (match := _QUOTED.get(kind, _NUMBER).match(text, start)):
             return None
-        if kind != "'":
+        if kind == "number":
             return Value(start, match.end(), match[0])
-        inner = _IN_SINGLE_QUOTES.sub(lambda part: _REQUOTED.get(part[0], part[0]), match[1])
+        inner = _ESCAPE_OR_QUOTE.sub(lambda part: _IN_JSON.get(part[0], part[0]), match[1])
         return Value(start, match.end(), f'"{inner}"')

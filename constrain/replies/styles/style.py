@@ -14,8 +14,11 @@ KEY = "\1"
 """The current key once more."""
 LONGEST_REPEATED_KEY = 64  # An ending has to allow for writing a key again, so keys need a bound.
 
-Kind = Literal["raw", "padded", '"', "'", "number", "true", "false", "null", "array", "object"]
-"""A raw string has no quotes or escapes. A padded one may also have a newline at each end."""
+Kind = Literal[
+    "raw", "padded", "guarded", '"', "'", "number", "true", "false", "null", "array", "object"
+]
+"""A raw string has no quotes or escapes. A padded one may also have a newline at each end. A
+guarded one is raw too, but stops at the style's `guards` instead of its `closer`."""
 
 
 class Wrapping(NamedTuple):
@@ -44,6 +47,15 @@ class Style(NamedTuple):
     """It ends a raw string, so no string may hold it."""
     opening: str = ""
     closing: str = ""
+    real_closer: str = ""
+    """If a string may hold the closer after all, a pattern for the places where it may not."""
+    guards: tuple[str, ...] = ()
+    """What a string can hold only in another wrapping. All start with one character, which none
+    has again."""
+
+    @property
+    def closer_pattern(self) -> str:
+        return self.real_closer or re.escape(self.closer)
 
     @property
     def levels(self) -> tuple[Level, Level, Level]:
@@ -132,18 +144,54 @@ def flat_style(
     return Style(top, *nested, raw_key=f"[^{re.escape(string.lstrip(GAP)[0])}<>\n]+", closer=closer)
 
 
+def with_closer_in_lines(style: Style, following: str) -> Style:
+    """Lets a padded string hold its closer in the middle of a line, as a text about XML would.
+
+    Models sometimes leave the padding out, so the closer still counts wherever the next key comes
+    after it, or the text `following` the arguments.
+    """
+    closer = re.escape(style.closer)
+    later = "|".join(map(re.escape, (style.top.keys[0].before, following)))
+    return style._replace(real_closer=rf"(?<![^\n]){closer}|{closer}[ \n\t\r]*(?:{later})")
+
+
+def with_cdata(style: Style) -> Style:
+    """Lets a raw string stand in XML's CDATA section, where it may also hold its closer."""
+    *others, (_, before, closer) = style.top.values
+    wrapped = Wrapping("raw", before + "<![CDATA[", "]]>" + closer)
+    top = style.top._replace(values=(*others, Wrapping("guarded", before, closer), wrapped))
+    return style._replace(top=top, closer=wrapped.after, guards=(closer, "<![CDATA["))
+
+
+def _bare_key(delimiters: str) -> str:
+    """Blanks around such a key are no part of it, but spaces within it are."""
+    word = rf"[^{delimiters}\x00- ]+"
+    return f"{word}(?: +{word})*"
+
+
 def gemma_style(quote: str) -> Style:
     """At every depth, keys are bare and strings are raw between two markers."""
-    values = [*_bracketed(_JSON_WORDS), Wrapping("raw", quote, quote)]
+    values = [*_bracketed(_JSON_WORDS, {"null": "None"}), Wrapping("raw", quote, quote)]
     members, items = _with_commas(values, [Wrapping("raw")])
-    return Style(members, members, items, r"[^:,{}\[\]<\x00- ]+", quote, "{", GAP + "}")
+    return Style(members, members, items, _bare_key(":,{}<"), quote, "{", GAP + "}")
 
 
-def _python_style() -> Style:
+def python_style(unescaped: Literal["", "'", '"'] = "") -> Style:
+    """Keyword arguments. Templates write containers as JSON, so JSON's words may stand in them.
+
+    Args:
+        unescaped: The quote that a template puts around an argument without escaping anything.
+            Such a template leaves keys as they are too.
+    """
     strings = [_JSON_STRING, _PYTHON_STRING]
-    values = _bracketed(_PYTHON_WORDS) + strings
+    nested = _with_commas(_bracketed(_PYTHON_WORDS, _JSON_WORDS) + strings, strings)
+    values = _bracketed(_PYTHON_WORDS) + [one for one in strings if one.kind != unescaped]
+    values += [Wrapping("guarded", unescaped, unescaped)] if unescaped else []
     top = Level(tuple(_within(values, GAP, "")), ",", (Wrapping("raw", GAP, "="),))
-    return Style(top, *_with_commas(values, strings), "[A-Za-z_][A-Za-z0-9_]*", "", "(", GAP + ")")
+    if not unescaped:
+        return Style(top, *nested, "[A-Za-z_][A-Za-z0-9_]*", "", "(", GAP + ")")
+    guards = unescaped + ",", unescaped + ")"
+    return Style(top, *nested, _bare_key("=,()'\""), "", "(", ")", guards=guards)
 
 
 def _deepseek_style(tag: str) -> Style:
@@ -175,15 +223,19 @@ def _cohere_style() -> Style:
 def _minimax_m3_style() -> Style:
     mark = "]<]minimax[>["
     values = [*_scalars(_JSON_WORDS), Wrapping("array"), Wrapping("object"), Wrapping("raw")]
+    values.append(Wrapping("null"))  # The template writes nothing for it.
     members = Level(
         tuple(_within(values, ">", f"{mark}</{KEY}>")), "", (Wrapping("raw", mark + "<"),)
     )
     items = Level(tuple(_within(values, f"{mark}<item>", f"{mark}</item>")))
-    key = f"[A-Za-z0-9_$][A-Za-z0-9_.:$-]{{0,{LONGEST_REPEATED_KEY - 1}}}"
+    # The bound is in bytes, of which a character below U+10000 has up to three.
+    narrow = r" !#-;=?-\[\]-~"
+    wide, most = narrow + r"\x80-\uffff", LONGEST_REPEATED_KEY
+    key = f"(?![/ ])(?:[{narrow}]{{1,{most}}}|[{wide}]{{1,{most // 3}}})(?![{wide}])"
     return Style(members._replace(separator=GAP), members, items, key, mark)
 
 
-PYTHON = _python_style()
+PYTHON = python_style()
 STYLES = {
     "qwen_xml": flat_style("<parameter=", ">", "</parameter>", padded=True),
     "minimax_xml": flat_style('<parameter name="', '">', "</parameter>"),

@@ -6,7 +6,12 @@ from typing import Any
 
 from constrain.replies.styles.style import GAP, KEY, Level, Style, Wrapping
 
-_STRINGS = ("raw", "padded", '"')
+_STRINGS = ("raw", "padded", '"', "'")
+
+
+def string_kind(style: Style) -> str:
+    """That of the arguments that `write_object` writes."""
+    return next(one.kind for one in style.top.values if one.kind in _STRINGS)
 
 
 def write_object(style: Style, value: Mapping[str, Any]) -> str:
@@ -38,5 +43,7 @@ def _wrapped(style: Style, wrappings: tuple[Wrapping, ...], value: Any, key: str
         kinds = _STRINGS if isinstance(value, str) else ("number",)
         text = json.dumps(value, ensure_ascii=False)
     kind, before, after = next(one for one in wrappings if one.kind in kinds)
+    if kind == "'":
+        text = "'" + text[1:-1].replace("'", "\\'") + "'"
     text = {"raw": str(value), "padded": f"\n{value}\n"}.get(kind, text)
     return _plain(before) + text + _plain(after, key)

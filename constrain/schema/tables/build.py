@@ -132,6 +132,8 @@ def _build(
         raise why_no_value(machine, root, context, is_empty)
     if narrowings and options.exact:
         raise UnsupportedSchema(f"not exact: {narrowings[0].reason}", narrowings[0].pointer)
+    if embedding.losses:
+        narrowings += tuple(embedding.losses(lowering.reached(), algebra.intersection))
     built = _built(machine, narrowings, vocabulary, embedding)
     if context.first_quote:
         language = allowed.strings.language if allowed.strings else ()

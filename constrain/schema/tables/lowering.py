@@ -21,7 +21,7 @@ from constrain.schema.normal_form.form import (
 from constrain.schema.normal_form.numbers import number_rule
 from constrain.schema.places import Place, pointer
 from constrain.schema.tables.keys import Keys, Slot
-from constrain.schema.tables.options import Writable
+from constrain.schema.tables.options import Reached, Writable
 
 Member = int | list[tuple[int, int]]
 """A node, or options: pairs of a node and the quotas, as bits, that it counts towards."""
@@ -65,6 +65,7 @@ class Lowering:
         self._shape_numbers: dict[tuple[Shape, bool, bool], int] = {}
         self._place: Place = None
         self._is_root = False
+        self._first_nested = 0
         self._any_string = context.languages.text_rule((), 0, UNBOUNDED)
         self.formulas: list[Formula] = []
         self.nodes: list[list[int]] = []
@@ -96,7 +97,20 @@ class Lowering:
             except LimitExceeded as error:
                 raise LimitExceeded(f"{error} (at #{pointer(self._place)})") from None
             self.tables.add_node(self.nodes[-1])
+            if self._is_root:
+                self._first_nested = len(self.formulas)
         return number
+
+    def reached(self) -> list[Reached]:
+        """The values of the document that was lowered, with the root first."""
+        return [
+            Reached(
+                self._algebra.expand(formula),
+                (node > 0) + (node >= self._first_nested),
+                resolved(formula).place or self.formulas[0].place,
+            )
+            for node, formula in enumerate(self.formulas)
+        ]
 
     def node(self, formula: Formula) -> int:
         numbers = self._node_numbers
@@ -148,7 +162,8 @@ class Lowering:
         return lost
 
     def _add_string(self, shape: StringShape) -> None:
-        if allowed := self._allowed.strings:
+        is_free = shape.values is None and not shape.language
+        if allowed := self._allowed.free_strings if is_free else self._allowed.strings:
             self._unwritable(shape.values or (), allowed)
             shape = self._algebra.intersection.strings(shape, allowed) or StringShape(
                 values=frozenset()

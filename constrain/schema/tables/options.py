@@ -1,11 +1,14 @@
 """The options of `compile` that shape an automaton."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple, get_args
 
 from constrain.core._native import JsonMachine, Quoting, StyledMachine
 from constrain.limits import DEFAULT_LIMITS, Limits
-from constrain.schema.normal_form.form import StringShape
+from constrain.schema.normal_form.context import Narrowing
+from constrain.schema.normal_form.form import Shape, StringShape
+from constrain.schema.normal_form.intersection import Intersector
+from constrain.schema.places import Place
 from constrain.vocabulary import Vocabulary
 
 Whitespace = Literal["flexible", "compact"]
@@ -26,11 +29,22 @@ class Writable(NamedTuple):
     """The strings that a document may hold in each place. None allows all."""
 
     strings: StringShape | None = None
+    free_strings: StringShape | None = None
+    """In place of that, for those of which the schema prescribes no more than a length."""
     top_keys: StringShape | None = None
     nested_keys: StringShape | None = None
     made_up_top_keys: StringShape | None = None
     """For undeclared keys of which the schema says nothing."""
     made_up_nested_keys: StringShape | None = None
+
+
+class Reached(NamedTuple):
+    """What one value of a document may be."""
+
+    shapes: Sequence[Shape]
+    depth: int
+    """0 for the document, 1 for its members, and 2 for all within them."""
+    place: Place
 
 
 class Embedding(NamedTuple):
@@ -41,6 +55,8 @@ class Embedding(NamedTuple):
     writable: Writable = Writable()
     in_style: Callable[[Vocabulary, JsonMachine], StyledMachine] | None = None
     """Makes the machine that writes it in another way than JSON does."""
+    losses: Callable[[Sequence[Reached], Intersector], list[Narrowing]] | None = None
+    """The narrowings of that way itself. No schema can avoid them, so `exact` lets them pass."""
 
 
 def checked_options(

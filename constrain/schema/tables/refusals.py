@@ -19,6 +19,7 @@ from constrain.schema.tables.lowering import DEMAND_SEARCH, ITEM_SEARCH, Lowerin
 
 IsEmpty = Callable[[Formula], bool]
 
+NOTHING_LEFT = "no valid document is left after narrowing"
 # An explanation has work of its own, so that it can neither fail a compilation nor hold it up.
 _WORK_TO_EXPLAIN = 50_000
 
@@ -36,7 +37,7 @@ def why_no_value(
     # A search that was not abandoned has left nothing out.
     for narrowing in context.narrowings:
         if narrowing.reason not in (ITEM_SEARCH, DEMAND_SEARCH):
-            reason = f"no valid document is left after narrowing: {narrowing.reason}"
+            reason = f"{NOTHING_LEFT}: {narrowing.reason}"
             return UnsupportedSchema(reason, narrowing.pointer)
 
     # The arguments of a tool are its schema, and the demand for an object.
