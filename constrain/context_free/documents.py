@@ -1,8 +1,10 @@
 """The JSON documents within a grammar: their automata, and how validation reads them."""
 
+import json
 import re
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 from constrain.context_free.form import Document
 from constrain.context_free.texts import faults_at
@@ -12,16 +14,18 @@ from constrain.replies.reading.parts import end_of_json
 from constrain.replies.styles.fitting import Writing, embedding_of, has_needed_bytes
 from constrain.replies.styles.reading import Value, beginnings, read_object, valid_reading
 from constrain.schema.normal_form.context import Narrowing
+from constrain.schema.places import Place
 from constrain.schema.references import Resources
 from constrain.schema.rewriting import rewrite
 from constrain.schema.source.bulk import Budget
-from constrain.schema.source.loading import load_within
+from constrain.schema.source.loading import Source, load_within
 from constrain.schema.tables.build import Built, Translate, build_json
+from constrain.schema.tables.cache import AutomatonCache, for_each_vocabulary
 from constrain.schema.tables.options import Options
 from constrain.schema.tables.quotes import SourceRules
 from constrain.schema.tables.refusals import NOTHING_LEFT
 from constrain.schema.validation import Validator
-from constrain.schema.warning import warn
+from constrain.schema.warning import Collected, warn
 from constrain.vocabulary import Vocabulary
 
 _NUMBER = re.compile(r"-?[0-9][0-9.eE+-]{0,400}")
@@ -29,6 +33,19 @@ _ESCAPE = re.compile(r"\\(?:u(?!00[01]|007[fF])....|/|(.))")
 
 Known = tuple[Built, Writing, Callable[[str], Any] | None]
 """A document's automaton, how it is written, and its validation."""
+
+
+class _Compiled(NamedTuple):
+    built: Built
+    validate: Callable[[str], Any] | None
+    place: Place
+
+    @property
+    def names_its_place(self) -> bool:
+        return bool(self.built.warnings or self.built.narrowings or self.built.unquoted)
+
+
+_cache_of: Callable[[Vocabulary], AutomatonCache[_Compiled]] = for_each_vocabulary(1024)
 
 
 class DocumentReader:
@@ -168,16 +185,44 @@ class Documents:
         self.pieces.update(writing.style.pieces() if writing.style else ())
         self.reader.known[document] = built, writing, validate
 
-    def _compile(self, document: Document, resources: str | Resources) -> Known:
-        vocabulary, writing, validate = self._vocabulary, document.writing, None
-        if isinstance(resources, str):
-            source = load_within(resources, self._budget)
-            [resources] = rewrite([(source, None)], None, self._options.limits).resources
-            validate = Validator(source.document, None).validate
+    def _compile(self, document: Document, schema: str | Resources) -> Known:
+        """An agent sends nearly the same tools at every turn, so each is kept by itself."""
+        vocabulary, writing = self._vocabulary, document.writing
         if not (writing.escapes_any or has_needed_bytes(vocabulary)):
             writing = writing._replace(escapes_any=True)  # Some characters have no other spelling.
         options = document.options or self._options
+        given = load_within(schema, self._budget) if isinstance(schema, str) else schema
+        place = given.place if isinstance(given, Resources) else None
+        build = partial(_compiled, given, vocabulary, options, writing, self._work)
+        if isinstance(given, Resources) and given.registry is not None:
+            found = build()  # A registry may retrieve anything at any time.
+        else:
+            text = given.key if isinstance(given, Source) else json.dumps(given.document)
+            key = text, writing, options
+            found = _cache_of(vocabulary).get(key, len(text), build)
+            if found.place != place and found.names_its_place:
+                found = _cache_of(vocabulary).get((*key, place), len(text), build)
+            if self._work + found.built.work > options.limits.work:
+                found = build()  # It raises, just as if nothing had been kept.
+        self._work += found.built.work
+        for message in found.built.warnings:
+            warn(message)
+        return found.built, writing, found.validate
+
+
+def _compiled(
+    given: Source | Resources,
+    vocabulary: Vocabulary,
+    options: Options,
+    writing: Writing,
+    work_done: int,
+) -> _Compiled:
+    validate = None
+    with Collected() as messages:
+        if isinstance(resources := given, Source):
+            validate = Validator(resources.document, None).validate
+            [resources] = rewrite([(resources, None)], None, options.limits).resources
         embedding = embedding_of(writing, vocabulary)
-        built = build_json(resources, vocabulary, options, embedding, work_done=self._work)
-        self._work = built.work
-        return built, writing, validate
+        built = build_json(resources, vocabulary, options, embedding, work_done=work_done)
+    built = built._replace(work=built.work - work_done, warnings=tuple(messages))
+    return _Compiled(built, validate, resources.place)

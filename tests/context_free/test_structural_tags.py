@@ -6,9 +6,13 @@ import pickle
 import pytest
 
 import constrain
+from constrain.context_free import documents
+from constrain.schema.tables.build import build_json
 from tests.support import vocabularies
 from tests.support.schemas import STRING, closed
 from tests.support.walks import (
+    EOS,
+    SINGLE_BYTES,
     accepts,
     awkward_vocabulary,
     byte_vocabulary,
@@ -227,3 +231,33 @@ def test_xgrammar_takes_every_walk_through_its_own_tags(shared_data, model):
                 )
                 refused.append(text[max(0, end - 60) : end + 1])
     assert not refused, f"{len(refused)}: {refused[:4]}"
+
+
+def test_lists_share_their_compiled_tools_but_not_their_places(monkeypatch):
+    known = constrain.Vocabulary([*SINGLE_BYTES, None], eos=[EOS])
+    builds = []
+    monkeypatch.setattr(
+        documents,
+        "build_json",
+        lambda *given, **named: builds.append(1) or build_json(*given, **named),
+    )
+    plain = [{"name": name, "parameters": closed(**{name: STRING})} for name in "abc"]
+    warned = {"name": "w", "parameters": {"properties": {"never": {"enum": []}}}}
+    first = constrain.compile_tools([warned, *plain[:2]], known)
+    assert len(builds) == 3
+    second = constrain.compile_tools([*plain, warned], known, tool_choice="required")
+    assert len(builds) == 5
+    assert first.warnings and second.warnings == tuple(
+        one.replace("/0/", "/3/") for one in first.warnings
+    )
+    assert check_walks(second, range(3), slack=(20,))
+
+
+def test_a_kept_tool_counts_towards_the_limit_on_work_as_a_new_one_does():
+    known = constrain.Vocabulary([*SINGLE_BYTES, None], eos=[EOS])
+    tools = [{"name": f"f{n}", "parameters": closed(**{f"k{n}": STRING})} for n in range(60)]
+    limits = constrain.Limits(work=2000)
+    for tool in tools:
+        constrain.compile_tools([tool], known, limits=limits)
+    with pytest.raises(constrain.LimitExceeded, match="to compile"):
+        constrain.compile_tools(tools, known, limits=limits)

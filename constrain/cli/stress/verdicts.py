@@ -4,7 +4,7 @@ import json
 from enum import StrEnum
 
 from constrain.cli.stress.requests import Response
-from constrain.errors import InvalidOutput, UnsupportedSchema
+from constrain.errors import InvalidOutput, LimitExceeded, UnsupportedSchema
 from constrain.grammar.grammar import Grammar
 from constrain.schema.validation import Validator
 
@@ -26,6 +26,8 @@ def judge(reply: Response, validator: Validator | Grammar) -> tuple[Verdict, str
         validator.validate(reply.text)
     except UnsupportedSchema as error:  # A server may take a back-reference, which we do not.
         return Verdict.ERROR, f"the reply cannot be judged: {error.reason}"
+    except LimitExceeded as error:
+        return Verdict.ERROR, f"the reply cannot be judged: {error}"
     except InvalidOutput as error:
         if isinstance(validator, Grammar):
             return Verdict.CUT_OFF if reply.hit_limit else Verdict.INVALID, str(error)
