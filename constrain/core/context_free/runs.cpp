@@ -10,7 +10,7 @@ constexpr uint32_t kMostSparse = 768;
 // A probe for the states of free text: that takes it, and hardly any marker has it.
 constexpr char32_t kCommonIdeograph = 0x4E00;
 // With more tokens to walk again, a whole walk is as quick.
-constexpr uint32_t kMostDiffering = 6000;
+constexpr uint32_t kMostDiffering = 2000;
 // For a walk that ran out of work. It is not kept.
 const Run kNoRun;
 constexpr std::u32string_view kShortlyEscaped = U"\n\"\\\t\r\b\f";
@@ -51,8 +51,10 @@ class Runs::Walk {
  public:
   Walk(Runs& runs, bool all_exits)
       : runs_(runs), lexer_(runs.lexer_), trie_(runs.trie_), all_exits_(all_exits) {
-    groups_.clear(), held_.clear(), exits_.clear();
+    start_again();
   }
+
+  void start_again() { run_ = {}, groups_.clear(), held_.clear(), exits_.clear(); }
 
   // Each of these three returns whether all the tokens stay.
   bool enter(uint32_t index, int32_t state) {
@@ -131,16 +133,45 @@ class Runs::Walk {
     }
   }
 
-  // Takes over the run of a state that differs only on some first characters, and walks those.
-  void adapt(const Run& base, int32_t state, const Outlook& differing) {
-    const LexerState& from = lexer_.expanded(state);
+  // Walks the tokens that two states read differently, and notes them as left out of the run of the
+  // second. Returns false if they are too many.
+  bool walk_differences(uint32_t index, int32_t state, int32_t like) {
+    const LexerState &from = lexer_.expanded(state), &other = lexer_.expanded(like);
+    Outlook exits = from.followers;
+    exits.unite(other.followers);
+    Outlook differing = from.matched == other.matched ? Outlook() : exits;
+    const Language& language = runs_.language_;
+    for (int32_t member = 0; member < language.class_count(); ++member) {
+      if (lexer_.next(state, member) != lexer_.next(like, member))
+        differing.unite(language.class_outlooks[member]);
+    }
+    steps_ += language.class_count() / 8;
+    bool are_few = true;
+    trie_.each_child(index, differing, [&](uint32_t child) {
+      const CharacterNode& node = trie_[child];
+      const bool may_part = !node.is_unfinished() && !exits.has(node.bit);
+      const int32_t member = may_part ? language.class_of(node.character) : kNothing;
+      const int32_t next = may_part ? lexer_.next(state, member) : kNothing,
+                    next_like = may_part ? lexer_.next(like, member) : kNothing;
+      if (!are_few || (may_part && next == next_like)) return;
+      // Below the child, the two may soon come together again.
+      const bool goes_on = next != kNothing && next_like != kNothing;
+      const uint32_t end = goes_on ? node.own_end : node.end;
+      if (!(are_few = run_.left_out.size() + end - node.begin <= kMostDiffering)) return;
+      for (uint32_t place = node.begin; place < end; ++place)
+        run_.left_out.push_back(trie_.token(place));
+      if (!goes_on) return void(step(child, state, from));
+      if (node.ends_token()) hold(child, false, next);
+      if (node.own_end < node.end) are_few = walk_differences(child, next, next_like);
+    });
+    return are_few;
+  }
+
+  // Takes over the run of a like state for all the tokens that are not left out.
+  void take_over(const Run& base) {
     Bits& walked = runs_.walked_;
     walked.assign(runs_.language_.index.mask_words(), 0);
-    trie_.each_child(CharacterTrie::kRoot, differing, [&](uint32_t child) {
-      step(child, state, from);
-      for (uint32_t place = trie_[child].begin; place < trie_[child].end; ++place)
-        run_.left_out.push_back(trie_.token(place)), set_bit(walked.data(), trie_.token(place));
-    });
+    for (const Token token : run_.left_out) set_bit(walked.data(), token);
     for (const Run::Exit exit : base.exits) {
       const List list = runs_.entries(exit.entries);
       for (size_t index = 0; index < list.size(); index += 2) {
@@ -282,35 +313,23 @@ const Run& Runs::find(int32_t source, int32_t state, bool all_exits, Begin begin
 const Run& Runs::below(uint32_t index, int32_t state, bool all_exits) {
   const int32_t source = -1 - static_cast<int32_t>(index);
   if (const Run* run = known(source, state, all_exits)) return *run;
-  Outlook differing;
   const bool is_root = index == CharacterTrie::kRoot;
-  const int32_t like = is_root ? looping_state_like(state, differing) : kNothing;
+  const int32_t like = is_root ? looping_state_like(state) : kNothing;
   const Run* base = like == kNothing ? nullptr : &below(index, like, all_exits);
   return find(source, state, all_exits, [&](Walk& walk) {
     const CharacterNode& node = trie_[index];
     if (!is_root) return void(walk.descend(node, state));
-    if (base) return walk.adapt(*base, state, differing);
+    if (base && walk.walk_differences(index, state, like)) return walk.take_over(*base);
+    walk.start_again();
     for (uint32_t kind = node.first_child; kind < node.children_end; ++kind) {
       if (trie_[kind].begin < trie_[kind].end) walk.enter(kind, state);
     }
   });
 }
 
-int32_t Runs::looping_state_like(int32_t state, Outlook& differing) {
-  const int32_t wide = language_.class_of(kCommonIdeograph), base = lexer_.next(state, wide);
-  if (base == kNothing || base == state || lexer_.next(base, wide) != base) return kNothing;
-  // Where only one of the two may end, they also differ on all that may follow.
-  if (lexer_[base].matched != lexer_[state].matched)
-    differing = lexer_[base].followers, differing.unite(lexer_[state].followers);
-  for (int32_t member = 0; member < language_.class_count(); ++member) {
-    if (lexer_.next(state, member) != lexer_.next(base, member))
-      differing.unite(language_.class_outlooks[member]);
-  }
-  uint32_t tokens = 0;
-  trie_.each_child(CharacterTrie::kRoot, differing,
-                   [&](uint32_t child) { tokens += trie_[child].end - trie_[child].begin; });
-  if (tokens > kMostDiffering) return kNothing;
-  return base;
+int32_t Runs::looping_state_like(int32_t state) {
+  const int32_t wide = language_.class_of(kCommonIdeograph), like = lexer_.next(state, wide);
+  return like != kNothing && like != state && lexer_.next(like, wide) == like ? like : kNothing;
 }
 
 const Run& Runs::entering(int32_t entries, int32_t start, bool all_exits) {

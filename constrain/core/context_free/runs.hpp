@@ -67,9 +67,9 @@ class Runs {
   const Run* known(int32_t source, int32_t state, bool all_exits) const;
   template <typename Begin>
   const Run& find(int32_t source, int32_t state, bool all_exits, Begin begin);
-  // Partway through a marker, free text goes on as ever but for a few characters. This finds the
-  // state of that text, or `kNothing`, and notes those characters.
-  int32_t looping_state_like(int32_t state, Outlook& differing);
+  // Partway through a marker, free text goes on as ever but for a few tokens. This finds the state
+  // of that text, or `kNothing`.
+  int32_t looping_state_like(int32_t state);
   int32_t unfinished_number(const CharacterNode& node);
 
   const Language& language_;

@@ -307,11 +307,17 @@ std::shared_ptr<const Lexicon::Words> Lexicon::holding(const ByteSet& first, con
   return words;
 }
 
-// Equal sets are stored once, which also keeps the common ones in the processor's cache.
 std::shared_ptr<const Bits> Lexicon::shared(Bits bits) {
   Key key;
-  key.add(std::hash<std::string_view>{}(
-      {reinterpret_cast<const char*>(bits.data()), bits.size() * sizeof(uint32_t)}));
+  // Sums in several lanes are quick to take, and a collision only costs a second copy.
+  std::array<uint32_t, 8> sums{}, weighted{};
+  for (size_t first = 0; first + sums.size() <= bits.size(); first += sums.size()) {
+    for (size_t lane = 0; lane < sums.size(); ++lane)
+      weighted[lane] += sums[lane] += bits[first + lane];
+  }
+  for (size_t lane = 0; lane < sums.size(); ++lane) key.add_pair(sums[lane], weighted[lane]);
+  for (size_t word = bits.size() / sums.size() * sums.size(); word < bits.size(); ++word)
+    key.add(bits[word]);
   if (auto known = bits_.find<Bits>(key); known && *known == bits) return known;
   auto stored = std::make_shared<const Bits>(std::move(bits));
   bits_.store(key, stored, 4 * stored->size());

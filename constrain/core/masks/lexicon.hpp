@@ -95,9 +95,10 @@ class Lexicon {
   std::shared_ptr<const NumberSplit> number_split(const Trie& trie, uint32_t node,
                                                   const NumberRule& rule, const std::string& text,
                                                   bool by_many_endings);
+  // Equal sets are stored once, which also keeps the common ones in the processor's cache.
+  std::shared_ptr<const Bits> shared(Bits bits);
 
  private:
-  std::shared_ptr<const Bits> shared(Bits bits);
   // Adds a set to what `pack` will be given.
   void gather(const TokenSet& set, std::vector<Token>& tokens, Bits& dense) const;
   TokenSet pack(std::vector<Token> tokens, Bits dense = {});

@@ -150,13 +150,12 @@ bool MaskBuilder::take_by_line(const Reading& reading, Costs::Line line, const B
   if (takes_any && !among && !writer_.has_begun()) {
     own = build(writer_);
   } else {
-    const auto bits = std::make_shared<Bits>(words);
-    MaskWriter writer(bits->data(), words);
+    Bits bits(words);
+    MaskWriter writer(bits.data(), words);
     own = build(writer);
-    const auto possible = lexicon_.made_of(first, stepper_.program.later_bytes(reading.at));
-    for (size_t word = 0; word < words; ++word) (*bits)[word] &= (*possible)[word];
-    for (size_t word = 0; among && word < words; ++word) (*bits)[word] &= (*among)[word];
-    writer_.add({bits, {}});
+    intersect(bits, *lexicon_.made_of(first, stepper_.program.later_bytes(reading.at)));
+    if (among) intersect(bits, *among);
+    writer_.add({lexicon_.shared(std::move(bits)), {}});
   }
   facts_.add_doubts(own);
   facts_.greatest_budget = std::min(

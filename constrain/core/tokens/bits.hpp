@@ -22,6 +22,11 @@ inline void unite(uint32_t* words, const Bits& other) {
   const uint32_t* source = other.data();
   for (size_t index = 0, size = other.size(); index < size; ++index) words[index] |= source[index];
 }
+inline void intersect(Bits& bits, const Bits& other) {
+  uint32_t* words = bits.data();
+  const uint32_t* source = other.data();
+  for (size_t index = 0, size = other.size(); index < size; ++index) words[index] &= source[index];
+}
 
 // The union of a bit set, which many such sets may share, and a list.
 struct TokenSet {
