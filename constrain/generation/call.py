@@ -35,6 +35,7 @@ class Call:
         on_limit: Reaction = "warn",
         on_conflict: Reaction = "warn",
         describe: bool = False,
+        fetch_urls: bool = False,
         chat_template_kwargs: Mapping[str, Any] | None = None,
         seed: int | None = None,
         **options: Any,
@@ -68,6 +69,7 @@ class Call:
             compile_options=compile_options,
             template_options=chat_template_kwargs or {},
             describe=describe,
+            fetch_urls=fetch_urls,
             seed=seed,
         )
         self.requests, self.eos = self._inputs.all, self._inputs.eos

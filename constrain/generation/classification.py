@@ -60,6 +60,7 @@ def classify(
     labels: Iterable[str] | Choice,
     *,
     describe: bool = False,
+    fetch_urls: bool = False,
     chat_template_kwargs: Mapping[str, Any] | None = None,
     **options: Any,
 ) -> list[dict[str, float]]:
@@ -76,7 +77,7 @@ def classify(
         if name != name.encode(errors="replace").decode():
             raise InvalidSchema(f"the label {name!r:.80} has a lone surrogate, and so is not text")
     preprocessor, tokenizer = tokenizer, tokenizer_of(tokenizer)
-    listed = list_prompts(prompts, preprocessor)
+    listed = list_prompts(prompts, preprocessor, fetch_urls)
     if describe:
         listed = [with_description(each, describe_choice(names), tokenizer) for each in listed]
     encoded = encode_prompts(preprocessor, listed, chat_template_kwargs or {})

@@ -29,6 +29,7 @@ def generate(
     on_limit: Reaction = "warn",
     on_conflict: Reaction = "warn",
     describe: bool = False,
+    fetch_urls: bool = False,
     chat_template_kwargs: Mapping[str, Any] | None = None,
     seed: int | None = None,
     **options: Any,
@@ -49,6 +50,7 @@ def generate(
         on_limit: Whether to "warn", "raise" or "accept" when a limit overruled the model.
         on_conflict: The same for when the schema overruled it in a value.
         describe: Show the model the schema, with its descriptions.
+        fetch_urls: Fetch the images, audio and video whose addresses the messages hold.
         chat_template_kwargs: Options of the chat template, such as `enable_thinking`.
         seed: Makes sampling repeatable.
         options: Those of `compile`, with `extra_keys=False` by default, and of `model.generate`.
@@ -69,6 +71,7 @@ def generate(
         on_limit=on_limit,
         on_conflict=on_conflict,
         describe=describe,
+        fetch_urls=fetch_urls,
         chat_template_kwargs=chat_template_kwargs,
         seed=seed,
         **options,

@@ -34,7 +34,7 @@ class Layout:
 
     @property
     def raw(self) -> list[str]:
-        """The custom tools whose input has no escapes. Such a call is the only one of its reply."""
+        """The custom tools whose input has no escapes."""
         return [] if self.format and self.format.escapes_strings else self.custom
 
     @property

@@ -77,6 +77,10 @@ def _demands(body: ApiRequest) -> Iterator[_Demand]:
     yield _Demand("guided_regex", "regex", body.guided_regex)
     yield _Demand("guided_choice", "choice", body.guided_choice)
     yield _Demand("guided_grammar", "grammar", body.guided_grammar)
+    yield _Demand("json_schema", "schema", body.json_schema)
+    yield _Demand("grammar", "grammar", body.grammar)
+    yield _Demand("ebnf", "grammar", body.ebnf)
+    yield _Demand("regex", "regex", body.regex)
     if outputs := body.structured_outputs:
         yield _Demand("structured_outputs.json", "schema", outputs.document)
         yield _Demand("structured_outputs.regex", "regex", outputs.regex)

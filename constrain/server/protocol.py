@@ -9,12 +9,12 @@ from constrain.errors import InvalidSchema
 from constrain.replies.calls.tools import INPUT, as_function, read_choice
 from constrain.replies.chats.messages import joined_parts, refuse_media
 from constrain.schema.tables.options import KeyOrder
-from constrain.server.bodies import parse_json
 from constrain.server.errors import ApiError
 
 # These say nothing about the reply.
 _HARMLESS = frozenset(
     {
+        "client_metadata",
         "guided_decoding_backend",
         "metadata",
         "prediction",
@@ -29,7 +29,7 @@ _HARMLESS = frozenset(
     }
 )
 # Some clients always send these, with the value that asks for nothing.
-_IDLE_VALUES = {"modalities": ["text"], "best_of": 1, "suffix": ""}
+_IDLE_VALUES = {"modalities": ["text"], "best_of": 1, "suffix": "", "grammar": ""}
 MOST_LOGPROBS = 20  # As in OpenAI's API.
 
 _Text = Annotated[str, Field(min_length=1, max_length=1000)]
@@ -55,20 +55,13 @@ class _Echoed(_Fields):
 class CalledFunction(_Echoed):
     name: str
     arguments: dict[str, Any] | str = {}
-    """Text that is not an object, such as a call that was cut off, stays as it is."""
 
     @field_validator("arguments", mode="before")
     @classmethod
-    def _parse(cls, arguments: Any) -> Any:
+    def _check_type(cls, arguments: Any) -> Any:
         if not isinstance(arguments, str | dict):
             raise ValueError("they are JSON text, or an object")
-        try:
-            value = (
-                parse_json(arguments.strip() or "{}") if isinstance(arguments, str) else arguments
-            )
-        except ValueError:
-            return arguments
-        return {} if value is None else value if isinstance(value, dict) else arguments
+        return arguments
 
 
 class PastCall(_Echoed):
@@ -231,6 +224,11 @@ class ApiRequest(_Fields):
     guided_regex: str | None = None
     guided_grammar: str | None = None
     guided_choice: list[str] | None = None
+    # As llama.cpp's server and SGLang's take them.
+    json_schema: Any = None
+    grammar: str | None = None
+    ebnf: str | None = None
+    regex: str | None = None
     key_order: KeyOrder | None = None
     source: str | None = None
 

@@ -1,9 +1,12 @@
 """Images and audio as prompts, on small random models. CONSTRAIN_LONG=1 adds the real ones."""
 
+import base64
 import functools
 import shutil
 import subprocess
+import threading
 import wave
+from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import numpy as np
 import pydantic
@@ -70,6 +73,45 @@ def test_an_image_is_encoded_as_its_processor_would_in_any_form(tmp_path):
     chat = [{"role": "system", "content": "Be brief."}, *asked(parts[0])]
     [prompt] = encode_prompts(reader, list_prompts(chat, reader))
     assert "Be brief." in reader.decode(prompt.tokens)
+
+
+@pytest.fixture
+def image_server(tmp_path):
+    """The address of an image on the loopback, and the requests that have come for it."""
+    Image.new("RGB", (9, 9), "red").save(tmp_path / "red.png")
+    requests = []
+
+    class Handler(SimpleHTTPRequestHandler):
+        def log_request(self, *arguments):
+            requests.append(self.path)
+
+    with HTTPServer(("127.0.0.1", 0), functools.partial(Handler, directory=tmp_path)) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        yield f"http://127.0.0.1:{server.server_port}/red.png", requests
+        server.shutdown()
+
+
+def test_an_address_is_fetched_only_if_the_caller_allows_it(image_server, tmp_path):
+    model, reader, (url, requests) = tiny(SMOLVLM), processor(SMOLVLM), image_server
+    parts = [{"type": "image", key: url} for key in ("image", "url", "path", "base64")]
+    parts += [{"type": "image", "image": [url]}, {"type": "image_url", "image_url": {"url": url}}]
+    for part in parts:
+        with pytest.raises(ValueError, match="message 0: .*fetch_urls=True"):
+            constrain.generate(model, reader, asked(part), CODE)
+    with pytest.raises(ValueError, match="fetch_urls=True"):
+        constrain.classify(model, reader, asked(part), ["red", "blue"])
+    with pytest.raises(ValueError, match="fetch_urls=True"):
+        list_prompts(
+            [{"role": "user", "content": [{"type": "audio", "url": url}]}], processor(WHISPER)
+        )
+    data = base64.b64encode((tmp_path / "red.png").read_bytes()).decode()
+    inline = asked({"type": "image_url", "image_url": {"url": f"data:image/png;base64,{data}"}})
+    expected = constrain.generate(model, reader, inline, CODE)
+    assert not requests
+
+    assert constrain.generate(model, reader, asked(part), CODE, fetch_urls=True) == expected
+    assert constrain.classify(model, reader, asked(part), ["red", "blue"], fetch_urls=True)
+    assert requests == ["/red.png"] * 2
 
 
 def test_images_and_text_share_a_call_and_each_gets_its_own_answer():

@@ -190,6 +190,16 @@ def test_qwen_s_closer_counts_at_the_start_of_a_line_or_before_the_next_tag(writ
         check_stream(grammar, text)
 
 
+@pytest.mark.parametrize("value", ["5</parameter> is how", "a</parameter>\nb", "a</parameter>"])
+def test_minimax_s_closer_counts_at_the_end_of_a_line_or_before_a_tag(value):
+    grammar, arguments = compiled(closed(a=STRING, b=STRING), "minimax"), {"a": value, "b": value}
+    text = write_calls([{"name": "qzfirst", "arguments": arguments}], FORMATS["minimax"])
+    assert accepts(grammar, text) == is_valid(grammar, text) == value.endswith("how")
+    if value.endswith("how"):
+        assert grammar.validate(text).calls[0].arguments == arguments
+        check_stream(grammar, text)
+
+
 @pytest.mark.parametrize("channel", ["analysis", "commentary"])
 @pytest.mark.parametrize("kind", ["", " json", " code", " <|constrain|>json", "<|constrain|>code"])
 def test_a_harmony_call_may_be_on_either_channel_and_of_either_type(channel, kind):

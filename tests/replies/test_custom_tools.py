@@ -9,7 +9,7 @@ import pytest
 import constrain
 from constrain.replies.calls.call_text import write_calls
 from constrain.replies.calls.formats import FORMATS
-from tests.replies.test_call_formats import SPECIAL, TOOLS, vocabulary
+from tests.replies.test_call_formats import SPECIAL, TOOLS, check_stream, vocabulary
 from tests.support import vocabularies
 from tests.support.walks import (
     accepts,
@@ -64,9 +64,27 @@ def test_open_ended_input_does_not_swallow_the_rest_of_the_reply(format, syntax,
     )
     for count in (1, 2):
         assert accepts(grammar, text := call_of("a", format, count))
-        kept = count if FORMATS[format].escapes_strings else 1
-        assert [call.arguments for call in grammar.validate(text).calls] == [{"input": "a"}] * kept
+        assert [call.arguments for call in grammar.validate(text).calls] == [{"input": "a"}] * count
     assert check_walks(grammar, [0], slack=(0, 12), check=mask_equals_accept(grammar.vocabulary))
+
+
+@pytest.mark.parametrize("format", ["hermes", "qwen_xml", "gemma"])
+def test_custom_calls_stand_among_others(format):
+    tools = [*TOOLS, custom("(?s)a.*", "regex")]
+    grammar = constrain.compile_tools(tools, byte_vocabulary(), format=format)
+    plan, run = {"name": "plan", "arguments": {}}, {"name": "run", "arguments": {"input": "a\nb"}}
+    assert accepts(grammar, text := write_calls([plan, run, run, plan], FORMATS[format]))
+    calls = grammar.validate(text).calls
+    assert [{"name": one.name, "arguments": one.arguments} for one in calls] == [
+        plan,
+        run,
+        run,
+        plan,
+    ]
+    check_stream(grammar, text)
+    wrong = write_calls([run, run | {"arguments": {"input": "b"}}], FORMATS[format])
+    assert accepts(grammar, wrong) == is_valid(grammar, wrong) == (format != "hermes")
+    assert format == "hermes" or len(grammar.validate(wrong).calls) == 1
 
 
 @pytest.mark.parametrize("format", ["hermes", "pythonic"])

@@ -8,8 +8,9 @@ import pydantic
 import pytest
 from openai.types.responses import Response, ResponseStreamEvent
 
+from constrain.server.routes.responses import Responses
 from tests.support.models import REVIEW, assert_valid
-from tests.support.serving import HELLO, WEATHER, serving, token
+from tests.support.serving import HELLO, TOOLS, WEATHER, serving, text_of, token
 
 FUNCTION = {"type": "function", "name": "weather", "parameters": WEATHER, "strict": True}
 SEEDED = {"model": "tiny", "extra_body": {"seed": 0}}
@@ -155,6 +156,109 @@ def test_custom_tools(client, format, pattern):
     assert respond(client, tools=tools, input=[*HELLO, call, result]).output
 
 
+SHELL = {"type": "grammar", "syntax": "lark", "definition": r'start: "echo \"" /[a-z]/ "\"\nls"'}
+NAMESPACE = {
+    "type": "namespace",
+    "name": "mcp__sky",
+    "description": "All about the sky.",
+    "tools": [
+        FUNCTION | {"defer_loading": True, "output_schema": {"type": "object"}},
+        {"type": "custom", "name": "shell", "format": SHELL, "defer_loading": True},
+    ],
+}
+AS_CODEX = {
+    "tools": [
+        FUNCTION | {"name": "plan", "defer_loading": False},
+        NAMESPACE,
+        {"type": "web_search", "external_web_access": False},
+        {"type": "tool_search", "execution": "client", "parameters": {"type": "object"}},
+        {"type": "local_shell"},
+    ],
+    "include": ["reasoning.encrypted_content"],
+    "reasoning": {"summary": "auto"},
+    "store": False,
+    "prompt_cache_key": "a",
+    "extra_body": {"seed": 0, "client_metadata": {"x-codex-installation-id": "a"}},
+}
+
+
+def test_what_codex_sends(client):
+    history = [
+        {"type": "message", "role": "user", "content": [{"type": "input_text", "text": "Hi"}]}
+    ]
+    for kind, name in ("function", "weather"), ("custom", "shell"):
+        response = respond(
+            client, input=history, tool_choice={"type": kind, "name": name}, **AS_CODEX
+        )
+        call = response.output[-1]
+        assert (call.namespace, call.name) == ("mcp__sky", name)
+        assert sum("built-in tool" in one for one in response.warnings) == 3
+        history += [call, {"type": f"{call.type}_output", "call_id": call.call_id, "output": "Ok"}]
+    assert re.fullmatch('echo "[a-z]"\nls', call.input)
+    plain = respond(client, tool_choice={"type": "function", "name": "plan"}, **AS_CODEX)
+    assert plain.output[-1].namespace is None
+
+
+def test_the_model_is_shown_namespaces_and_past_calls_but_no_built_in_tool():
+    items = [
+        *HELLO,
+        {"type": "web_search_call", "id": "w", "status": "completed", "action": {"query": "rain"}},
+        {"type": "local_shell_call", "call_id": "s", "action": {"command": ["ls"]}},
+        {"type": "local_shell_call_output", "id": "s", "output": "a.txt"},
+        {"type": "tool_search_call", "call_id": "t", "arguments": {}},
+        {"type": "tool_search_output", "tools": [NAMESPACE, FUNCTION | {"name": "found"}]},
+        {"type": "function_call", "call_id": "f", "namespace": "mcp__sky", "name": "weather"},
+    ]
+    request = Responses({"input": items, "tools": AS_CODEX["tools"]}, "tiny").request
+    shown = [tool["function"] for tool in request.shown_tools]
+    assert [one["name"] for one in shown] == ["plan", "mcp__sky.weather", "mcp__sky.shell", "found"]
+    assert str(shown).count("All about the sky.") == 1
+    said = [
+        (one.content, *(call.function.name for call in one.tool_calls)) for one in request.messages
+    ]
+    assert said[1:] == [
+        ("", "web_search"),
+        ("completed",),
+        ("", "local_shell"),
+        ("a.txt",),
+        ("", "mcp__sky.weather"),
+    ]
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"grammar": 'root ::= "1" | "2"'},
+        {"ebnf": 'root ::= "1" | "2"'},
+        {"regex": "[12]", "grammar": ""},
+        {
+            "json_schema": {"type": "integer", "enum": [1, 2]},
+            "response_format": {"type": "json_object"},
+        },
+        {"json_schema": '{"type": "integer", "enum": [1, 2]}'},
+    ],
+)
+def test_the_constraints_of_other_servers(client, fields):
+    assert text_of(client, **fields) in ("1", "2")
+    [choice] = client.completions.create(model="tiny", prompt="a", extra_body=fields).choices
+    assert choice.text in ("1", "2")
+    with pytest.raises(openai.BadRequestError, match="conflict"):
+        text_of(client, guided_choice=["a"], **fields)
+
+
+def test_kimi_s_ids_count_on_from_the_history():
+    messages = list(HELLO)
+    choice = {"type": "function", "function": {"name": "clock"}}
+    with serving("smollm2", call_format="kimi") as client:
+        for turn in range(3):
+            reply = client.chat.completions.create(
+                messages=messages, tools=TOOLS, tool_choice=choice, max_tokens=80, **SEEDED
+            )
+            [call] = (message := reply.choices[0].message).tool_calls
+            assert call.id == f"functions.clock:{turn}"
+            messages += [message, {"role": "tool", "tool_call_id": call.id, "content": "Noon"}]
+
+
 @pytest.mark.parametrize(
     ("fields", "param"),
     [
@@ -164,7 +268,10 @@ def test_custom_tools(client, format, pattern):
             {"input": [{"role": "user", "content": [{"type": "input_image", "image_url": "a"}]}]},
             "input",
         ),
-        ({"tools": [{"type": "web_search"}]}, "tools.0.type"),
+        ({"tools": [{"type": "funktion", "name": "f"}]}, "tools.0.type"),
+        ({"tools": [{"type": "namespace", "name": "n"}]}, "tools"),
+        ({"tools": [{"type": "web_search"}], "tool_choice": {"type": "web_search"}}, "tool_choice"),
+        ({"input": [{"type": "function_call", "name": "f"}]}, "input.0"),
         (
             {"text": {"format": {"type": "json_schema", "name": "a", "schema": False}}},
             "text.format",

@@ -18,7 +18,6 @@ from constrain.context_free.form import (
     Repeat,
     Rule,
     Sequence,
-    choice,
     one_of,
     optional,
     triggered,
@@ -104,23 +103,17 @@ class _Calls:
         self._form = form
         self._options = options
 
-    def all(self, tools: Mapping[str, Document], layout: Layout) -> Expression:
+    def all(self, documents: Mapping[str, Document], layout: Layout) -> Expression:
         form = self._form
         ways = form.calls + (form.reordered if self._options.key_order == "any" else ())
-        bodies: list[Expression] = []
-        inputs = {name: self._input(tools[name]) for name in layout.custom}
-        usual = {name: one for name, one in {**tools, **inputs}.items() if name not in layout.raw}
-        if usual:
-            self.rules["call"] = Rule(
-                Alternatives(tuple(self._call(way, usual) for way in ways)), NOWHERE
-            )
-            bodies.append(call := Reference("call", NOWHERE))
-            if layout.parallel and form.separator is not None:
-                later = Repeat(Sequence((self._pattern(form.separator), call)), 0, None)
-                bodies = [Sequence((call, later))]
-        if layout.raw:
-            bodies.append(self._call(ways[0], inputs))
-        parts = self._pattern(form.begin), choice(bodies), self._pattern(form.end)
+        tools = {**documents, **{name: self._input(documents[name]) for name in layout.custom}}
+        self.rules["call"] = Rule(
+            Alternatives(tuple(self._call(way, tools) for way in ways)), NOWHERE
+        )
+        calls: list[Expression] = [call := Reference("call", NOWHERE)]
+        if layout.parallel and form.separator is not None:
+            calls.append(Repeat(Sequence((self._pattern(form.separator), call)), 0, None))
+        parts = self._pattern(form.begin), *calls, self._pattern(form.end)
         self.rules["calls"] = Rule(Sequence(parts), NOWHERE)
         return Reference("calls", NOWHERE)
 

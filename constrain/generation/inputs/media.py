@@ -1,6 +1,7 @@
 """Images, audio and video, which reach a model through its processor."""
 
 import os
+import re
 import wave
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -18,6 +19,8 @@ from constrain.replies.chats.messages import Message, media_kind
 
 _READERS = {"image": "image_processor", "audio": "feature_extractor", "video": "video_processor"}
 _SOURCES = ("url", "path", "base64")
+# Any scheme but `data`, since the readers of audio and video know many. One letter is a drive.
+_ADDRESS = re.compile(r"\s*(?!data:)[a-z][a-z0-9+.-]+:", re.IGNORECASE)
 
 
 def is_processor(preprocessor: Any) -> bool:
@@ -47,12 +50,12 @@ def media_parts(messages: Sequence[Message]) -> list[Mapping[str, Any]]:
     return [part for content in lists for part in content if media_kind(part)]
 
 
-def in_processor_form(processor: Any, message: Message) -> Message:
+def in_processor_form(processor: Any, message: Message, fetch_urls: bool) -> Message:
     """The message with each image or recording in the one form that processors all take."""
     content = message.get("content")
     if not isinstance(content, list | tuple):
         return message
-    parts = [_part(processor, part) if media_kind(part) else part for part in content]
+    parts = [_part(processor, part, fetch_urls) if media_kind(part) else part for part in content]
     return {**message, "content": parts}
 
 
@@ -64,7 +67,7 @@ def _reader(processor: Any, kind: str) -> Any:
     return getattr(processor, _READERS[kind], None) or getattr(processor, f"{kind}_processor", None)
 
 
-def _part(processor: Any, part: Mapping[str, Any]) -> dict[str, Any]:
+def _part(processor: Any, part: Mapping[str, Any], fetch_urls: bool) -> dict[str, Any]:
     kind = str(media_kind(part))
     if (reader := _reader(processor, kind)) is None:
         raise ValueError(f"{type(processor).__name__} cannot read {kind}")
@@ -77,12 +80,26 @@ def _part(processor: Any, part: Mapping[str, Any]) -> dict[str, Any]:
     if isinstance(source, os.PathLike):
         if not os.path.isfile(source):
             raise ValueError(f"there is no file {source}")
-        source = os.fspath(source)
+        source = os.path.abspath(source)
+    elif not fetch_urls:
+        _refuse_addresses(source)
     if kind == "audio":
         source = _samples(reader, source, part.get("sampling_rate"))
     elif kind == "image" and (isinstance(source, str) or _is_picture(source)):
         source = load_image(source)  # it also turns a photograph the right way up
     return {"type": kind, kind: source}
+
+
+def _refuse_addresses(source: Any) -> None:
+    """Whoever wrote the message could make this machine call any host that it can reach."""
+    if isinstance(source, str) and _ADDRESS.match(source) and not os.path.isfile(source):
+        raise ValueError(
+            f"{source!r:.100} is an address; to have it fetched, pass fetch_urls=True, "
+            "but only if you trust the messages"
+        )
+    # A video may be a list of frames.
+    for inner in source if isinstance(source, list | tuple) else ():
+        _refuse_addresses(inner)
 
 
 def _samples(extractor: Any, source: Any, rate: int | None) -> NDArray[np.float32]:

@@ -67,10 +67,10 @@ class Offer(NamedTuple):
     call_format: CallFormat = FORMATS["hermes"]
 
 
-def list_prompts(prompts: Any, preprocessor: Any = None) -> list[Prompt]:
+def list_prompts(prompts: Any, preprocessor: Any = None, fetch_urls: bool = False) -> list[Prompt]:
     """With a processor, messages may hold media, and an image or a recording is a message too."""
     given = enumerate(split_prompts(prompts, preprocessor))
-    return [checked_prompt(prompt, index, preprocessor) for index, prompt in given]
+    return [checked_prompt(prompt, index, preprocessor, fetch_urls) for index, prompt in given]
 
 
 def split_prompts(prompts: Any, preprocessor: Any) -> Sequence[Any]:
@@ -88,7 +88,7 @@ def split_prompts(prompts: Any, preprocessor: Any) -> Sequence[Any]:
     return prompts
 
 
-def checked_prompt(prompt: Any, index: int, preprocessor: Any) -> Prompt:
+def checked_prompt(prompt: Any, index: int, preprocessor: Any, fetch_urls: bool = False) -> Prompt:
     """The prompt with its media loaded. `index` is for the errors."""
     processor = preprocessor if media.is_processor(preprocessor) else None
     if part := media.bare_part(processor, prompt):
@@ -111,7 +111,7 @@ def checked_prompt(prompt: Any, index: int, preprocessor: Any) -> Prompt:
             if has_media and processor is not None:
                 words = [part for part in message["content"] if not media_kind(part)]
                 check_message({**message, "content": words})
-                message = media.in_processor_form(processor, message)
+                message = media.in_processor_form(processor, message, fetch_urls)
             else:
                 check_message(message)
         except ValueError as error:

@@ -63,6 +63,7 @@ class Tasks:
         compile_options: Mapping[str, Any],
         template_options: Mapping[str, Any],
         describe: bool,
+        fetch_urls: bool,
         seed: int | None,
     ) -> None:
         if template_options and all(isinstance(prompt, str) for prompt in prompts):
@@ -71,6 +72,7 @@ class Tasks:
         self._preprocessor = preprocessor
         self._template_options = template_options
         self._prompts = prompts
+        self._fetch_urls = fetch_urls
         self._describe = cache(describe_grammar) if describe else None
         self._offers = _offers(schemas, compile_options.get("limits"))
         tokenizer = tokenizer_of(preprocessor)
@@ -119,7 +121,7 @@ class Tasks:
 
     def _encode(self, index: int) -> Encoded:
         preprocessor, offer = self._preprocessor, self._offers[index]
-        prompt = checked_prompt(self._prompts[index], index, preprocessor)
+        prompt = checked_prompt(self._prompts[index], index, preprocessor, self._fetch_urls)
         if description := self._description(prompt, self._grammars[index], offer):
             prompt = with_description(prompt, description, tokenizer_of(preprocessor))
         return encode_prompts(preprocessor, [prompt], self._template_options, [offer], index)[0]

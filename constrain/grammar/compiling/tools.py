@@ -42,6 +42,7 @@ from constrain.schema.tables.build import Built
 from constrain.schema.tables.options import KeyOrder, Options, Whitespace, checked_options
 from constrain.stored import Recipe, makes
 from constrain.vocabulary import Vocabulary, contents
+from constrain.vocabulary.shared import byte_vocabulary
 
 
 @makes("compile_tools")
@@ -112,8 +113,10 @@ def tools_grammar(
         parallel=bool(given.parallel_tool_calls) and mode != "named",
         grammars=tuple((tool.name, tool.grammar) for tool in chosen if tool.grammar),
     )
+    # An escape can write a character for which the vocabulary has no token.
+    judged_with = byte_vocabulary() if form.escapes_strings else vocabulary
     inputs = {
-        tool.name: _input_validator(tool, vocabulary, options.limits)
+        tool.name: _input_validator(tool, judged_with, options.limits)
         for tool in chosen
         if tool.grammar
     }

@@ -50,14 +50,24 @@ def derived_formats(probe: Probe) -> Iterator[CallFormat]:
     for style in dict.fromkeys([None, *_flat_styles(probe), *known, *unescaped]):
         if not (outline := _outline(probe, style)):
             continue
-        following = {
-            MARKER.match(one.lstrip()) and atoms(one.lstrip())[0]
-            for one in outline.split(ARGUMENTS)[1:]
-        }
-        if style and style.top.values[-1].kind == "padded" and len(following) == 1:
-            style = with_closer_in_lines(style, marker) if (marker := following.pop()) else style
-        if found := _format(probe, outline, style):
+        if found := _format(probe, outline, style and _loosened(style, probe, outline)):
             yield found
+
+
+def _loosened(style: Style, probe: Probe, outline: str) -> Style:
+    """Where lines and tags set the real closers apart, a string may hold others."""
+    following = {"".join(atoms(one.lstrip())[:1]) for one in outline.split(ARGUMENTS)[1:]}
+    tag, closer = following.pop(), style.closer
+    is_flat = style.top.keys[0].before.startswith("<") and not (
+        style.guards or style.object.keys[0].kind == "raw"
+    )
+    if following or not (
+        is_flat and _CLOSING_TAG.fullmatch(closer) and _CLOSING_TAG.fullmatch(tag)
+    ):
+        return style
+    ends_lines = probe.text.count(closer) == probe.text.count(closer + "\n")
+    is_padded = style.top.values[-1].kind == "padded"
+    return with_closer_in_lines(style, tag) if is_padded or ends_lines else style
 
 
 def has_values(written: str | Value, values: dict[str, Any] = VALUES) -> bool:

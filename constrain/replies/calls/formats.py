@@ -318,7 +318,7 @@ _KNOWN = (
     _kimi_k3(),
     CallFormat(
         name="minimax",
-        style=STYLES["minimax_xml"],
+        style=with_closer_in_lines(STYLES["minimax_xml"], "</invoke>"),
         **_all_in(
             "<minimax:tool_call>",
             spaced(f'<invoke name="{NAME}">\n{ARGUMENTS}\n</invoke>'),

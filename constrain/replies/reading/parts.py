@@ -176,15 +176,11 @@ def _patterns(form: CallFormat) -> _Patterns:
     return _Patterns(after(form.begin), later, _compiled(form.end))
 
 
-def _read_raw_call(text: str, offset: int, layout: Layout, parts: Parts) -> bool:
+def _read_raw_call(
+    text: str, name: str, start: int, rest: re.Pattern[str], form: CallFormat, parts: Parts
+) -> None:
     """Nothing in the input is escaped, so it may end where the text goes on as after a call."""
-    form = layout.format
-    assert form
     patterns, (before, after) = _patterns(form), form.around_string(INPUT)
-    head, rest = patterns.first[0]
-    match = head.match(text, offset)
-    if not match or (name := match.groupdict().get("name")) not in layout.raw:
-        return False
 
     def ends_call(place: int) -> bool:
         if not (tail := rest.match(text, place + len(after))):
@@ -192,27 +188,39 @@ def _read_raw_call(text: str, offset: int, layout: Layout, parts: Parts) -> bool
         is_last = patterns.end.fullmatch(text, tail.end())
         return bool(is_last) or any(later.match(text, tail.end()) for later, _ in patterns.later)
 
-    start = match.end() + len(before)
-    places = (one.start() for one in re.compile(f"(?={re.escape(after)})").finditer(text, start))
-    if text.startswith(before, match.end()) and (ends := tuple(filter(ends_call, places))):
-        parts.calls.append(WrittenCall(str(name), start, None, raw_ends=ends))
+    inner = start + len(before)
+    places = (one.start() for one in re.compile(f"(?={re.escape(after)})").finditer(text, inner))
+    if text.startswith(before, start) and (ends := tuple(filter(ends_call, places))):
+        parts.calls.append(WrittenCall(name, inner, None, raw_ends=ends))
     else:
         parts.fault = f"the call of {name} is malformed"
-    return True
 
 
-def _read_calls(text: str, offset: int, layout: Layout, parts: Parts) -> None:
+def calls_after_raw(text: str, end: int, layout: Layout) -> Parts:
+    """The calls after a raw input, once it is known at which of its `raw_ends` that stops."""
+    form, parts = layout.format, Parts()
+    assert form
+    offset = end + len(form.around_string(INPUT)[1])
+    tail = next(filter(None, (rest.match(text, offset) for _, rest in _patterns(form).first)))
+    _read_calls(text, tail.end(), layout, parts, is_first=False)
+    return parts
+
+
+def _read_calls(
+    text: str, offset: int, layout: Layout, parts: Parts, *, is_first: bool = True
+) -> None:
+    """It stops at a call with raw input, whose end only its grammar can tell."""
     form = layout.format
     assert form
-    if layout.raw and _read_raw_call(text, offset, layout, parts):
-        return
     patterns = _patterns(form)
-    ways = patterns.first
+    ways = patterns.first if is_first else patterns.later
     while found := next(
         ((m, rest) for head, rest in ways if (m := head.match(text, offset))), None
     ):
         head, rest = found
         name, start = head.groupdict().get("name"), head.end()
+        if name and name in layout.raw:
+            return _read_raw_call(text, name, start, rest, form, parts)
         value = read_object(form.style, text, start) if form.style else None
         end = (value.end if value else None) if form.style else end_of_json(text, start)
         tail = None if end is None else rest.match(text, end)
@@ -227,7 +235,7 @@ def _read_calls(text: str, offset: int, layout: Layout, parts: Parts) -> None:
             break
         parts.calls.append(WrittenCall(name or tail["name"], start, end, value))
         offset, ways = tail.end(), patterns.later
-    if not parts.calls:
+    if is_first and not parts.calls:
         example = form.written([("name", "...")])
         parts.fault = f"expected a call such as {example!r}, but found {text[offset:]!r:.60}"
     elif not patterns.end.fullmatch(text, offset):

@@ -185,9 +185,9 @@ class OutputReader:
         return certain.rstrip(',"')
 
     def _call_meaning(self, text: str, call: WrittenCall) -> Hashable:
-        written = text[call.start : call.raw_ends[0] if call.raw_ends else call.end]
+        written = text[call.start : call.end]
         if call.raw_ends:
-            return written
+            return written.rstrip()
         if call.name in self._translators:
             written = (self._translators[call.name](written)[1] or b"").decode(errors="replace")
         return _json_meaning(written)

@@ -11,7 +11,7 @@ from constrain.errors import InvalidOutput
 from constrain.replies.calls.formats import COUNTER, CallFormat
 from constrain.replies.calls.tools import INPUT
 from constrain.replies.layout import Layout
-from constrain.replies.reading.parts import Parts, WrittenCall, find_parts
+from constrain.replies.reading.parts import Parts, WrittenCall, calls_after_raw, find_parts
 from constrain.replies.styles.reading import Member, Value, valid_reading
 from constrain.schema.tables.build import Translate
 
@@ -120,10 +120,8 @@ class ReplyValidator:
         layout = self.layout
         if parts.fault:
             raise InvalidOutput(parts.fault)
-        if len(parts.calls) > 1 and not layout.parallel:
-            raise InvalidOutput(f"there are {len(parts.calls)} calls, but only one is allowed")
         if parts.calls and (layout.free_text or not parts.content):
-            calls = tuple(self._call(text, call) for call in parts.calls)
+            calls = tuple(self._calls(text, parts))
             reply = Reply(reasoning=parts.reasoning, content=parts.content or None, calls=calls)
             assert layout.format
             return numbered(
@@ -137,12 +135,37 @@ class ReplyValidator:
             raise InvalidOutput(f"{wanted} is required, but the reply has {parts.content!r:.80}")
         return Reply(reasoning=parts.reasoning, content=parts.content)
 
+    def _calls(self, text: str, parts: Parts) -> list[ToolCall]:
+        calls: list[ToolCall] = []
+        # For each raw input: the calls up to it, and the call with the ends that it did not take.
+        longer: list[tuple[int, WrittenCall]] = []
+        try:
+            while parts.calls:
+                if (count := len(calls) + len(parts.calls)) > 1 and not self.layout.parallel:
+                    raise InvalidOutput(f"there are {count} calls, but only one is allowed")
+                calls += [self._call(text, call) for call in parts.calls]
+                last, taken = parts.calls[-1], calls[-1]._styled
+                if not (last.raw_ends and taken):
+                    break
+                later = tuple(end for end in last.raw_ends if end > taken.end)
+                longer += [(len(calls), last._replace(raw_ends=later))] if later else []
+                if (parts := calls_after_raw(text, taken.end, self.layout)).fault:
+                    raise InvalidOutput(parts.fault)
+        except InvalidOutput:
+            # To the masks, what follows an open-ended input may be more of it, and so go unchecked.
+            for count, call in reversed(longer):
+                with suppress(InvalidOutput):
+                    self._raw_call(text, call)
+                    return calls[:count]
+            raise
+        return calls
+
     def _call(self, text: str, call: WrittenCall) -> ToolCall:
         name, written = call.name, text[call.start : call.end]
         if name not in self.tools:
             raise InvalidOutput(f"{name!r:.200} is not a tool that may be called")
         if bool(call.raw_ends) != (name in self.layout.raw):
-            raise InvalidOutput(f"a call of the custom tool {name} has to be the only one")
+            raise InvalidOutput(f"the name of the custom tool {name} has to come before its input")
         if not (call.raw_ends or call.value or written.startswith("{")):
             raise InvalidOutput(f"the arguments of {name} are not an object")
         try:
@@ -173,7 +196,7 @@ class ReplyValidator:
         return ToolCall(name=call.name, arguments=given, text=written, _styled=call.value)
 
     def _raw_call(self, text: str, call: WrittenCall) -> ToolCall:
-        """The first valid input counts. A longer one would hold the model's try at another call."""
+        """The first valid input counts. A longer one would hold the model's next call."""
         *earlier, end = call.raw_ends
         for place in earlier:
             with suppress(InvalidOutput):

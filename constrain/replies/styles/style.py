@@ -145,12 +145,14 @@ def flat_style(
 
 
 def with_closer_in_lines(style: Style, following: str) -> Style:
-    """Lets a padded string hold its closer in the middle of a line, as a text about XML would.
+    """Lets a string hold its closer in the middle of a line, as a text about XML would.
 
-    Models sometimes leave the padding out, so the closer still counts wherever the next key comes
-    after it, or the text `following` the arguments.
+    The template has to put a newline before each real one, as padding, or else after it. Models
+    sometimes leave that out, so it still counts before the next key, or the tag `following` them.
     """
     closer = re.escape(style.closer)
+    if style.top.values[-1].kind != "padded":
+        return style._replace(real_closer=rf"{closer}[ \t]*(?:[\n<]|\Z)")
     later = "|".join(map(re.escape, (style.top.keys[0].before, following)))
     return style._replace(real_closer=rf"(?<![^\n]){closer}|{closer}[ \n\t\r]*(?:{later})")
 

@@ -3,6 +3,7 @@
 import time
 import uuid
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from constrain.server.bodies import event
@@ -12,6 +13,7 @@ from constrain.server.jobs import Order
 from constrain.server.protocol import ChatRequest
 from constrain.server.routes.base import Fields, Route, listed_logprobs, warnings_of
 from constrain.server.routes.response_inputs import CHAT_NAMES, chat_fields
+from constrain.server.routes.response_tools import OfferedTools
 
 _ECHOED: Fields = {
     **dict.fromkeys(("instructions", "max_output_tokens", "metadata", "reasoning")),
@@ -31,7 +33,8 @@ _TEXTS = {
 
 class Responses(Route):
     def __init__(self, fields: Fields, model_name: str) -> None:
-        self.request = ChatRequest.from_fields(chat_fields(fields))
+        self._tools = OfferedTools()
+        self.request = ChatRequest.from_fields(chat_fields(fields, self._tools))
         self._output: list[Fields] = []
         self._response: Fields = {
             "id": _identifier("resp"),
@@ -62,10 +65,10 @@ class Responses(Route):
     def whole(self, job: Order, deltas: Sequence[Delta]) -> Fields:
         for delta in deltas:
             list(self.events(job, delta))
-        return self._response | _known_of(job)
+        return self._response | self._known_of(job)
 
     def first_events(self, job: Order) -> Iterator[bytes]:
-        self._response |= _known_of(job)
+        self._response |= self._known_of(job)
         yield self._event("created", response=self._response)
         yield self._event("in_progress", response=self._response)
 
@@ -126,7 +129,11 @@ class Responses(Route):
     def _open(self, kind: str, call: CallDelta | None) -> Iterator[bytes]:
         item: Fields = {"id": _identifier(kind), "type": kind, "status": "in_progress"}
         if call:
-            item |= {"call_id": call.identifier, "name": call.name, _TEXTS[kind][1]: ""}
+            item |= {
+                "call_id": call.identifier,
+                **self._tools.names_of(call.name),
+                _TEXTS[kind][1]: "",
+            }
         elif kind == "message":
             item.update(role="assistant", content=[])
         else:
@@ -167,14 +174,14 @@ class Responses(Route):
         body = {"type": kind, "sequence_number": self._events - 1, **fields}
         return event(body, kind) if self.request.stream else b""
 
-
-def _known_of(job: Order) -> Fields:
-    """The fields of a response that the request alone does not settle."""
-    return {
-        "temperature": job.sampling.temperature,
-        "top_p": job.sampling.top_p,
-        **warnings_of(job),
-    }
+    def _known_of(self, job: Order) -> Fields:
+        """The fields of a response that the request alone does not settle."""
+        warned = replace(job, warnings=(*job.warnings, *self._tools.warnings))
+        return {
+            "temperature": job.sampling.temperature,
+            "top_p": job.sampling.top_p,
+            **warnings_of(warned),
+        }
 
 
 def _identifier(prefix: str) -> str:
