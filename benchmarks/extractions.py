@@ -24,7 +24,8 @@ _BATCH = 32
 _OPTIONS: dict[str, dict[str, Any]] = {
     "default": {},
     "schema order": {"key_order": "schema"},
-    "canonical tokens": {"canonical_tokens": True},
+    "any tokens": {"canonical_tokens": False},
+    "all keys": {"all_keys": True},
     "describe": {"describe": True},
     "quotes": {},
 }

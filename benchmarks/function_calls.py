@@ -57,7 +57,7 @@ class _Engines:
             "llguidance": partial(self._transformers, guidance),
             _PLAIN: partial(self._constrain, draft=False),
             _DRAFTED: self._constrain,
-            "constrain, canonical tokens": partial(self._constrain, canonical_tokens=True),
+            "constrain, any tokens": partial(self._constrain, canonical_tokens=False),
         }
         # The vocabulary is built once for a model, as llguidance's was above.
         constrain.generate(self.model, self.tokenizer, "Is it?", bool)

@@ -29,6 +29,7 @@ from constrain.grammar.matcher import Matcher, fill_masks, mask_logits
 from constrain.limits import Limits
 from constrain.replies.calls.detection import call_format
 from constrain.replies.reading.validation import Reply, ToolCall
+from constrain.schema.source.loading import json_schema
 from constrain.schema.source.quote import Quote
 from constrain.stored_version1 import OldModules as _OldModules
 from constrain.vocabulary import Vocabulary
@@ -86,6 +87,7 @@ __all__ = [
     "compile_tools",
     "fill_masks",
     "generate",
+    "json_schema",
     "mask_logits",
     "stream",
 ]

@@ -25,7 +25,7 @@ def generate(
     *,
     draft: bool = True,
     reserve: bool = True,
-    canonical_tokens: bool = False,
+    canonical_tokens: bool = True,
     on_limit: Reaction = "warn",
     on_conflict: Reaction = "warn",
     describe: bool = False,
@@ -46,7 +46,7 @@ def generate(
         draft: Guess ahead from the grammar, and check the guess. It never changes what is chosen.
         reserve: If a value rambles up to the token limit, end it in time for those after it.
         canonical_tokens: Write what the grammar forces, such as a key, in the tokenizer's own
-            tokens. A model that has not seen the schema then answers better.
+            tokens.
         on_limit: Whether to "warn", "raise" or "accept" when a limit overruled the model.
         on_conflict: The same for when the schema overruled it in a value.
         describe: Show the model the schema, with its descriptions.

@@ -31,6 +31,14 @@ _BUILT_IN_AFTER_MASK = {
     TopKLogitsWarper,
     TopPLogitsWarper,
 }
+_WITHOUT_STATE = {
+    *(one.__name__ for one in _BUILT_IN_BEFORE_MASK | _BUILT_IN_AFTER_MASK),
+    *("EpsilonLogitsWarper", "EtaLogitsWarper", "TypicalLogitsWarper"),
+    *("MinLengthLogitsProcessor", "MinNewTokensLengthLogitsProcessor"),
+    *("NoBadWordsLogitsProcessor", "NoRepeatNGramLogitsProcessor", "SequenceBiasLogitsProcessor"),
+    *("SuppressTokensAtBeginLogitsProcessor", "SuppressTokensLogitsProcessor"),
+    *("InfNanRemoveLogitsProcessor", "MaxTimeCriteria", "StopStringCriteria"),
+}
 # These are parameters of `model.generate` itself, and no part of a generation config.
 _FOR_PROCESSORS = (
     "prefix_allowed_tokens_fn",
@@ -74,6 +82,9 @@ class Rules:
         )
         self._runs_after = bool({*map(type, after)} - _BUILT_IN_AFTER_MASK)
         self.has_callbacks = bool(self._runs_before or self._runs_after or self._criteria)
+        self.keeps_state = any(
+            type(one).__name__ not in _WITHOUT_STATE for one in (*before, *after, *self._criteria)
+        ) or bool(self._own_processors)
         self.sampling = Sampling(temperature=float(bool(config.do_sample)))
         numbers = [] if self._runs_before else ["repetition_penalty"]
         if config.do_sample and not self._runs_after:

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from constrain.core import _native
 from constrain.core.masking import StagedMask, allocate_mask
-from constrain.vocabulary import Vocabulary, contents
+from constrain.vocabulary import Vocabulary, contents, token_bytes, tokens_of
 
 
 class Matcher(_native.Matcher):
@@ -36,32 +36,38 @@ class Matcher(_native.Matcher):
         Tokens at the end that might merge with what follows are left for the model to choose.
         The state does not change. Without an `encode` function, the vocabulary forces nothing.
         """
-        vocabulary = contents(self._vocabulary)
-        forced = self._forced_bytes()
-        # The bytes may begin or end within a character, and a tokenizer takes only whole ones.
-        text = forced.decode(errors="ignore")
-        if not text or vocabulary.encode is None or not forced.startswith(text.encode()):
-            return []
-        tokens, spelling = list(vocabulary.encode(text)), vocabulary.spelling
-        first_spelling = spelling.tokens
-        # SentencePiece begins a text with a space, which only a first token can have and not show.
-        if spelling.first_differs and not text.startswith(" "):
-            opening = list(vocabulary.encode(f" {text}"))
-            if self.count_valid(opening[:1]):
-                tokens, first_spelling = opening, spelling.first_tokens
+        forced, is_first = self._forced_bytes(), self._is_at_start()
+        tokens = _cut(self, forced, is_first)
         del tokens[self.count_valid(tokens) :]
-
-        pieces = [first_spelling[token] or b"" for token in tokens[:1]]
-        pieces += [spelling.tokens[token] or b"" for token in tokens[1:]]
-        if not forced.startswith(b"".join(pieces)):
-            return []
         ahead, offset = self.fork(), 0
-        for count, (token, piece) in enumerate(zip(tokens, pieces, strict=True)):
+        for count, token in enumerate(tokens):
             if ahead._allows_longer_than(forced[offset:]):
                 return tokens[:count]
             ahead.accept(token)
-            offset += len(piece)
+            offset += len(token_bytes(self._vocabulary, token, count + (not is_first)))
         return tokens
+
+
+def _cut(matcher: Matcher, data: bytes, is_first: bool) -> list[int]:
+    """The tokenizer's tokens for the bytes, up to any character that they leave unfinished."""
+    vocabulary, whole = matcher._vocabulary, data.decode(errors="ignore").encode()
+    if not data.startswith(whole):
+        return []
+    # SentencePiece begins a text with a space, which only a first token can have and not show.
+    has_hidden_space = is_first and contents(vocabulary).spelling.first_differs
+    for text in [b" " + whole] * has_hidden_space + [whole]:
+        tokens = tokens_of(vocabulary, text)
+        if not has_hidden_space or vocabulary.decode(tokens).encode() == whole:
+            return tokens
+    return []
+
+
+def keep_canonical(matchers: Iterable[Matcher | None], mask: Any) -> None:
+    """Takes out of their filled rows the tokens with which the tokenizer would not begin the text.
+
+    No row becomes empty, and `accept` still takes those tokens.
+    """
+    _native.remove_odd_tokens(matchers, mask, _cut)
 
 
 def start_matcher(
@@ -89,6 +95,16 @@ def ending_of(matcher: Matcher) -> list[int] | None:
 def why_banned(matcher: Matcher, token: int) -> _native.Ban:
     """What keeps the token out here: the grammar, the limit, the reserve or one of the caps."""
     return matcher._why_banned(token)
+
+
+def leaves_value_open(matcher: Matcher, token: int) -> bool:
+    ahead = matcher.fork()
+    return ahead.accept(token) and ahead._is_within_value()
+
+
+def lacks_point(matcher: Matcher) -> bool:
+    """Whether the last token ended in a digit of a value that cannot go on with a point."""
+    return matcher._lacks_point()
 
 
 def could_go_on(matcher: Matcher) -> bool:

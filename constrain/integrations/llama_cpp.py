@@ -14,7 +14,9 @@ from constrain.core.masking import allocate_mask, apply_mask
 from constrain.errors import InvalidOutput, UnsupportedTokenizer
 from constrain.grammar.compiling import compile
 from constrain.grammar.grammar import Grammar
+from constrain.grammar.matcher import keep_canonical
 from constrain.vocabulary import Vocabulary, contents
+from constrain.vocabulary.encoders import LEAD
 
 __all__ = ["LogitsProcessor", "model_vocabulary"]
 
@@ -52,7 +54,17 @@ def _read_vocabulary(model: Any) -> Vocabulary:
         tokens.append(buffer.raw[:length] if is_text else None)
     if not eos:
         raise UnsupportedTokenizer("the model names no token that ends generation")
-    return Vocabulary(tokens, eos=eos, special=special)
+    return Vocabulary(tokens, eos=eos, special=special, encode=_encoder(weakref.ref(model)))
+
+
+def _encoder(reference: Callable[[], Any]) -> Callable[[str], list[int]]:
+    def encode(text: str) -> list[int]:
+        if (model := reference()) is None or not model._model.model:
+            return []
+        lead, whole = (model.tokenize((LEAD + one).encode(), add_bos=False) for one in ("", text))
+        return list(whole[len(lead) :])
+
+    return encode
 
 
 class LogitsProcessor:
@@ -112,6 +124,7 @@ class LogitsProcessor:
             self._follow(input_ids)
             if self.error is None:
                 self._matcher.fill_mask(self._mask, 0)
+                keep_canonical([self._matcher], self._mask)
                 # An earlier processor's bans give way where they would leave nothing to sample.
                 np.nan_to_num(scores, copy=False, nan=-1e4, neginf=-1e4)
                 apply_mask(scores, self._mask)

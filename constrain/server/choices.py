@@ -8,7 +8,7 @@ from constrain.errors import InvalidOutput
 from constrain.generation.outputs.conflicts import conflicts
 from constrain.generation.outputs.forced import forced_values
 from constrain.generation.outputs.transcript import Step, Transcript
-from constrain.grammar.grammar import reader_of
+from constrain.grammar.grammar import quote_spans, reader_of
 from constrain.replies.reading.reader import Utterance
 from constrain.server.constraints import CompiledRequest
 from constrain.server.protocol import ApiRequest, ChatRequest
@@ -54,13 +54,14 @@ class Delta:
     finish_reason: FinishReason | None = None
     forced: tuple[str, ...] = ()
     conflicts: dict[str, str] = field(default_factory=dict)
+    spans: dict[str, tuple[int, int]] = field(default_factory=dict)
     token_count: int = 0
     reasoning_token_count: int = 0
 
     @property
     def reports(self) -> dict[str, object]:
         """The fields that a reply has beside those of OpenAI's API, unless they are empty."""
-        reports = {"forced": list(self.forced), "conflicts": self.conflicts}
+        reports = {"forced": list(self.forced), "conflicts": self.conflicts, "spans": self.spans}
         return {name: report for name, report in reports.items() if report}
 
 
@@ -122,6 +123,7 @@ class DeltaWriter:
             finish_reason=reason,
             forced=forced,
             conflicts=conflicts(transcript),
+            spans=quote_spans(grammar, self._reader.text, value),
             token_count=len(steps),
             reasoning_token_count=transcript.position_at(reasoning_end - 1) + 1,
         )

@@ -53,7 +53,12 @@ class Preparer:
         known = contents(self._vocabulary)
         if known.spelling.distinct_first_tokens() is None:
             return self._vocabulary
-        return Vocabulary(known.spelling.tokens, eos=self._vocabulary.eos, special=known.special)
+        return Vocabulary(
+            known.spelling.tokens,
+            eos=self._vocabulary.eos,
+            special=known.special,
+            encode=known.encode,
+        )
 
     def prepare(self, request: ApiRequest, context: int) -> Order:
         if max(request.logit_bias, default=0) >= self._vocabulary.size:

@@ -230,6 +230,7 @@ class ApiRequest(_Fields):
     ebnf: str | None = None
     regex: str | None = None
     key_order: KeyOrder | None = None
+    all_keys: bool | None = None
     source: str | None = None
 
     @field_validator("stop", mode="before")

@@ -6,6 +6,8 @@ from constrain.vocabulary.vocabulary import (
     contents,
     token_bytes,
     token_list,
+    token_mask,
+    tokens_of,
     with_markers,
 )
 
@@ -16,5 +18,7 @@ __all__ = [
     "shared_vocabulary",
     "token_bytes",
     "token_list",
+    "token_mask",
+    "tokens_of",
     "with_markers",
 ]

@@ -7,12 +7,17 @@ and a cached vocabulary does not keep the tokenizer alive.
 import copy
 import json
 from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 from constrain.stored import Recipe, makes
 from constrain.vocabulary.decoders import Step, flatten
 
 Encode = Callable[[str], list[int]]
+
+LEAD = "\U0010fffd"
+"""It merges with nothing, and takes the space that SentencePiece puts before a text."""
+_MOST_REMEMBERED = 4096
 
 
 @makes("exact encoder")
@@ -25,13 +30,15 @@ class ExactEncoder:
     def __init__(self, tokens: Sequence[bytes | None], preferred: Encode | None) -> None:
         self._tokens = tokens
         self._preferred = preferred
+        # The same keys and punctuation are asked about again and again.
+        self._remembered = preferred and lru_cache(_MOST_REMEMBERED)(preferred)
         # Not a `cached_property`, whose lock in Python 3.11 a fork could leave held.
         self._table: tuple[dict[bytes, int], int] | None = None
 
     def __call__(self, text: str) -> list[int]:
         data = text.encode()
-        if self._preferred is not None:
-            token_ids = self._preferred(text)
+        if self._remembered is not None:
+            token_ids = list(self._remembered(text))
             parts = [self._tokens[token] for token in token_ids if token < len(self._tokens)]
             spelled = [part for part in parts if part]
             if len(spelled) == len(token_ids) and b"".join(spelled) == data:
@@ -116,15 +123,12 @@ def _without_prefix(splitter: Step | None) -> list[Step]:
 class SentencePieceEncoder:
     """A SentencePiece model, without the space that it puts before a text."""
 
-    # A private-use character merges with nothing, so it takes that space and can be cut off.
-    _LEAD = "\U0010fffd"
-
     def __init__(self, processor: Any) -> None:
         self._processor = type(processor)(model_proto=processor.serialized_model_proto())
-        self._lead_length = len(self._processor.encode(self._LEAD))
+        self._lead_length = len(self._processor.encode(LEAD))
 
     def __call__(self, text: str) -> list[int]:
-        return list(self._processor.encode(self._LEAD + text)[self._lead_length :])
+        return list(self._processor.encode(LEAD + text)[self._lead_length :])
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Recipe("sentencepiece encoder", processor=self._processor).__reduce__()

@@ -6,6 +6,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
+import numpy as np
+from numpy.typing import NDArray
+
 from constrain.core._native import Lexicon
 from constrain.errors import UnsupportedTokenizer
 from constrain.stored import Recipe, load, makes
@@ -26,7 +29,8 @@ class Vocabulary:
         eos: The ids that end a document. They are never text.
         first_tokens: The bytes of each token at position 0, where they differ.
         special: The ids of special tokens, by name. They are allowed only as markers.
-        encode: Cuts text from the middle of a document into ids, for `forced_tokens`.
+        encode: Cuts text from the middle of a document into ids, for `forced_tokens`, drafts and
+            canonical tokens.
         size: The width of the model's logits, if that is not `len(tokens)`.
         cache_bytes: The budget for masks cached with this vocabulary.
     """
@@ -186,6 +190,19 @@ def token_bytes(vocabulary: Vocabulary, token: int, position: int) -> bytes:
     spelling = vocabulary._spelling
     table = spelling.tokens if position else spelling.first_tokens
     return spelling.markers.get(token, table[token] if token < len(table) else None) or b""
+
+
+def tokens_of(vocabulary: Vocabulary, data: bytes) -> list[int]:
+    """The tokenizer's tokens for bytes within a text. Empty unless they spell just those."""
+    encode = vocabulary._encode
+    tokens = list(encode(data.decode(errors="replace"))) if data and encode else []
+    return tokens if b"".join([token_bytes(vocabulary, one, 1) for one in tokens]) == data else []
+
+
+def token_mask(vocabulary: Vocabulary, test: Callable[[bytes], bool]) -> NDArray[np.int32]:
+    """A row of a mask, with the tokens whose bytes pass. One that is not text has no bytes."""
+    passes = [test(piece or b"") for piece in vocabulary._spelling.tokens]
+    return np.packbits(passes + [False] * (-len(passes) % 32), bitorder="little").view(np.int32)
 
 
 def contents(vocabulary: Vocabulary) -> Contents:

@@ -150,7 +150,9 @@ def test_a_part_of_a_reply_is_not_mistaken_for_a_quotation_in_the_reasoning(opti
     steps[text.rindex("7")] = {"7": 0.6, "8": 0.4}
     steps[text.index("?")] = {"?": 0.7, "!": 0.3}
 
-    result = answer(constrain.Tools([tool], format="harmony", **options), Wishes(*steps))
+    result = answer(
+        constrain.Tools([tool], format="harmony", **options), Wishes(*steps), canonical_tokens=False
+    )
     assert result.confidence == pytest.approx({"/reasoning": 0.7, pointer: 0.6}, rel=1e-4)
 
 

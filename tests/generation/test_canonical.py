@@ -2,10 +2,11 @@
 
 import json
 
+import numpy as np
 import pytest
 
 import constrain
-from constrain.grammar.canonical import canonical_masks
+from constrain.grammar.matcher import keep_canonical
 from constrain.vocabulary import contents
 from tests.support.answer_models import Wishes, answer, small_model, small_tokenizer
 from tests.support.vocabularies import tokenizer, vocabulary
@@ -15,7 +16,7 @@ from tests.support.vocabularies import tokenizer, vocabulary
     "options",
     [{}, {"do_sample": True, "seed": 1}, {"num_beams": 2}, {"prompt_lookup_num_tokens": 3}],
 )
-def test_forced_text_can_be_kept_to_the_tokenizer_s_own_tokens(options):
+def test_forced_text_is_kept_to_the_tokenizer_s_own_tokens(options):
     model, source = small_model(), small_tokenizer()
     text = "yes true false 12"
 
@@ -24,7 +25,7 @@ def test_forced_text_can_be_kept_to_the_tokenizer_s_own_tokens(options):
             model, source, "Go:\n", constrain.Choice([text]), **options, **more
         )
 
-    [plain], [canonical] = run(), run(canonical_tokens=True)
+    [plain], [canonical] = run(canonical_tokens=False), run()
     assert canonical.token_ids == source.encode(text) != plain.token_ids
     assert canonical.forced == ()
     assert canonical.conflicts or canonical.confidence == {"": pytest.approx(1)}
@@ -35,7 +36,7 @@ def test_forced_text_can_be_kept_to_the_tokenizer_s_own_tokens(options):
 )
 def test_a_space_comes_alone_only_where_the_tokenizer_might_leave_it_so(items, text, tokens):
     wishes = Wishes("[", {" ": 0.9, " true": 0.1}, {"7": 0.9, "]": 0.1}, "]")
-    result = answer(tuple[items], wishes, canonical_tokens=True)
+    result = answer(tuple[items], wishes)
     assert (result.text, len(result.token_ids), result.forced) == (text, tokens, ())
 
 
@@ -50,17 +51,61 @@ def test_canonical_masks_allow_the_tokenizer_s_cut_of_a_document(family):
         matcher = constrain.compile(schema, known, extra_keys=False).matcher()
         for token in contents(known).encode(json.dumps(value, indent=indent, ensure_ascii=False)):
             matcher.fill_mask(mask)
-            canonical = canonical_masks(mask, [matcher])
+            keep_canonical([matcher], canonical := mask.copy())
             assert canonical[0, token // 32] >> token % 32 & 1 and not (canonical & ~mask).any()
             narrowed += (canonical != mask).any()
             assert matcher.accept(token)
     assert narrowed >= 16
 
 
+WORDS = [
+    "type",
+    "time",
+    "timeline",
+    "t",
+    "typing_speed",
+    "Zürich",
+    "New York",
+    "2024-01",
+    "2024-02",
+]
+
+
+@pytest.mark.parametrize("family", ["llama3", "smollm2", "sentencepiece"])
+@pytest.mark.parametrize("limit", [None, 3])
+def test_canonical_masks_lose_spellings_and_no_text(family, limit):
+    known = vocabulary(family)
+    grammar = constrain.compile_choice(WORDS, known)
+
+    def outputs(matcher, is_canonical, tokens=()):
+        matcher.fill_mask(mask := constrain.allocate_mask(1, known))
+        keep_canonical([matcher] * is_canonical, mask)
+        for token in np.unpackbits(mask.view(np.uint8), bitorder="little").nonzero()[0].tolist():
+            if token in known.eos:
+                yield known.decode(tokens)
+            elif (ahead := matcher.fork()).accept(token):
+                yield from outputs(ahead, is_canonical, (*tokens, token))
+
+    texts = list(outputs(grammar.matcher(max_tokens=limit), True))
+    assert set(texts) == set(outputs(grammar.matcher(max_tokens=3), False) if limit else WORDS)
+
+
+def test_a_token_that_makes_a_choice_stays_and_its_word_goes_on_in_one_piece():
+    known = vocabulary("smollm2")
+    matcher = constrain.compile_choice(["Paris", "Cairo"], known).matcher()
+    for expected, token in [({"P", "C", "Paris"}, "P"), ({"aris"}, "aris")]:
+        matcher.fill_mask(mask := constrain.allocate_mask(1, known))
+        keep_canonical([matcher], mask)
+        tokens = np.unpackbits(mask.view(np.uint8), bitorder="little").nonzero()[0]
+        texts = {known.decode([token]) for token in tokens}
+        assert texts >= expected and "a" not in texts
+        assert matcher.accept(*contents(known).encode(token))
+
+
 def test_canonical_tokens_are_the_same_in_the_logits_processor():
     model, source = small_model(), small_tokenizer()
     schemas = [constrain.Regex("[a-c]( true){1,3}=yes,[0-9]+"), constrain.Choice(["yes"])]
-    options = {"canonical_tokens": True, "max_new_tokens": 12, "reserve": False}
+    options = {"max_new_tokens": 12, "reserve": False}
     ours = constrain.generate(model, source, ["a\n", "b\n"], schemas, on_limit="accept", **options)
 
     processor = constrain.LogitsProcessor(schemas, source, **options)

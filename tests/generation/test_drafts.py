@@ -66,7 +66,7 @@ def both_ways(model, prompts, schemas, **options):
         {},
         {"do_sample": True, "seed": 1, "top_p": 0.9, "num_return_sequences": 2},
         {"repetition_penalty": 1.5, "no_repeat_ngram_size": 4, "min_new_tokens": 9},
-        {"canonical_tokens": True},
+        {"canonical_tokens": False},
     ],
 )
 def test_a_batch_is_the_same_in_fewer_passes(options):

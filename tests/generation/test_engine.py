@@ -26,7 +26,7 @@ OPTIONS = [
     {"do_sample": True, "top_k": 0},
     {"do_sample": True, "top_k": 5, "temperature": 2.0, "num_return_sequences": 2},
     {"do_sample": True, "top_k": 0, "top_p": 0.8, "repetition_penalty": 1.3},
-    {"do_sample": True, "typical_p": 0.7, "no_repeat_ngram_size": 5, "canonical_tokens": True},
+    {"do_sample": True, "typical_p": 0.7, "no_repeat_ngram_size": 5, "canonical_tokens": False},
     {"stop_strings": ["q"], "draft": False},
     {"num_beams": 2},
 ]

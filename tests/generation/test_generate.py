@@ -117,7 +117,8 @@ def test_compile_options_pass_through_and_extra_keys_are_off_by_default():
     schema = {"type": "object", "properties": {"a": BOOLEAN, "b": BOOLEAN}}
 
     def follows(text, **options):
-        return generate("name", schema, logits_processor=[Script(text)], **options)[0].text == text
+        options |= {"logits_processor": [Script(text)], "canonical_tokens": False}
+        return generate("name", schema, **options)[0].text == text
 
     assert not follows('{"c":1}')
     assert follows('{"c":1}', extra_keys=True)

@@ -182,7 +182,9 @@ def test_contrastive_search_equals_its_definition():
     prompts = ["name", "오늘 날씨가 좋습니다 answer value"]
 
     def run(**options):
-        results = constrain.generate(model, source, prompts, grammar, max_new_tokens=45, **options)
+        results = constrain.generate(
+            model, source, prompts, grammar, max_new_tokens=45, canonical_tokens=False, **options
+        )
         return [result.token_ids for result in results]
 
     expected = [

@@ -69,7 +69,7 @@ def test_the_server():
         assert json.loads(text_of(client, **fields, source="12345")) in "12345"
         complete = client.completions.create
         [choice] = complete(model="tiny", prompt="abcde", max_tokens=20, extra_body=fields).choices
-        assert json.loads(choice.text) in "abcde"
+        assert json.loads(choice.text) == "abcde"[slice(*choice.spans[""])]
         response = client.responses.create(
             model="tiny",
             input="Hello",

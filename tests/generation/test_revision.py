@@ -46,6 +46,10 @@ OVERRULED = [
     ({"enum": ["MW", "kW"]}, '"mW"', ...),
     (nullable(LABEL), '"billing team"', "billing"),
     (nullable(LABEL), '"technicol"', "technical"),
+    (STRING | {"maxLength": 6}, '"little a"', "little"),
+    (STRING | {"maxLength": 5}, '"sizess"', "sizes"),
+    ({"enum": ["Austria", "Peru"]}, '"Australia"', "Austria"),
+    ({"const": "yes"}, '"yellow"', "yes"),
 ]
 RESPELLED = [
     (INTEGER, '"19"', 19),
@@ -59,6 +63,10 @@ RESPELLED = [
     ({"type": "boolean"}, "False", False),
     ({"type": "boolean"}, '"No"', False),
     (nullable(INTEGER), "None", None),
+    (nullable(LABEL), '"billing a"', "billing"),
+    ({"enum": ["city centre", "town"]}, '"city center"', "city centre"),
+    ({"enum": ["records", "maps"]}, '"record"', "records"),
+    ({"type": "array", "items": LABEL}, '"Billing"', ["billing"]),
 ]
 
 
@@ -74,7 +82,15 @@ def test_an_overruled_value_is_reported(schema, wanted, value):
 def test_another_spelling_leads_to_its_value(schema, wanted, value):
     result = written(f'{{"a": {wanted}, "b": 7}}', closed(a=schema, b=INTEGER))
     assert (result.value, result.conflicts) == ({"a": value, "b": 7}, {})
-    assert result.confidence["/a"] > 0.5
+    assert min(result.confidence.values()) > 0.5
+
+
+def test_a_step_at_which_penalties_banned_every_legal_token_is_reported():
+    banned = [[token] for token in small_tokenizer().encode("bit")]
+    arguments = ScriptedModel('{"a":"billing"}'), small_tokenizer(), "Go:\n", closed(a=LABEL)
+    with pytest.warns(UserWarning, match="'/a'"):
+        [result] = constrain.generate(*arguments, bad_words_ids=banned, max_new_tokens=40)
+    assert list(result.conflicts) == ["/a"]
 
 
 @pytest.mark.parametrize(
@@ -131,13 +147,44 @@ def test_several_conflicts_in_one_output():
     assert result.conflicts == {"/a": "1.5", "/c": '"GBP"', "/d": "2.25"}
 
 
-@pytest.mark.parametrize("options", [{"num_beams": 2}, {"stop_strings": ["zz"]}])
-def test_a_row_that_cannot_go_back_still_reports(options):
-    arguments = ScriptedModel('{"a": -40}'), small_tokenizer(), "Go:\n"
-    schema = closed(a=INTEGER | {"minimum": 0})
+CANNOT_GO_BACK = [{"num_beams": 2}, {"logits_processor": [lambda tokens, scores: scores]}]
+
+
+@pytest.mark.parametrize("options", CANNOT_GO_BACK)
+@pytest.mark.parametrize(
+    ("schema", "wanted", "value", "report"),
+    [
+        (INTEGER | {"minimum": 0}, "-40", 40, "-"),
+        (INTEGER, "19.99", 19, "19."),
+        (STRING | {"maxLength": 0}, "19", "", " "),
+        (STRING | {"pattern": r"^\w+$"}, '"Zoë"', "Zo", '"Zo\ufffd'),
+    ],
+)
+def test_a_row_that_cannot_go_back_still_reports(options, schema, wanted, value, report):
+    arguments = ScriptedModel(f'{{"a": {wanted}}}'), small_tokenizer(), "Go:\n"
     with pytest.warns(UserWarning, match="schema overruled the model in '/a'"):
-        [result] = constrain.generate(*arguments, schema, max_new_tokens=20, **options)
-    assert result.conflicts == {"/a": "-"}
+        [result] = constrain.generate(*arguments, closed(a=schema), max_new_tokens=20, **options)
+    assert (result.value, result.conflicts) == ({"a": value}, {"/a": report})
+
+
+def test_the_logits_processor_joins_no_digits_across_a_point():
+    model, source = ScriptedModel('{"a": 19.99}'), small_tokenizer()
+    processor = constrain.LogitsProcessor(closed(a=INTEGER), source, max_new_tokens=20)
+    inputs = source("Go:\n", return_tensors="pt")
+    output = model.generate(**inputs, logits_processor=[processor], max_new_tokens=20)
+    assert source.decode(output[0], skip_special_tokens=True) == 'Go:\n{"a": 19}'
+
+
+@pytest.mark.parametrize("options", [{"stop_strings": ["zz"]}, {"min_new_tokens": 2}])
+def test_options_without_state_do_not_keep_a_row_from_going_back(options):
+    result = written('{"a": "Billing", "b": 1.5}', closed(a=LABEL, b=nullable(INTEGER)), **options)
+    assert (result.value, result.conflicts) == ({"a": "billing", "b": None}, {"/b": "1.5"})
+
+
+def test_a_stop_string_is_no_pause():
+    arguments = ScriptedModel('{"a": 1.5, "b": "xzzy"}'), small_tokenizer(), "Go:\n"
+    [result] = constrain.generate(*arguments, closed(a=INTEGER, b=STRING), stop_strings=["zz"])
+    assert result.text == '{"a": 1, "b": "xzz' and result.error
 
 
 def test_a_conflict_costs_a_few_passes_however_much_follows_it():

@@ -1,6 +1,7 @@
 """Chat completions from a real server."""
 
 import copy
+import decimal
 import json
 import math
 import re
@@ -12,6 +13,7 @@ import pydantic
 import pytest
 import transformers
 
+import constrain
 from benchmarks.server_load import metric
 from constrain.cli.models import vocabulary_of
 from constrain.cli.stress import Verdict, make_requests, run
@@ -296,6 +298,16 @@ def test_log_probabilities_are_those_under_the_mask(byte_client):
     assert [one.bytes for chunk in filter(None, chunks) for one in chunk.content] == [
         one.bytes for one in tokens
     ]
+
+
+def test_an_exported_schema_gives_replies_that_load_into_its_type(client):
+    class Price(pydantic.BaseModel):
+        amount: decimal.Decimal
+        code: str = pydantic.Field(pattern=r"^\w{2}$")
+
+    for seed in range(6):
+        text = text_of(client, guided_json=constrain.json_schema(Price), temperature=1, seed=seed)
+        assert Price.model_validate_json(text).amount.is_finite()
 
 
 def test_describe_shows_the_model_the_schema(client):

@@ -8,7 +8,10 @@ from tests.support.answer_models import small_model, small_tokenizer
 
 
 class ScriptedModel(transformers.LlamaForCausalLM):
-    """Its prompts end in a newline. Its next choices are the later characters of its text."""
+    """Its prompts end in a newline.
+
+    It prefers the next token of its text, and then its characters in turn.
+    """
 
     def __init__(self, text):
         super().__init__(small_model().config)
@@ -21,7 +24,9 @@ class ScriptedModel(transformers.LlamaForCausalLM):
         logits = torch.full((*input_ids.shape, len(source)), -60.0)
         for row, tokens in enumerate(input_ids.tolist()):
             written = source.decode(tokens, skip_special_tokens=True).partition("\n")[2]
-            rest = list(dict.fromkeys(source.encode(one)[0] for one in self._rest(written)))
+            text = self._rest(written)
+            rest = [source.encode(one)[0] for one in text]
+            rest = list(dict.fromkeys([*source.encode(text)[:1], *rest]))
             for rank, token in enumerate([*rest, source.eos_token_id]):
                 logits[row, -1, token] = max(-5.0 * rank, -50 - rank / 99)
         return CausalLMOutputWithPast(logits=logits)

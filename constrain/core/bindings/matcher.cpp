@@ -3,6 +3,7 @@
 #include <nanobind/ndarray.h>
 
 #include "bindings/bindings.hpp"
+#include "matching/canonical.hpp"
 
 namespace constrain {
 namespace {
@@ -162,6 +163,43 @@ void fill_masks(const nb::iterable& matchers, nb::handle mask) {
   }
 }
 
+// `cut(matcher, text, first)` gives the tokenizer's tokens.
+std::shared_ptr<const OddTokens> odd_tokens(nb::handle object, const nb::callable& cut) {
+  const Matcher matcher = nb::cast<const Matcher&>(object);
+  const Grammar& grammar = matcher.grammar();
+  const bool first = matcher.position() == 0 && grammar.index().first_differs();
+  if (!matcher.state()) return nullptr;
+  Key key;
+  key.add(first);
+  const bool has_key = grammar.machine().describe(*matcher.state(), Detail::kMask, key);
+  if (auto known = has_key ? grammar.odd_tokens().find<OddTokens>(key) : nullptr) return known;
+
+  std::optional<nb::gil_scoped_release> released;
+  if (grammar.machine().may_run_out()) released.emplace();
+  const Suspects suspects(grammar, matcher.state(), first);
+  released.reset();
+  std::vector<std::vector<Token>> cuts;
+  for (const Suspects::Text& text : suspects.texts()) {
+    const nb::bytes data(text.bytes.data(), text.bytes.size());
+    cuts.push_back(nb::cast<std::vector<Token>>(cut(object, data, first)));
+  }
+  const auto found = std::make_shared<const OddTokens>(suspects.judge(cuts));
+  const size_t bytes = sizeof(OddTokens) + sizeof(Token) * (found->odd.size() + found->own.size());
+  if (has_key) grammar.odd_tokens().store(key, found, bytes);
+  return found;
+}
+
+void remove_odd_tokens(const nb::iterable& matchers, nb::handle mask, const nb::callable& cut) {
+  const MaskRows rows(mask);
+  int64_t row = 0;
+  for (const nb::handle one : matchers) {
+    if (const auto found = one.is_none() ? nullptr : odd_tokens(one, cut))
+      found->remove_from(
+          rows.row(row, nb::cast<const Matcher&>(one).grammar().index().mask_words()));
+    ++row;
+  }
+}
+
 }  // namespace
 
 void bind_matcher(nb::module_& module) {
@@ -218,10 +256,14 @@ void bind_matcher(nb::module_& module) {
              return self.allows_longer_than({text.c_str(), text.size()});
            })
       .def("_why_banned", &why_banned)
+      .def("_is_within_value", &Matcher::is_within_value)
+      .def("_is_at_start", [](const Matcher& self) { return self.position() == 0; })
+      .def("_lacks_point", &Matcher::lacks_point)
       .def("_cost", &Matcher::cost)
       .def("_dearest_next_cost", &Matcher::dearest_next_cost)
       .def("_ending", &Matcher::ending);
   module.def("fill_masks", &fill_masks, "matchers"_a, "mask"_a);
+  module.def("remove_odd_tokens", &remove_odd_tokens);
 }
 
 }  // namespace constrain

@@ -44,6 +44,8 @@ class Grammar {
                                  bool cached_only) const;
   // What decides whether the request is near its limit: the base cost plus the headroom.
   Cost dearest_next(const MaskRequest& request) const;
+  // It holds `OddTokens`, under the keys of states.
+  Cache& odd_tokens() const { return odd_tokens_; }
   int64_t masks_computed() const { return masks_computed_; }
 
   // Computes the masks of all states, breadth first. Returns whether all are now in the cache.
@@ -59,7 +61,7 @@ class Grammar {
   std::shared_ptr<Lexicon> lexicon_;
   std::shared_ptr<const Machine> machine_;
   StatePointer start_;
-  mutable Cache masks_, bases_;
+  mutable Cache masks_, bases_, odd_tokens_{lexicon_->budget};
   mutable std::atomic<int64_t> masks_computed_{0};
   mutable WrittenOnce<Plan> cheapest_output_;
 };

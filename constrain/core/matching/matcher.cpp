@@ -11,6 +11,26 @@ constexpr FilledMask kOverwhelmed{false, true, true, false, true};
 
 }  // namespace
 
+std::string follow_forced(const Machine& machine, StatePointer& state, size_t most) {
+  std::string forced;
+  while (forced.size() < most && !machine.is_complete(*state) &&
+         !machine.takes_whole_tokens(*state)) {
+    const ByteSet candidates = machine.candidates(*state);
+    StatePointer only;
+    for (int byte = 0; byte < 256; ++byte) {
+      if (!candidates.has(byte)) continue;
+      const std::string text(1, static_cast<char>(byte));
+      StatePointer next = machine.after(*state, text);
+      if (!next) continue;
+      if (only) return forced.substr(0, forced.size() - 1);
+      only = std::move(next), forced += text;
+    }
+    if (!only) break;
+    state = std::move(only);
+  }
+  return forced;
+}
+
 // Releasing a long history one checkpoint within another would overflow the stack, so the outermost
 // destructor on each thread releases those that the inner ones hand back.
 Matcher::Checkpoint::~Checkpoint() {
@@ -221,6 +241,20 @@ Ban Matcher::why_banned(Token token) const {
   return machine().why_refused(*state, 0);
 }
 
+bool Matcher::is_within_value() const {
+  constexpr uint8_t kInNoWord = 0x7f;
+  return state() && machine().why_refused(*state(), kInNoWord) == Ban::kValue;
+}
+
+bool Matcher::lacks_point() const {
+  const Tokens& latest =
+      since_checkpoint_.empty() ? checkpoint_->since_previous : since_checkpoint_;
+  if (latest.empty() || !state()) return false;
+  const auto& text = grammar_->index().text(*(latest.end() - 1), false);
+  return text && text->back() >= '0' && text->back() <= '9' && !machine().after(*state(), ".") &&
+         machine().why_refused(*state(), '.') == Ban::kValue;
+}
+
 bool Matcher::may_be_near_limit() const {
   const Findings* known = step_.findings->get();
   return limit_ != kUnbounded && !is_terminated() && (!known || known->filled.is_near_limit);
@@ -264,26 +298,10 @@ std::optional<int64_t> Matcher::spare_tokens() const {
 }
 
 std::string Matcher::forced_bytes() const {
-  std::string forced;
   if (step_.has_only_plan || (!is_at_end() && may_be_partial() && findings().filled.is_overwhelmed))
-    return forced;
+    return {};
   StatePointer state = step_.state;
-  while (forced.size() < kMostForcedBytes && !machine().is_complete(*state) &&
-         !machine().takes_whole_tokens(*state)) {
-    const ByteSet candidates = machine().candidates(*state);
-    StatePointer only;
-    for (int byte = 0; byte < 256; ++byte) {
-      if (!candidates.has(byte)) continue;
-      const std::string text(1, static_cast<char>(byte));
-      StatePointer next = machine().after(*state, text);
-      if (!next) continue;
-      if (only) return forced.substr(0, forced.size() - 1);
-      only = std::move(next), forced += text;
-    }
-    if (!only) break;
-    state = std::move(only);
-  }
-  return forced;
+  return follow_forced(machine(), state, kMostForcedBytes);
 }
 
 bool Matcher::allows_longer_than(std::string_view text) const {

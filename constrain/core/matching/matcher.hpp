@@ -13,6 +13,9 @@
 
 namespace constrain {
 
+// Returns the bytes that every ending begins with, up to `most`, and moves the state past them.
+std::string follow_forced(const Machine& machine, StatePointer& state, size_t most);
+
 class Matcher {
  public:
   // `limit` is the most tokens that the document may have, or `kUnbounded`. It has to be enough
@@ -34,6 +37,12 @@ class Matcher {
   bool accept(int64_t token);
   void rollback(int64_t count);
   Ban why_banned(Token token) const;
+  // Whether the last token left a value open, so that another one might have been on its way.
+  bool is_within_value() const;
+  // Whether the last token ended in a digit of a value that cannot go on with a decimal point.
+  bool lacks_point() const;
+  // Null where the machine has no more say.
+  StatePointer state() const { return is_at_end() || step_.has_only_plan ? nullptr : step_.state; }
 
   // False only if the limit is known to ban no token here, without further work.
   bool may_be_near_limit() const;

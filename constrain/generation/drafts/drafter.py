@@ -9,7 +9,7 @@ of being right, which follows its record in this output.
 
 import math
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from time import perf_counter
 from typing import NamedTuple
 
@@ -19,7 +19,7 @@ from constrain.generation.drafts.keys import declared_keys
 from constrain.grammar.grammar import Grammar, description_of, reader_of
 from constrain.grammar.matcher import Matcher, forced_bytes
 from constrain.replies.reading.cursor import Cursor
-from constrain.vocabulary import contents, token_bytes
+from constrain.vocabulary import contents, token_bytes, tokens_of
 
 _PRIOR_WEIGHT = 3  # the usual chance of a kind counts as this many tries
 _MOST_TRIALS = 24  # of guesses at one place
@@ -43,7 +43,7 @@ class Drafter:
         self._scout = grammar.matcher()
         self._source = Copier(prompt)
         self._json = JsonGuesser(declared_keys(grammar), self._source)
-        self._cut = lru_cache(maxsize=512)(self._encode)
+        self._cut = lru_cache(maxsize=512)(partial(tokens_of, self._vocabulary))
         self._count = 0
         self._last_token = -1
         self._text = b""
@@ -97,7 +97,7 @@ class Drafter:
             ends.append((len(text), chance))
             if len(text) > 8 * most or len(ends) > 2 * most:
                 break
-        tokens = self._encode(text)[:most]
+        tokens = tokens_of(self._vocabulary, text)[:most]
         del tokens[matcher.count_valid(tokens) :]
         chances, offset = [], 0
         for token in tokens:
@@ -147,17 +147,6 @@ class Drafter:
         last = token_bytes(self._vocabulary, self._last_token, 1)
         together = self._cut(last + text)
         return not together or len(token_bytes(self._vocabulary, together[0], 1)) <= len(last)
-
-    def _encode(self, text: bytes) -> list[int]:
-        """Nothing, unless the tokens spell exactly that text."""
-        encode = contents(self._vocabulary).encode
-        assert encode is not None
-        try:
-            tokens = list(encode(text.decode())) if text else []
-        except UnicodeDecodeError:
-            return []
-        spelled = b"".join(token_bytes(self._vocabulary, token, 1) for token in tokens)
-        return tokens if spelled == text else []
 
     def _follow(self, data: bytes) -> None:
         """Keeps a cursor while the output seems to be within a JSON document."""

@@ -14,7 +14,8 @@ from constrain.grammar.grammar import Grammar, has_quotes, with_source
 from constrain.replies.calls.detection import format_for
 
 COMPILE_OPTIONS = (
-    *("whitespace", "key_order", "extra_keys", "exact", "registry", "limits", "after", "source"),
+    *("whitespace", "key_order", "extra_keys", "all_keys", "exact"),
+    *("registry", "limits", "after", "source"),
 )
 
 

@@ -56,7 +56,9 @@ class Caller:
     bias: tuple[Numbers, Sequence[float]] | None = None
     """Some tokens, and what is added to their logits."""
     callbacks_for: Callable[["Row"], Callbacks] | None = None
-    canonical_tokens: bool = False
+    keeps_state: bool = False
+    """Whether those callbacks may, so that they must see each position once and in order."""
+    canonical_tokens: bool = True
     asks_which_eos: bool = False
     """Whether the model has to choose among several EOS tokens, where nothing else can follow."""
     model_options: Mapping[str, Any] = field(default_factory=dict)
@@ -96,7 +98,7 @@ class Row:
     narrowing: tuple[int, NDArray[np.int32]] | None = None
     """A position in the output, and a mask that its token has to pass as well."""
     pause_at: int | None = None
-    """It ends with so many steps, or soon after a conflict. With None, it does neither."""
+    """It ends with so many steps, or soon after a conflict. With None, its end is no pause."""
     is_enough: Callable[[Sequence[Step]], bool] | None = None
     """It ends as soon as this holds of its steps."""
     lease: Lease = field(default_factory=Lease)

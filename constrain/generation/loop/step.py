@@ -207,7 +207,7 @@ def _until_stopped(row: Row, tokens: list[int], device: torch.device) -> int:
         for count in range(1, len(tokens) + 1) if criteria else ():
             history = _history(row, device, tokens[:count])
             if sum(bool(stops(history, None)) for stops in criteria):
-                row.has_ended = True
+                row.has_ended, row.pause_at = True, None
                 return count
     except Exception as error:
         row.fail(error)

@@ -13,10 +13,17 @@ from torch import Tensor
 from constrain.core._native import Ban
 from constrain.core.masking import StagedMask
 from constrain.core.masking.devices import upload
+from constrain.generation.loop.decimals import end_numbers_at_points
 from constrain.generation.loop.scores import Ranking
 from constrain.generation.outputs.transcript import Step
-from constrain.grammar.canonical import canonical_masks
-from constrain.grammar.matcher import Matcher, vocabulary_of, why_banned
+from constrain.grammar.matcher import (
+    Matcher,
+    forced_bytes,
+    keep_canonical,
+    leaves_value_open,
+    vocabulary_of,
+    why_banned,
+)
 from constrain.vocabulary import token_bytes
 
 _LIKELIEST = 20  # As many as OpenAI's `top_logprobs` may ask for.
@@ -25,7 +32,7 @@ _LOWEST = torch.finfo(torch.float32).min
 _NO_BAN = Ban.NONE
 # The model clearly wants a token that has this share of the probability of its best few.
 _CLEAR, _BEST_FEW = 0.5, 16
-_HEAD = 5  # The columns of a table before its lists.
+_HEAD = 6  # The columns of a table before its lists.
 
 
 class Survey:
@@ -48,24 +55,21 @@ class Survey:
         # A token that a penalty has banned still beats one that the mask bans. So where penalties
         # ban every legal token, all of those become equally likely.
         scores[:, :width].nan_to_num_(nan=_LOWEST, neginf=_LOWEST)
-        unlimited = _best_without_limit(scores, mask, matchers)
+        keep_canonical(canonical, mask.words)
+        end_numbers_at_points(scores, mask.words, matchers)
+        unlimited = _best_without_limit(scores, mask, matchers, canonical)
         mask.apply()
         self.ranking = Ranking(scores)
         """That of the masked scores."""
         best = self.ranking.best
         self._notes = [wanted.best.isnan(), wanted.best_token.where(wanted.best > best, -1)]
-        self._notes.append(share)
+        self._notes += [share, best <= _LOWEST]
         self._overruled = []
         if unlimited is not None:
             rows, values, tokens = unlimited
             tokens = tokens.where(values > best.index_select(0, rows), -1)
             everywhere = tokens.new_full((len(scores), tokens.shape[1]), -1)
             self._overruled = [everywhere.index_copy_(0, rows, tokens)]
-        if any(canonical):  # only now, since another cut of the same text overrules nothing
-            narrower = StagedMask(scores, mask.words.shape[1])
-            narrower.words[:] = canonical_masks(mask.words, canonical)
-            narrower.apply()
-            self.ranking = Ranking(scores)
 
     def table(self, chosen: Tensor) -> "Table":
         """What is to be known of each row, if `chosen` has its token."""
@@ -114,6 +118,12 @@ class Table:
             shares,
             map(self._ban, rows, favourites, shares),
             map(bool, had_nan),
+            [
+                is_blind and self._had_choice(row, token)
+                for row, token, is_blind in zip(
+                    rows, tokens, (numbers[:, 5] > 0).tolist(), strict=True
+                )
+            ],
             [None] * len(rows),
             strict=True,
         )
@@ -123,11 +133,20 @@ class Table:
         if favourite < 0 or (matcher := self._matchers[row]) is None:
             return _NO_BAN
         ban = why_banned(matcher, favourite)
+        # Only its cut is banned, but the model may have meant it to begin another value.
+        if ban is _NO_BAN and leaves_value_open(matcher, favourite):
+            ban = Ban.VALUE
         if ban is not Ban.VALUE or share >= _CLEAR:
             return ban
         # Even a narrow wish for a point means that the next digits are decimals.
         is_point = token_bytes(vocabulary_of(matcher), favourite, 1).startswith(b".")
         return ban if is_point else Ban.GRAMMAR
+
+    def _had_choice(self, row: int, token: int) -> bool:
+        matcher = self._matchers[row]
+        return matcher is not None and not forced_bytes(matcher).startswith(
+            token_bytes(vocabulary_of(matcher), token, 1)
+        )
 
 
 def _kept_by_row(is_kept: NDArray[np.bool_], *tables: NDArray[Any]) -> list[Sequence[Any]]:
@@ -141,7 +160,10 @@ def _kept_by_row(is_kept: NDArray[np.bool_], *tables: NDArray[Any]) -> list[Sequ
 
 
 def _best_without_limit(
-    scores: Tensor, mask: StagedMask, matchers: Sequence[Matcher | None]
+    scores: Tensor,
+    mask: StagedMask,
+    matchers: Sequence[Matcher | None],
+    canonical: Sequence[Matcher | None],
 ) -> tuple[Tensor, Tensor, Tensor] | None:
     """The rows in which the limit bans a token, and their best scores and tokens without it."""
     bound = {row: one for row, one in enumerate(matchers) if one is not None and one.limit_binds}
@@ -151,5 +173,6 @@ def _best_without_limit(
     unlimited = StagedMask(scores.index_select(0, rows), mask.words.shape[1])
     for row, matcher in enumerate(bound.values()):
         matcher.fill_mask(unlimited.words, row, ignore_limit=True)
+    keep_canonical([canonical[row] for row in bound if canonical], unlimited.words)
     unlimited.apply()
     return rows, *Ranking(unlimited.logits).top(_MOST_OVERRULED)

@@ -12,6 +12,7 @@ from constrain.core._native import Ban
 from constrain.generation.outputs.transcript import Transcript
 from constrain.grammar.constraints import Sql
 from constrain.grammar.grammar import description_of
+from constrain.grammar.grammar import may_begin_with
 from constrain.replies.reading.cursor import BLANKS
 from constrain.replies.reading.spans import Span
 
@@ -23,11 +24,19 @@ _LINE = re.compile(r"[^\n<]*(?P<end>(?=[\n<]))?")
 _SCALAR = re.compile(r"""["'\d-]|(?i:true|false|null|none)\b""")
 _MOST_WORDS_OF_A_LABEL = 3
 _WORDS_OF_A_QUERY = 3  # Enough to find the place.
+_WORDS = re.compile(r"[A-Z]+(?![a-z])|[^\W\d_][^\WA-Z\d_]*|[^\s\"'_-]")
+_SPELLINGS = [
+    (re.compile(r"(?<=\w{3}[^s])s$"), ""),
+    (re.compile(r"(?<=\w\w[bt])re$"), "er"),
+    (re.compile(r"(?<=\w{3})our"), "or"),
+    (re.compile(r"(?<=\w{3}[iy])s(?=ed?$|ing$|ation$)"), "z"),
+    (re.compile(r"(?<=\w{3}e)ll(?=ed$|ing$)"), "l"),
+]
 
 
 class Conflict(NamedTuple):
     position: int
-    """That of the first step of the value whose favourite was banned."""
+    """That of a step of the value whose favourite was banned."""
     span: Span
 
 
@@ -38,6 +47,12 @@ class Wish(NamedTuple):
     is_whole: bool
     is_preamble: bool
     """Whether it is rather a sentence or a list of one that was to hold the answer."""
+    is_met: bool
+    """Whether the value that was written says the same."""
+
+    @property
+    def is_overruled(self) -> bool:
+        return not (self.is_preamble or self.is_met)
 
 
 def conflicts(transcript: Transcript) -> dict[str, str]:
@@ -63,22 +78,35 @@ def _in_query(transcript: Transcript) -> dict[str, str]:
 
 
 def reported(transcript: Transcript) -> Iterator[tuple[Conflict, str]]:
+    """The first in each value."""
+    named = set()
     for conflict in find_conflicts(transcript):
-        step = transcript.steps[conflict.position]
-        if (text := step.wanted) is None:
-            assert step.banned_favourite is not None
-            wish = wish_of(transcript, conflict, transcript.bytes_of(step.banned_favourite, 1))
-            text = wish.text if wish and not wish.is_preamble else None
-        if text is not None:
+        if conflict.span not in named and (text := _wanted(transcript, conflict)):
+            named.add(conflict.span)
             yield conflict, text
+    for position, step in enumerate(transcript.steps):
+        if step.is_blind and (span := _last_touched(transcript, position)) not in named:
+            named.add(span)
+            wish = transcript.bytes_of(step.banned_favourite or step.token, 1)
+            yield Conflict(position, span), wish.decode(errors="replace")
+
+
+def _wanted(transcript: Transcript, conflict: Conflict) -> str | None:
+    step = transcript.steps[conflict.position]
+    if step.wanted is not None:
+        return step.wanted
+    assert step.banned_favourite is not None
+    favourite = transcript.bytes_of(step.banned_favourite, 1)
+    if favourite == b" " and transcript.offsets[conflict.position] <= conflict.span.start:
+        return " "  # Tokenizers leave it alone only before another kind of value, such as a number.
+    wish = wish_of(transcript, conflict, favourite)
+    return wish.text if wish and wish.is_overruled else None
 
 
 def find_conflicts(transcript: Transcript) -> Iterator[Conflict]:
-    last = None
     for position, step in enumerate(transcript.steps):
-        if step.ban is Ban.VALUE and (span := _value_at(transcript, position)) not in (None, last):
-            assert span is not None
-            yield Conflict(position, last := span)
+        if step.ban is Ban.VALUE and (span := _value_at(transcript, position)):
+            yield Conflict(position, span)
 
 
 def wish_of(transcript: Transcript, conflict: Conflict, continuation: bytes) -> Wish | None:
@@ -103,7 +131,42 @@ def wish_of(transcript: Transcript, conflict: Conflict, continuation: bytes) -> 
         is_preamble = not is_whole or len(match[0].split()) > _MOST_WORDS_OF_A_LABEL
     else:
         is_preamble = not _SCALAR.match(text)
-    return Wish(match[0], is_whole, is_preamble) if match[0] else None
+    is_met = _says_the_same(transcript, span, match[0], is_whole)
+    return Wish(match[0], is_whole, is_preamble, is_met) if match[0] else None
+
+
+def _says_the_same(transcript: Transcript, span: Span, wanted: str, is_whole: bool) -> bool:
+    written = transcript.data[span.start : span.end].decode(errors="replace")
+    if written.startswith(wanted) and not is_whole:  # Only the cut into tokens was banned.
+        return True
+    if span.kind not in ("string", "text") or not written[-2:-1].isalpha():
+        return False
+    before = transcript.data[: span.end - 2].decode(errors="replace")
+    if may_begin_with(transcript.grammar, f"{before}~"):  # It is a free text that was cut short.
+        return False
+    label, words = _words(written), _words(wanted)
+    if words == label:
+        return is_whole and _letters(written) != _letters(wanted)
+    # "Chinese food" for the key `food` is the label with the noun that it stands for.
+    key = next((one for one in span.pointer.split("/")[::-1] if not one.isdigit()), "")
+    following = words[len(label)] if len(words) > len(label) else None
+    return words[: len(label)] == label and following in _words(key)
+
+
+def _words(text: str) -> list[str]:
+    """Without their case, a plural's ending, or what sets British spelling apart."""
+    words = [word.lower() for word in _WORDS.findall(text)]
+    for british, american in _SPELLINGS:
+        words = [british.sub(american, word) for word in words]
+    return words
+
+
+def _letters(text: str) -> str:
+    return "".join(filter(str.isalpha, text.lower()))
+
+
+def _last_touched(transcript: Transcript, position: int) -> Span:
+    return transcript.spans.at(transcript.offsets[position + 1] - 1)
 
 
 def _value_at(transcript: Transcript, position: int) -> Span | None:

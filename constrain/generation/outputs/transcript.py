@@ -30,6 +30,8 @@ class Step(NamedTuple):
     """Why the mask bans it. It is `VALUE` only if the model clearly wanted that token."""
     had_nan: bool = False
     """The logits held NaN, which counts as a ban."""
+    is_blind: bool = False
+    """Penalties banned every legal token, so the model had no say in which of them this is."""
     wanted: str | None = None
     """With a ban of a value: what the model would have written for it, if it was asked."""
 

@@ -76,6 +76,8 @@ def _spellings(wish: Wish, is_raw: bool) -> Iterator[str]:
     is_quoted = text[0] in "\"'"
     inner = text[1:-1] if is_quoted else text
     yield text
+    if not is_raw:
+        yield f"[{text}]"
     if number := _NUMBER.fullmatch(inner):
         yield number[1] or number[2]
     elif inner.lower() in _BOOLEANS:

@@ -30,7 +30,7 @@ from constrain.generation.revision.repairs import Repair, repairs
 from constrain.grammar.constraints import Choice
 from constrain.grammar.grammar import Grammar, description_of
 from constrain.grammar.matcher import Matcher, ending_of
-from constrain.vocabulary import Vocabulary, contents, token_bytes
+from constrain.vocabulary import Vocabulary, token_bytes, token_mask, tokens_of
 
 # A value may be replaced from its start while it is one word of at most so many tokens.
 _LONGEST_WORD = 6
@@ -53,7 +53,7 @@ class Revisions:
     def begin(self, row: Row, grammar: Grammar, *, reserve: bool) -> None:
         """Gives the row its matcher. One that cannot begin again keeps a reserve all the way."""
         caller = row.caller
-        has_state = row.prompt.features or caller.model_options or caller.callbacks_for
+        has_state = row.prompt.features or caller.model_options or caller.keeps_state
         # A bare pattern or grammar is one text, with nothing that could stand in its place.
         has_values = isinstance(description_of(grammar).text, Choice | None)
         can_go_back = has_values and not (self._has_encoder or has_state)
@@ -112,7 +112,7 @@ class _Reviser:
             (transcript, conflict), self._asked = self._asked, None
             free = row.steps[conflict.position :]
             return self._settle(transcript, conflict, free) or self._go_on()
-        if steps[-1].token not in row.caller.eos and len(steps) < row.limit:
+        if row.pause_at and steps[-1].token not in row.caller.eos and len(steps) < row.limit:
             self._paused = row.matcher
             return self._go_on()
         self._paused = None
@@ -150,7 +150,9 @@ class _Reviser:
 
     def _go_back_for_reserve(self) -> Row | None:
         steps = self._steps
-        is_at_limit = steps[-1].token not in self.first.caller.eos
+        is_at_limit = (
+            len(steps) == self.first.limit and steps[-1].token not in self.first.caller.eos
+        )
         if not (is_at_limit or any(step.overruled for step in steps)):
             return None
         if (position := self._first_bound()) == len(steps):
@@ -215,13 +217,13 @@ class _Reviser:
         has_ended = free[-1].token in self.first.caller.eos
         text = self._text(free) + b"\n" * has_ended
         wish = wish_of(transcript, conflict, text)
-        for repair in repairs(transcript, conflict, wish) if wish else ():
+        for repair in repairs(transcript, conflict, wish) if wish and not wish.is_met else ():
             assert wish is not None
             if row := self._repaired(transcript, conflict, wish, repair, free):
                 return row
         last = max(position, transcript.position_at(conflict.span.end - 1))
         self._settled = min(last + 1, position + AFTER_A_CONFLICT, len(self._steps))
-        if wish and not wish.is_preamble:
+        if wish and wish.is_overruled:
             self._steps[position] = self._steps[position]._replace(wanted=wish.text)
         else:
             for at in range(position, self._settled):
@@ -249,7 +251,7 @@ class _Reviser:
         if not data.startswith(transcript.data[: transcript.offsets[start]]):
             return None
         rest = data[transcript.offsets[start] :]
-        if (tokens := _tokens_of(self._grammar.vocabulary, rest)) is None:
+        if not (tokens := tokens_of(self._grammar.vocabulary, rest)) and rest:
             return None
         matcher = self._grammar.matcher(max_tokens=self.first.limit, reserve=self._has_reserve)
         all_tokens = [step.token for step in self._steps[:start]] + tokens
@@ -314,23 +316,13 @@ class _Reviser:
         return token_bytes(self._grammar.vocabulary, token, 1)
 
 
-def _tokens_of(vocabulary: Vocabulary, data: bytes) -> list[int] | None:
-    encode = contents(vocabulary).encode
-    tokens = list(encode(data.decode(errors="replace"))) if data and encode else []
-    return tokens if b"".join(token_bytes(vocabulary, one, 1) for one in tokens) == data else None
-
-
 _known_enders: WeakKeyDictionary[Vocabulary, NDArray[np.int32]] = WeakKeyDictionary()
 
 
 def _enders(vocabulary: Vocabulary) -> NDArray[np.int32]:
     """A mask of the tokens that may follow a number or a word without making it longer."""
     if vocabulary not in _known_enders:
-        ends = np.zeros(32 * allocate_mask(1, vocabulary).shape[1], bool)
-        pieces = contents(vocabulary).spelling.tokens
-        ends[: len(pieces)] = [not piece or piece[0] in b" \t\n,]})<" for piece in pieces]
-        ends[list(vocabulary.eos)] = True
-        _known_enders[vocabulary] = np.packbits(ends, bitorder="little").view(np.int32)
+        _known_enders[vocabulary] = token_mask(vocabulary, lambda one: one[:1] in b" \t\n,]})<")
     return _known_enders[vocabulary]
 
 

@@ -8,8 +8,8 @@ import torch
 from numpy.typing import NDArray
 
 from constrain.core.masking import allocate_mask, apply_mask
-from constrain.grammar.canonical import canonical_masks
-from constrain.grammar.matcher import Matcher, fill_masks, vocabulary_of
+from constrain.generation.loop.decimals import end_numbers_at_points
+from constrain.grammar.matcher import Matcher, fill_masks, keep_canonical, vocabulary_of
 
 Mask = NDArray[np.int32]
 Matchers = Sequence[Matcher | None]
@@ -31,13 +31,12 @@ def masked_scores(
     scores: torch.Tensor, mask: Mask, matchers: Matchers, *, canonical_tokens: bool
 ) -> torch.Tensor:
     """A copy, because prompt lookup and `output_logits` still need the original."""
-    mask = canonical_masks(mask, matchers) if canonical_tokens else mask
-    if _is_plain(scores):
-        # NumPy asks for huge pages, which spares the copy of a large batch most of its page faults.
-        masked = torch.from_numpy(array := scores.numpy().copy())
-        _apply(array, mask, matchers)
-    else:
-        _apply(masked := scores.clone(), mask, matchers)
+    if canonical_tokens:
+        keep_canonical(matchers, mask)
+    # NumPy asks for huge pages, which spares the copy of a large batch most of its page faults.
+    masked = torch.from_numpy(scores.numpy().copy()) if _is_plain(scores) else scores.clone()
+    end_numbers_at_points(masked, mask, matchers)
+    _apply(masked.numpy() if _is_plain(masked) else masked, mask, matchers)
     return _revive_empty_rows(masked, mask, matchers)
 
 

@@ -25,6 +25,7 @@ def compile(
     whitespace: Whitespace = "flexible",
     key_order: KeyOrder = "required",
     extra_keys: bool | None = None,
+    all_keys: bool = False,
     exact: bool = False,
     registry: Mapping[str, Any] | None = None,
     limits: Limits | None = None,
@@ -40,6 +41,7 @@ def compile(
         key_order: Which keys keep the schema's order: the required ones, all, or none.
         extra_keys: If False, an object that declares properties and says nothing of other keys
             gets no others. It is True by default, except for `Tools`.
+        all_keys: Write each optional key that may be null, so that the model considers it.
         exact: Refuse a schema where only some of its values could be generated.
         registry: The documents that references may lead to, as a `referencing.Registry` or by URI.
         limits: Bounds on the cost of the schema.
@@ -54,7 +56,7 @@ def compile(
     constraint = as_constraint(schema)
     if extra_keys is None:
         extra_keys = not isinstance(constraint, Tools)
-    options = checked_options(whitespace, key_order, extra_keys, exact, limits)
+    options = checked_options(whitespace, key_order, extra_keys, exact, limits, all_keys)
     match constraint:
         case Choice() | Regex():
             return text_grammar(constraint, vocabulary, limits, after)

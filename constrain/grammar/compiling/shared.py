@@ -46,6 +46,7 @@ def stored_options(
         "registry": registry_recipe(registry),
         "limits": stored_limits(options.limits),
         "after": after,
+        **({"all_keys": True} if options.all_keys else {}),
         **({} if source is None else {"source": source}),
     }
 

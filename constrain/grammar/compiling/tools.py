@@ -58,6 +58,7 @@ def compile_tools(
     whitespace: Whitespace = "flexible",
     key_order: KeyOrder = "required",
     extra_keys: bool = False,
+    all_keys: bool = False,
     exact: bool = False,
     registry: Mapping[str, Any] | None = None,
     limits: Limits | None = None,
@@ -76,7 +77,7 @@ def compile_tools(
     """
     check_vocabulary(vocabulary)
     check_source(source)
-    options = checked_options(whitespace, key_order, extra_keys, exact, limits)
+    options = checked_options(whitespace, key_order, extra_keys, exact, limits, all_keys)
     constraint = Tools(
         tools,
         tool_choice,

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from constrain.grammar.grammar import Grammar
-from constrain.grammar.matcher import Matcher
+from constrain.grammar.matcher import Matcher, keep_canonical
 from constrain.integrations.requests.reasoning import Effect, Reasoning
 from constrain.integrations.requests.request import Request
 from constrain.integrations.requests.rows import set_tokens
@@ -99,6 +99,7 @@ class Follower:
     def fill_mask(self, mask: NDArray[np.int32], row: int) -> None:
         if self._matcher is not None:
             self._matcher.fill_mask(mask, row)
+            keep_canonical([self._matcher], mask[row])
             if self._other_stops and self._matcher.is_complete:
                 set_tokens(mask[row], self._other_stops, allowed=True)
         elif (forced := self._forced_token()) is not None:

@@ -47,6 +47,7 @@ class Request:
     whitespace: Whitespace = "flexible"
     key_order: KeyOrder = "required"
     extra_keys: bool = False
+    all_keys: bool = False
     exact: bool = False
     limits: Limits | None = None
     source: str | None = None

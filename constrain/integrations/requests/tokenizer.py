@@ -8,6 +8,7 @@ from constrain.errors import UnsupportedTokenizer
 from constrain.integrations.requests.request import Request
 from constrain.integrations.requests.spellings import Spellings
 from constrain.vocabulary import Vocabulary
+from constrain.vocabulary.encoders import ExactEncoder
 from constrain.vocabulary.readers import read
 
 _MOST_KEPT = 4  # Each takes a pass over all tokens to make, and clients vary little.
@@ -26,7 +27,8 @@ class ServedTokenizer:
         tokens = reading.spelling.tokens
         # A server decodes the reply as the prompt's continuation, so the first token keeps its
         # leading space: there are no `first_tokens`.
-        make = partial(Vocabulary, tokens, special=reading.special, size=size)
+        encode = ExactEncoder(tokens, reading.encode)
+        make = partial(Vocabulary, tokens, special=reading.special, encode=encode, size=size)
         self.vocabulary = make(eos=ends)
         self._vocabulary_with = lru_cache(_MOST_KEPT)(make)
         self.spellings = lru_cache(_MOST_KEPT)(partial(Spellings, tokens[:size]))

@@ -56,7 +56,7 @@ class LogitsProcessor(transformers.LogitsProcessor):
         *,
         max_new_tokens: int | None = None,
         reserve: bool = False,
-        canonical_tokens: bool = False,
+        canonical_tokens: bool = True,
         model: Any = None,
         eos: int | Iterable[int] | None = None,
         **options: Any,

@@ -34,6 +34,14 @@ class Source:
         return parse_json(self.key.decode("utf-8", "surrogatepass"))
 
 
+def json_schema(schema: Any) -> dict[str, Any] | bool:
+    """The JSON Schema that a Python type is compiled as, for sending to a server.
+
+    Pydantic's own is looser than its validators: it allows any string for a `Decimal`.
+    """
+    return load_schema(schema).document
+
+
 def load_schema(schema: Any, limits: Limits = DEFAULT_LIMITS) -> Source:
     """Read a dict, a bool, JSON text, a JSON or YAML file, or any type that Pydantic knows."""
     return load_within(schema, Budget(limits))

@@ -109,7 +109,14 @@ def _build(
     kept_open: set[Shape] = set()
     while True:
         close = not options.extra_keys
-        lowering = Lowering(algebra, context, close=close, kept_open=kept_open, allowed=allowed)
+        lowering = Lowering(
+            algebra,
+            context,
+            close=close,
+            all_keys=options.all_keys,
+            kept_open=kept_open,
+            allowed=allowed,
+        )
         machine = assemble(lowering, root_node := lowering.lower(root))
         starved = {
             one for one, row in lowering.doubtful.items() if not machine.shape_has_value(row)

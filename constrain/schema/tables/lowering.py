@@ -1,5 +1,6 @@
 """Numbers the formulas and shapes that a document can reach, and adds each to the core's tables."""
 
+import operator
 from collections.abc import Collection, Iterable
 
 from constrain.core._native import UNBOUNDED, Tables, TextRule
@@ -52,6 +53,7 @@ class Lowering:
         context: Context,
         *,
         close: bool,
+        all_keys: bool = False,
         kept_open: Collection[Shape] = (),
         allowed: Writable = _ALL_STRINGS,
     ) -> None:
@@ -59,6 +61,7 @@ class Lowering:
         self._context = context
         self._keys = Keys(algebra, context)
         self._close = close
+        self._all_keys = all_keys
         self._kept_open = kept_open
         self._allowed = allowed
         self._node_numbers: dict[Formula, int] = {}
@@ -267,6 +270,9 @@ class Lowering:
     def _has_containers(self, formula: Formula) -> bool:
         return any(shape.kind in ("array", "object") for shape in self._algebra.expand(formula))
 
+    def _may_be_null(self, formula: Formula) -> bool:
+        return any(shape.kind == "null" for shape in self._algebra.expand(formula))
+
     def _add_object(self, shape: ObjectShape, closed: bool, number: int) -> None:
         if closed and (shape.demands or shape.minimum > len(shape.required)):
             self.doubtful[shape] = number
@@ -305,6 +311,10 @@ class Lowering:
             classes = [(self._any_string, self.node(ANYTHING))]
 
         required = list(map(set(shape.required).__contains__, values))
+        if self._all_keys and shape.maximum == UNBOUNDED:
+            # Where null is not allowed, the model would have to make a value up.
+            may_be_null = map(self._may_be_null, values.values())
+            required = list(map(operator.or_, required, may_be_null))
         counts = [(1, UNBOUNDED)] * len(shape.demands)
         return self.tables.add_object(
             shape.minimum, shape.maximum, list(values), members, required, classes, counts

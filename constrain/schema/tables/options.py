@@ -23,6 +23,7 @@ class Options(NamedTuple):
     extra_keys: bool
     exact: bool
     limits: Limits
+    all_keys: bool = False
 
 
 class Writable(NamedTuple):
@@ -65,6 +66,7 @@ def checked_options(
     extra_keys: bool = True,
     exact: bool = False,
     limits: Limits | None = None,
+    all_keys: bool = False,
 ) -> Options:
     """The defaults are those of bare text, which has neither gaps nor keys."""
     for (name, choices), value in zip(_CHOICES.items(), (whitespace, key_order), strict=True):
@@ -72,4 +74,11 @@ def checked_options(
             raise ValueError(f"{name} must be {choices[0]!r} or {choices[1]!r}, not {value!r}")
     if limits is not None and not isinstance(limits, Limits):
         raise TypeError(f"limits must be a constrain.Limits, not {type(limits).__name__}")
-    return Options(whitespace, key_order, bool(extra_keys), bool(exact), limits or DEFAULT_LIMITS)
+    return Options(
+        whitespace,
+        key_order,
+        bool(extra_keys),
+        bool(exact),
+        limits or DEFAULT_LIMITS,
+        bool(all_keys),
+    )
