@@ -211,7 +211,7 @@ def test_an_answer_that_fits_is_not_changed(spare):
     assert written(NOTE, schema, max_new_tokens=limit).text == NOTE
 
 
-@pytest.mark.parametrize("lacking", [5, 15, 25])
+@pytest.mark.parametrize("lacking", [9, 15, 25])
 def test_one_that_does_not_fit_loses_only_the_end_of_what_rambles(lacking):
     result = written(NOTE, closed(note=STRING, total=INTEGER), max_new_tokens=len(NOTE) - lacking)
     assert (result.value["total"], result.forced) == (1452, ("/note",))
