@@ -11,8 +11,7 @@ from typing import NamedTuple
 from constrain.core._native import Ban
 from constrain.generation.outputs.transcript import Transcript
 from constrain.grammar.constraints import Sql
-from constrain.grammar.grammar import description_of
-from constrain.grammar.grammar import may_begin_with
+from constrain.grammar.grammar import description_of, may_begin_with
 from constrain.replies.reading.cursor import BLANKS
 from constrain.replies.reading.spans import Span
 
