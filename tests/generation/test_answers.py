@@ -6,6 +6,7 @@ import pickle
 import re
 import threading
 import warnings
+from typing import Literal
 
 import pydantic
 import pytest
@@ -405,6 +406,22 @@ def shown_to_model(prompt, schema, **options):
     return seen[0]
 
 
+def test_describe_outlines_a_nested_schema_that_holds_itself():
+    class Part(pydantic.BaseModel):
+        """A piece of a machine."""
+
+        kind: Literal["bolt", "nut"]
+        size: int = pydantic.Field(1, le=9)
+        finish: Literal["zinc", "paint"] | None = None
+        parts: list["Part"] = []
+
+    assert shown_to_model("So:", list[Part], describe=True) == (
+        'Answer with JSON. A list, each with A piece of a machine; keys: kind ("bolt" or "nut"); '
+        "possible keys: size (at most 9), finish, parts (a list, each with A piece of a machine)."
+        "\n\nSo:"
+    )
+
+
 def test_describe_shows_descriptions_and_patterns_as_they_were_written():
     class Car(pydantic.BaseModel):
         plate: str = pydantic.Field(description="Госномер", pattern="^[A-Z]+$")
@@ -413,7 +430,7 @@ def test_describe_shows_descriptions_and_patterns_as_they_were_written():
     assert "Госномер" not in shown_to_model(chat, Car)
     shown = shown_to_model(chat, Car, describe=True)
     assert re.fullmatch(r"\(user Which\?\n\n.*Госномер.*\)", shown, re.DOTALL)
-    assert '"pattern": "^[A-Z]+$"' in shown
+    assert "Keys: plate (Госномер; matching ^[A-Z]+$)." in shown
     assert chat == [{"role": "user", "content": "Which?"}]
 
     assert shown_to_model("So:", constrain.Choice(["a", "b"]), describe=True).endswith(

@@ -314,7 +314,7 @@ def test_describe_shows_the_model_the_schema(client):
     with serving(describe=True) as describing:
         for fields, is_longer in (({"guided_json": REVIEW}, True), ({}, False)):
             plain, shown = (ask(one, **fields).usage.prompt_tokens for one in (client, describing))
-            assert (shown > plain + 20) == is_longer
+            assert (shown > plain + 10) == is_longer
 
 
 def test_a_template_that_closes_the_reasoning_needs_no_marker():

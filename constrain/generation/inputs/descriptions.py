@@ -1,14 +1,9 @@
 """Puts a constraint into words for a prompt. Masks alone never show the model a description."""
 
-import json
 from collections.abc import Iterable
-from contextlib import suppress
 from typing import Any
-from urllib.parse import urldefrag, urljoin
 
-from referencing import Registry
-from referencing.exceptions import NoSuchResource, Unretrievable
-
+from constrain.generation.inputs.outlines import LONGEST_PATTERN, outline
 from constrain.grammar.constraints import Choice, ContextFree, Regex, Sql, Tools
 from constrain.grammar.grammar import Grammar, description_of
 from constrain.limits import Limits
@@ -17,8 +12,6 @@ from constrain.replies.calls.tools import as_definition, as_function, is_custom,
 from constrain.schema.source.bulk import Budget
 from constrain.schema.warning import Collected
 
-# Longer ones spell out a type such as a URL or a date, and would tell a model nothing.
-_LONGEST_PATTERN = 120
 _VALUES = ("const", "enum", "default", "examples")
 _BY_NAME = ("properties", "$defs", "definitions", "dependentSchemas")
 
@@ -27,11 +20,8 @@ def describe_grammar(grammar: Grammar) -> str:
     """Raises ValueError for a grammar that has no description."""
     description = description_of(grammar)
     if answer := description.answer:
-        schema = answer.document if answer.convert else answer.argument()  # as it was written
-        shown = f"JSON that follows this schema:\n{_shown(schema, answer.convert is not None)}"
-        if description.layout.format:
-            return f"Unless you call a tool, answer with {shown}"
-        return f"Answer with {shown}" + "".join(_referred_documents(schema, description.registry))
+        opening = "Unless you call a tool, answer" if description.layout.format else "Answer"
+        return f"{opening} with JSON. {outline(answer.document, description.registry)}".strip()
     match description.text:
         case Choice(strings=strings):
             return describe_choice(strings)
@@ -86,10 +76,6 @@ def describe_choice(strings: Iterable[str]) -> str:
     return "Answer with exactly one of these:\n" + "\n".join(strings)
 
 
-def _shown(schema: Any, is_type: bool) -> str:
-    return json.dumps(_readable(schema, is_type), ensure_ascii=False)
-
-
 def _readable(schema: Any, is_type: bool) -> Any:
     if isinstance(schema, list):
         return [_readable(one, is_type) for one in schema]
@@ -98,7 +84,7 @@ def _readable(schema: Any, is_type: bool) -> Any:
     readable: dict[str, Any] = {}
     for keyword, value in schema.items():
         if keyword == "pattern" and isinstance(value, str):
-            if not is_type or value != without_dialect(value) or len(value) <= _LONGEST_PATTERN:
+            if not is_type or value != without_dialect(value) or len(value) <= LONGEST_PATTERN:
                 readable[keyword] = without_dialect(value)
         elif keyword in _BY_NAME and isinstance(value, dict):
             readable[keyword] = {name: _readable(one, is_type) for name, one in value.items()}
@@ -109,27 +95,3 @@ def _readable(schema: Any, is_type: bool) -> Any:
         else:
             readable[keyword] = value if keyword in _VALUES else _readable(value, is_type)
     return readable
-
-
-def _referred_documents(schema: Any, registry: Registry[Any] | None) -> list[str]:
-    """The other documents that references lead to, each once."""
-    if registry is None:
-        return []
-    shown: dict[str, str] = {}
-    unread = [(schema, "")]
-    while unread:
-        value, base = unread.pop()
-        if isinstance(value, dict):
-            if isinstance(value.get("$id"), str):
-                base = urljoin(base, value["$id"])
-            reference = value.get("$ref")
-            uri = urldefrag(urljoin(base, reference)).url if isinstance(reference, str) else base
-            if uri != base and uri not in shown:
-                with suppress(NoSuchResource, Unretrievable):  # it is within a document, or unused
-                    document = registry.get_or_retrieve(uri).value.contents
-                    shown[uri] = f"\n{uri} is:\n{_shown(document, False)}"
-                    unread.append((document, uri))
-            value = list(value.values())
-        if isinstance(value, list):
-            unread += ((one, base) for one in reversed(value))
-    return list(shown.values())
