@@ -156,7 +156,6 @@ CANNOT_GO_BACK = [{"num_beams": 2}, {"logits_processor": [lambda tokens, scores:
     [
         (INTEGER | {"minimum": 0}, "-40", 40, "-"),
         (INTEGER, "19.99", 19, "19."),
-        (STRING | {"maxLength": 0}, "19", "", " "),
         (STRING | {"pattern": r"^\w+$"}, '"Zoë"', "Zo", '"Zo\ufffd'),
     ],
 )

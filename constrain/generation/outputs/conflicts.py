@@ -95,10 +95,7 @@ def _wanted(transcript: Transcript, conflict: Conflict) -> str | None:
     if step.wanted is not None:
         return step.wanted
     assert step.banned_favourite is not None
-    favourite = transcript.bytes_of(step.banned_favourite, 1)
-    if favourite == b" " and transcript.offsets[conflict.position] <= conflict.span.start:
-        return " "  # Tokenizers leave it alone only before another kind of value, such as a number.
-    wish = wish_of(transcript, conflict, favourite)
+    wish = wish_of(transcript, conflict, transcript.bytes_of(step.banned_favourite, 1))
     return wish.text if wish and wish.is_overruled else None
 
 
