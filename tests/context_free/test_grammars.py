@@ -308,3 +308,9 @@ def test_another_parser_takes_every_walk_through_the_corpus(shared_data, shard):
         refused += [(case["id"], min(texts, key=len)[:200])] if texts else []
     print(f"{walked} passed to the judges")
     assert walked and not refused, refused
+
+
+def test_a_token_is_refused_without_a_mask():
+    grammar = constrain.compile_grammar(SUMS + "\n// from cold", awkward_vocabulary())
+    assert not grammar.matcher(max_tokens=9).accept(ord("+"))
+    assert grammar._automaton.masks_computed == 0

@@ -94,6 +94,8 @@ class ContextFreeMachine::Session {
     next->readings = step->applied(*stepper_, readings(state));
     if (next->readings.empty()) return nullptr;
     step->previous = static_cast<const State&>(state).history;
+    for (const DocumentReading& one : next->readings.documents)
+      next->own_bytes += one.state->own_bytes;
     next->history = step, next->stepper = stepper_->identity;
     return next;
   }
@@ -113,7 +115,10 @@ class ContextFreeMachine::Session {
 ContextFreeMachine::ContextFreeMachine(const Blueprint& blueprint, std::shared_ptr<Lexicon> lexicon)
     : lexicon_(std::move(lexicon)),
       language_(blueprint, lexicon_->index),
-      cache_(lexicon_->budget) {}
+      cache_(lexicon_->budget) {
+  start_ = std::make_shared<const State>();
+  takes_special_tokens_ = language_.has_tokens || !language_.markers.entries().empty();
+}
 
 ContextFreeMachine::Diagnosis ContextFreeMachine::diagnose() const {
   Stepper stepper(language_, tries(), language_.most_threads);
@@ -123,10 +128,12 @@ ContextFreeMachine::Diagnosis ContextFreeMachine::diagnose() const {
   return {stepper.endings.gave_up, readings.empty(), stepper.endings.swallowed};
 }
 
-StatePointer ContextFreeMachine::start() const { return std::make_shared<const State>(); }
-
-StatePointer ContextFreeMachine::after(const MachineState& state, std::string_view bytes) const {
-  return Session(*this).after(state, bytes, std::nullopt, false);
+StatePointer ContextFreeMachine::read(const MachineState& state, std::string_view& bytes,
+                                      bool stops_if_complete) const {
+  // Only a custom tool's input is asked to stop, and a byte at a time is quick enough for that.
+  const std::string_view taken = stops_if_complete ? bytes.substr(0, 1) : bytes;
+  bytes.remove_prefix(taken.size());
+  return Session(*this).after(state, taken, std::nullopt, false);
 }
 
 StatePointer ContextFreeMachine::after_tokens(const MachineState& state, const Token* begin,
@@ -137,9 +144,25 @@ StatePointer ContextFreeMachine::after_tokens(const MachineState& state, const T
   return next;
 }
 
-ByteSet ContextFreeMachine::candidates(const MachineState& state) const {
+bool ContextFreeMachine::surely_refuses(const MachineState& state, Token token, bool first) const {
   Session session(*this);
-  return session.stepper().candidates(session.readings(state));
+  Stepper& stepper = session.stepper();
+  Readings readings = session.readings(state);
+  if (language_.markers.name(token) || !stepper.expected_tokens(readings).empty()) return false;
+  const auto& text = language_.index.text(token, first);
+  for (const char byte : text.value_or("")) {
+    if (readings.plain.size() > kUsualReadings) return false;
+    stepper.step_byte(readings, byte);
+  }
+  return text && readings.empty();
+}
+
+Prospects ContextFreeMachine::prospects(const MachineState& state) const {
+  Session session(*this);
+  const Readings& readings = session.readings(state);
+  return {session.stepper().candidates(readings),
+          {},
+          !session.stepper().expected_tokens(readings).empty()};
 }
 
 Ban ContextFreeMachine::why_refused(const MachineState& state, uint8_t byte) const {
@@ -151,43 +174,34 @@ Ban ContextFreeMachine::why_refused(const MachineState& state, uint8_t byte) con
   return ban;
 }
 
-bool ContextFreeMachine::takes_whole_tokens(const MachineState& state) const {
+bool ContextFreeMachine::takes_eos(const MachineState& state, std::optional<Token> token) const {
   Session session(*this);
-  return !session.stepper().expected_tokens(session.readings(state)).empty();
-}
-
-bool ContextFreeMachine::is_complete(const MachineState& state) const {
   const std::vector<Token>& eos = language_.index.eos();
-  return std::any_of(eos.begin(), eos.end(), [&](Token token) { return takes_eos(state, token); });
+  return std::any_of(eos.begin(), eos.end(), [&](Token one) {
+    return one == token.value_or(one) && session.stepper().takes_eos(session.readings(state), one);
+  });
 }
 
-bool ContextFreeMachine::takes_eos(const MachineState& state, Token token) const {
-  Session session(*this);
-  return session.stepper().takes_eos(session.readings(state), token);
-}
-
-size_t ContextFreeMachine::own_bytes(const MachineState& state) const {
-  Session session(*this);
-  size_t bytes = 0;
-  for (const DocumentReading& reading : session.readings(state).documents) {
-    bytes += session.stepper().document(reading.terminal).own_bytes(*reading.state);
-  }
-  return bytes;
-}
-
-bool ContextFreeMachine::describe(const MachineState& state, Detail detail, Key& key) const {
+// A key holds the whole stack, so a mask's headroom can be all of the cost, but for a document's.
+bool ContextFreeMachine::describe(const MachineState& state, Detail detail, Key& key,
+                                  Cost* base) const {
   Session session(*this);
   const Readings& readings = session.readings(state);
   key.add(session.stepper().identity, readings.decoder.pending() ? readings.decoder.identity() : 0);
   key.add_pair(readings.plain.size(), readings.has_dropped + 2 * readings.needs_quote);
   for (const Reading reading : readings.plain) key.add_pair(reading.row, reading.state);
+  bool is_cached = true;
+  if (base) *base = {};
   for (const DocumentReading& reading : readings.documents) {
+    Cost own;
     key.add_pair(reading.row, reading.terminal);
-    if (!session.stepper().document(reading.terminal).describe(*reading.state, detail, key))
-      return false;
+    is_cached &= session.stepper()
+                     .document(reading.terminal)
+                     .describe(*reading.state, detail, key, base ? &own : nullptr);
     key.add(key.size());
+    if (base) *base = greater_of(*base, own);
   }
-  return true;
+  return is_cached;
 }
 
 bool ContextFreeMachine::fits(const MachineState& state, Budget budget) const {
@@ -198,16 +212,6 @@ bool ContextFreeMachine::fits(const MachineState& state, Budget budget) const {
 Cost ContextFreeMachine::cost(const MachineState& state, Budget budget) const {
   Session session(*this);
   return session.stepper().cost(session.readings(state), budget);
-}
-
-// A key holds the whole stack, so a mask's headroom can be all of the cost, but for a document's.
-Cost ContextFreeMachine::base_cost(const MachineState& state) const {
-  Session session(*this);
-  Cost base;
-  for (const DocumentReading& reading : session.readings(state).documents) {
-    base = greater_of(base, session.stepper().document(reading.terminal).base_cost(*reading.state));
-  }
-  return base;
 }
 
 // Outside a document, it is free text that may ramble, such as the reasoning before an answer.
@@ -230,23 +234,17 @@ OpenValues ContextFreeMachine::open_values(const MachineState& state) const {
   return open;
 }
 
-std::optional<std::vector<Token>> ContextFreeMachine::ending(const MachineState& state,
-                                                             bool first) const {
-  Session session(*this);
-  return session.stepper().ending(session.readings(state), first);
-}
-
-// The search that once found it may have to be done again, if the tables have gone since.
-std::optional<std::vector<Token>> ContextFreeMachine::promised_ending(const MachineState& state,
-                                                                      bool first,
-                                                                      int64_t most_tokens) const {
+// The search that once found a promised one may have to be done again, if the tables have gone.
+std::optional<std::vector<Token>> ContextFreeMachine::ending(
+    const MachineState& state, bool first, std::optional<int64_t> promised) const {
   Session session(*this);
   const Readings& readings = session.readings(state);
   int64_t& steps_left = session.stepper().endings.steps_left;
   for (int64_t steps = language_.mask_steps;; steps = times(steps, 2)) {
     steps_left = steps;
     auto tokens = session.stepper().ending(readings, first);
-    if (steps_left >= 0 || (tokens && static_cast<int64_t>(tokens->size()) <= most_tokens))
+    if (!promised || steps_left >= 0 ||
+        (tokens && static_cast<int64_t>(tokens->size()) <= *promised))
       return tokens;
   }
 }

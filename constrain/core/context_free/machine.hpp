@@ -25,32 +25,23 @@ class ContextFreeMachine final : public Machine {
   };
   Diagnosis diagnose() const;
 
-  StatePointer start() const override;
-  StatePointer after(const MachineState& state, std::string_view bytes) const override;
+  StatePointer read(const MachineState& state, std::string_view& bytes,
+                    bool stops_if_complete) const override;
   StatePointer after_tokens(const MachineState& state, const Token* begin, const Token* end,
                             bool first) const override;
-  ByteSet candidates(const MachineState& state) const override;
+  bool surely_refuses(const MachineState& state, Token token, bool first) const override;
+  bool takes_eos(const MachineState& state, std::optional<Token> token) const override;
+  Prospects prospects(const MachineState& state) const override;
   Ban why_refused(const MachineState& state, uint8_t byte) const override;
-  bool takes_whole_tokens(const MachineState& state) const override;
-  bool is_complete(const MachineState& state) const override;
-  bool takes_eos(const MachineState& state, Token token) const override;
-  size_t own_bytes(const MachineState& state) const override;
-  bool describe(const MachineState& state, Detail detail, Key& key) const override;
-
+  OpenValues open_values(const MachineState& state) const override;
   bool fits(const MachineState& state, Budget budget) const override;
   Cost cost(const MachineState& state, Budget budget) const override;
-  Cost base_cost(const MachineState& state) const override;
-  OpenValues open_values(const MachineState& state) const override;
-  std::optional<std::vector<Token>> ending(const MachineState& state, bool first) const override;
-  std::optional<std::vector<Token>> promised_ending(const MachineState& state, bool first,
-                                                    int64_t most_tokens) const override;
+  std::optional<std::vector<Token>> ending(const MachineState& state, bool first,
+                                           std::optional<int64_t> promised) const override;
   std::optional<std::string> example() const override { return language_.example(); }
+  bool describe(const MachineState& state, Detail detail, Key& key, Cost* base) const override;
   MaskFacts fill(const MachineState& state, Budget budget, bool first,
                  MaskWriter& writer) const override;
-
-  bool may_run_out() const override { return true; }
-  bool may_search() const override { return true; }
-  bool is_spellable() const override { return false; }
 
  private:
   class Session;

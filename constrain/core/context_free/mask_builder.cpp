@@ -5,8 +5,6 @@ namespace {
 
 // In the steps that a mask counts: one step of a document, and asking the parser about one thread.
 constexpr int64_t kDocumentSteps = 16, kThreadSteps = 8;
-// A grammar that is not wildly ambiguous has no more, whatever else makes its masks slow.
-constexpr uint32_t kUsualReadings = 8;
 
 }  // namespace
 
@@ -23,17 +21,13 @@ MaskFacts MaskBuilder::build(const Readings& readings) {
   } else if (readings.decoder.pending()) {
     for (const Token token : trie_.continuing()) take_singly(readings, token);
   } else {
-    for (const DocumentReading& reading : readings.documents) {
-      const CharacterNode& root = trie_[CharacterTrie::kRoot];
-      for (uint32_t kind = root.first_child; kind < root.children_end; ++kind)
-        descend_document(reading, kind, true);
-    }
+    for (const DocumentReading& reading : readings.documents)
+      descend_document(reading, CharacterTrie::kRoot, true);
     for (const Reading reading : readings.plain) {
       take_below(reading, CharacterTrie::kRoot);
       if (stepper_.language.has_tokens) take_whole_tokens(reading);
     }
-    for (const auto& [token, name] : stepper_.language.markers.entries())
-      take_singly(readings, token);
+    take_markers(readings);
     for (const Token token : trie_.empty_tokens()) take_singly(readings, token);
   }
   if (stepper_.language.quoting) retake_escapes(readings);
@@ -146,6 +140,17 @@ void MaskBuilder::take_singly(const Readings& readings, Token token) {
     writer_.allow(token);
 }
 
+void MaskBuilder::take_markers(const Readings& readings) {
+  const bool may_take_any = std::any_of(
+      readings.documents.begin(), readings.documents.end(),
+      [&](const auto& one) { return stepper_.document(one.terminal).takes_special_tokens(); });
+  const Outlook next = stepper_.outlook(readings);
+  for (const auto& [token, name] : stepper_.language.markers.entries()) {
+    if (may_take_any || readings.needs_quote || next.has(Outlook::bit_of(character_at(name, 0))))
+      take_singly(readings, token);
+  }
+}
+
 void MaskBuilder::take_whole_tokens(Reading reading) {
   const int32_t row = stepper_.ended(reading);
   if (row == kNothing) return;
@@ -209,7 +214,7 @@ void MaskBuilder::take_document(const DocumentReading& reading) {
 void MaskBuilder::take_before_brackets(const DocumentReading& reading) {
   const TokenIndex& index = stepper_.language.index;
   const Machine& machine = stepper_.document(reading.terminal);
-  const ByteSet needed = machine.needed_bytes(*reading.state);
+  const ByteSet needed = machine.prospects(*reading.state).needed;
   Bits bits(index.mask_words());
   MaskWriter writer(bits.data(), bits.size());
   facts_.ran_out |= machine.fill(*reading.state, {1}, false, writer).ran_out;
@@ -243,25 +248,30 @@ void MaskBuilder::enter_document(const DocumentReading& reading, uint32_t index,
 void MaskBuilder::descend_document(const DocumentReading& reading, uint32_t index,
                                    bool exits_only) {
   const Machine& machine = stepper_.document(reading.terminal);
-  const CharacterNode& node = trie_[index];
   const Outlook& followers = stepper_.parser.opening(reading.row).first;
+  const Prospects prospects = machine.prospects(*reading.state);
   // A token leaves the document only if it has all that the document needs, and what may follow.
-  const Outlook needed =
-      exits_only ? Outlook::of_printable(machine.needed_bytes(*reading.state)) : Outlook();
-  if (exits_only && !(node.below.includes(needed) && node.below.meets(followers))) return;
-  const ByteSet candidates = machine.candidates(*reading.state);
-  for (uint32_t child = node.first_child; child < node.children_end; ++child) {
-    if (const uint8_t bit = trie_.bit(child); bit >= ' ' && !candidates.has(bit)) continue;
+  const Outlook needed = Outlook::of_printable(prospects.needed);
+  const auto may_leave = [&](const Outlook& ahead, const Outlook& later) {
+    return !exits_only || (ahead.includes(needed) && later.meets(followers));
+  };
+  const Outlook candidates = Outlook::of_first_bytes(prospects.candidates);
+  const auto visit = [&](uint32_t child) {
     const CharacterNode& next = trie_[child];
     Outlook ahead = next.below;
     ahead.add(next.bit);
-    if (exits_only && !(ahead.includes(needed) && next.below.meets(followers))) continue;
+    if (!may_leave(ahead, next.below)) return;
     const std::string bytes = trie_.text(next);
-    if (!candidates.has(bytes[0]) || !may_work(kDocumentSteps)) continue;
-    if (StatePointer state = machine.after(*reading.state, bytes)) {
+    if (!prospects.candidates.has(bytes[0]) || !may_work(kDocumentSteps)) return;
+    if (StatePointer state = machine.after(*reading.state, bytes))
       enter_document({reading.row, reading.terminal, std::move(state)}, child, exits_only);
-    }
-  }
+  };
+  const auto visit_children = [&](uint32_t node) {
+    if (may_leave(trie_[node].below, trie_[node].below)) trie_.each_child(node, candidates, visit);
+  };
+  if (index != CharacterTrie::kRoot) return visit_children(index);
+  for (uint32_t kind = trie_[index].first_child; kind < trie_[index].children_end; ++kind)
+    visit_children(kind);
 }
 
 }  // namespace constrain::context_free

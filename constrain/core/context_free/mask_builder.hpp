@@ -32,6 +32,7 @@ class MaskBuilder {
   bool is_new(int32_t row, int32_t entries);
   void take_entries(int32_t row, int32_t entries);
   void take_singly(const Readings& readings, Token token);
+  void take_markers(const Readings& readings);
   void take_whole_tokens(Reading reading);
 
   // The tokens below the node, where the text so far ends within an escape.

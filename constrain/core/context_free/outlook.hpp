@@ -37,6 +37,14 @@ class Outlook {
     outlook.words_ = {bytes.words[0] >> 32 << 32, bytes.words[1]};
     return outlook;
   }
+  // All the characters that may begin with one of the bytes, and perhaps some more.
+  static Outlook of_first_bytes(const ByteSet& bytes) {
+    constexpr uint64_t kBlanks = 0x3E00, kControls = 0xFFFFFFFF & ~kBlanks;
+    Outlook outlook = of_printable(bytes);
+    outlook.words_[0] |= (bytes.words[0] & kBlanks) | ((bytes.words[0] & kControls) != 0);
+    if (bytes.words[2] | bytes.words[3]) outlook.words_[0] |= kControls & ~uint64_t{1};
+    return outlook;
+  }
 
   void add(uint8_t bit) { words_[bit >> 6] |= uint64_t{1} << (bit & 63); }
   bool has(uint8_t bit) const { return words_[bit >> 6] >> (bit & 63) & 1; }

@@ -84,6 +84,17 @@ void Stepper::step_byte(Readings& readings, char byte) {
   add_completed(readings);
 }
 
+void Stepper::read_document(Readings& readings, std::string_view& bytes) {
+  DocumentReading& only = readings.documents[0];
+  const std::string_view before = bytes;
+  only.state = document(only.terminal).read(*only.state, bytes, true);
+  bool is_alive = only.state != nullptr;
+  for (const char byte : before.substr(0, before.size() - bytes.size()))
+    is_alive = is_alive && readings.decoder.feed(byte) != Decoder::Result::kDead;
+  if (!is_alive) readings = {};
+  if (!readings.decoder.pending()) add_completed(readings);
+}
+
 void Stepper::add_completed(Readings& readings) {
   for (const DocumentReading& reading : readings.documents) {
     if (document(reading.terminal).is_complete(*reading.state))
@@ -126,8 +137,12 @@ void Stepper::thin_out(Readings& readings) {
 
 Readings Stepper::after(Readings readings, std::string_view bytes) {
   readings.judged = UINT32_MAX;
-  for (size_t offset = 0; offset < bytes.size() && !readings.empty(); ++offset) {
-    step_byte(readings, bytes[offset]);
+  while (!bytes.empty() && !readings.empty()) {
+    if (readings.plain.empty() && readings.documents.size() == 1) {
+      read_document(readings, bytes);
+      continue;
+    }
+    step_byte(readings, bytes.front()), bytes.remove_prefix(1);
     if (readings.plain.size() > 4 * kMostReadings) thin_out(readings), readings.judged = UINT32_MAX;
   }
   if (readings.decoder.pending()) {
@@ -205,18 +220,22 @@ bool Stepper::takes_eos(const Readings& readings, Token token) {
                                    is_complete(after({readings.plain, {}, {}}, *name)));
 }
 
+Outlook Stepper::outlook(const Readings& readings) {
+  Outlook next;
+  for (const Reading reading : readings.plain) {
+    next.unite(lexer.expanded(reading.state).takes);
+    if (const int32_t row = ended(reading); row != kNothing) next.unite(parser.opening(row).first);
+  }
+  return next;
+}
+
 ByteSet Stepper::candidates(const Readings& readings) {
   if (readings.needs_quote) return ByteSet::of("\"");
   if (readings.decoder.pending()) return ByteSet::all();
-  Outlook outlook;
-  for (const Reading reading : readings.plain) {
-    outlook.unite(lexer.expanded(reading.state).takes);
-    if (const int32_t row = ended(reading); row != kNothing)
-      outlook.unite(parser.opening(row).first);
-  }
+  const Outlook next = outlook(readings);
   ByteSet bytes = ByteSet::of(language.quoting ? "\\" : "");
   for (int byte = 0; byte < 256; ++byte) {
-    if (outlook.has(byte < 0x80 ? Outlook::bit_of(byte) : Outlook::kUnfinished)) bytes.add(byte);
+    if (next.has(byte < 0x80 ? Outlook::bit_of(byte) : Outlook::kUnfinished)) bytes.add(byte);
   }
   for (const DocumentReading& reading : readings.documents)
     bytes |= document(reading.terminal).candidates(*reading.state);
@@ -235,9 +254,8 @@ Cost Stepper::cost(const DocumentReading& reading, Budget budget) {
 
 int64_t Stepper::tokens_across_end(const DocumentReading& reading) {
   const Machine& machine = document(reading.terminal);
-  if (!machine.needed_bytes(*reading.state).has('}') ||
-      !machine.candidates(*reading.state).has('}'))
-    return kUnbounded;
+  const Prospects prospects = machine.prospects(*reading.state);
+  if (!prospects.needed.has('}') || !prospects.candidates.has('}')) return kUnbounded;
   const auto tokens = machine.ending(*reading.state, false);
   MarkedText text = text_of(language.index, tokens.value_or(std::vector<Token>()));
   if (text.text.empty() || text.text.find_first_not_of(kClosingBrackets) != std::string::npos)

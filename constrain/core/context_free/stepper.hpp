@@ -8,6 +8,8 @@ namespace constrain::context_free {
 
 constexpr std::string_view kClosingBrackets = "]}";
 
+// A grammar that is not wildly ambiguous has no more, whatever else makes its masks slow.
+constexpr uint32_t kUsualReadings = 8;
 // An ambiguous grammar can double its readings with each character. Past this, rows are united.
 constexpr uint32_t kManyReadings = 32;
 
@@ -84,6 +86,8 @@ class Stepper {
   // The rows after each of those that `matches`.
   std::vector<int32_t> rows_after_token(const Readings& readings,
                                         const std::function<bool(int32_t)>& matches);
+  // What the plain readings may take next.
+  Outlook outlook(const Readings& readings);
   ByteSet candidates(const Readings& readings);
 
   // See `Machine::cost`.
@@ -102,6 +106,8 @@ class Stepper {
   void step(Reading reading, int32_t character_class, Visit visit, Begin begin);
   // The cost where a document has only brackets left, since one token may close it and go on.
   int64_t tokens_across_end(const DocumentReading& reading);
+  // Where nothing else is under way, a document reads on by itself until it may end.
+  void read_document(Readings& readings, std::string_view& bytes);
   void add_completed(Readings& readings);
   void thin_out(Readings& readings);
 

@@ -42,7 +42,11 @@ JsonMachine::JsonMachine(Tables tables, std::shared_ptr<Lexicon> lexicon)
       tables_(surveyed(std::move(tables), survey_)),
       stepper_(tables_, lexicon_->index) {
   settle(tables_, lexicon_->index);
-  may_run_out_ = may_search() ||
+  start_ = std::make_shared<const State>(stepper_.start());
+  is_spellable_ = tables_.spellable, takes_special_tokens_ = false;
+  full_reserve_ = tables_.nodes[tables_.root].reserve;
+  may_search_ = tables_.plans || !tables_.spellable;
+  may_run_out_ = may_search_ ||
                  times(most_readings(tables_), lexicon_->index.trie().size()) > tables_.mask_steps;
 }
 
@@ -59,11 +63,16 @@ std::optional<std::string> JsonMachine::example() const {
   return piece.head;
 }
 
-StatePointer JsonMachine::start() const { return std::make_shared<const State>(stepper_.start()); }
-
-StatePointer JsonMachine::after(const MachineState& state, std::string_view bytes) const {
+StatePointer JsonMachine::read(const MachineState& state, std::string_view& bytes,
+                               bool stops_if_complete) const {
   auto next = std::make_shared<State>(own(state));
-  return stepper_.step(*next, bytes) ? next : nullptr;
+  while (!bytes.empty()) {
+    if (!stepper_.step(*next, bytes.front())) return nullptr;
+    bytes.remove_prefix(1);
+    if (stops_if_complete && stepper_.is_complete(*next)) break;
+  }
+  next->own_bytes = next->text.size();
+  return next;
 }
 
 StatePointer JsonMachine::after_tokens(const MachineState& state, const Token* begin,
@@ -73,11 +82,8 @@ StatePointer JsonMachine::after_tokens(const MachineState& state, const Token* b
     const auto& text = stepper_.index.text(*token, first && token == begin);
     if (!text || !stepper_.step(*next, *text)) return nullptr;
   }
+  next->own_bytes = next->text.size();
   return next;
-}
-
-ByteSet JsonMachine::candidates(const MachineState& state) const {
-  return stepper_.candidates(own(state));
 }
 
 Ban JsonMachine::why_refused(const MachineState& state, uint8_t byte) const {
@@ -85,33 +91,29 @@ Ban JsonMachine::why_refused(const MachineState& state, uint8_t byte) const {
   return constrain::why_refused(tables_, own(state), byte);
 }
 
-ByteSet JsonMachine::needed_bytes(const MachineState& machine_state) const {
+Prospects JsonMachine::prospects(const MachineState& machine_state) const {
   const State& state = own(machine_state);
-  ByteSet bytes;
-  if (state.phase == Phase::kString && tables_.quoted) bytes.add('"');
-  if (state.in_key || state.phase == Phase::kKey || state.phase == Phase::kColon) bytes.add(':');
-  if (state.frame->parent) bytes.add(state.frame->is_object ? '}' : ']');
-  return bytes;
+  ByteSet needed;
+  if (state.phase == Phase::kString && tables_.quoted) needed.add('"');
+  if (state.in_key || state.phase == Phase::kKey || state.phase == Phase::kColon) needed.add(':');
+  if (state.frame->parent) needed.add(state.frame->is_object ? '}' : ']');
+  return {stepper_.candidates(state), needed};
 }
 
-bool JsonMachine::is_complete(const MachineState& state) const {
+bool JsonMachine::takes_eos(const MachineState& state, std::optional<Token>) const {
   return stepper_.is_complete(own(state));
 }
 
-size_t JsonMachine::own_bytes(const MachineState& state) const { return own(state).text.size(); }
-
-bool JsonMachine::describe(const MachineState& state, Detail detail, Key& key) const {
+bool JsonMachine::describe(const MachineState& state, Detail detail, Key& key, Cost* base) const {
+  if (base) *base = base_cost_of(stepper_, own(state));
   return describe_state(stepper_, own(state), detail, key);
 }
 
+// Without a limit, an ending may be too long to count.
 bool JsonMachine::fits(const MachineState& machine_state, Budget budget) const {
+  if (budget.is_limited()) return Machine::fits(machine_state, budget);
   const State& state = own(machine_state);
-  if (tables_.spellable && !state.needs_search() &&
-      (!budget.is_limited() || budget.covers(bound_of(stepper_, state)))) {
-    return true;
-  }
-  const std::optional<Cost> found = Endings(stepper_).judge(state, budget);
-  return found && budget.covers(*found);
+  return (tables_.spellable && !state.needs_search()) || Endings(stepper_).judge(state, budget);
 }
 
 Cost JsonMachine::cost(const MachineState& machine_state, Budget budget) const {
@@ -122,17 +124,12 @@ Cost JsonMachine::cost(const MachineState& machine_state, Budget budget) const {
   return Endings(stepper_).judge(state, budget).value_or(Cost{kUnbounded});
 }
 
-Cost JsonMachine::base_cost(const MachineState& state) const {
-  return base_cost_of(stepper_, own(state));
-}
-
-int64_t JsonMachine::full_reserve() const { return tables_.nodes[tables_.root].reserve; }
-
 OpenValues JsonMachine::open_values(const MachineState& state) const {
   return constrain::open_values(tables_, own(state));
 }
 
-std::optional<std::vector<Token>> JsonMachine::ending(const MachineState& state, bool first) const {
+std::optional<std::vector<Token>> JsonMachine::ending(const MachineState& state, bool first,
+                                                      std::optional<int64_t>) const {
   return Endings(stepper_).tokens(own(state), first);
 }
 

@@ -24,22 +24,21 @@ Key with_budget(Key key, Budget budget) {
 Grammar::Grammar(std::shared_ptr<const Machine> machine, std::shared_ptr<Lexicon> lexicon)
     : lexicon_(std::move(lexicon)),
       machine_(std::move(machine)),
-      start_(machine_->start()),
       masks_(lexicon_->budget),
       bases_(lexicon_->budget) {}
 
 const Plan& Grammar::cheapest_output() const {
   if (const Plan* known = cheapest_output_.get()) return *known;
-  auto tokens = machine_->ending(*start_, true);
+  auto tokens = machine_->ending(*start(), true);
   return cheapest_output_.write(tokens ? std::make_shared<std::vector<Token>>(std::move(*tokens))
                                        : nullptr);
 }
 
-std::shared_ptr<const Mask> Grammar::find(const MaskRequest& request, Key& key) const {
+std::shared_ptr<const Mask> Grammar::find(const MaskRequest& request, Key& key, Cost* base) const {
   const Budget budget = request.budget;
   key.add_pair(request.first && index().first_differs(), budget.is_limited());
-  if (!machine_->describe(request.state, budget.is_limited() ? Detail::kEnding : Detail::kMask,
-                          key)) {
+  if (!machine_->describe(request.state, budget.is_limited() ? Detail::kEnding : Detail::kMask, key,
+                          base)) {
     key.clear();
     return nullptr;
   }
@@ -91,12 +90,13 @@ std::optional<FilledMask> Grammar::fill(const MaskRequest& request, uint32_t* wo
                                         bool cached_only) const {
   const MaskRequest unlimited{request.state, {}, request.first};
   Key key;
-  std::shared_ptr<const Mask> mask = find(unlimited, key);
+  Cost base;
+  std::shared_ptr<const Mask> mask =
+      find(unlimited, key, request.budget.is_limited() ? &base : nullptr);
   if (!mask && cached_only) return std::nullopt;
   MaskFacts facts = mask ? mask->facts : build(unlimited, key, words);
   const bool is_near_limit =
-      request.budget.is_limited() &&
-      !request.budget.covers(machine_->base_cost(request.state) + facts.headroom);
+      request.budget.is_limited() && !request.budget.covers(base + facts.headroom);
   if (is_near_limit) {
     key.clear();
     mask = find(request, key);
@@ -110,10 +110,10 @@ std::optional<FilledMask> Grammar::fill(const MaskRequest& request, uint32_t* wo
 Cost Grammar::dearest_next(const MaskRequest& request) const {
   const MaskRequest unlimited{request.state, {}, request.first};
   Key key;
+  Cost base;
   Bits words(index().mask_words());
-  const std::shared_ptr<const Mask> mask = find(unlimited, key);
-  return machine_->base_cost(request.state) +
-         (mask ? mask->facts : build(unlimited, key, words.data())).headroom;
+  const std::shared_ptr<const Mask> mask = find(unlimited, key, &base);
+  return base + (mask ? mask->facts : build(unlimited, key, words.data())).headroom;
 }
 
 bool Grammar::precompute() const {
@@ -138,8 +138,8 @@ bool Grammar::precompute() const {
     all_cached &= masks_.find<Mask>(key) != nullptr;
     waiting.push_back(std::move(state));
   };
-  reach(start_, true);
-  reach(start_, false);
+  reach(start(), true);
+  reach(start(), false);
   for (; !waiting.empty(); waiting.pop_front()) {
     const CacheBudget& budget = lexicon_->budget;
     if (budget.evictions() != evictions || held + budget.used() > budget.limit() / 10 * 9) {

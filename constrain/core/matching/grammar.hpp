@@ -32,7 +32,7 @@ class Grammar {
   const Machine& machine() const { return *machine_; }
   const TokenIndex& index() const { return lexicon_->index; }
   Lexicon& lexicon() const { return *lexicon_; }
-  const StatePointer& start() const { return start_; }
+  const StatePointer& start() const { return machine_->start(); }
   // The tokens of the cheapest output, or null if none can be written out.
   const Plan& cheapest_output() const;
   bool knows_cheapest_output() const { return cheapest_output_.get(); }
@@ -53,14 +53,14 @@ class Grammar {
 
  private:
   // The key is left empty where masks are not cached.
-  std::shared_ptr<const Mask> find(const MaskRequest& request, Key& key) const;
+  std::shared_ptr<const Mask> find(const MaskRequest& request, Key& key,
+                                   Cost* base = nullptr) const;
   MaskFacts build(const MaskRequest& request, const Key& key, uint32_t* words) const;
   // A mask that unites many sets is far from each of them, but mostly near some earlier mask.
   void choose_base(MaskWriter& writer) const;
 
   std::shared_ptr<Lexicon> lexicon_;
   std::shared_ptr<const Machine> machine_;
-  StatePointer start_;
   mutable Cache masks_, bases_, odd_tokens_{lexicon_->budget};
   mutable std::atomic<int64_t> masks_computed_{0};
   mutable WrittenOnce<Plan> cheapest_output_;

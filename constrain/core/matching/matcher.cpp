@@ -146,6 +146,9 @@ bool Matcher::accept(int64_t number) {
   if (is_at_end()) return false;
   // Where work may run out, only the mask can tell which tokens it had time for.
   const bool needs_mask = machine().may_run_out() || step_.has_only_plan || step_.has_ended_plan();
+  if (needs_mask && !step_.findings->get() && !step_.has_only_plan && step_.planned() != token &&
+      machine().surely_refuses(*step_.state, token, position() == 0))
+    return false;
   const Findings* known = needs_mask ? &findings() : step_.findings->get();
   StatePointer next;
   if (!known || !known->filled.is_overwhelmed)
@@ -175,8 +178,8 @@ bool Matcher::accept(int64_t number) {
   has_turned |= update_reserve();
   // A state that holds a long text is kept more rarely, so that memory stays linear.
   const size_t tokens = since_checkpoint_.size();
-  if (has_turned || (tokens >= kCheckpointTokens &&
-                     tokens * kCheckpointTokens >= machine().own_bytes(*step_.state))) {
+  if (has_turned ||
+      (tokens >= kCheckpointTokens && tokens * kCheckpointTokens >= step_.state->own_bytes)) {
     make_checkpoint();
   }
   return true;
@@ -289,7 +292,7 @@ int64_t Matcher::cost() const {
 std::optional<std::vector<Token>> Matcher::ending() const {
   if (step_.has_only_plan && step_.plan)
     return std::vector(step_.plan->begin() + step_.followed, step_.plan->end());
-  return machine().promised_ending(*step_.state, position() == 0, limit_ - position());
+  return machine().ending(*step_.state, position() == 0, limit_ - position());
 }
 
 std::optional<int64_t> Matcher::spare_tokens() const {

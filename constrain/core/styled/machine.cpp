@@ -50,11 +50,15 @@ StyledMachine::StyledMachine(std::shared_ptr<const JsonMachine> json, Style styl
     : json_(std::move(json)),
       style_(std::move(style)),
       lexicon_(std::move(lexicon)),
-      stepper_(*style_.program, json_->stepper()) {}
+      stepper_(*style_.program, json_->stepper()) {
+  start_ = std::make_shared<const State>(State{{}, {stepper_.start()}});
+  takes_special_tokens_ = !style_.markers.entries().empty();
+  full_reserve_ = json_->full_reserve();
+}
 
-std::vector<Reading> StyledMachine::after(const Stepper& stepper,
-                                          const std::vector<Reading>& readings, uint8_t byte,
-                                          bool is_marker) const {
+std::vector<Reading> StyledMachine::step(const Stepper& stepper,
+                                         const std::vector<Reading>& readings, uint8_t byte,
+                                         bool is_marker) const {
   std::vector<Reading> next;
   ByteSet wanted;
   wanted.add(byte);
@@ -79,15 +83,18 @@ std::vector<Reading> StyledMachine::after(const Stepper& stepper,
   return next;
 }
 
-StatePointer StyledMachine::after(const MachineState& state, std::string_view bytes,
-                                  bool is_marker) const {
+StatePointer StyledMachine::read(const MachineState& state, std::string_view& bytes,
+                                 bool stops_if_complete, bool is_marker) const {
   const auto next = std::make_shared<State>();
   const std::vector<Reading>* readings = &readings_of(state);
-  for (const char byte : bytes) {
-    readings = &(next->readings = after(stepper_, *readings, byte, is_marker));
-    if (readings->empty()) return nullptr;
-  }
   if (bytes.empty()) next->readings = *readings;
+  while (!bytes.empty()) {
+    readings = &(next->readings = step(stepper_, *readings, bytes.front(), is_marker));
+    if (readings->empty()) return nullptr;
+    bytes.remove_prefix(1);
+    if (stops_if_complete && !bytes.empty() && is_complete(*next)) break;
+  }
+  next->own_bytes = next->readings[0].json.text.size();
   return next;
 }
 
@@ -105,7 +112,7 @@ StyledMachine::Translation StyledMachine::translate(std::string_view text) const
   std::vector<Reading> readings{stepper.start()};
   std::optional<int32_t> whole;
   for (size_t offset = 0; !readings.empty();
-       readings = after(stepper, readings, text[offset++], false)) {
+       readings = step(stepper, readings, text[offset++], false)) {
     for (auto reading = readings.rbegin(); reading != readings.rend(); ++reading) {
       stepper.expand(*reading, kTheEnd, [&](const Reading& ended) { whole = ended.written; });
     }
@@ -123,12 +130,9 @@ StyledMachine::Translation StyledMachine::translate(std::string_view text) const
   return found;
 }
 
-StatePointer StyledMachine::start() const {
-  return std::make_shared<const State>(State{{}, {stepper_.start()}});
-}
-
-StatePointer StyledMachine::after(const MachineState& state, std::string_view bytes) const {
-  return after(state, bytes, false);
+StatePointer StyledMachine::read(const MachineState& state, std::string_view& bytes,
+                                 bool stops_if_complete) const {
+  return read(state, bytes, stops_if_complete, false);
 }
 
 StatePointer StyledMachine::after_tokens(const MachineState& state, const Token* begin,
@@ -137,7 +141,8 @@ StatePointer StyledMachine::after_tokens(const MachineState& state, const Token*
   for (const MachineState* before = &state; before && begin != end; before = next.get(), ++begin) {
     const std::string* name = style_.markers.name(*begin);
     const auto& text = lexicon_->index.text(*begin, false);
-    next = name ? after(*before, *name, true) : text ? after(*before, *text, false) : nullptr;
+    std::string_view bytes = name ? *name : text.value_or("");
+    next = name || text ? read(*before, bytes, false, name != nullptr) : nullptr;
   }
   return next;
 }
@@ -154,15 +159,10 @@ Ban StyledMachine::why_refused(const MachineState& state, uint8_t byte) const {
   return ban;
 }
 
-ByteSet StyledMachine::candidates(const MachineState& state) const {
-  ByteSet bytes;
-  for (const Reading& reading : readings_of(state)) bytes |= stepper_.candidates(reading);
-  return bytes;
-}
-
-ByteSet StyledMachine::needed_bytes(const MachineState& state) const {
-  ByteSet common = ByteSet::all();
+Prospects StyledMachine::prospects(const MachineState& state) const {
+  Prospects all{{}, ByteSet::all()};
   for (const Reading& reading : readings_of(state)) {
+    all.candidates |= stepper_.candidates(reading);
     const Instruction& instruction = stepper_.program[reading.at];
     ByteSet needed = instruction.needed;
     if (instruction.operation == Operation::kText) {
@@ -170,12 +170,12 @@ ByteSet StyledMachine::needed_bytes(const MachineState& state) const {
                stepper_.program[instruction.next].needed;
     }
     if (reading.caller) needed |= stepper_.program[reading.caller->resume].needed;
-    common = common & needed;
+    all.needed = all.needed & needed;
   }
-  return common;
+  return all;
 }
 
-bool StyledMachine::is_complete(const MachineState& state) const {
+bool StyledMachine::takes_eos(const MachineState& state, std::optional<Token>) const {
   bool has_ended = false;
   for (const Reading& reading : readings_of(state)) {
     stepper_.expand(reading, kTheEnd, [&](const Reading&) { has_ended = true; });
@@ -183,11 +183,8 @@ bool StyledMachine::is_complete(const MachineState& state) const {
   return has_ended;
 }
 
-size_t StyledMachine::own_bytes(const MachineState& state) const {
-  return readings_of(state)[0].json.text.size();
-}
-
-bool StyledMachine::describe(const MachineState& state, Detail detail, Key& key) const {
+bool StyledMachine::describe(const MachineState& state, Detail detail, Key& key, Cost* base) const {
+  if (base) *base = {};
   key.add(readings_of(state).size());
   for (const Reading& reading : readings_of(state)) {
     key.add_pair(reading.at, reading.count);
@@ -200,11 +197,6 @@ bool StyledMachine::describe(const MachineState& state, Detail detail, Key& key)
     key.add(key.size());
   }
   return true;
-}
-
-bool StyledMachine::fits(const MachineState& state, Budget budget) const {
-  const Cost found = cost(state, budget);
-  return found.tokens < kUnbounded && budget.covers(found);
 }
 
 Cost StyledMachine::cost(const MachineState& state, Budget budget) const {
@@ -226,7 +218,8 @@ OpenValues StyledMachine::open_values(const MachineState& state) const {
   return most.value_or(OpenValues());
 }
 
-std::optional<std::vector<Token>> StyledMachine::ending(const MachineState& state, bool) const {
+std::optional<std::vector<Token>> StyledMachine::ending(const MachineState& state, bool,
+                                                        std::optional<int64_t>) const {
   Costs costs(style_, json_->stepper());
   Splitter splitter(lexicon_->index);
   std::optional<std::vector<Token>> cheapest;
