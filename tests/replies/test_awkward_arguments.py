@@ -29,7 +29,7 @@ AWKWARD = [
     ("a", {"items": {"type": ["boolean", "null"]}}, [True, False, None]),
     ("a", {"items": STRING}, ["a\nb", "it's", '"q"', "<&>", "\xa0\u200b\x01\\", "both ' \""]),
     ("a", {"type": "object"}, {"a b": {"c": [False, {"d": "x\ny"}]}}),
-    *((key, STRING, "x") for key in ("Unit Price", "from", "a-b.c", "filter[a]")),
+    *((key, STRING, "x") for key in ("Unit Price", "from", "a-b.c", "filter[a]", "dc:title")),
 ]
 CDATA = "{% if v is string and ('<' in v or '\n' in v) %}<![CDATA[{{ v }}]]>"
 CDATA += "{% else %}{{ v }}{% endif %}"
@@ -150,8 +150,8 @@ def test_a_key_may_have_spaces_and_any_letters(format):
 
 
 def test_a_tool_that_cannot_be_written_does_not_stop_the_others():
-    tools = [{"name": "odd", "parameters": closed(**{"a:b": STRING})}, {"name": "plain"}]
-    with pytest.warns(UserWarning, match="odd cannot be called.*'a:b'"):
+    tools = [{"name": "odd", "parameters": closed(**{"a,b": STRING})}, {"name": "plain"}]
+    with pytest.warns(UserWarning, match="odd cannot be called.*'a,b'"):
         grammar = constrain.compile_tools(
             tools, byte_vocabulary(), format="gemma", tool_choice="required"
         )
@@ -159,7 +159,7 @@ def test_a_tool_that_cannot_be_written_does_not_stop_the_others():
     texts = check_walks(grammar, range(4), slack=(0, 90))
     assert {call.name for text in texts for call in grammar.validate(text).calls} == {"plain"}
     for listed, exact in ((tools[:1], False), (tools, True)):
-        with pytest.raises(constrain.UnsupportedSchema, match="'a:b'"):
+        with pytest.raises(constrain.UnsupportedSchema, match="'a,b'"):
             constrain.compile_tools(listed, byte_vocabulary(), format="gemma", exact=exact)
 
 

@@ -83,7 +83,8 @@ def _writable_strings(writing: Writing, vocabulary: Vocabulary) -> Writable:
     # A guarded string that had to go on with a guard would be a dead end.
     prescribed = without([*banned, *map(re.escape, style.guards)])
     keys = matching(style.raw_key)
-    made_up = matching(_IDENTIFIER) if writing.is_in_tag else None
+    made_up_key = _IDENTIFIER if writing.is_in_tag else style.made_up_key
+    made_up = matching(made_up_key) if made_up_key else None
     is_raw = style.object.keys[0].kind == "raw"
     return Writable(
         prescribed, strings, keys, keys if is_raw else strings, made_up, made_up if is_raw else None

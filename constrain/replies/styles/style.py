@@ -52,6 +52,8 @@ class Style(NamedTuple):
     guards: tuple[str, ...] = ()
     """What a string can hold only in another wrapping. All start with one character, which none
     has again."""
+    made_up_key: str = ""
+    """In place of `raw_key`, for the keys of which the schema says nothing."""
 
     @property
     def closer_pattern(self) -> str:
@@ -175,7 +177,10 @@ def gemma_style(quote: str) -> Style:
     """At every depth, keys are bare and strings are raw between two markers."""
     values = [*_bracketed(_JSON_WORDS, {"null": "None"}), Wrapping("raw", quote, quote)]
     members, items = _with_commas(values, [Wrapping("raw")])
-    return Style(members, members, items, _bare_key(":,{}<"), quote, "{", GAP + "}")
+    # A declared key may hold colons, as `dc:title` does. It ends at the last one before its value.
+    key = _bare_key(",{}<") + r"(?=[ \n\t\r]*:|\Z)"
+    made_up = _bare_key(":,{}<")
+    return Style(members, members, items, key, quote, "{", GAP + "}", made_up_key=made_up)
 
 
 def python_style(unescaped: Literal["", "'", '"'] = "") -> Style:
