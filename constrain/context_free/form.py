@@ -242,10 +242,13 @@ def triggered(
     pairs, excluded = list(pairs), list(excluded)
     stop = one_of([*(trigger for trigger, _ in pairs), *excluded])
     texts = [until(stop, place), *([without(one_of(excluded), place)] if excluded else [])]
-    calls: list[Expression] = [
-        Sequence((Intersection((*texts, Sequence((ANYTHING, Literal(trigger)))), place), then))
-        for trigger, then in pairs
-    ]
+
+    def text_up_to(trigger: str) -> Expression:
+        if len(pairs) == 1 and not excluded:
+            return texts[0]
+        return Intersection((*texts, Sequence((ANYTHING, Literal(trigger)))), place)
+
+    calls: list[Expression] = [Sequence((text_up_to(trigger), then)) for trigger, then in pairs]
     return calls, without(stop, place)
 
 

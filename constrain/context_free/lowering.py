@@ -19,6 +19,7 @@ from constrain.context_free.form import (
     Sequence,
     Terminal,
     Token,
+    parts_of,
 )
 from constrain.context_free.texts import Texts
 from constrain.context_free.tokens import Tokens
@@ -27,6 +28,7 @@ from constrain.support.pausing import may_pause
 # The parser keeps a thread for each rule that may be called next. A wider choice than this becomes
 # a rule, within which its branches share one.
 _WIDEST_CHOICE = 8
+_COMBINED, _LEAVES = (Sequence, Alternatives, Repeat), (Terminal, Token, Document)
 
 
 class RuleLowering:
@@ -73,19 +75,20 @@ class RuleLowering:
             )
 
     def _holds_only_text(self, expression: Expression) -> bool:
+        if (known := self._is_text.get(expression)) is not None:
+            return known
         if isinstance(expression, Reference):
-            return self._analysis.is_small(expression.name)
-        if not isinstance(expression, Sequence | Alternatives | Repeat):
-            return not isinstance(expression, Terminal | Token | Document)
-        if expression not in self._is_text:
-            parts = (expression.part,) if isinstance(expression, Repeat) else expression.parts
-            self._is_text[expression] = all(map(self._holds_only_text, parts))
-        return self._is_text[expression]
+            known = self._analysis.is_small(expression.name)
+        elif isinstance(expression, _COMBINED):
+            known = all(map(self._holds_only_text, parts_of(expression)))
+        else:
+            known = not isinstance(expression, _LEAVES)
+        return self._is_text.setdefault(expression, known)
 
     def _symbol(self, expression: Expression, is_body: bool = False) -> int:
         may_pause()
         blueprint = self._draft
-        if isinstance(expression, Terminal | Token | Document):
+        if isinstance(expression, _LEAVES):
             if expression not in self._terminals:
                 self._terminals[expression] = self._terminal(expression)
             return self._terminals[expression]

@@ -18,7 +18,9 @@ int rank_of(char32_t character) {
 
 // A document that may be empty is optional in its rule, and needs no word.
 Word word_of_document(const Language& language, const Grammar& document) {
-  const auto tokens = document.machine().ending(*document.start(), false);
+  // Grammars that share the document also share its cheapest output.
+  const Plan shared = language.index.first_differs() ? Plan() : document.cheapest_output();
+  const auto tokens = shared ? *shared : document.machine().ending(*document.start(), false);
   if (!tokens || tokens->empty()) return {};
   Word word{text_of(language.index, *tokens)};
   word.classes = {language.class_of(character_at(language.markers.spelled(word), 0))};
