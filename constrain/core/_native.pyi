@@ -12,6 +12,7 @@ class Dfa:
     def of_pattern(
         nodes: Sequence[tuple[int, Sequence[int], int, int]],
         sets: Sequence[Sequence[tuple[int, int]]],
+        first_match: bool,
         max_states: int,
         /,
     ) -> Dfa: ...

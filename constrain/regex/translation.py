@@ -13,17 +13,16 @@ from constrain.support.pausing import may_pause
 
 
 class _Kind(IntEnum):
-    """`PatternNode::Kind` in the core."""
+    """`Expression::Kind` in the core."""
 
     CHARACTER = 0
     SEQUENCE = 1
     CHOICE = 2
     REPEAT = 3
-    START = 4
-    AHEAD = 5
-    BEHIND = 7
-    LAZY_REPEAT = 9
-    FIRST_MATCH = 10
+    LAZY_REPEAT = 4
+    START = 5
+    AHEAD = 6
+    BEHIND = 8
 
 
 _ANY_CHARACTER = CharacterClass(negated=True)
@@ -61,14 +60,14 @@ def automaton(
         tree = Sequence((tree, _ANYTHING) if starts else (_ANYTHING, tree, _ANYTHING))
     translator = _Translator(pattern.readings)
     translator.node(_Kind.CHOICE, [translator.add_after(lead, tree, outer) for lead in leads])
-    return Dfa.of_pattern(translator.nodes, translator.sets, max_states)
+    return Dfa.of_pattern(translator.nodes, translator.sets, False, max_states)
 
 
 def first_match_automaton(tree: Tree, max_states: int) -> Dfa:
     """The texts of which a backtracking engine's match takes all. Parts may be whole patterns."""
     translator = _Translator(("python",))
-    translator.node(_Kind.FIRST_MATCH, [translator.add(tree, False)])
-    return Dfa.of_pattern(translator.nodes, translator.sets, max_states)
+    translator.node(_Kind.SEQUENCE, [translator.add(tree, False)])
+    return Dfa.of_pattern(translator.nodes, translator.sets, True, max_states)
 
 
 def _is_start(tree: Tree) -> bool:

@@ -1,5 +1,6 @@
 #include "bindings/bindings.hpp"
 #include "context_free/recognizer.hpp"
+#include "regular/determinizer.hpp"
 
 namespace constrain {
 namespace {
@@ -66,8 +67,9 @@ void bind_expressions(nb::class_<Blueprint>& blueprint) {
       .def(
           "determinize",
           [](const Blueprint& self, int32_t body, bool shortest, int64_t max_states) {
+            const auto matches = shortest ? regular::Matches::kShortest : regular::Matches::kAll;
             return Shared<const Dfa>{std::make_shared<const Dfa>(
-                determinize(self.expressions, body, shortest, max_states))};
+                determinize(self.expressions, body, matches, "the terminal is", max_states))};
           },
           WithoutGil());
 }
@@ -105,7 +107,7 @@ void bind_definitions(nb::class_<Blueprint>& blueprint) {
            })
       .def("add_rule",
            [](Blueprint& self) {
-             self.rules.push_back(context_free::kNothing);
+             self.rules.push_back(kNothing);
              return self.rules.size() - 1;
            })
       .def("define_rule",

@@ -1,6 +1,6 @@
 #include "bindings/bindings.hpp"
+#include "regular/determinizer.hpp"
 #include "scalars/number_rule.hpp"
-#include "scalars/pattern.hpp"
 #include "scalars/text_rule.hpp"
 
 namespace constrain {
@@ -19,18 +19,26 @@ struct SharedSubstrings : SharedDfa {};
 
 SharedDfa share(Dfa dfa) { return {std::make_shared<const Dfa>(std::move(dfa))}; }
 
-SharedDfa of_pattern(const std::vector<NodeRow>& node_rows, const std::vector<SetRow>& set_rows,
-                     int64_t max_states) {
-  std::vector<PatternNode> nodes;
-  for (const auto& [kind, parts, minimum, maximum] : node_rows) {
-    nodes.push_back({static_cast<PatternNode::Kind>(kind), parts, minimum, maximum});
+SharedDfa of_pattern(const std::vector<NodeRow>& nodes, const std::vector<SetRow>& sets,
+                     bool first_match, int64_t max_states) {
+  using regular::Expression, regular::Matches;
+  regular::Expressions expressions;
+  std::vector<int32_t> numbers;
+  for (const auto& [kind, parts, minimum, maximum] : nodes) {
+    Expression expression{static_cast<Expression::Kind>(kind), {}, 0, minimum, maximum};
+    if (expression.kind > Expression::Kind::kNotBehind) throw nb::value_error("not of a pattern");
+    for (const uint32_t part : parts) expression.parts.push_back(numbers.at(part));
+    if (expression.kind != Expression::Kind::kCharacter) {
+      numbers.push_back(expressions.add(std::move(expression)));
+      continue;
+    }
+    CharacterSet set;
+    for (const auto& [first, last] : sets.at(minimum)) set.push_back({first, last});
+    numbers.push_back(expressions.add_character(set));
   }
-  std::vector<CharacterSet> sets;
-  for (const SetRow& row : set_rows) {
-    CharacterSet& set = sets.emplace_back();
-    for (const auto& [first, last] : row) set.push_back({first, last});
-  }
-  return share(compile_pattern(nodes, sets, max_states));
+  const Matches matches = first_match ? Matches::kFirst : Matches::kAll;
+  return share(determinize(expressions, numbers.at(numbers.size() - 1), matches, "the pattern is",
+                           max_states));
 }
 
 NumberRanges ranges_of(const RangesRow& row) {

@@ -9,6 +9,12 @@ constexpr std::string_view kPlainCharacters = "abcdefghijklmnopqrstuvwxyz0123456
 constexpr int32_t kLackingWeight = 1000;
 constexpr int kMostTries = 300;
 
+void check_size(bool is_within_limit) {
+  if (is_within_limit) return;
+  throw LimitError(
+      "with its repetitions written out, the grammar is larger than Limits.grammar_size allows");
+}
+
 int rank_of(char32_t character) {
   const size_t plain = character < 0x80 ? kPlainCharacters.find(static_cast<char>(character))
                                         : std::string_view::npos;
@@ -56,8 +62,8 @@ Language::Language(const Blueprint& blueprint, const TokenIndex& index)
     has_greedy |= terminal.is_greedy, has_tokens |= terminal.tokens != nullptr;
     has_documents |= terminal.document != nullptr, is_all_greedy &= terminal.is_greedy;
     const bool is_text = terminal.body != kNothing;
-    text.add(is_text ? blueprint.expressions : nothing, is_text ? terminal.body : 0,
-             blueprint.most_nodes);
+    check_size(text.add(is_text ? blueprint.expressions : nothing, is_text ? terminal.body : 0,
+                        blueprint.most_nodes));
   }
   Effort effort("the grammar's alphabet is", blueprint.most_nodes / 10 + 100);
   classes.emplace(blueprint.expressions, text, effort);
@@ -78,7 +84,7 @@ Language::Language(const Blueprint& blueprint, const TokenIndex& index)
   std::vector<bool> is_optional;
   for (const int32_t entry : text.entries) is_optional.push_back(text_distances[entry] == 0);
   for (const int32_t body : blueprint.rules) {
-    rules.add(blueprint.expressions, body, blueprint.most_nodes, is_optional);
+    check_size(rules.add(blueprint.expressions, body, blueprint.most_nodes, is_optional));
   }
   rule_distances = rules.distances(terminal_weights);
   find_followers();

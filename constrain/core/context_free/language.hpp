@@ -1,13 +1,16 @@
 // A grammar, compiled for one vocabulary. Nothing here changes, and nothing is determinized yet.
 #pragma once
 
-#include "context_free/network.hpp"
 #include "context_free/outlook.hpp"
 #include "matching/grammar.hpp"
+#include "regular/network.hpp"
 #include "tokens/markers.hpp"
 #include "tokens/splitter.hpp"
 
 namespace constrain::context_free {
+
+using regular::Classes, regular::Closure, regular::Expression, regular::Expressions;
+using regular::farther, regular::kNoWay, regular::kVeryFar, regular::Network, regular::Node;
 
 // A text that an ending may write, with the tokens that it takes.
 struct Word : MarkedText {

@@ -1,12 +1,14 @@
-#include "context_free/network.hpp"
+#include "regular/network.hpp"
 
 #include <queue>
 
-namespace constrain::context_free {
+namespace constrain::regular {
 namespace {
 
 // The emitter recurses, and this many levels fit in a thread's stack.
 constexpr int kDeepest = 2000;
+
+struct TooLarge {};
 
 class Emitter {
  public:
@@ -19,14 +21,15 @@ class Emitter {
         steps_left_(times(most_nodes, 8)) {}
 
   void run(int32_t body) {
-    const int32_t end = add(Node::Kind::kEnd, kNothing, 0), entry = emit(body, end, 0);
+    end_ = add(Node::Kind::kEnd, kNothing, 0);
+    const int32_t entry = emit(body, end_, 0);
     while (!waiting_.empty()) {
       const auto [part, next, node] = waiting_.back();
       waiting_.pop_back();
       const int32_t first = emit(part, next, 0);
       network_.nodes[node].next = first;
     }
-    network_.entries.push_back(entry), network_.ends.push_back(end);
+    network_.entries.push_back(entry), network_.ends.push_back(end_);
   }
 
  private:
@@ -35,12 +38,8 @@ class Emitter {
     int32_t part, next, node;
   };
 
-  [[noreturn]] static void fail() {
-    throw LimitError(
-        "with its repetitions written out, the grammar is larger than Limits.grammar_size allows");
-  }
   int32_t add(Node::Kind kind, int32_t next, int32_t number) {
-    if (static_cast<int64_t>(network_.nodes.size()) >= most_nodes_) fail();
+    if (static_cast<int64_t>(network_.nodes.size()) >= most_nodes_) throw TooLarge();
     network_.nodes.push_back({kind, static_cast<int32_t>(network_.entries.size()), next, number});
     return static_cast<int32_t>(network_.nodes.size()) - 1;
   }
@@ -53,7 +52,7 @@ class Emitter {
 
   // Returns the entry of nodes for the expression that go on at `next`.
   int32_t emit(int32_t index, int32_t next, int depth) {
-    if (--steps_left_ < 0 || ++depth > kDeepest) fail();
+    if (--steps_left_ < 0 || ++depth > kDeepest) throw TooLarge();
     const Expression& expression = expressions_.all[index];
     const std::vector<int32_t>& parts = expression.parts;
     int32_t entry = kNothing;
@@ -65,7 +64,18 @@ class Emitter {
         for (const int32_t part : parts) entry = either(entry, emit(part, next, depth));
         return entry == kNothing ? split() : entry;
       case Kind::kRepeat:
+      case Kind::kLazyRepeat:
         return emit_repeat(expression, next, depth);
+      case Kind::kStart:
+        return add(Node::Kind::kBehind, next, 0);
+      case Kind::kAhead:
+        return add(Node::Kind::kAhead, next, emit_look_around(parts.at(0), false, depth));
+      case Kind::kNotAhead:
+        return add(Node::Kind::kNotAhead, next, emit_look_around(parts.at(0), false, depth));
+      case Kind::kBehind:
+        return add(Node::Kind::kBehind, next, emit_look_around(parts.at(0), true, depth));
+      case Kind::kNotBehind:
+        return add(Node::Kind::kNotBehind, next, emit_look_around(parts.at(0), true, depth));
       case Kind::kStretch:
         entry = next;
         for (int32_t part = static_cast<int32_t>(parts.size()), rest = next; part-- > 0;) {
@@ -95,17 +105,34 @@ class Emitter {
     const int32_t part = repeat.parts.at(0);
     int32_t entry = next;
     int64_t needed = repeat.minimum;
+    const auto choose = [&](int32_t at, int32_t body) {
+      Node& node = network_.nodes[at];
+      node.next = body, node.number = next;
+      if (repeat.kind == Kind::kLazyRepeat) std::swap(node.next, node.number);
+      return at;
+    };
     if (repeat.maximum >= 0) {
       for (int64_t copy = needed; copy < repeat.maximum; ++copy) {
-        entry = split(emit(part, entry, depth), next);
+        const int32_t body = emit(part, entry, depth);
+        entry = choose(split(), body);
       }
     } else {
-      const int32_t loop = split(kNothing, next), body = emit(part, loop, depth);
-      network_.nodes[loop].next = body;
+      const int32_t loop = split(), body = emit(part, loop, depth);
+      choose(loop, body);
       entry = needed-- > 0 ? body : loop;
     }
     while (needed-- > 0) entry = emit(part, entry, depth);
     return entry;
+  }
+
+  // Returns the number for its node. Its own nodes are made once, however often it is repeated.
+  int32_t emit_look_around(int32_t part, bool is_behind, int depth) {
+    int32_t number = look_arounds_.find(part, is_behind);
+    if (number != kUnknown) return number;
+    number = emit(part, end_, depth);
+    if (is_behind) network_.behinds.push_back(number), number = network_.behinds.size();
+    look_arounds_.add(part, is_behind, number);
+    return number;
   }
 
   int32_t emit_automaton(int32_t number, int32_t next) {
@@ -131,7 +158,8 @@ class Emitter {
   const Expressions& expressions_;
   const std::vector<bool>& is_optional_;
   int64_t most_nodes_, steps_left_;
-  PairMap named_;
+  int32_t end_ = kNothing;
+  PairMap named_, look_arounds_;
   std::vector<Waiting> waiting_;
 };
 
@@ -186,10 +214,15 @@ int32_t Expressions::add_automaton(std::shared_ptr<const Dfa> dfa) {
   return add({Expression::Kind::kAutomaton, {}, static_cast<int32_t>(automata.size()) - 1});
 }
 
-void Network::add(const Expressions& expressions, int32_t body, int64_t most_nodes,
+bool Network::add(const Expressions& expressions, int32_t body, int64_t most_nodes,
                   const std::vector<bool>& is_optional) {
   expressions.all.at(body);
-  Emitter(*this, expressions, most_nodes, is_optional).run(body);
+  try {
+    Emitter(*this, expressions, most_nodes, is_optional).run(body);
+  } catch (TooLarge) {
+    return false;
+  }
+  return true;
 }
 
 // Knuth's extension of Dijkstra's algorithm to grammars.
@@ -254,43 +287,4 @@ Classes::Classes(const Expressions& expressions, const Network& network, Effort&
   }
 }
 
-Dfa determinize(const Expressions& expressions, int32_t body, bool shortest, int64_t max_states) {
-  Effort effort("the terminal is", max_states);
-  Network network;
-  network.add(expressions, body, times(max_states, 4));
-  const Classes classes(expressions, network, effort);
-  RawDfa raw{classes.alphabet, max_states};
-  Closure closure(network.nodes.size());
-  Lists states;
-  std::vector<int32_t> members;
-  const auto state_of = [&](std::vector<int32_t>& waiting) {
-    members.clear();
-    closure.run(network, waiting, [&](int32_t node) { members.push_back(node); });
-    effort.spend(4 + 2 * members.size());
-    std::sort(members.begin(), members.end());
-    const bool accepts = !members.empty() && members[0] == network.ends[0];
-    if (accepts && shortest) members.resize(1);
-    const int32_t state = states.number(members);
-    if (static_cast<size_t>(state) == raw.accepting.size()) raw.add_state(accepts);
-    return state;
-  };
-  std::vector<int32_t> start = network.entries;
-  state_of(start);
-  std::vector<std::vector<int32_t>> moved(classes.alphabet.size());
-  for (int32_t state = 0; state < states.size(); ++state) {
-    for (const int32_t at : states[state]) {
-      const Node& node = network.nodes[at];
-      if (node.kind != Node::Kind::kCharacter) continue;
-      effort.spend(classes.of_set[node.number].size() / 4);
-      for (const int32_t column : classes.of_set[node.number]) moved[column].push_back(node.next);
-    }
-    for (uint32_t column = 1; column < moved.size(); ++column) {
-      if (moved[column].empty()) continue;
-      const int32_t target = state_of(moved[column]);
-      raw.next(state, column) = target;
-    }
-  }
-  return Dfa(raw, effort.spent());
-}
-
-}  // namespace constrain::context_free
+}  // namespace constrain::regular

@@ -7,7 +7,7 @@
 #include <memory>
 #include <vector>
 
-namespace constrain::context_free {
+namespace constrain {
 
 constexpr int32_t kNothing = -1, kUnknown = -2;
 
@@ -196,4 +196,4 @@ class SmallMaps {
   std::vector<Map> maps_;
 };
 
-}  // namespace constrain::context_free
+}  // namespace constrain

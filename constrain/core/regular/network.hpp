@@ -1,14 +1,14 @@
-// A grammar as Python hands it over, and the graphs that are made of it. Terminals and rules are
+// A pattern or a grammar as Python hands it over, and the graphs that are made of it. All are
 // built alike, by Thompson's construction. They differ only in what their edges read.
 #pragma once
 
 #include <functional>
 #include <map>
 
-#include "context_free/numbering.hpp"
 #include "scalars/dfa.hpp"
+#include "support/numbering.hpp"
 
-namespace constrain::context_free {
+namespace constrain::regular {
 
 // Distances saturate at the first. The second is for no way at all.
 constexpr int32_t kVeryFar = 1 << 28, kNoWay = INT32_MAX;
@@ -18,12 +18,20 @@ inline int32_t farther(int32_t left, int32_t right) {
 
 struct Expression {
   enum class Kind : uint8_t {
+    kCharacter,  // One of the set `number`.
     kSequence,
     kChoice,
-    kRepeat,     // A negative maximum is no bound.
+    kRepeat,  // A negative maximum is no bound.
+    kLazyRepeat,
+    // Only patterns have these.
+    kStart,
+    kAhead,  // The part matches all the rest of the text.
+    kNotAhead,
+    kBehind,  // The part matches all the text so far. It holds no look-ahead.
+    kNotBehind,
+    // Only grammars have these.
     kStretch,    // Any run of neighbouring parts, or none.
     kNamed,      // Its part, which may come later, and may lead back here at its very end.
-    kCharacter,  // One of the set `number`.
     kAutomaton,  // A text of the automaton `number`.
     kTerminal,
     kRule,
@@ -54,21 +62,35 @@ class Expressions {
 };
 
 struct Node {
-  enum class Kind : uint8_t { kSplit, kEnd, kCharacter, kTerminal, kRule };
+  enum class Kind : uint8_t {
+    kSplit,
+    kEnd,
+    kCharacter,
+    kTerminal,
+    kRule,
+    kAhead,
+    kNotAhead,
+    kBehind,
+    kNotBehind
+  };
   Kind kind;
-  int32_t owner;   // The terminal or rule that it is part of.
-  int32_t next;    // `kNothing` for an end.
-  int32_t number;  // What it reads, or a split's other branch. A split may lack both.
+  int32_t owner;  // The terminal or rule that it is part of.
+  int32_t next;   // `kNothing` for an end. A split prefers it.
+  // What it reads, a split's other branch, or a look-ahead's entry. A split may lack both branches.
+  // Look-behinds are numbered from 1, and 0 is the start of the text.
+  int32_t number;
 };
 
 class Network {
  public:
   std::vector<Node> nodes;
   std::vector<int32_t> entries, ends;  // Of each owner.
+  std::vector<int32_t> behinds;        // The entry of each look-behind, inner ones first.
 
-  // Adds the next owner. `is_optional` says which terminals match the empty text.
-  void add(const Expressions& expressions, int32_t body, int64_t most_nodes,
-           const std::vector<bool>& is_optional = {});
+  // Adds the next owner, unless that takes too many nodes. `is_optional` says which terminals match
+  // the empty text.
+  [[nodiscard]] bool add(const Expressions& expressions, int32_t body, int64_t most_nodes,
+                         const std::vector<bool>& is_optional = {});
   // For each node, the least weight on a way to its end. A rule weighs what its entry does.
   // `onward` gets the node that comes next on that way.
   std::vector<int32_t> distances(const std::vector<int32_t>& weights,
@@ -111,7 +133,4 @@ struct Classes {
   std::vector<std::vector<int32_t>> of_set;
 };
 
-// With `shortest`, it lacks each text that another one begins.
-Dfa determinize(const Expressions& expressions, int32_t body, bool shortest, int64_t max_states);
-
-}  // namespace constrain::context_free
+}  // namespace constrain::regular
