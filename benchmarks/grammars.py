@@ -4,7 +4,7 @@ import json
 import lzma
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import cycle
+from itertools import cycle, islice
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -48,6 +48,11 @@ def _corpus(path: Path, timed: bool, tags: bool, only: str, tokenizer: Any) -> I
                     record["reject"], False
                 )
                 yield _case(record["id"], grammar, texts, tokenizer)
+
+
+def _with_replies(case: Case, count: int) -> Case:
+    valid = cycle(one for one in case.documents if one.valid)
+    return replace(case, documents=list(islice(valid, count)))
 
 
 def _growing(size: int) -> Iterator[tuple[str, GrammarText, str]]:
@@ -141,6 +146,9 @@ def main(
     tools: Annotated[
         Path | None, typer.Option(exists=True, help="Function calls, for a tag of 500 tools.")
     ] = None,
+    replies: Annotated[
+        int | None, typer.Option(min=1, help="Replay only valid texts, in turn, so many in all.")
+    ] = None,
     only: Annotated[str, typer.Option(help="Take the grammars whose id contains this.")] = "",
     timeout: Annotated[float, typer.Option(min=0.001, help="Seconds for one grammar.")] = 20,
 ) -> None:
@@ -148,6 +156,7 @@ def main(
     console = Console(width=140)
     tokenizer = llama3_tokenizer()
     cases = list(_corpus(path, timed, tags, only, tokenizer))
+    cases = [_with_replies(case, replies) for case in cases] if replies else cases
     peers = list(filter(None, engines.split(",")))
     runs = {name: _run(name, cases, tokenizer, timeout) for name in ("constrain", *peers)}
 

@@ -160,8 +160,11 @@ each_style = pytest.mark.parametrize(
 
 
 @each_style
-def test_the_rough_bound_of_a_mask_is_no_less_than_the_close_count_after_any_token(format):
-    grammar = constrain.compile_tools(TOOLS, vocabulary(), format=format, tool_choice="required")
+@pytest.mark.parametrize("is_flat", [False, True])
+def test_the_rough_bound_of_a_mask_is_no_less_than_the_close_count_after_any_token(format, is_flat):
+    flat = TRIP["properties"] | {"stops": {"type": "array"}, "hotel": {"type": "object"}}
+    tools = [{"name": "plan.trip", "parameters": closed(**flat)}] if is_flat else TOOLS
+    grammar = constrain.compile_tools(tools, vocabulary(), format=format, tool_choice="required")
     text = write_calls([{"name": "plan.trip", "arguments": ARGUMENTS}], FORMATS[format])
     matcher = grammar.matcher()
     for byte in text.encode():

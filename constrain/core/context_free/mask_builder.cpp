@@ -193,16 +193,16 @@ void MaskBuilder::take_document(const DocumentReading& reading) {
   const int64_t rest = stepper_.endings.least_tokens({reading.row, kBetween});
   const size_t words = stepper_.language.index.mask_words();
   if (!may_work(4 * words) || !fits(Cost{rest})) return;
-  const Machine& machine = stepper_.document(reading.terminal);
+  const Grammar& document = *stepper_.language.terminals[reading.terminal].document;
   const Budget left = without(budget_, rest);
   MaskFacts own;
   if (writer_.has_begun()) {
     const auto bits = std::make_shared<Bits>(words);
     MaskWriter writer(bits->data(), words);
-    own = machine.fill(*reading.state, left, false, writer);
+    own = document.begin_mask({*reading.state, left, false}, writer);
     writer_.add({bits, {}});
   } else {
-    own = machine.fill(*reading.state, left, false, writer_);
+    own = document.begin_mask({*reading.state, left, false}, writer_);
   }
   facts_.headroom = greater_of(facts_.headroom, own.headroom + Cost{rest});
   facts_.least_budget = std::max(facts_.least_budget, plus(own.least_budget, rest));

@@ -42,6 +42,12 @@ void MaskWriter::begin(const std::shared_ptr<const Bits>& base) {
   Mask{base, {}, {}}.write(words_, count_);
 }
 
+void MaskWriter::begin_with(const Mask& mask) {
+  begin(mask.base);
+  for (const Mask::Patch patch : mask.patches)
+    touch(32 * patch.word), words_[patch.word] = patch.value;
+}
+
 void MaskWriter::add(const TokenSet& tokens) {
   if (tokens.dense && has_begun_ && tokens.dense != base_) {
     // Without a base, all that was set so far has been touched. With one, any word may differ.

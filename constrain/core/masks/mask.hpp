@@ -60,6 +60,8 @@ class MaskWriter {
     if (has_begun_) touch(token), clear_bit(words_, token);
   }
   void add(const TokenSet& tokens);
+  // For a writer that has not begun.
+  void begin_with(const Mask& mask);
   // Those that are `left_out` stay as they were.
   void add_without(const std::shared_ptr<const Bits>& tokens, const std::vector<Token>& left_out);
   // These take the tokens between two places of a trie.

@@ -53,8 +53,12 @@ std::shared_ptr<const Mask> Grammar::find(const MaskRequest& request, Key& key, 
 }
 
 MaskFacts Grammar::build(const MaskRequest& request, const Key& key, uint32_t* words) const {
-  ++masks_computed_;
   MaskWriter writer(words, index().mask_words());
+  return build(request, key, writer);
+}
+
+MaskFacts Grammar::build(const MaskRequest& request, const Key& key, MaskWriter& writer) const {
+  ++masks_computed_;
   const MaskFacts facts = machine_->fill(request.state, request.budget, request.first, writer);
   if (key.empty() || !facts.is_reusable || facts.ran_out) return facts;
   if (!writer.is_near_base()) choose_base(writer);
@@ -105,6 +109,17 @@ std::optional<FilledMask> Grammar::fill(const MaskRequest& request, uint32_t* wo
   }
   if (mask) mask->write(words, index().mask_words());
   return outcome(facts, is_near_limit);
+}
+
+MaskFacts Grammar::begin_mask(const MaskRequest& request, MaskWriter& writer) const {
+  // The mask of plain JSON is about as quick to build as to keep a second time.
+  if (!machine_->may_search())
+    return machine_->fill(request.state, request.budget, request.first, writer);
+  Key key;
+  const std::shared_ptr<const Mask> mask = find(request, key);
+  if (!mask) return build(request, key, writer);
+  writer.begin_with(*mask);
+  return mask->facts;
 }
 
 Cost Grammar::dearest_next(const MaskRequest& request) const {

@@ -42,6 +42,9 @@ class Grammar {
   // With `cached_only`, it returns nothing instead of building a mask.
   std::optional<FilledMask> fill(const MaskRequest& request, uint32_t* words,
                                  bool cached_only) const;
+  // For a document within another grammar, whose mask begins with this one. Grammars that share the
+  // document so share its masks.
+  MaskFacts begin_mask(const MaskRequest& request, MaskWriter& writer) const;
   // What decides whether the request is near its limit: the base cost plus the headroom.
   Cost dearest_next(const MaskRequest& request) const;
   // It holds `OddTokens`, under the keys of states.
@@ -56,6 +59,7 @@ class Grammar {
   std::shared_ptr<const Mask> find(const MaskRequest& request, Key& key,
                                    Cost* base = nullptr) const;
   MaskFacts build(const MaskRequest& request, const Key& key, uint32_t* words) const;
+  MaskFacts build(const MaskRequest& request, const Key& key, MaskWriter& writer) const;
   // A mask that unites many sets is far from each of them, but mostly near some earlier mask.
   void choose_base(MaskWriter& writer) const;
 

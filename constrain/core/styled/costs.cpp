@@ -96,7 +96,17 @@ Costs::Line Costs::rough_line(const Reading& reading) const {
   for (const Caller* caller = reading.caller.get(); caller; caller = caller->below.get()) {
     offset += style_.value_tokens;
   }
-  return Line{style_.byte_tokens, offset};
+  const Line by_bytes{style_.byte_tokens, offset};
+  if (!style_.has_flat_endings) return by_bytes;
+  Line by_members{1, offset + style_.byte_tokens};
+  for (const Frame* frame = reading.json.frame.get(); frame; frame = frame->parent.get()) {
+    uint32_t missing = 0;
+    for (const Thread& thread : frame->threads) missing = std::max(missing, thread.missing);
+    by_members.offset += missing * style_.value_tokens;
+  }
+  const int64_t bytes = reading.json.frame->closing.tokens;
+  return reading.json.frame->parent && by_members.at(bytes) < by_bytes.at(bytes) ? by_members
+                                                                                 : by_bytes;
 }
 
 // Each byte of the scalar counts as a token. What comes before and after it is counted as written.

@@ -20,6 +20,9 @@ struct Style {
   Markers markers;
   // The most tokens that the style puts around one value, and the same for each byte of JSON.
   int64_t value_tokens, byte_tokens;
+  // Whether all that an ending ever adds is the required keys of the open objects, with values that
+  // have no members. Most tools are so.
+  bool has_flat_endings = false;
 };
 
 // A *part* of a reading keeps only one of the shapes that its open scalar may have, since what has

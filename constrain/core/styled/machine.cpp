@@ -43,12 +43,31 @@ bool describe_json(const constrain::Stepper& stepper, const JsonState& state, De
   return true;
 }
 
+Style fitted_to(Style style, const Tables& tables) {
+  const auto needs_members = [&](const Member& member) {
+    return std::any_of(member.begin(), member.end(), [&](Option option) {
+      const std::vector<int32_t>& shapes = tables.nodes[option.node].shapes;
+      return std::any_of(shapes.begin(), shapes.end(),
+                         [&](int32_t one) { return tables.shapes[one].required > 0; });
+    });
+  };
+  style.has_flat_endings = !tables.has_distinct_members;
+  for (const Shape& shape : tables.shapes) {
+    bool is_flat = shape.minimum <= shape.required;
+    for (const Property& one : shape.properties) is_flat &= !needs_members(one.member);
+    for (const KeyClass& one : shape.classes) is_flat &= !needs_members(one.member);
+    for (const Member& one : shape.items) is_flat &= !needs_members(one);
+    style.has_flat_endings &= is_flat;
+  }
+  return style;
+}
+
 }  // namespace
 
 StyledMachine::StyledMachine(std::shared_ptr<const JsonMachine> json, Style style,
                              std::shared_ptr<Lexicon> lexicon)
     : json_(std::move(json)),
-      style_(std::move(style)),
+      style_(fitted_to(std::move(style), json_->tables())),
       lexicon_(std::move(lexicon)),
       stepper_(*style_.program, json_->stepper()) {
   start_ = std::make_shared<const State>(State{{}, {stepper_.start()}});
