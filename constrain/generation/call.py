@@ -16,6 +16,7 @@ from constrain.generation.revision.reviser import Revisions
 from constrain.generation.rules import Rules
 from constrain.generation.searches.search import Search
 from constrain.grammar.grammar import description_of
+from constrain.grammar.room import Room, checked_reasoning_tokens
 from constrain.replies.chats.messages import count_calls
 
 
@@ -32,6 +33,7 @@ class Call:
         draft: bool = True,
         reserve: bool = True,
         canonical_tokens: bool = True,
+        reasoning_tokens: int | None = None,
         on_limit: Reaction = "warn",
         on_conflict: Reaction = "warn",
         describe: bool = False,
@@ -46,7 +48,7 @@ class Call:
         self.on_limit, self.on_conflict = on_limit, on_conflict
         self.tokenizer = tokenizer_of(preprocessor)
         self._draft = draft
-        self._reserve = reserve
+        self._room = Room(None, reserve, checked_reasoning_tokens(reasoning_tokens))
         self._canonical_tokens = canonical_tokens
         given = split_prompts(prompts, preprocessor)
         schemas = with_call_formats(list_schemas(schema, len(given)), preprocessor)
@@ -83,7 +85,7 @@ class Call:
             tokenizer=self.tokenizer,
             settings=settings,
             eos=self.eos,
-            reserve=reserve,
+            room=self._room,
             canonical_tokens=canonical_tokens,
             is_seeded=seed is not None,
         )
@@ -120,7 +122,7 @@ class Call:
                     else None,
                 )
                 if grammar is not None:
-                    revisions.begin(row, grammar, reserve=self._reserve)
+                    revisions.begin(row, grammar, self._room)
                 yield request, row
 
     def batches(self, size: int) -> Iterator[tuple[Sequence[Task], Sequence[Encoded]]]:
@@ -153,7 +155,7 @@ class Call:
             return list(results)
         # Beams may cut one text into tokens in several ways, or differ in the space before it.
         is_bare = (
-            request.grammar is not None and description_of(request.grammar).layout.after is None
+            request.grammar is not None and description_of(request.grammar).layout.thought is None
         )
         distinct: dict[Hashable, Result] = {}
         for result in results:

@@ -24,15 +24,19 @@ from constrain.generation.inputs.facts import (
 )
 from constrain.generation.inputs.media import tokenizer_of
 from constrain.generation.inputs.prompts import (
+    Encoded,
     encode_prompts,
     list_prompts,
+    plain_tokens,
     stack_prompts,
     with_description,
 )
 from constrain.generation.inputs.settings import GenerationOptions
+from constrain.generation.inputs.turns import Turns
 from constrain.generation.models.passes import Passes, with_passes
 from constrain.generation.models.probes import takes_batches
 from constrain.grammar.constraints import Choice
+from constrain.replies.layout import Turn
 from constrain.vocabulary import Vocabulary, contents, token_bytes, token_list
 
 # These bound the copies of the prompts' cache, and the logits of one pass.
@@ -83,10 +87,15 @@ def classify(
     encoded = encode_prompts(preprocessor, listed, chat_template_kwargs or {})
     if not encoded:
         return []
-    for index, prompt in enumerate(encoded):
-        check_input(model, prompt, index)
     width, model_eos = logits_width(model), token_list(model.generation_config.eos_token_id)
     vocabulary = model_vocabulary(tokenizer, width, model_eos)
+    if turns := Turns(preprocessor, chat_template_kwargs or {}, None):
+        encoded = [
+            _at_answer(tokens, turns.after(prompt, tokens.tokens), tokenizer)
+            for prompt, tokens in zip(listed, encoded, strict=True)
+        ]
+    for index, prompt in enumerate(encoded):
+        check_input(model, prompt, index)
     spellings = _spellings(names, vocabulary)
     longest = max(len(spelling.tokens) for spelling in spellings)
     settings = GenerationOptions(model, {"max_new_tokens": longest})
@@ -113,6 +122,15 @@ def classify(
             probabilities = with_passes(model, inputs, options, longest, scoring.probabilities)
             answers.update(zip(batch, probabilities, strict=True))
     return [dict(zip(names, answers[index], strict=True)) for index in range(len(encoded))]
+
+
+def _at_answer(prompt: Encoded, turn: Turn | None, tokenizer: Any) -> Encoded:
+    """Labels are scored where the answer begins, and not within a thought."""
+    if turn is None:
+        return prompt
+    closing = f"{turn.closer}\n\n" if turn.closer and not turn.opener else ""
+    text = closing.strip() + turn.begins[0] if turn.begins[0] else closing
+    return prompt.followed_by(plain_tokens(tokenizer, text)) if text else prompt
 
 
 def _spellings(labels: Sequence[str], vocabulary: Vocabulary) -> list[_Spelling]:

@@ -26,6 +26,7 @@ def generate(
     draft: bool = True,
     reserve: bool = True,
     canonical_tokens: bool = True,
+    reasoning_tokens: int | None = None,
     on_limit: Reaction = "warn",
     on_conflict: Reaction = "warn",
     describe: bool = False,
@@ -47,6 +48,7 @@ def generate(
         reserve: If a value rambles up to the token limit, end it in time for those after it.
         canonical_tokens: Write what the grammar forces, such as a key, in the tokenizer's own
             tokens.
+        reasoning_tokens: The most that a thought before the answer may take.
         on_limit: Whether to "warn", "raise" or "accept" when a limit overruled the model.
         on_conflict: The same for when the schema overruled it in a value.
         describe: Show the model the schema, with its descriptions.
@@ -68,6 +70,7 @@ def generate(
         draft=draft,
         reserve=reserve,
         canonical_tokens=canonical_tokens,
+        reasoning_tokens=reasoning_tokens,
         on_limit=on_limit,
         on_conflict=on_conflict,
         describe=describe,

@@ -10,7 +10,9 @@ from constrain.core._native import UNBOUNDED
 from constrain.errors import InvalidOutput, LimitExceeded, TokenLimitTooSmall, UnsupportedSchema
 from constrain.grammar.description import Description
 from constrain.grammar.matcher import Matcher, start_matcher
+from constrain.grammar.room import checked_reasoning_tokens, share_of_thought
 from constrain.regex.languages import writable
+from constrain.replies.layout import After
 from constrain.replies.reading.reader import OutputReader
 from constrain.schema.normal_form.context import Narrowing
 from constrain.schema.tables.build import Built
@@ -78,11 +80,18 @@ class Grammar:
         """What was rewritten, ignored or can never be written, each with its place."""
         return self._warnings
 
-    def matcher(self, *, max_tokens: int | None = None, reserve: bool = False) -> Matcher:
+    def matcher(
+        self,
+        *,
+        max_tokens: int | None = None,
+        reserve: bool = False,
+        reasoning_tokens: int | None = None,
+    ) -> Matcher:
         """A matcher at the start. Its document is complete within `max_tokens`, EOS not counted.
 
-        With `reserve`, a long string or array is closed early enough to leave the model a free
-        choice of the required values after it, and not only the cheapest.
+        With `reserve`, a long thought, string or array is closed early enough to leave the model a
+        free choice of the required values after it, and not only the cheapest. A thought is also
+        closed after `reasoning_tokens`.
 
         Raises:
             TokenLimitTooSmall: No document is known to fit.
@@ -90,7 +99,12 @@ class Grammar:
         limit = UNBOUNDED if max_tokens is None else min(operator.index(max_tokens), UNBOUNDED)
         if limit < UNBOUNDED and limit < (needed := self._tokens_needed()):
             raise TokenLimitTooSmall(limit, needed)
-        return start_matcher(self._automaton, self._vocabulary, limit, bool(reserve))
+        most = checked_reasoning_tokens(reasoning_tokens)
+        thought = self._description.layout.thought
+        if thought and reserve and limit < UNBOUNDED:
+            most = min(most, share_of_thought(limit - needed))
+        bounded = (*thought, most) if thought and most < UNBOUNDED else None
+        return start_matcher(self._automaton, self._vocabulary, limit, bool(reserve), bounded)
 
     def precompute(self) -> bool:
         """Compute masks ahead of use, breadth first. Returns whether all are now cached."""
@@ -125,7 +139,7 @@ class Grammar:
 
     def __repr__(self) -> str:
         recipe = self._recipe()
-        source = repr(next(iter(recipe.arguments.values())))
+        source = repr(as_written(self))
         source = source if len(source) <= 200 else source[:200] + "..."
         after = self._description.layout.after
         source += "" if after is None else f", after={after!r}"
@@ -141,6 +155,20 @@ class Grammar:
 def tokens_needed(grammar: Grammar) -> int:
     """The least `max_tokens` that its `matcher` takes."""
     return grammar._tokens_needed()
+
+
+def with_turn(grammar: Grammar, after: After) -> Grammar:
+    """The same grammar, compiled again with that in place of its `after`."""
+    recipe = grammar._recipe()
+    recipe.arguments["after"] = after
+    with Collected(pass_on=False):  # Its warnings have been given.
+        other: Grammar = recipe.make()
+    return other
+
+
+def as_written(grammar: Grammar) -> Any:
+    """The first argument of the function that compiled it."""
+    return next(iter(grammar._recipe().arguments.values()))
 
 
 def description_of(grammar: Grammar) -> Description:

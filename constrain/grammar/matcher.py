@@ -71,9 +71,19 @@ def keep_canonical(matchers: Iterable[Matcher | None], mask: Any) -> None:
 
 
 def start_matcher(
-    automaton: _native.Grammar, vocabulary: Vocabulary, limit: int, reserve: bool
+    automaton: _native.Grammar,
+    vocabulary: Vocabulary,
+    limit: int,
+    reserve: bool,
+    thought: tuple[str, str, int] | None,
 ) -> Matcher:
+    """`thought` has its opener, its closer and the most tokens between them."""
     matcher = Matcher(automaton, limit, reserve)
+    if thought:
+        markers = contents(vocabulary).spelling.markers
+        matcher._limit_thought(
+            *thought, [(token, name.decode()) for token, name in markers.items()]
+        )
     matcher._vocabulary = vocabulary
     return matcher
 

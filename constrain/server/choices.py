@@ -10,6 +10,7 @@ from constrain.generation.outputs.forced import forced_values
 from constrain.generation.outputs.transcript import Step, Transcript
 from constrain.grammar.grammar import quote_spans, reader_of
 from constrain.replies.reading.reader import Utterance
+from constrain.replies.reading.spans import REASONING
 from constrain.server.constraints import CompiledRequest
 from constrain.server.protocol import ApiRequest, ChatRequest
 from constrain.server.settings import Settings
@@ -81,6 +82,7 @@ class DeltaWriter:
         self._stops = compiled.request.stop_strings
         self._grammar = compiled.grammar
         self._limit = limit
+        self._has_budget = compiled.request.reasoning_tokens is not None
         self._settings = settings
         self._reader = reader_of(
             compiled.grammar, is_prose=self._is_prose, stops=self._stops, custom=compiled.custom
@@ -115,7 +117,13 @@ class DeltaWriter:
         reasoning_end = max(transcript.data.find(reasoning), 0) + len(reasoning)
         reason: FinishReason = "tool_calls" if parts.calls else "stop"
         is_prose = self._is_prose and not parts.calls
-        if forced and (is_prose or self._settings.forced_finish_reason == "length"):
+        # The client asked for a thought to be cut at its budget.
+        is_budgeted = forced == (REASONING,) and self._has_budget and bool(parts.reasoning)
+        if (
+            forced
+            and not is_budgeted
+            and (is_prose or self._settings.forced_finish_reason == "length")
+        ):
             reason = "length"
         news = self._news(parts)
         return replace(

@@ -7,9 +7,11 @@ from typing import Any
 from constrain.errors import ConstrainError
 from constrain.grammar.constraints import Tools
 from constrain.grammar.grammar import Grammar
+from constrain.grammar.thoughts import names_thought
 from constrain.integrations.requests import Kind, Request
 from constrain.replies.calls.formats import CallFormat
 from constrain.replies.calls.tools import read_choice
+from constrain.replies.layout import After, Turn
 from constrain.schema.warning import Collected
 from constrain.server.errors import ApiError
 from constrain.server.protocol import (
@@ -49,7 +51,7 @@ def compile_request(
     settings: Settings,
     *,
     call_format: CallFormat | None = None,
-    after: str | None = None,
+    after: After = None,
 ) -> CompiledRequest:
     """Without a `call_format` the output is not a whole reply, and so has no channels or calls."""
     tools = body.offered_tools if isinstance(body, ChatRequest) else []
@@ -124,11 +126,14 @@ def _translate(
     demand: _Demand | None,
     settings: Settings,
     call_format: CallFormat | None,
-    after: str | None,
+    after: After,
 ) -> Request:
     # A setting or a field of the API with the name of a field of `Request` needs no line here.
     given = vars(settings) | {name: getattr(body, name) for name in body.model_fields_set}
     options = {one.name: given[one.name] for one in fields(Request) if one.name in given}
+    is_bare = demand is not None and demand.kind != "schema" and not settings.reasoning_marker
+    if demand and is_bare and isinstance(after, Turn) and names_thought(demand.value, after):
+        after = None
     options |= {"after": after, "stop_strings": () if demand else tuple(body.stop)}
     options["source"] = _source(body)
     outputs = body.structured_outputs or StructuredOutputs.model_construct()

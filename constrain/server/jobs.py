@@ -9,6 +9,7 @@ from constrain.errors import ConstrainError, TokenLimitTooSmall
 from constrain.generation.inputs.descriptions import describe_grammar
 from constrain.generation.loop.rows import Sampling
 from constrain.replies.reading.parts import opening_tag
+from constrain.replies.thoughts.thinking import turn_of
 from constrain.server.constraints import CompiledRequest, compile_request
 from constrain.server.errors import ApiError
 from constrain.server.prompts import Prompter
@@ -85,7 +86,11 @@ class Preparer:
                 one if isinstance(one, str) else prompter.decode(one) for one in request.prompt
             ]
         limit = self._limit(request, max(map(len, prompts)), context, param)
-        compiled = replace(compiled, request=replace(compiled.request, max_tokens=limit))
+        budget = request.thinking_token_budget
+        wanted = replace(
+            compiled.request, max_tokens=limit, reasoning_tokens=None if budget == -1 else budget
+        )
+        compiled = replace(compiled, request=wanted)
         _check_limit(request, compiled)
         return Order(
             request=request,
@@ -101,20 +106,19 @@ class Preparer:
         prompter, settings = self._prompter, self._settings
         text = prompter.text(request)
         prompt = prompter.encode(text, context)  # A prompt that is far too long needs no compile.
-        marker = settings.reasoning_marker
-        if request.continue_final_message:
+        marker, continues = settings.reasoning_marker, request.continue_final_message
+        if marker and continues:
             # The marker is still needed only if the message has left its reasoning open.
             last = request.messages[-1].content
-            is_open = marker and opening_tag(marker) in last and marker not in last
-            compiled = compile_request(
-                request, self._running_on, settings, after=marker if is_open else None
-            )
-        else:
-            # With thinking switched off, a template writes the marker itself.
-            after = None if marker and text.rstrip().endswith(marker.strip()) else marker
-            compiled = compile_request(
-                request, self._vocabulary, settings, call_format=prompter.call_format, after=after
-            )
+            marker = marker if opening_tag(marker) in last and marker not in last else None
+        is_new = not continues and request.add_generation_prompt is not False
+        compiled = compile_request(
+            request,
+            self._running_on if continues else self._vocabulary,
+            settings,
+            call_format=None if continues else prompter.call_format,
+            after=turn_of(prompter.thinking, marker, text, is_new=is_new),
+        )
         if settings.describe and not compiled.is_prose:
             try:
                 description = describe_grammar(compiled.grammar)

@@ -14,6 +14,7 @@ from constrain.replies.calls.detection import WritesNoCall, call_format, format_
 from constrain.replies.calls.formats import FORMATS, CallFormat, named_format
 from constrain.replies.calls.probes import shows_tools
 from constrain.replies.chats.chats import Chat, LeftOut, fit_chat
+from constrain.replies.thoughts.detection import thinking_of
 from constrain.server.errors import ApiError
 from constrain.server.protocol import ChatRequest, Message
 from constrain.server.settings import Settings
@@ -37,6 +38,7 @@ class Prompter:
         # These say how the prompt is made, and are not the client's to set.
         self._reserved = {"messages", *inspect.signature(tokenizer.apply_chat_template).parameters}
         self._reserved.discard("documents")
+        self.thinking = thinking_of(self._template)
         self.why_no_calls: str | None = None
         self.call_format = self._call_format(settings.call_format)
         hello = ChatRequest.from_fields({"messages": [{"role": "user", "content": "Hello"}]})

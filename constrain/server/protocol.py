@@ -232,6 +232,7 @@ class ApiRequest(_Fields):
     key_order: KeyOrder | None = None
     all_keys: bool | None = None
     source: str | None = None
+    thinking_token_budget: Annotated[int, Field(ge=-1)] | None = None
 
     @field_validator("stop", mode="before")
     @classmethod

@@ -197,7 +197,7 @@ def _rows(job: Order, caller: Caller, revisions: Revisions) -> list[Row]:
         for choice in range(job.request.n)
     ]
     for row in rows:
-        revisions.begin(row, job.compiled.grammar, reserve=True)
+        revisions.begin(row, job.compiled.grammar, job.compiled.request.room)
     return rows
 
 

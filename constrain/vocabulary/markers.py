@@ -30,14 +30,18 @@ _PLACEHOLDER = re.compile(
 
 _CALL_MARKERS = ("<tool_call>", "</tool_call>", "<|python_tag|>", "[TOOL_CALLS]", "[ARGS]")
 # Not every closing tag: `</s>` ends a text, and `[/INST]` a turn.
-_END_OF_REASONING = re.compile(
+END_OF_REASONING = re.compile(
     r"[<\[◁]\|?(/|end_(of_)?)(\w+:)?(think|thinking|thought|reasoning)\|?[>\]▷]", re.IGNORECASE
 )
 
 
 def is_conventional_marker(name: str) -> bool:
     """Whether a special token is named like the end of reasoning, or like a part of a tool call."""
-    return name in _CALL_MARKERS or _END_OF_REASONING.fullmatch(name) is not None
+    return name in _CALL_MARKERS or is_end_of_reasoning(name)
+
+
+def is_end_of_reasoning(name: str) -> bool:
+    return END_OF_REASONING.fullmatch(name) is not None
 
 
 def is_placeholder(piece: str) -> bool:

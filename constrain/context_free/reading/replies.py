@@ -1,9 +1,10 @@
 """The grammar of a reply: reasoning, free text or a response, and calls in a model's format."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from constrain.context_free.form import (
     ANYTHING,
+    EMPTY,
     Alternatives,
     Characters,
     Complement,
@@ -18,6 +19,7 @@ from constrain.context_free.form import (
     Repeat,
     Rule,
     Sequence,
+    choice,
     one_of,
     optional,
     triggered,
@@ -27,7 +29,7 @@ from constrain.context_free.form import (
 from constrain.regex.syntax import in_dialect
 from constrain.replies.calls.formats import ARGUMENTS, COLON, JSON_BLANKS, NAME, CallFormat
 from constrain.replies.calls.tools import INPUT
-from constrain.replies.layout import Layout
+from constrain.replies.layout import Layout, Turn
 from constrain.schema.tables.options import Options
 
 NOWHERE = Place("", 0, pointer="")
@@ -36,8 +38,27 @@ _BLANK = Characters(((0x0A, 0x0A), (0x20, 0x20)))
 BLANKS = Repeat(_BLANK, 0, 8)
 
 
-def reasoning(marker: str | None, gap: Expression) -> Expression | None:
-    return None if marker is None else Sequence((until(Literal(marker), NOWHERE), gap))
+def before_answer(turn: Turn | None, gap: Expression) -> Expression | None:
+    """The thought, and then the gap or the template's own beginning of an answer."""
+    if turn is None:
+        return None
+    begins = [Sequence((BLANKS, Literal(one))) if one else gap for one in turn.begins]
+    thought: Expression = until(Literal(turn.closer), NOWHERE) if turn.closer else EMPTY
+    if turn.opener:
+        thought = optional(Sequence((BLANKS, Literal(turn.opener), thought)))
+    return Sequence((thought, choice(begins)))
+
+
+def whole_answer(answer: Expression, turn: Turn | None) -> Form:
+    return form_of(Sequence((answer, one_of(turn.ends))) if turn and any(turn.ends) else answer)
+
+
+def not_beginning_with(text: Expression, starts: Iterable[str]) -> Expression:
+    """Blanks before them make no difference."""
+    if not (starts := list(filter(None, starts))):
+        return text
+    begins = Sequence((Repeat(_BLANK, 0, None), one_of(starts), ANYTHING))
+    return Intersection((text, Complement(begins, NOWHERE)), NOWHERE)
 
 
 def form_of(body: Expression) -> Form:
@@ -62,7 +83,7 @@ def reply_form(
     if response:
         bodies.append(Sequence((begin, response, end)))
     if layout.free_text:
-        bodies += _free_text(form, after_opener)
+        bodies += _free_text(form, after_opener, layout.turn)
     text = without(one_of(form.excluded), NOWHERE)
     asides = [
         Sequence((Literal(before), text, Literal(after), BLANKS))
@@ -80,14 +101,15 @@ def _ends_before_calls(form: CallFormat) -> list[str]:
     return [min(filter(None, form.answer_ends), key=len, default=""), ""]
 
 
-def _free_text(form: CallFormat, after_opener: list[Expression]) -> list[Expression]:
+def _free_text(
+    form: CallFormat, after_opener: list[Expression], turn: Turn | None
+) -> list[Expression]:
     openers = [form.opener] if form.opener else []
     leads, text = triggered([(one, Sequence(())) for one in openers], form.excluded, NOWHERE)
-    if after_opener and form.bare and "" in form.answer_begins:
-        starts_as_call = Sequence((Repeat(_BLANK, 0, None), one_of(form.bare), ANYTHING))
-        other = Complement(starts_as_call, NOWHERE)
-        text = Intersection((text, other), NOWHERE)
-        leads = [Intersection((one, other), NOWHERE) for one in leads]
+    # Text that began as a call or a thought does would pass for one, or hide one.
+    starts = (*(form.bare if after_opener else ()), turn.opener if turn else "")
+    if "" in form.answer_begins:
+        text, *leads = (not_beginning_with(one, starts) for one in (text, *leads))
     begin = one_of(form.answer_begins)
     closed = _ends_before_calls(form)[0]
     leads += (Sequence((text, Literal(closed + one))) for one in openers if closed)

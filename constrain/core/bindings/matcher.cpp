@@ -259,6 +259,7 @@ void bind_matcher(nb::module_& module) {
       .def("_is_within_value", &Matcher::is_within_value)
       .def("_is_at_start", [](const Matcher& self) { return self.position() == 0; })
       .def("_lacks_point", &Matcher::lacks_point)
+      .def("_limit_thought", &Matcher::limit_thought)
       .def("_cost", &Matcher::cost)
       .def("_dearest_next_cost", &Matcher::dearest_next_cost)
       .def("_ending", &Matcher::ending);

@@ -54,11 +54,27 @@ Matcher::Matcher(std::shared_ptr<const Grammar> grammar, int64_t limit, bool res
   make_checkpoint();
 }
 
+void Matcher::limit_thought(std::string opener, std::string closer, int64_t tokens,
+                            std::vector<Markers::Entry> markers) {
+  const StatePointer within = machine().after(*step_.state, opener);
+  if (!within) return;
+  tokens = plus(tokens, machine().cost(*within, kCheapest).tokens);
+  thought_limit_ = std::make_shared<const ThoughtLimit>(
+      ThoughtLimit{std::move(opener), std::move(closer), Markers(std::move(markers)), tokens});
+  step_.thought = Thought(*thought_limit_);
+  checkpoint_ = nullptr;
+  update_reserve();
+  make_checkpoint();
+}
+
 bool Matcher::update_reserve() {
   if (!keeps_reserve_) return false;
   const auto before = std::exchange(step_.reserve, nullptr);
   if (!step_.has_only_plan)
     step_.reserve = Reserve::after(before, machine(), *step_.state, limit_ - position());
+  // Only the tighter of the two holds.
+  if (step_.reserve && step_.thought.limit() <= limit_ - step_.reserve->most())
+    step_.reserve = nullptr;
   return step_.reserve != before;
 }
 
@@ -72,8 +88,9 @@ void Matcher::make_checkpoint() {
 }
 
 Budget Matcher::budget() const {
-  if (limit_ == kUnbounded) return {};
-  return {std::min(limit_ - position() - 1, kMostTokens)};
+  const int64_t limit = step_.reserve ? limit_ : std::min(limit_, step_.thought.limit());
+  if (limit == kUnbounded) return {};
+  return {std::clamp<int64_t>(limit - position() - 1, -1, kMostTokens)};
 }
 
 void Matcher::write_eos(uint32_t* words) const {
@@ -195,6 +212,11 @@ void Matcher::record(Token token) {
   step_.findings = std::make_shared<WrittenOnce<Findings>>();
   ++step_.position;
   since_checkpoint_.push_back(token);
+  if (!thought_limit_) return;
+  const std::string* name = thought_limit_->markers.name(token);
+  const std::string_view text =
+      name ? std::string_view(*name) : grammar_->index().text(token, position() == 1).value_or("");
+  step_.thought.read(*thought_limit_, text, position());
 }
 
 void Matcher::rollback(int64_t count) {
@@ -231,7 +253,7 @@ Ban Matcher::why_banned(Token token) const {
       index.is_eos(token) ? nullptr
                           : machine().after_tokens(*step_.state, &token, &token + 1, is_first);
   if (next) {
-    if (limit_ == kUnbounded || !machine().fits(*next, Budget())) return Ban::kGrammar;
+    if (!budget().is_limited() || !machine().fits(*next, Budget())) return Ban::kGrammar;
     return !is_at_end() && machine().fits(*next, budget()) ? Ban::kReserve : Ban::kLimit;
   }
   StatePointer state = step_.state;
@@ -260,7 +282,7 @@ bool Matcher::lacks_point() const {
 
 bool Matcher::may_be_near_limit() const {
   const Findings* known = step_.findings->get();
-  return limit_ != kUnbounded && !is_terminated() && (!known || known->filled.is_near_limit);
+  return budget().is_limited() && !is_terminated() && (!known || known->filled.is_near_limit);
 }
 
 bool Matcher::limit_binds() const {

@@ -10,6 +10,7 @@
 #pragma once
 
 #include "matching/reserve.hpp"
+#include "matching/thought.hpp"
 
 namespace constrain {
 
@@ -21,6 +22,10 @@ class Matcher {
   // `limit` is the most tokens that the document may have, or `kUnbounded`. It has to be enough
   // for the grammar's cheapest output.
   Matcher(std::shared_ptr<const Grammar> grammar, int64_t limit, bool reserve);
+
+  // Before the first token. `markers` has the names of the special tokens.
+  void limit_thought(std::string opener, std::string closer, int64_t tokens,
+                     std::vector<Markers::Entry> markers);
 
   const Grammar& grammar() const { return *grammar_; }
   // Accepted tokens, EOS included.
@@ -75,6 +80,7 @@ class Matcher {
     StatePointer state;
     std::shared_ptr<WrittenOnce<Findings>> findings;  // Forks share them.
     std::shared_ptr<const Reserve> reserve;
+    Thought thought;
     int64_t position = 0;
     int64_t stops = 0;  // How many of the tokens are EOS.
     // Tokens that are known to end in time. The next of them is always allowed.
@@ -126,6 +132,7 @@ class Matcher {
   std::shared_ptr<const Grammar> grammar_;
   int64_t limit_;
   bool keeps_reserve_;
+  std::shared_ptr<const ThoughtLimit> thought_limit_;
   Step step_;
   std::shared_ptr<const Checkpoint> checkpoint_;
   Tokens since_checkpoint_;

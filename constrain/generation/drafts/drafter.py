@@ -48,7 +48,7 @@ class Drafter:
         self._last_token = -1
         self._text = b""
         self._cursor: Cursor | None = None
-        self._reasoning = None if layout.after is None else reader_of(grammar)
+        self._reasoning = None if layout.turn is None else reader_of(grammar)
         """It reads the output for as long as that is reasoning."""
         self._expected: list[Guess] = []
         self._deadline = math.inf

@@ -49,6 +49,16 @@ class Encoded:
         is_integral = isinstance(value, torch.Tensor) and not value.is_floating_point()
         return is_integral and value.shape[:2] == (1, len(self.tokens))
 
+    def followed_by(self, tokens: Sequence[int]) -> "Encoded":
+        """They are text, so a feature for each token goes on as it ends."""
+        features = {
+            name: torch.cat([value, *[value[:, -1:]] * len(tokens)], dim=1)
+            if self.is_aligned(value)
+            else value
+            for name, value in self.features.items()
+        }
+        return Encoded([*self.tokens, *tokens], features)
+
     @property
     def form(self) -> Hashable:
         """Prompts of one form can be stacked into a batch."""
@@ -254,6 +264,11 @@ def _encode(
         add_special_tokens = templater is not tokenizer and not (
             tokenizer.bos_token and text.startswith(tokenizer.bos_token)
         )
+    return plain_tokens(tokenizer, text, add_special_tokens)
+
+
+def plain_tokens(tokenizer: Any, text: str, add_special_tokens: bool = False) -> list[int]:
+    backend = getattr(tokenizer, "backend_tokenizer", None)
     text.encode()  # the tokenizers' own complaint about a lone surrogate does not name it
     if backend is None:
         with _tokenizer_lock:
@@ -292,6 +307,12 @@ def _template_tokens(tokenizer: Any, options: Mapping[str, Any], chat: Chat) -> 
             chat.messages, return_dict=False, **_with_tools(options, chat)
         )
     )
+
+
+def decoded(tokenizer: Any, tokens: Sequence[int]) -> str:
+    """With its special tokens."""
+    with _tokenizer_lock:
+        return str(tokenizer.decode(list(tokens), clean_up_tokenization_spaces=False))
 
 
 def stack_prompts(prompts: Sequence[Encoded], model: Any, padding: int) -> dict[str, Any]:

@@ -5,7 +5,7 @@ import operator
 from array import array
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import torch
@@ -31,6 +31,7 @@ from constrain.generation.inputs.prompts import (
 )
 from constrain.generation.inputs.schemas import check_token_limits, compile_schemas
 from constrain.generation.inputs.settings import GenerationOptions
+from constrain.generation.inputs.turns import Turns
 from constrain.grammar.constraints import Tools
 from constrain.grammar.grammar import Grammar
 from constrain.limits import Limits
@@ -77,7 +78,8 @@ class Tasks:
         self._offers = _offers(schemas, compile_options.get("limits"))
         tokenizer = tokenizer_of(preprocessor)
         width, model_eos = logits_width(model), token_list(settings["eos_token_id"])
-        self._grammars = grammars = compile_schemas(
+        compile_all = partial(
+            compile_schemas,
             schemas,
             tokenizer,
             width=width,
@@ -85,6 +87,12 @@ class Tasks:
             options=compile_options,
             run_on=[runs_on(prompt, preprocessor, template_options) for prompt in prompts],
             default_sources=list(map(default_source, prompts)),
+        )
+
+        turns = Turns(preprocessor, template_options, compile_options.get("after"))
+        # The grammars depend on how the prompts end, and those on the grammars that they describe.
+        self._grammars = grammars = (
+            compile_all() if describe or not turns else [None] * len(schemas)
         )
 
         self._tokens: list[array[int]] = []
@@ -96,6 +104,8 @@ class Tasks:
             if prompt.features:
                 is_kept = len(self._with_media) < _MOST_MEDIA_KEPT or settings.is_tied_to_batch
                 self._with_media[index] = prompt if is_kept else None
+        if turns:
+            grammars = compile_all(turns=list(map(turns.after, prompts, self._tokens)))
         lengths = list(map(len, self._tokens))
         limits = settings.token_limits(lengths)
         if settings.is_tied_to_batch:

@@ -10,8 +10,10 @@ from constrain.generation.inputs.facts import model_vocabulary
 from constrain.grammar.compiling import compile, compile_continuation
 from constrain.grammar.compiling.shared import check_source
 from constrain.grammar.constraints import Tools
-from constrain.grammar.grammar import Grammar, has_quotes, with_source
+from constrain.grammar.grammar import Grammar, description_of, has_quotes, with_source, with_turn
+from constrain.grammar.thoughts import writes_own_thought
 from constrain.replies.calls.detection import format_for
+from constrain.replies.layout import After, Turn, as_turn
 
 COMPILE_OPTIONS = (
     *("whitespace", "key_order", "extra_keys", "all_keys", "exact"),
@@ -59,29 +61,42 @@ def compile_schemas(
     options: Mapping[str, Any],
     run_on: Sequence[bool] | None = None,
     default_sources: Sequence[str | None] | None = None,
+    turns: Sequence[Turn | None] | None = None,
 ) -> list[Grammar | None]:
     """A grammar for each schema. Grammars and None, for free text, pass through.
 
     `run_on` says which outputs carry on a sentence. `default_sources` are for the schemas that the
-    option `source` gives none. A grammar has one of its own.
+    option `source` gives none. A grammar has one of its own. `turns` take the place of `after`.
     """
     sources = list_sources(options.get("source"), len(schemas))
     vocabulary = cache(lambda: model_vocabulary(tokenizer, width, eos))
-    compiled: dict[tuple[int, bool], Grammar] = {}
+    compiled: dict[tuple[int, bool, After], Grammar] = {}
     quoting: dict[tuple[Grammar, str | None], Grammar] = {}
+    given = options.get("after")
+
+    def compile_one(schema: Any, runs_on: bool, after: After, source: str | None) -> Grammar:
+        if isinstance(after, Turn) and given is None and writes_own_thought(schema, after):
+            after = None
+        if isinstance(schema, Grammar):
+            return _in_turn(schema, after) if turns else schema
+        compiler: Any = compile_continuation if runs_on else compile
+        own = {"extra_keys": False, **options, "after": after, "source": source}
+        grammar: Grammar = compiler(schema, vocabulary(), **own)
+        quoting[grammar, source] = grammar
+        return grammar
 
     def grammar_for(index: int, schema: Any) -> Grammar | None:
-        source, runs_on = sources[index], bool(run_on and run_on[index])
-        if schema is None or (isinstance(schema, Grammar) and source is None):
-            return schema
-        if source is None and default_sources:
+        if schema is None:
+            return None
+        source, is_compiled = sources[index], isinstance(schema, Grammar)
+        if source is None and default_sources and not is_compiled:
             source = default_sources[index]
-        grammar = schema if isinstance(schema, Grammar) else compiled.get((id(schema), runs_on))
-        if grammar is None:
-            compiler: Any = compile_continuation if runs_on else compile
-            own = {"extra_keys": False, **options, "source": source}
-            grammar = compiled[id(schema), runs_on] = compiler(schema, vocabulary(), **own)
-            quoting[grammar, source] = grammar
+        key = id(schema), bool(run_on and run_on[index]), turns[index] if turns else given
+        if key not in compiled:
+            compiled[key] = compile_one(schema, *key[1:], source)
+        grammar = compiled[key]
+        if is_compiled and source is None:
+            return grammar
         if has_quotes(grammar) and (grammar, source) not in quoting:
             quoting[grammar, source] = with_source(grammar, source)
         return quoting.get((grammar, source), grammar)
@@ -94,6 +109,14 @@ def compile_schemas(
             _note_prompt(error, index, len(schemas))
             raise
     return grammars
+
+
+def _in_turn(grammar: Grammar, turn: After) -> Grammar:
+    """One that was compiled with `after` keeps that, unless the prompt has closed its thought."""
+    own, wanted = description_of(grammar).layout.turn, as_turn(turn)
+    if wanted is None or (wanted.is_empty if own is None else wanted.closer):
+        return grammar
+    return with_turn(grammar, wanted)
 
 
 def check_token_limits(grammars: Sequence[Grammar | None], limits: Sequence[int | None]) -> None:

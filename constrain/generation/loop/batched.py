@@ -13,7 +13,7 @@ from typing import Any
 from torch import Tensor
 
 from constrain.generation.inputs.facts import decoder_context, turning_point
-from constrain.generation.inputs.prompts import Encoded, stack_prompts
+from constrain.generation.inputs.prompts import stack_prompts
 from constrain.generation.loop.resting import awake
 from constrain.generation.loop.rows import Row
 from constrain.generation.loop.waiting import Waiting, is_owed_a_place, may_join, places_of
@@ -57,7 +57,7 @@ class BatchedRows:
         caller, copies = rows[0].caller, 1
         if caller.is_one_batch:
             copies = len(rows) // len({id(row.prompt) for row in rows})
-        prompts = [Encoded(list(row.tokens)) if row.steps else row.prompt for row in rows[::copies]]
+        prompts = [row.prompt.followed_by(row.tokens[row.start :]) for row in rows[::copies]]
         options = {**caller.model_options, "num_return_sequences": copies, "do_sample": copies > 1}
 
         def work(passes: Passes) -> None:

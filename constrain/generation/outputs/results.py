@@ -11,6 +11,7 @@ from constrain.generation.outputs.conflicts import conflicts
 from constrain.generation.outputs.forced import Cause, forced_values
 from constrain.generation.outputs.transcript import Step, transcript_of
 from constrain.grammar.grammar import Grammar, description_of, quote_spans
+from constrain.replies.reading.spans import REASONING
 from constrain.replies.reading.validation import Reply, numbered
 from constrain.schema.warning import warn
 
@@ -38,6 +39,7 @@ class Result:
     pointer. `closed_early` says that something was forced, or that no token was left to spare.
     `conflicts` has the text that the model wanted for each value in which the schema overruled it.
     `spans` has the start and end of each quote in the source, by its pointer.
+    `reasoning` is the thought before the answer, without its markers, if there is one.
     `error` is None unless the row failed for a reason outside the schema.
     """
 
@@ -51,6 +53,7 @@ class Result:
     # Its last digits depend on the shape of the batch.
     confidence: dict[str, float] = field(default_factory=dict, compare=False)
     spans: dict[str, tuple[int, int]] = field(default_factory=dict, compare=False)
+    reasoning: str | None = field(default=None, compare=False)
     _value: Any = None
     _causes: tuple[Cause, ...] = field(default=(), compare=False)
     _content: str = field(default="", compare=False)
@@ -119,10 +122,12 @@ def document_result(
         if is_whole
         else {}
     )
+    said = transcript.reader.so_far() if error else transcript.reader.whole(value)
     return Result(
         text=text,
         token_ids=token_ids,
         prompt_index=prompt_index,
+        reasoning=said.reasoning or None,
         closed_early=bool(causes) or is_at_limit,
         error=error,
         forced=tuple(causes),
@@ -130,7 +135,7 @@ def document_result(
         confidence=confidence(transcript) if is_whole else {},
         spans={} if error else quote_spans(grammar, text, value),
         _value=value,
-        _content="" if error else transcript.reader.whole(value).content,
+        _content="" if error else said.content,
         _causes=tuple(cause for each in causes.values() for cause in each),
     )
 
@@ -173,6 +178,8 @@ def overruling(results: Sequence[Result], remedies: Mapping[Cause, str] = {}) ->
     ]
     causes = dict.fromkeys(cause for result in pressed for cause in result._causes)
     advice = "; ".join(remedies.get(cause, _REMEDIES[cause]) for cause in causes)
+    if any(REASONING in result.forced and result.reasoning for result in pressed):
+        advice += "; a thought is also cut at reasoning_tokens"
     return (
         f"a limit overruled the model in {_some(places, '; ')}, "
         f"so what stands there is not its own answer: {advice}"

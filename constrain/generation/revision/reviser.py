@@ -14,6 +14,7 @@ import math
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import accumulate
 from weakref import WeakKeyDictionary
 
@@ -30,6 +31,7 @@ from constrain.generation.revision.repairs import Repair, repairs
 from constrain.grammar.constraints import Choice
 from constrain.grammar.grammar import Grammar, description_of
 from constrain.grammar.matcher import Matcher, ending_of
+from constrain.grammar.room import Room
 from constrain.vocabulary import Vocabulary, token_bytes, token_mask, tokens_of
 
 # A value may be replaced from its start while it is one word of at most so many tokens.
@@ -50,17 +52,18 @@ class Revisions:
     def __contains__(self, row: Row) -> bool:
         return row in self._revisers
 
-    def begin(self, row: Row, grammar: Grammar, *, reserve: bool) -> None:
+    def begin(self, row: Row, grammar: Grammar, room: Room) -> None:
         """Gives the row its matcher. One that cannot begin again keeps a reserve all the way."""
         caller = row.caller
-        has_state = row.prompt.features or caller.model_options or caller.keeps_state
+        has_state = caller.model_options or caller.keeps_state
         # A bare pattern or grammar is one text, with nothing that could stand in its place.
         has_values = isinstance(description_of(grammar).text, Choice | None)
         can_go_back = has_values and not (self._has_encoder or has_state)
-        row.matcher = grammar.matcher(max_tokens=row.limit, reserve=reserve and not can_go_back)
+        start = partial(grammar.matcher, **room._replace(max_tokens=row.limit)._asdict())
+        row.matcher = start(reserve=room.reserve and not can_go_back)
         if can_go_back:
             row.pause_at = row.limit
-            self._revisers[row] = _Reviser(row, grammar, reserve)
+            self._revisers[row] = _Reviser(row, grammar, start, room.reserve)
 
     def take(self, news: News) -> News:
         """The news that can be passed on, as that of the row that was begun. It may be slow."""
@@ -79,12 +82,15 @@ class Revisions:
 class _Reviser:
     """It has one row in the loop at a time: an attempt at the output, or a free continuation."""
 
-    def __init__(self, row: Row, grammar: Grammar, reserve: bool) -> None:
+    def __init__(
+        self, row: Row, grammar: Grammar, start: Callable[..., Matcher], reserve: bool
+    ) -> None:
+        self._start = start
         self.first = row
         self._grammar = grammar
         self._steps: list[Step] = []
         self._released = 0
-        self._reserving = grammar.matcher(max_tokens=row.limit, reserve=True) if reserve else None
+        self._reserving = start() if reserve else None
         """It follows the steps for as long as a reserve would have allowed them."""
         self._followed = 0
         self._has_reserve = False
@@ -253,7 +259,7 @@ class _Reviser:
         rest = data[transcript.offsets[start] :]
         if not (tokens := tokens_of(self._grammar.vocabulary, rest)) and rest:
             return None
-        matcher = self._grammar.matcher(max_tokens=self.first.limit, reserve=self._has_reserve)
+        matcher = self._start(reserve=self._has_reserve)
         all_tokens = [step.token for step in self._steps[:start]] + tokens
         if len(all_tokens) >= self.first.limit or not all(map(matcher.accept, all_tokens)):
             return None

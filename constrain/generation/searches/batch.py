@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,15 +15,9 @@ from numpy.typing import NDArray
 from constrain.generation.searches.scores import Mask, masks_of
 from constrain.grammar.grammar import Grammar
 from constrain.grammar.matcher import Matcher
+from constrain.grammar.room import Room
 
 Tokens = NDArray[np.int64]
-
-
-class Room(NamedTuple):
-    """The options of `Grammar.matcher`."""
-
-    max_tokens: int | None
-    reserve: bool
 
 
 class Batch:

@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
-from constrain.generation.searches.batch import Batch, Room, Tokens
+from constrain.generation.searches.batch import Batch, Tokens
 from constrain.grammar.grammar import Grammar
+from constrain.grammar.room import Room
 
 # A processor is never told that a call is over, so old calls are forgotten by these bounds.
 _REMEMBERED_CALLS = 32

@@ -9,11 +9,12 @@ from constrain.core.masking import StagedMask
 from constrain.generation.loop.scores import padded
 from constrain.generation.loop.survey import Survey, Table
 from constrain.generation.outputs.transcript import Step
-from constrain.generation.searches.batch import Room, Tokens
+from constrain.generation.searches.batch import Tokens
 from constrain.generation.searches.following import KnownCall
 from constrain.generation.searches.scores import masked_scores
 from constrain.grammar.grammar import Grammar
 from constrain.grammar.matcher import fill_rows, mask_width
+from constrain.grammar.room import Room
 
 
 class Recording:

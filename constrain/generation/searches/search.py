@@ -18,9 +18,9 @@ from constrain.generation.inputs.settings import GenerationOptions
 from constrain.generation.models.passes import call_generate
 from constrain.generation.outputs.results import is_document
 from constrain.generation.outputs.transcript import Step
-from constrain.generation.searches.batch import Room
 from constrain.generation.searches.contrastive import contrastive_search
 from constrain.generation.searches.recording import Recording
+from constrain.grammar.room import Room
 from constrain.support.forking import after_fork
 
 _DEFAULT_TOP_K = 50  # as in transformers
@@ -44,7 +44,7 @@ class Search:
     tokenizer: Any
     settings: GenerationOptions
     eos: list[int]
-    reserve: bool
+    room: Room
     canonical_tokens: bool
     is_seeded: bool
 
@@ -58,7 +58,7 @@ class Search:
             padding = self.eos[0]
         inputs = stack_prompts(prompts, model, padding)
         grammars = [request.grammar for request in requests]
-        recording = Recording(grammars, Room(limit, self.reserve), self.canonical_tokens)
+        recording = Recording(grammars, self.room._replace(max_tokens=limit), self.canonical_tokens)
         width, starts = logits_width(model), []
 
         def mask(input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:

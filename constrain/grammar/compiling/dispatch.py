@@ -11,6 +11,7 @@ from constrain.grammar.compiling.tools import tools_grammar
 from constrain.grammar.constraints import Choice, ContextFree, Regex, Sql, Tools, as_constraint
 from constrain.grammar.grammar import Grammar, keeps_warnings
 from constrain.limits import Limits
+from constrain.replies.layout import After
 from constrain.schema.tables.options import KeyOrder, Whitespace, checked_options
 from constrain.stored import makes
 from constrain.vocabulary import Vocabulary
@@ -29,7 +30,7 @@ def compile(
     exact: bool = False,
     registry: Mapping[str, Any] | None = None,
     limits: Limits | None = None,
-    after: str | None = None,
+    after: After = None,
     source: str | None = None,
 ) -> Grammar:
     """Compile a JSON Schema: a dict, a bool, JSON text, a path, a Pydantic model or a Python type.

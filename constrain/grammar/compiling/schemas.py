@@ -9,11 +9,16 @@ from referencing import Registry
 
 from constrain.context_free.build import build_grammar
 from constrain.context_free.form import EMPTY, Document
-from constrain.context_free.reading.replies import BLANKS, NOWHERE, form_of, reasoning
+from constrain.context_free.reading.replies import (
+    BLANKS,
+    NOWHERE,
+    before_answer,
+    whole_answer,
+)
 from constrain.grammar.compiling.shared import cached, stored_options
 from constrain.grammar.description import Description
 from constrain.grammar.grammar import Grammar, Quotes
-from constrain.replies.layout import Layout
+from constrain.replies.layout import After, Layout, as_turn
 from constrain.replies.reading.validation import answer_of
 from constrain.schema.places import Place
 from constrain.schema.references import Resources
@@ -70,19 +75,22 @@ def schema_grammar(
     vocabulary: Vocabulary,
     options: Options,
     registry: Mapping[str, Any] | None,
-    after: str | None,
+    after: After,
     source: str | None,
 ) -> Grammar:
-    layout = Layout(after=after)
+    turn = as_turn(after)
+    layout = Layout(
+        turn=None if turn and turn.is_empty else turn
+    )  # JSON may begin with a gap anyway.
     budget = Budget(options.limits)
     loaded = load_within(schema, budget)
     documents = load_registry(registry, budget)
 
     def build(resources: Sequence[Resources]) -> Built:
-        if after is None:
+        if layout.turn is None:
             return build_json(resources[0], vocabulary, options)
-        prefix = reasoning(after, BLANKS if options.whitespace == "flexible" else EMPTY)
-        form = form_of(Document(resources[0], NOWHERE))
+        prefix = before_answer(turn, BLANKS if options.whitespace == "flexible" else EMPTY)
+        form = whole_answer(Document(resources[0], NOWHERE), turn)
         return build_grammar(lambda: form, prefix, vocabulary, options)
 
     schemas = build_schemas(layout, [(loaded, None)], documents, vocabulary, options, build)

@@ -7,6 +7,7 @@ from typing import Any
 from referencing import Registry
 
 from constrain.limits import Limits
+from constrain.replies.layout import After
 from constrain.schema.source.registries import registry_recipe
 from constrain.schema.tables.build import Built
 from constrain.schema.tables.cache import cache_of
@@ -34,7 +35,7 @@ def stored_options(
     vocabulary: Vocabulary,
     options: Options,
     registry: Registry[Any] | None,
-    after: str | None,
+    after: After,
     source: str | None,
 ) -> dict[str, Any]:
     return {

@@ -6,14 +6,14 @@ from typing import Any
 
 from constrain.context_free.build import build_grammar
 from constrain.context_free.form import EMPTY
-from constrain.context_free.reading.replies import reasoning
+from constrain.context_free.reading.replies import before_answer
 from constrain.context_free.reading.tags import read_tag
 from constrain.errors import InvalidSchema
 from constrain.grammar.compiling.shared import cached, check_vocabulary, stored_limits
 from constrain.grammar.description import Description
 from constrain.grammar.grammar import Grammar, keeps_warnings
 from constrain.limits import Limits
-from constrain.replies.layout import Layout
+from constrain.replies.layout import After, Layout, as_turn, without_ends
 from constrain.replies.reading.validation import validate_bare
 from constrain.schema.source.bulk import Budget
 from constrain.schema.source.loading import load_within
@@ -30,7 +30,7 @@ def compile_structural_tag(
     *,
     whitespace: Whitespace = "flexible",
     limits: Limits | None = None,
-    after: str | None = None,
+    after: After = None,
 ) -> Grammar:
     """Compile a structural tag, in the current or the legacy form. The output is bare text.
 
@@ -46,8 +46,9 @@ def compile_structural_tag(
         raise InvalidSchema(f"a structural tag is a dict or JSON text, not {type(tag).__name__}")
     source = load_within(tag, Budget(options.limits), unwrap=False)
     read = partial(read_tag, source.document, options)
-    build = partial(build_grammar, read, reasoning(after, EMPTY), vocabulary, options)
-    layout = Layout(after=after, response=False)
+    turn = without_ends(as_turn(after))
+    layout = Layout(turn=None if turn and turn.is_empty else turn, response=False)
+    build = partial(build_grammar, read, before_answer(layout.turn, EMPTY), vocabulary, options)
     key = "structural tag", layout, source.key, options
     built = cached(vocabulary, key, len(source.key), build)
     assert built.check

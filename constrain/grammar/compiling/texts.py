@@ -1,21 +1,26 @@
 """Grammars of bare text: patterns, choices and context-free grammars."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import partial
 
 from constrain.context_free.build import build_grammar
-from constrain.context_free.form import Expression, Pattern, one_of
+from constrain.context_free.form import Document, Expression, Pattern, one_of
 from constrain.context_free.reading import Syntax, read_grammar
-from constrain.context_free.reading.replies import NOWHERE, form_of, reasoning
+from constrain.context_free.reading.replies import (
+    NOWHERE,
+    before_answer,
+    not_beginning_with,
+    whole_answer,
+)
 from constrain.errors import InvalidOutput
 from constrain.grammar.compiling.shared import cached, check_vocabulary, stored_limits
 from constrain.grammar.constraints import Choice, ContextFree, Regex
 from constrain.grammar.description import Description
 from constrain.grammar.grammar import Grammar, keeps_warnings
 from constrain.limits import Limits
-from constrain.regex.languages import Atom, parsed, writable
-from constrain.replies.layout import Layout, bare_layout
+from constrain.regex.languages import Atom, parsed
+from constrain.replies.layout import After, Layout, as_turn, bare_layout, without_ends
 from constrain.replies.reading.validation import answer_of, validate_bare
 from constrain.schema.normal_form.form import StringShape
 from constrain.schema.source.bulk import check_size
@@ -34,7 +39,7 @@ def compile_regex(
     vocabulary: Vocabulary,
     *,
     limits: Limits | None = None,
-    after: str | None = None,
+    after: After = None,
 ) -> Grammar:
     """Compile a regular expression. The output is bare text, and the pattern matches all of it."""
     return text_grammar(Regex(pattern), vocabulary, limits, after)
@@ -47,7 +52,7 @@ def compile_choice(
     vocabulary: Vocabulary,
     *,
     limits: Limits | None = None,
-    after: str | None = None,
+    after: After = None,
 ) -> Grammar:
     """Compile a choice. The output is one of the strings, as bare text."""
     return text_grammar(Choice(strings), vocabulary, limits, after)
@@ -61,7 +66,7 @@ def compile_grammar(
     *,
     syntax: Syntax | None = None,
     limits: Limits | None = None,
-    after: str | None = None,
+    after: After = None,
 ) -> Grammar:
     """Compile a context-free grammar. The output is bare text. docs/grammars.md has the syntaxes.
 
@@ -72,12 +77,12 @@ def compile_grammar(
 
 
 def context_free_grammar(
-    grammar: ContextFree, vocabulary: Vocabulary, limits: Limits | None, after: str | None
+    grammar: ContextFree, vocabulary: Vocabulary, limits: Limits | None, after: After
 ) -> Grammar:
     check_vocabulary(vocabulary)
     options = checked_options(whitespace="flexible", limits=limits)
     check_size(len(grammar.text), options.limits)
-    layout = bare_layout(after)
+    layout = bare_layout(without_ends(as_turn(after)))
     read = partial(read_grammar, grammar.text, grammar.syntax, options.limits)
     build = partial(build_grammar, read, _reasoning(layout), vocabulary, options)
     built = cached(vocabulary, (layout, grammar, options), len(grammar.text), build)
@@ -97,22 +102,21 @@ def text_grammar(
     constraint: Choice | Regex,
     vocabulary: Vocabulary,
     limits: Limits | None,
-    after: str | None,
+    after: After,
     *,
     may_have_space: bool = False,
 ) -> Grammar:
     check_vocabulary(vocabulary)
     options = checked_options(limits=limits)
     layout = bare_layout(after, may_have_space=may_have_space)
-    gaps = layout.gaps if after is None else ("",)  # The others belong to the reasoning's grammar.
-    expression: Callable[[], Expression]
+    turn = None if layout.turn and layout.turn.is_empty else layout.turn
+    gaps = ("",) if turn else layout.gaps  # The others belong to the grammar around it.
     if isinstance(constraint, Regex):
         pattern = constraint.pattern
         check_size(size := len(pattern), options.limits)
         for doubt in parsed(pattern).doubts:
             warn(doubt)
         shape = StringShape(language=((Atom("whole", pattern, gaps), True),))
-        expression = partial(Pattern, pattern, NOWHERE)
         check = partial(_require_match, pattern)
         recipe = partial(Recipe, "compile_regex", pattern=pattern)
     else:
@@ -120,7 +124,6 @@ def text_grammar(
         size = sum(len(one.encode("utf-8", "surrogatepass")) for one in choices)
         check_size(size, options.limits)
         shape = StringShape(values=frozenset(gap + text for text in choices for gap in gaps))
-        expression = partial(_writable_choice, choices)
         check = partial(_require_choice, choices)
         recipe = partial(Recipe, "compile_choice", strings=list(constraint.strings))
     if may_have_space:
@@ -129,10 +132,14 @@ def text_grammar(
     def build() -> Built:
         # Even after reasoning the text is built alone first, so that its errors are the same.
         alone = build_text(shape, vocabulary, options)
-        if after is None:
+        if turn is None:
             return alone
+        if isinstance(constraint, Regex):
+            text = not_beginning_with(Pattern(constraint.pattern, NOWHERE), [turn.opener])
+        else:  # Its own machine knows when the model wants another label.
+            text = Document(alone.automaton, NOWHERE)
         built = build_grammar(
-            lambda: form_of(expression()), _reasoning(layout), vocabulary, options
+            lambda: whole_answer(text, turn), _reasoning(layout), vocabulary, options
         )
         return built._replace(narrowings=alone.narrowings)
 
@@ -148,12 +155,8 @@ def text_grammar(
     return Grammar(built, vocabulary, description, validate, whole_recipe, read=read)
 
 
-def _writable_choice(choices: frozenset[str]) -> Expression:
-    return one_of(filter(writable, sorted(choices)))
-
-
 def _reasoning(layout: Layout) -> Expression | None:
-    return reasoning(layout.after, one_of(layout.gaps))
+    return before_answer(layout.turn, one_of(layout.gaps))
 
 
 def _require_match(pattern: str, text: str) -> None:

@@ -10,7 +10,12 @@ from typing import Any
 from constrain.context_free.build import build_grammar
 from constrain.context_free.form import EMPTY, Document, Form, Literal, Pattern
 from constrain.context_free.reading import read_grammar
-from constrain.context_free.reading.replies import NOWHERE, form_of, reasoning, reply_form
+from constrain.context_free.reading.replies import (
+    NOWHERE,
+    before_answer,
+    form_of,
+    reply_form,
+)
 from constrain.errors import SchemaError
 from constrain.grammar.compiling.schemas import BuiltSchemas, build_schemas
 from constrain.grammar.compiling.shared import check_source, check_vocabulary, stored_options
@@ -31,7 +36,7 @@ from constrain.replies.calls.tools import (
     stored_choice,
     stored_definition,
 )
-from constrain.replies.layout import Layout
+from constrain.replies.layout import After, Layout, Turn, as_turn
 from constrain.replies.reading.validation import Reply, ReplyValidator, Validate
 from constrain.replies.styles.fitting import Writing
 from constrain.schema.places import pointer
@@ -62,7 +67,7 @@ def compile_tools(
     exact: bool = False,
     registry: Mapping[str, Any] | None = None,
     limits: Limits | None = None,
-    after: str | None = None,
+    after: After = None,
     source: str | None = None,
 ) -> Grammar:
     """Compile tools: OpenAI's definitions, functions or models. `validate` returns a `Reply`.
@@ -93,7 +98,7 @@ def tools_grammar(
     vocabulary: Vocabulary,
     options: Options,
     registry: Mapping[str, Any] | None,
-    after: str | None,
+    after: After,
     source: str | None,
 ) -> Grammar:
     budget = Budget(options.limits)
@@ -106,7 +111,7 @@ def tools_grammar(
     wanted = format_for(vocabulary) if given.format is None else given.format
     form = named_format(wanted, contents(vocabulary).usable_special)
     layout = Layout(
-        after=after,
+        turn=_turn_around_calls(after, form),
         response=response is not None,
         free_text=may_answer and response is None,
         format=form,
@@ -139,7 +144,9 @@ def tools_grammar(
                 arguments[tool.name] = _input(tool, form, vocabulary, options)
         answer = Document(resources[-1], NOWHERE) if response else None
         grammar = reply_form(layout, answer, arguments, options)
-        return build_grammar(lambda: grammar, reasoning(after, EMPTY), vocabulary, options)
+        return build_grammar(
+            lambda: grammar, before_answer(layout.turn, EMPTY), vocabulary, options
+        )
 
     def recipe(source: str | None) -> Recipe:
         return Recipe(
@@ -163,6 +170,15 @@ def tools_grammar(
     )
     source = source if schemas.has_quotes else None
     return _reply_grammar(schemas, description, inputs, recipe, source)
+
+
+def _turn_around_calls(after: After, form: CallFormat) -> Turn | None:
+    """A format has its own markers for an answer, and may have some for thoughts."""
+    if not isinstance(after, Turn):
+        return as_turn(after)
+    if after.closer is None or (after.opener and form.asides):
+        return None
+    return Turn(closer=after.closer, opener=after.opener)
 
 
 def _reply_grammar(

@@ -16,8 +16,10 @@ from constrain.grammar.compiling import (
 )
 from constrain.grammar.grammar import Grammar, tokens_needed
 from constrain.grammar.matcher import Matcher
+from constrain.grammar.room import Room, share_of_thought
 from constrain.integrations.requests.reasoning import Reasoning
 from constrain.limits import Limits
+from constrain.replies.layout import After
 from constrain.schema.tables.options import KeyOrder, Whitespace
 from constrain.vocabulary import Vocabulary, contents
 
@@ -31,8 +33,6 @@ _COMPILERS: dict[Kind, Callable[..., Grammar]] = {
     "structural_tag": compile_structural_tag,
     "tools": compile,
 }
-# Reasoning leaves the document half of the spare tokens, but no more than this.
-_MOST_ROOM_AFTER_REASONING = 256
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Request:
     source: str | None = None
     """The text that quotes come from."""
 
-    after: str | None = None
+    after: After = None
     """The marker that ends reasoning, where the grammar is to cover the reasoning too."""
     reasoning: Reasoning | None = None
     """In place of `after`, where a server's parser says when the grammar begins."""
@@ -63,6 +63,11 @@ class Request:
     stop_strings: tuple[str, ...] = ()
     max_tokens: int | None = None
     """For reasoning and document together. The end of the context counts as a limit too."""
+    reasoning_tokens: int | None = None
+
+    @property
+    def room(self) -> Room:
+        return Room(self.max_tokens, True, self.reasoning_tokens)
 
     def compile(self, vocabulary: Vocabulary) -> Grammar:
         options = {name: getattr(self, name) for name in compile_options(self.kind)}
@@ -74,7 +79,7 @@ class Request:
         if room is not None and spent:
             # Only reasoning that has no marker to force can leave too little.
             room = max(room - spent, tokens_needed(grammar))
-        return grammar.matcher(max_tokens=room, reserve=True)
+        return grammar.matcher(**self.room._replace(max_tokens=room)._asdict())
 
     def reasoning_budget(self, grammar: Grammar, marker_length: int) -> int | None:
         """How many tokens may go to reasoning before its end marker is forced."""
@@ -84,7 +89,7 @@ class Request:
         spare = self.max_tokens - needed
         if spare < 1:  # One token may go to the marker that opens reasoning.
             raise TokenLimitTooSmall(self.max_tokens, needed + 1)
-        return spare - min(spare // 2, _MOST_ROOM_AFTER_REASONING)
+        return share_of_thought(spare)
 
     def ending_tokens(self, vocabulary: Vocabulary) -> frozenset[int]:
         """EOS, and the stop ids that the model has logits for."""

@@ -18,10 +18,10 @@ from constrain.generation.inputs.schemas import (
     compile_schemas,
     with_call_formats,
 )
-from constrain.generation.searches.batch import Room
 from constrain.generation.searches.following import InferredCalls, KnownCall
 from constrain.generation.searches.scores import masked_scores
 from constrain.grammar.grammar import Grammar
+from constrain.grammar.room import Room, checked_reasoning_tokens
 from constrain.vocabulary import token_list
 
 # Calls are kept apart by the width of their scores, because an assistant with its own tokenizer
@@ -42,9 +42,10 @@ class LogitsProcessor(transformers.LogitsProcessor):
 
     `schema` is a schema, a `Grammar`, or a list with one of either for each prompt (None for free
     text). With `max_new_tokens`, the document is complete within that many tokens, and `reserve`
-    keeps room for the values still to come. `canonical_tokens` is as in `generate`. `model` or
-    `eos` adds the model's EOS ids to the tokenizer's. Other options are those of `compile`, with
-    `extra_keys=False` by default. Quotes need `source`, or a list with one for each prompt.
+    keeps room for the values still to come. `canonical_tokens` and `reasoning_tokens` are as in
+    `generate`. `model` or `eos` adds the model's EOS ids to the tokenizer's. Other options are
+    those of `compile`, with `extra_keys=False` by default. Quotes need `source`, or a list with
+    one for each prompt.
     """
 
     supports_continuous_batching = False
@@ -57,6 +58,7 @@ class LogitsProcessor(transformers.LogitsProcessor):
         max_new_tokens: int | None = None,
         reserve: bool = False,
         canonical_tokens: bool = True,
+        reasoning_tokens: int | None = None,
         model: Any = None,
         eos: int | Iterable[int] | None = None,
         **options: Any,
@@ -75,7 +77,7 @@ class LogitsProcessor(transformers.LogitsProcessor):
         self._tokenizer = tokenizer
         self._options = options
         self._max_new_tokens = max_new_tokens
-        self._reserve = reserve
+        self._room = Room(max_new_tokens, reserve, checked_reasoning_tokens(reasoning_tokens))
         self._canonical_tokens = canonical_tokens
         self._eos = token_list(eos)
         self._width = None if model is None else logits_width(model)
@@ -123,11 +125,10 @@ class LogitsProcessor(transformers.LogitsProcessor):
             ):
                 # An ending must not count on tokens for which the model has no logits.
                 grammars = self._compile(width)
-            room = Room(self._max_new_tokens, self._reserve)
             calls[width] = (
-                InferredCalls(grammars, room)
+                InferredCalls(grammars, self._room)
                 if shared
-                else KnownCall(grammars, room, self._prompt_length)
+                else KnownCall(grammars, self._room, self._prompt_length)
             )
         return calls[width]
 

@@ -20,7 +20,14 @@ _KINDS: dict[Kind, tuple[type, ...]] = {
     "structural_tag": (str, dict),
 }
 # These come from the server, or from vLLM's own parameters.
-_NOT_ARGUMENTS = {"limits", "reasoning", "stop_ids", "stop_strings", "max_tokens"}
+_NOT_ARGUMENTS = {
+    "limits",
+    "reasoning",
+    "stop_ids",
+    "stop_strings",
+    "max_tokens",
+    "reasoning_tokens",
+}
 
 
 def _types(annotation: Any) -> tuple[type, ...]:

@@ -31,7 +31,7 @@ AWKWARD_VALUES: tuple[Any, ...] = (
 MARKER = re.compile(r"<[^<>\s]+>|\[[A-Z_/]+\]")
 _ATOM = re.compile(rf"{MARKER.pattern}|\w+|\s+|.", re.DOTALL)
 _ANSWER = "qzanswer"
-_QUESTION = {"role": "user", "content": "qzquestion"}
+QUESTION = {"role": "user", "content": "qzquestion"}
 _PROPERTIES: dict[str, dict[str, Any]] = {
     "qza": {"type": "string"},
     "qzb": {"type": "integer"},
@@ -92,7 +92,7 @@ def _shared(one: Sequence[str], other: Sequence[str]) -> list[str]:
 
 
 def shows_tools(template: Template) -> bool:
-    return NAMES[0] in _rendered(template, [_QUESTION])
+    return NAMES[0] in rendered(template, [QUESTION], tools=_TOOLS)
 
 
 def sorts_keys(template: Template, probe: Probe) -> bool:
@@ -130,18 +130,17 @@ def probe_of(template: Template, manner: Manner, values: dict[str, Any]) -> Prob
 
 
 def _after_question(template: Template, *replies: dict[str, Any]) -> str:
-    return _rendered(template, [_QUESTION, *replies]).rpartition(_QUESTION["content"])[2]
+    return rendered(template, [QUESTION, *replies], tools=_TOOLS).rpartition(QUESTION["content"])[2]
 
 
-def _rendered(template: Template, messages: list[dict[str, Any]]) -> str:
+def rendered(template: Template, messages: list[dict[str, Any]], **options: Any) -> str:
     """Nothing, if the template refuses."""
     from transformers.utils.chat_template_utils import render_jinja_template
 
     text, tokens = template
-    tools: Any = _TOOLS
-    variables: dict[str, Any] = {"bos_token": "", "eos_token": "", **dict(tokens)}
-    variables["add_generation_prompt"] = messages[-1] is _QUESTION
+    variables: dict[str, Any] = {"bos_token": "", "eos_token": "", **dict(tokens), **options}
+    variables["add_generation_prompt"] = messages[-1] is QUESTION
     try:
-        return str(render_jinja_template([messages], tools, chat_template=text, **variables)[0][0])
+        return str(render_jinja_template([messages], chat_template=text, **variables)[0][0])
     except Exception:  # templates raise whatever they like
         return ""

@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 from constrain.replies.calls.formats import ARGUMENTS, BLANKS, JSON_BLANKS, NAME, CallFormat
 from constrain.replies.calls.tools import INPUT, NAME_PATTERN
-from constrain.replies.layout import Layout
+from constrain.replies.layout import Layout, Turn
 from constrain.replies.styles.reading import Value, read_object
 
+_NO_TURN = Turn()
 _LEADING_BLANKS = re.compile(r"[ \n]*")
 # Only the extent of a value matters here, so numbers of any size stay text.
 _JSON = json.JSONDecoder(parse_int=str, parse_float=str)
@@ -52,10 +53,16 @@ class Parts:
 def find_parts(text: str, layout: Layout, *, is_whole: bool, may_call: bool = True) -> Parts:
     """Without `may_call`, a reply that starts as calls do is taken for the response."""
     form, parts = layout.format, Parts()
-    offset = 0 if layout.after is None else _read_message(text, 0, layout.after, "reasoning", parts)
+    turn = layout.turn or _NO_TURN
+    offset = _read_thought(text, turn, parts, is_whole)
+    if form is None and offset is not None:
+        offset = _after_any(text, offset, turn.begins, is_whole)
     parts.answer_start = offset
     if form is None and offset is not None:
-        parts.add("content", offset, text[offset:])
+        answer = text[offset:].removesuffix(next(filter(text[offset:].endswith, turn.ends)))
+        if not is_whole:
+            answer = answer[: len(without_beginning_of(turn.ends, text[offset:]))]
+        parts.add("content", offset, answer)
     while form and offset is not None:
         offset = _after_blanks(text, offset)
         aside = next((one for one in form.asides if text.startswith(one[1], offset)), None)
@@ -86,6 +93,25 @@ def without_beginning_of(markers: Iterable[str], text: str) -> str:
 def _after_blanks(text: str, offset: int) -> int:
     match = _LEADING_BLANKS.match(text, offset)
     return match.end() if match else offset
+
+
+def _after_any(text: str, offset: int, markers: Iterable[str], is_whole: bool) -> int | None:
+    """Past blanks and a marker, or else the offset itself. None while that cannot be told."""
+    if not (markers := list(filter(None, markers))):
+        return offset
+    start = _after_blanks(text, offset)
+    if found := _longest_at(text, start, markers):
+        return start + len(found)
+    may_come = not is_whole and any(one.startswith(text[start:]) for one in markers)
+    return None if may_come else offset
+
+
+def _read_thought(text: str, turn: Turn, parts: Parts, is_whole: bool) -> int | None:
+    """Returns where the text goes on after the thought, if it gets there."""
+    start = _after_any(text, 0, [turn.opener], is_whole)
+    if turn.closer is None or start is None or (turn.opener and not start):
+        return start
+    return _read_message(text, start, turn.closer, "reasoning", parts)
 
 
 def _read_message(text: str, start: int, marker: str, name: str, parts: Parts) -> int | None:

@@ -94,7 +94,7 @@ class OutputReader:
 
     def after_reasoning(self) -> str | None:
         """The text from there on, or None if the reasoning goes on."""
-        start = find_parts(self.text, Layout(after=self.layout.after), is_whole=False).answer_start
+        start = self._answer_start()
         return None if start is None else self.text[start:]
 
     def value_so_far(self, *, is_whole: bool = False) -> Any:
@@ -102,9 +102,9 @@ class OutputReader:
 
         For an output that is not one JSON document, it is the text. Reasoning is left out.
         """
-        text = self.after_reasoning() or ""
+        text = find_parts(self.text, Layout(turn=self.layout.turn), is_whole=is_whole).content
         if not self.layout.is_document:
-            is_after_marker = self.layout.format and self.layout.after
+            is_after_marker = self.layout.format and self._answer_start()
             return (text.lstrip() if is_after_marker else self.layout.without_gap(text)) or NOTHING
         # A 1 that becomes 12 would have been a wrong value, and not a part of the right one.
         before = text.rstrip(NUMBER_BYTES.decode())
@@ -156,6 +156,9 @@ class OutputReader:
         """Whether every character of its content counts."""
         return not (self.layout.format or self.layout.response or self._is_prose)
 
+    def _answer_start(self) -> int | None:
+        return find_parts(self.text, Layout(turn=self.layout.turn), is_whole=False).answer_start
+
     def _parts(self, text: str, value: Any) -> Parts:
         # A response may begin as a call does.
         may_call = not isinstance(value, Reply) or bool(value.calls)
@@ -166,12 +169,12 @@ class OutputReader:
             return written.strip()
         if self._is_bare:
             return self.layout.without_gap(written)
-        return written if self.layout.after is None else written.lstrip()
+        return written.lstrip() if self.layout.turn else written
 
     def _gap_is_in_doubt(self) -> bool:
         """If the content may itself begin as a gap does, only final validation can part them."""
         gap = self.layout.gaps[0]
-        return self._may_begin_with((self.layout.after or "") + gap + gap[0])
+        return self._may_begin_with(self.text[: self._answer_start()] + gap + gap[0])
 
     def _certain_arguments(self, call: WrittenCall) -> str:
         if call.name not in self._translators:
@@ -196,7 +199,8 @@ class OutputReader:
         self, parts: Parts, content: str, calls: Sequence[tuple[str, str]], *, is_whole: bool
     ) -> Utterance:
         # Some templates write `<think>` into the prompt, and others leave it to the model.
-        tag, reasoning = opening_tag(self.layout.after or ""), (parts.reasoning or "").strip()
+        tag = opening_tag((self.layout.turn and self.layout.turn.closer) or "")
+        reasoning = (parts.reasoning or "").strip()
         may_be_tag = parts.answer_start is None and tag.startswith(reasoning)
         reasoning = "" if may_be_tag else reasoning.removeprefix(tag).lstrip()
         if hits := [place for stop in self._stops if (place := content.find(stop)) >= 0]:

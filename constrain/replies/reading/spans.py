@@ -11,6 +11,8 @@ from constrain.replies.reading.parts import Parts
 from constrain.replies.reading.validation import Reply
 from constrain.schema.places import pointer
 
+REASONING = "/reasoning"
+
 Kind = Literal["container", "string", "number", "literal", "text"]
 # By the first character of the value as JSON.
 _KINDS: dict[str, Kind] = {"{": "container", "[": "container", '"': "string"}
@@ -56,11 +58,16 @@ class Spans:
     def first_from(self, offset: int) -> Span | None:
         """The first value that begins at that byte or after it."""
         index = bisect_left(self._spans, offset, key=lambda one: one.start)
-        return self._spans[index] if index < len(self._spans) else None
+        return next(
+            (one for one in self._spans[index : index + 2] if one[:2] != (REASONING, "container")),
+            None,
+        )
 
     def _answer(self, layout: Layout, parts: Parts, value: Any) -> Iterator[Span]:
         for name, start, end in parts.passages:
             if name != "content":
+                # It is no value, but a limit may cut it. That shows where its closer begins.
+                yield Span(REASONING, "container", self._in_bytes(start), self._in_bytes(end) + 1)
                 continue
             if layout.response:
                 yield from self._document(start, ())

@@ -82,16 +82,25 @@ def answer_of(text: str, layout: Layout) -> str:
 
 def validate_bare(text: str, layout: Layout, check: Callable[[str], None]) -> str:
     """The bare text after the reasoning, without the longest gap that leaves it valid."""
-    rest = answer_of(text, layout)
-    faults = []
-    for gap in filter(rest.startswith, layout.gaps):
-        try:
-            check(value := rest.removeprefix(gap))
-        except InvalidOutput as fault:
-            faults.append(fault)
-        else:
-            return value
+    parts = find_parts(text, layout, is_whole=True)
+    faults = [InvalidOutput(parts.fault)] if parts.fault else []
+    answers = [] if faults else [parts.content]
+    if layout.turn and layout.turn.opener:  # A grammar's own text may begin as a thought does.
+        answers.append(find_parts(text, _without_thought(layout), is_whole=True).content)
+    for answer in dict.fromkeys(answers):
+        for gap in filter(answer.startswith, layout.gaps):
+            try:
+                check(value := answer.removeprefix(gap))
+            except InvalidOutput as fault:
+                faults.append(fault)
+            else:
+                return value
     raise faults[0]
+
+
+def _without_thought(layout: Layout) -> Layout:
+    assert layout.turn
+    return replace(layout, turn=replace(layout.turn, closer=None, opener=""))
 
 
 @dataclass(frozen=True, kw_only=True)

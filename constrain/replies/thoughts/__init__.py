@@ -1,0 +1,1 @@
+"""How a model thinks before it answers, as its chat template shows."""
