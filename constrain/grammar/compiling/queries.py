@@ -4,12 +4,12 @@ from functools import partial
 
 from constrain.context_free.build import build_grammar
 from constrain.context_free.form import one_of
-from constrain.context_free.reading.replies import reasoning
+from constrain.context_free.reading.replies import before_answer
 from constrain.grammar.compiling.shared import cached, stored_limits
 from constrain.grammar.constraints import Sql
 from constrain.grammar.description import Description
 from constrain.grammar.grammar import Grammar
-from constrain.replies.layout import bare_layout
+from constrain.replies.layout import After, as_turn, bare_layout, without_ends
 from constrain.replies.reading.validation import validate_bare
 from constrain.schema.source.bulk import check_size
 from constrain.schema.tables.build import Built
@@ -20,14 +20,14 @@ from constrain.stored import Recipe
 from constrain.vocabulary import Vocabulary
 
 
-def sql_grammar(sql: Sql, vocabulary: Vocabulary, options: Options, after: str | None) -> Grammar:
-    catalog, layout = sql.catalog, bare_layout(after)
+def sql_grammar(sql: Sql, vocabulary: Vocabulary, options: Options, after: After) -> Grammar:
+    catalog, layout = sql.catalog, bare_layout(without_ends(as_turn(after)))
     size = sum(len(name) for table in catalog.tables for name in (table.name, *table.columns))
     check_size(size, options.limits)
 
     def build() -> Built:
         validator = Validator(catalog)
-        prefix = reasoning(after, one_of(layout.gaps))
+        prefix = before_answer(layout.turn, one_of(layout.gaps))
         built = build_grammar(partial(form_of_queries, catalog), prefix, vocabulary, options)
         return built._replace(check=validator.check)
 

@@ -68,10 +68,14 @@ def thinking_of(template: Template | None) -> Thinking | None:
     opener, last = lead[len(head) :].strip(), (MARKER.findall(lead) or [""])[-1]
     if not opener and lead.rstrip().endswith(last) and _SIGN.search(last):
         opener, head = last, lead.rpartition(last)[0]
+    elif not opener:  # The model thinks from the start, and the prompt may say so at length.
+        head = next(
+            (one for one in prompts if one.startswith(head) and gap.strip() not in one), head
+        )
     before, _, after = plain.removeprefix(head).partition(_ANSWER)
     if _ANSWER not in plain or not plain.startswith(head) or gap.strip() in before:
         before = ""
-    begin = next(filter(None, (one for one in _begins(template, before, gap))), "")
+    begin = next(filter(None, _begins(template, before.lstrip(), gap)), "")
     closer = gap.rstrip().removesuffix(begin.rstrip()).strip()
     harmony = FORMATS["harmony"]
     if begin in harmony.answer_begins:

@@ -23,7 +23,8 @@ class Thinking:
         """With `is_new`, the prompt is known to hold nothing of the model's own turn."""
         text = prompt.rstrip()
         framed = Turn(begins=self.begins, ends=self.ends)
-        if text.endswith(self.closer):
+        # Where a thought is a message of its own, every turn begins as a thought ends.
+        if text.endswith(self.closer) and not self.head.endswith(self.closer):
             return replace(framed, has_gap=not prompt.endswith("\n"))
         if text.endswith(tuple(filter(None, map(str.strip, self.begins)))):
             return Turn(ends=self.ends, has_gap=False)
@@ -44,7 +45,7 @@ def turn_of(
     thinking: Thinking | None, after: str | None, prompt: str, *, is_new: bool
 ) -> Turn | None:
     """`after` is the caller's own marker for the end of a thought."""
-    turn = thinking and thinking.turn_after(prompt, is_new=is_new)
+    turn = thinking.turn_after(prompt, is_new=is_new) if thinking else None
     if after is None:
         return turn
     given, marker = Turn(closer=after), after.strip()
