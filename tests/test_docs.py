@@ -21,7 +21,8 @@ ROOT = Path(__file__).parents[1]
         ("docs/patterns.md", "DE-Köln"),
         ("docs/quotes.md", "city='Trondheim' True"),
         ("docs/schemas.md", "the key 'size' is never written"),
-        ("docs/tools.md", "'Oslo'}),)\nThat is <sum>[1, 2]</sum>.\n42"),
+        ("docs/tools.md", "'Oslo'}),)\nThat is <sum>[1, 2]</sum>."),
+        ("docs/reasoning.md", "42"),
     ],
 )
 def test_examples(page, printed, capsys):

@@ -133,7 +133,7 @@ def test_whitespace_in_a_reply_counts_only_within_a_value(format, text, denied, 
 def test_reasoning_that_was_cut_at_a_space_is_named():
     wishes = Wishes("a", {" ": 0.9, "#": 0.1}, "true")
     result = answer(bool, wishes, max_new_tokens=3, after="#", reserve=False)
-    assert (result.text, result.forced) == ("a#true", ("",))
+    assert (result.text, result.forced) == ("a#true", ("/reasoning",))
 
 
 @pytest.mark.parametrize(

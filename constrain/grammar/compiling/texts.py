@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from functools import partial
 
 from constrain.context_free.build import build_grammar
-from constrain.context_free.form import Document, Expression, Pattern, one_of
+from constrain.context_free.form import Alternatives, Document, Expression, Pattern, one_of
 from constrain.context_free.reading import Syntax, read_grammar
 from constrain.context_free.reading.replies import (
     NOWHERE,
@@ -19,7 +19,7 @@ from constrain.grammar.constraints import Choice, ContextFree, Regex
 from constrain.grammar.description import Description
 from constrain.grammar.grammar import Grammar, keeps_warnings
 from constrain.limits import Limits
-from constrain.regex.languages import Atom, parsed
+from constrain.regex.languages import Atom, parsed, writable
 from constrain.replies.layout import After, Layout, as_turn, bare_layout, without_ends
 from constrain.replies.reading.validation import answer_of, validate_bare
 from constrain.schema.normal_form.form import StringShape
@@ -136,8 +136,11 @@ def text_grammar(
             return alone
         if isinstance(constraint, Regex):
             text = not_beginning_with(Pattern(constraint.pattern, NOWHERE), [turn.opener])
-        else:  # Its own machine knows when the model wants another label.
-            text = Document(alone.automaton, NOWHERE)
+        else:
+            # Their own machine knows when the model wants another label. But a document begins only
+            # with visible ASCII, so the labels are plain text too.
+            labels = one_of(filter(writable, sorted(choices)))
+            text = Alternatives((Document(alone.automaton, NOWHERE), labels))
         built = build_grammar(
             lambda: whole_answer(text, turn), _reasoning(layout), vocabulary, options
         )
