@@ -54,7 +54,7 @@ class Closer {
   void add_members(Piece& piece, const Frame& frame, const Thread& thread, Place place);
   void add_items(Piece& piece, const Frame& frame, const Thread& thread, Place place);
   void add_pool_items(Piece& piece, const Frame& frame, const Thread& thread, Place place);
-  // The characters of the first strings of a rule that are not used.
+  // The speller's, but a mask hears of each that was looked at.
   std::vector<std::string> unused_strings(const TextRule& rule, size_t count,
                                           const std::function<bool(const std::string&)>& is_used);
   std::string spelled(const TextRule& rule, const std::string& characters) const {

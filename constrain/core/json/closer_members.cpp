@@ -22,16 +22,10 @@ struct Due {
 
 std::vector<std::string> Closer::unused_strings(
     const TextRule& rule, size_t count, const std::function<bool(const std::string&)>& is_used) {
-  std::vector<std::string> strings;
-  stepper_.speller.any_ending(rule, {0, 0, {}}, [&](const std::string& characters) {
+  return stepper_.speller.unused_strings(rule, count, [&](const std::string& characters) {
     if (stepper_.log) stepper_.log->push_back(characters);
-    // Where the vocabulary cannot escape, the search starts over with more characters.
-    const bool is_listed =
-        !stepper_.index.can_escape() && std::count(strings.begin(), strings.end(), characters) > 0;
-    if (!is_listed && !is_used(characters)) strings.push_back(characters);
-    return strings.size() == count;
+    return is_used(characters);
   });
-  return strings;
 }
 
 Piece Closer::member(const Piece& like, std::string_view spelled_name, const Member& value,

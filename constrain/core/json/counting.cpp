@@ -66,13 +66,12 @@ std::unique_ptr<const Pool> pool_of_scalars(const Stepper& stepper, Counter& cou
       for (const std::string& text : numbers) add(text, captured_number(text));
       is_exhaustive &= numbers.size() < 2 * wanted;
     } else {
-      const size_t goal = items.size() + wanted;
+      const auto is_listed = [&](const std::string& text) { return listed.count(text) > 0; };
       int64_t bytes = 0;
-      is_exhaustive &=
-          !speller.any_ending(*item.text, {0, 0, {}}, [&](const std::string& characters) {
-            add('"' + speller.spell(characters) + '"', characters);
-            return items.size() == goal || (bytes += characters.size()) > kLongestEnding;
-          });
+      const auto strings = speller.unused_strings(*item.text, wanted, is_listed, kLongestEnding);
+      for (const std::string& text : strings)
+        add('"' + speller.spell(text) + '"', text), bytes += text.size();
+      is_exhaustive &= strings.size() < wanted && bytes <= kLongestEnding;
     }
   }
   if (items.size() < wanted) return nullptr;

@@ -1,5 +1,7 @@
 #include "json/endings.hpp"
 
+#include <utility>
+
 namespace constrain {
 namespace {
 
@@ -54,7 +56,7 @@ const Way* Endings::way_after_new_number(const State& open, int32_t shape) {
 
 bool Endings::pads(const State& open, const TextRule& rule, const TextPlace& place) const {
   return rule.dfa().universal() && rule.minimum() - place.length > kLongestWrittenPadding &&
-         tables_.spellable && !open.keeps_text && !open.needs_search();
+         is_plain(tables_, open) && !open.keeps_text;
 }
 
 bool Endings::end_string(Way& way, const State& open, const TextRule& rule,
@@ -172,7 +174,7 @@ bool Endings::any_way_by_search(const State& state, uint32_t index, const Visit&
 bool Endings::any_way(const State& state, const Visit& visit) {
   if (state.in_scalar()) {
     // The planner's moves also know how to get round what a vocabulary lacks.
-    const bool searches = state.needs_search() || !tables_.spellable;
+    const bool searches = !is_plain(tables_, state);
     for (uint32_t scanner = 0; scanner < state.scanners.size(); ++scanner) {
       if (searches ? any_way_by_search(state, scanner, visit)
                    : any_way_by_arithmetic(state, scanner, visit))
@@ -266,27 +268,19 @@ Cost Endings::bound(const Way& way) const {
   return {plus(plus(bytes, way.padding), bound_of(stepper_, *way.stop).tokens)};
 }
 
-std::optional<Cost> Endings::cost(const State& state, Budget budget) {
+std::optional<Cost> Endings::judge(const State& state, Budget budget) {
+  if (const std::optional<Cost> bound = bound_within(stepper_, state, budget)) return bound;
   std::optional<Cost> best;
+  bool may_bound = tables_.spellable && state.needs_search();
   any_way(state, [&](Way& way) {
+    // The first way of a search has a bound too.
+    if (std::exchange(may_bound, false) && budget.covers(bound(way)))
+      return best = bound(way), true;
     const std::optional<Cost> found = cost(way);
     if (found && (!best || found->tokens < best->tokens)) best = found;
     return best && budget.covers(*best);
   });
   return best;
-}
-
-std::optional<Cost> Endings::bound(const State& state) {
-  if (!tables_.spellable) return cost(state, {});
-  if (!state.needs_search()) return bound_of(stepper_, state);
-  std::optional<Cost> found;
-  any_way(state, [&](Way& way) { return (found = bound(way)).has_value(); });
-  return found;
-}
-
-std::optional<Cost> Endings::judge(const State& state, Budget budget) {
-  const std::optional<Cost> most = bound(state);
-  return !most || budget.covers(*most) ? most : cost(state, budget);
 }
 
 std::optional<Endings::Written> Endings::written(const State& state, bool first) {

@@ -32,12 +32,8 @@ class Endings {
 
   Planner planner;
 
-  // Each of these returns nothing if no ending is found.
-  // The cost of the first way that the budget covers, or else of the cheapest.
-  std::optional<Cost> cost(const State& state, Budget budget);
-  // No less than that of some way, and quicker to find.
-  std::optional<Cost> bound(const State& state);
-  // The bound if the budget covers it, and otherwise the cost. It decides whether a state fits.
+  // The cost that decides whether a state fits: a bound if the budget covers that, and otherwise
+  // the first way that it covers, or else the cheapest. Nothing if no ending is found.
   std::optional<Cost> judge(const State& state, Budget budget);
   struct Written {
     std::string text;

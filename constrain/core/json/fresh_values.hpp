@@ -14,10 +14,12 @@ class FreshValues {
  public:
   explicit FreshValues(const Stepper& stepper) : stepper_(stepper) {}
 
-  // The characters of the first value that the state, at the start of a scalar, has not seen.
-  std::optional<std::string> first(const State& state, const Scanner& scanner);
-  // The same for the first that no item of the unique arrays around it has mentioned.
-  std::optional<std::string> first_unmentioned(const State& state, const Scanner& scanner);
+  // What a value has to differ from: the keys or items of its container, or all the scalars in the
+  // unique arrays around it.
+  enum Among : uint8_t { kMembers, kMentioned };
+  // The characters of the first new value, for a state at the start of a scalar.
+  std::optional<std::string> first(const State& state, const Scanner& scanner,
+                                   Among among = kMembers);
   // Call this whenever a memory may have shrunk.
   void rewind();
 
@@ -30,11 +32,8 @@ class FreshValues {
   struct Listing {
     std::vector<std::string> values;
     size_t asked = 0;
-    Cursor unseen, unmentioned;
+    std::array<Cursor, 2> cursors;
   };
-  template <typename IsUsed>
-  std::optional<std::string> next(const Scanner& scanner, Cursor Listing::* which,
-                                  const std::shared_ptr<const Frame>& parent, IsUsed is_used);
   bool extend(Listing& listing, const Scanner& scanner) const;
 
   const Stepper& stepper_;

@@ -162,7 +162,7 @@ int64_t headroom_for_next_key(const Tables& tables, const State& state) {
 bool describe_state(const Stepper& stepper, const State& state, Detail detail, Key& key) {
   const Tables& tables = stepper.tables;
   const Frame* frame = state.frame.get();
-  if (frame->needs_search || frame->capture) return false;
+  if (frame->needs_search() || frame->capture) return false;
   // Where tokens are missing, even a mask without a limit depends on the whole ending.
   if (!tables.spellable && detail == Detail::kMask) detail = Detail::kEnding;
 

@@ -12,7 +12,7 @@ namespace {
 const State& own(const MachineState& state) { return static_cast<const State&>(state); }
 
 Tables surveyed(Tables tables, const Survey& survey) {
-  tables.survey = &survey;
+  tables.survey = std::make_shared<Survey>(tables.counts_bytes ? survey.in_bytes() : survey);
   return tables;
 }
 
@@ -37,9 +37,7 @@ int64_t most_readings(const Tables& tables) {
 
 JsonMachine::JsonMachine(Tables tables, std::shared_ptr<Lexicon> lexicon)
     : lexicon_(std::move(lexicon)),
-      survey_(tables.counts_bytes ? lexicon_->survey<Survey>().in_bytes()
-                                  : lexicon_->survey<Survey>()),
-      tables_(surveyed(std::move(tables), survey_)),
+      tables_(surveyed(std::move(tables), lexicon_->survey<Survey>())),
       stepper_(tables_, lexicon_->index) {
   settle(tables_, lexicon_->index);
   start_ = std::make_shared<const State>(stepper_.start());
@@ -113,14 +111,12 @@ bool JsonMachine::describe(const MachineState& state, Detail detail, Key& key, C
 bool JsonMachine::fits(const MachineState& machine_state, Budget budget) const {
   if (budget.is_limited()) return Machine::fits(machine_state, budget);
   const State& state = own(machine_state);
-  return (tables_.spellable && !state.needs_search()) || Endings(stepper_).judge(state, budget);
+  return is_plain(tables_, state) || Endings(stepper_).judge(state, budget);
 }
 
 Cost JsonMachine::cost(const MachineState& machine_state, Budget budget) const {
   const State& state = own(machine_state);
-  if (tables_.spellable && !state.needs_search()) {
-    if (const Cost bound = bound_of(stepper_, state); budget.covers(bound)) return bound;
-  }
+  if (const std::optional<Cost> bound = bound_within(stepper_, state, budget)) return *bound;
   return Endings(stepper_).judge(state, budget).value_or(Cost{kUnbounded});
 }
 

@@ -34,7 +34,6 @@ class JsonMachine final : public Machine {
 
  private:
   std::shared_ptr<Lexicon> lexicon_;
-  const Survey survey_;
   Tables tables_;
   Stepper stepper_;
 };

@@ -102,9 +102,8 @@ bool MaskBuilder::admits(const State& state) {
 }
 
 bool MaskBuilder::judge(const State& state) {
-  if (!is_plain(state)) return may_work(1) && fits(endings().judge(state, budget_));
-  const Cost bound = bound_of(stepper_, state);
-  return fits(budget_.covers(bound) ? bound : endings().cost(state, budget_));
+  if (const std::optional<Cost> bound = bound_within(stepper_, state, budget_)) return fits(bound);
+  return (is_plain(state) || may_work(1)) && fits(endings().judge(state, budget_));
 }
 
 void MaskBuilder::take_own(const Trie& trie, uint32_t node, const State& state) {

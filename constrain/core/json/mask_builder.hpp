@@ -44,7 +44,7 @@ class MaskBuilder {
                     (state.in_scalar() ? 0 : state.frame->threads.size())) ||
            !writer_.has_begun();
   }
-  bool is_plain(const State& state) const { return tables_.spellable && !state.needs_search(); }
+  bool is_plain(const State& state) const { return constrain::is_plain(tables_, state); }
   // Whether the budget covers a cost. It notes the verdict for the facts.
   bool fits(std::optional<Cost> cost) { return cost && facts_.note(*cost, budget_); }
   // The same for a bound, which says nothing if it does not fit.

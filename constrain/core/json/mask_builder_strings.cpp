@@ -4,7 +4,6 @@
 #include "json/mask_builder.hpp"
 
 namespace constrain {
-
 namespace {
 
 const Followers kFollowers{ByteSet::of(",:]} \n")};

@@ -196,7 +196,7 @@ bool Moves::rank_new_scalar(const State& state, int32_t index, size_t wanted,
     return false;
   }
   if (wanted > 1) rewind();
-  std::optional<std::string> value = fresh_.first_unmentioned(state, scanner);
+  std::optional<std::string> value = fresh_.first(state, scanner, FreshValues::kMentioned);
   if (!value) return false;
   if (scanner.rule)
     value = stepper_.speller.spell_ending(*scanner.rule, state.place(scanner), *value);

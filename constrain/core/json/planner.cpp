@@ -73,7 +73,7 @@ bool only_picks_value(const State& state, int32_t room) {
 
 size_t Planner::tries_at(const State& state) {
   size_t tries = 8;
-  for (const Frame* frame = state.frame.get(); frame->needs_search_to_close || frame->capture;
+  for (const Frame* frame = state.frame.get(); frame->doubt == Doubt::kToClose || frame->capture;
        frame = frame->parent.get()) {
     tries += frame->memory.size();
   }
@@ -119,7 +119,7 @@ Search Planner::search_afresh(const State& start) {
     if (static_cast<int64_t>(text.size()) + least_bytes(tables_, state) > kLongestEnding) {
       return {Status::kTooLong};
     }
-    if (state.phase == Phase::kAfter && !frame.needs_search && !frame.capture) {
+    if (state.phase == Phase::kAfter && !frame.needs_search() && !frame.capture) {
       choices.clear();
       patience = kPatience;
     } else if (state.phase == Phase::kAfter && !frame.is_captured) {

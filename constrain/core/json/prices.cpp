@@ -120,14 +120,14 @@ int64_t Pricer::member_tokens(std::string_view spelled_name, const Member& value
 int64_t Pricer::key_tokens(const Shape& shape, const TextRule& rule) {
   if (shape.minimum > TextRule::kMostUsed / 2) return kUnbounded;
   if (shape.minimum > kMostListedKeys) return tables_.survey->ending_tokens(rule, {0, 0, {}}, true);
-  int64_t most = 0, left = shape.minimum + 1, bytes = 0;
-  stepper_.speller.any_ending(rule, {0, 0, {}}, [&](const std::string& key) {
-    if (shape.words.contains(key)) return false;
-    most =
-        std::max(most, closer_.counter.count(stepper_.speller.spell_ending(rule, {0, 0, {}}, key)));
-    if ((bytes += key.size()) > kLongestEnding) most = kUnbounded;
-    return --left == 0 || most == kUnbounded;
-  });
+  const Speller& speller = stepper_.speller;
+  const auto is_declared = [&](const std::string& key) { return shape.words.contains(key); };
+  int64_t most = 0, bytes = 0;
+  for (const auto& key :
+       speller.unused_strings(rule, shape.minimum + 1, is_declared, kLongestEnding)) {
+    if ((bytes += key.size()) > kLongestEnding) return kUnbounded;
+    most = std::max(most, closer_.counter.count(speller.spell_ending(rule, {0, 0, {}}, key)));
+  }
   return most;
 }
 

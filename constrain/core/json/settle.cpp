@@ -76,12 +76,9 @@ class Settler {
   // Each comma asks whether a key is left, and for most objects this count is the answer.
   size_t count_keys(const Shape& shape, const TextRule& rule) const {
     if (rule.has_many_strings()) return SIZE_MAX;
-    size_t count = 0;
-    if (rule.shortest_ending(0, 0) > kLongestListedKey) return count;
-    stepper_.speller.any_ending(rule, {0, 0, {}}, [&](const std::string& key) {
-      return (count += !shape.words.contains(key)) == kListedKeys;
-    });
-    return count;
+    if (rule.shortest_ending(0, 0) > kLongestListedKey) return 0;
+    const auto is_declared = [&](const std::string& key) { return shape.words.contains(key); };
+    return stepper_.speller.unused_strings(rule, kListedKeys, is_declared).size();
   }
 
   bool every_class_writable(const Dfa& dfa) const {
@@ -203,7 +200,7 @@ class Settler {
 
     State state = stepper_.start(0, height);
     stepper_.begin_value(state, number);
-    if (!state.frame->needs_search_to_close)
+    if (state.frame->doubt != Doubt::kToClose)
       return !state.frame->is_object || shape.minimum <= shape.required ||
              stepper_.step(state, '"');
     shape.witness.clear();

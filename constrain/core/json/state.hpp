@@ -30,6 +30,16 @@ struct Capture {
   StringSet mentioned;
 };
 
+// Where a state that steps without error may still have no ending, so that only a search tells.
+enum class Doubt : uint8_t {
+  kNone,
+  kAtNextItem,    // In a set of containers, another item may have to be a repeat.
+  kAtKeys,        // A key may skip the member that could have made the item new.
+  kButNewString,  // The item may be a repeat, unless a string is open that can always be new.
+  kEverywhere,    // In a unique array that is no set.
+  kToClose,       // The same, where it or a frame below also lacks members that may not exist.
+};
+
 struct Frame {
   Frame() {}  // Leaves the inline storage untouched.
 
@@ -56,17 +66,14 @@ struct Frame {
   std::shared_ptr<const Capture> capture;  // Null unless its members are captured.
   const StringSet& mentioned() const { return capture->mentioned; }
 
-  // The rest is false unless the schema has unique items or quotas, or keys that can run out.
+  // The rest is unset unless the schema has unique items or quotas, or keys that can run out.
+  Doubt doubt = Doubt::kNone;
   bool is_set = false;  // It has one thread, a set, and stepping refuses what must repeat an item.
-  // Whether a state that steps without error may still have no ending, so that only a search tells.
-  bool needs_search = false;
-  bool needs_search_to_close = false;     // It, or a frame below, lacks members that may not exist.
-  bool item_needs_search = false;         // In a unique array, beginning another item needs one.
-  bool needs_new_string = false;          // A new string is all that it takes to need no search.
   bool began_in_possible_repeat = false;  // It began in an item that might equal an earlier one.
   bool holds_new_scalar = false;          // It has a scalar that no earlier item has: no repeat.
   bool can_add_new_string = false;        // A later member can hold one, whatever this one does.
 
+  bool needs_search() const { return doubt >= Doubt::kButNewString; }
   bool may_repeat() const {
     return began_in_possible_repeat && !holds_new_scalar && !can_add_new_string;
   }
@@ -107,14 +114,13 @@ struct State : MachineState {
   bool must_differ() const { return in_key || (frame->is_set && !frame->memory.empty()); }
   // Whether only a search can tell that there is an ending, and what it costs.
   bool needs_search() const {
-    if (!frame->needs_search) {
-      // A key may skip the member that could hold a new string.
-      if (frame->can_add_new_string) return in_key || phase == Phase::kKey;
-      return frame->item_needs_search && phase == Phase::kValue;
-    }
+    const Doubt doubt = frame->doubt;
+    if (doubt == Doubt::kNone) return false;
+    if (doubt == Doubt::kAtNextItem) return phase == Phase::kValue;
+    if (doubt == Doubt::kAtKeys) return in_key || phase == Phase::kKey;
     const auto endless = [](const Scanner& one) { return one.rule && one.rule->endless(); };
-    return !(frame->needs_new_string && phase == Phase::kString &&
-             std::all_of(scanners.begin(), scanners.end(), endless));
+    return doubt > Doubt::kButNewString || phase != Phase::kString ||
+           !std::all_of(scanners.begin(), scanners.end(), endless);
   }
   bool finished() const { return phase == Phase::kAfter && !frame->parent; }
 };

@@ -10,22 +10,21 @@ namespace constrain {
 void Stepper::mark_searches(Frame& frame) const {
   const Shape& first = tables.shapes[frame.threads[0].shape];
   frame.is_set = frame.threads.size() == 1 && first.is_set;
-  frame.needs_search_to_close = frame.parent->needs_search_to_close;
   frame.can_add_new_string = frame.began_in_possible_repeat && !frame.holds_new_scalar;
-  bool has_unique = false;
+  frame.doubt = frame.parent->doubt == Doubt::kToClose ? Doubt::kToClose : Doubt::kNone;
+  const auto raise = [&](bool holds, Doubt doubt) {
+    if (holds) frame.doubt = std::max(frame.doubt, doubt);
+  };
   for (const Thread& thread : frame.threads) {
     const Progress progress(tables, frame, thread);
-    has_unique |= progress.shape.unique;
-    frame.needs_search_to_close |= progress.needs_search_to_close();
+    raise(progress.needs_search_to_close(), Doubt::kToClose);
+    raise(progress.shape.unique && !frame.is_set, Doubt::kEverywhere);
     frame.can_add_new_string = frame.can_add_new_string && progress.new_string();
   }
-  frame.needs_search = frame.needs_search_to_close || (has_unique && !frame.is_set);
-  frame.needs_new_string = !frame.needs_search && frame.may_repeat();
-  frame.needs_search |= frame.needs_new_string;
-
-  const Node* items = frame.is_set ? &tables.nodes[first.items[0][0].node] : nullptr;
-  frame.item_needs_search = items && items->has_containers && !items->endless_text &&
-                            !frame.memory.empty() && frame.count > first.minimum;
+  raise(frame.may_repeat(), Doubt::kButNewString), raise(frame.can_add_new_string, Doubt::kAtKeys);
+  if (!frame.is_set || frame.memory.empty() || frame.count <= first.minimum) return;
+  const Node& items = tables.nodes[first.items[0][0].node];
+  raise(items.has_containers && !items.endless_text, Doubt::kAtNextItem);
 }
 
 bool Stepper::drop_repeats(State& state) const {

@@ -5,11 +5,11 @@
 #include <memory>
 #include <unordered_map>
 
-#include "json/piece.hpp"
 #include "json/survey.hpp"
 #include "scalars/number_rule.hpp"
 #include "scalars/words.hpp"
 #include "support/cost.hpp"
+#include "tokens/piece.hpp"
 
 namespace constrain {
 
@@ -207,7 +207,7 @@ struct Tables {
   int32_t max_indent = 0;
   int64_t mask_steps = kUnbounded;  // After this much work, a mask judges no further tokens.
 
-  const Survey* survey = nullptr;
+  std::shared_ptr<const Survey> survey;
   int32_t max_height = 0;             // Of any price.
   bool too_deep = false;              // Whether the depth limit may be why there is no document.
   bool has_distinct_members = false;  // Whether some shape has unique items, quotas or few keys.

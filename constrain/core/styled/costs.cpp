@@ -21,7 +21,7 @@ std::optional<std::pair<uint8_t, size_t>> unescaped(std::string_view json) {
 // Whether the ending after the open scalar is the same whatever that turns out to be.
 bool is_self_contained(const Tables& tables, const JsonState& state) {
   const Frame& frame = *state.frame;
-  if (frame.needs_search) return false;
+  if (frame.needs_search()) return false;
   // Any more keys that the object needs for its minimum have to differ from this one.
   if (state.in_key) {
     const Thread& thread = frame.threads[state.scanners[0].thread];
@@ -127,7 +127,7 @@ std::optional<Costs::Line> Costs::exact_line(const Reading& reading) {
   }
   // Where the style writes the key again, its place is marked.
   at_end.json.keeps_text = true, at_end.json.text = kMarkerPlace, at_end.json.decoder = {};
-  const std::optional<Cost> bytes = endings.cost(closed, kCheapest);
+  const std::optional<Cost> bytes = endings.judge(closed, kCheapest);
   const std::optional<Endings::Written> rest = endings.written(closed, false);
   steps += 2 * kEndingSteps;
   const std::optional<MarkedText> after =

@@ -1,5 +1,7 @@
 #include "tokens/spelling.hpp"
 
+#include <unordered_set>
+
 #include "tokens/splitter.hpp"
 
 namespace constrain {
@@ -176,6 +178,21 @@ bool Speller::any_ending(const TextRule& rule, const TextPlace& place,
   if (strict.run(visit)) return true;
   // A character that has no token of its own may still be part of a longer one.
   return !(quoted_ && index_.can_escape()) && EndingSearch(*this, rule, place, false).run(visit);
+}
+
+std::vector<std::string> Speller::unused_strings(
+    const TextRule& rule, size_t count, const std::function<bool(const std::string&)>& is_used,
+    int64_t most_bytes) const {
+  std::vector<std::string> strings;
+  std::unordered_set<std::string> listed;
+  any_ending(rule, {0, 0, {}}, [&](const std::string& characters) {
+    // Where the vocabulary cannot escape, the search starts over with more characters.
+    const bool is_new = (quoted_ && index_.can_escape()) || listed.insert(characters).second;
+    if (!is_new || is_used(characters)) return false;
+    strings.push_back(characters);
+    return strings.size() == count || (most_bytes -= characters.size()) < 0;
+  });
+  return strings;
 }
 
 }  // namespace constrain

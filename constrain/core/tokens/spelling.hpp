@@ -45,6 +45,11 @@ class Speller {
   // Calls `visit(characters)` with each way to end the string, shortest first, until it says true.
   bool any_ending(const TextRule& rule, const TextPlace& place,
                   const std::function<bool(const std::string&)>& visit) const;
+  // The characters of the shortest strings of a rule that are not used, each once. There are fewer
+  // than `count` if the rule has no more, or once they have more than `most_bytes` together.
+  std::vector<std::string> unused_strings(const TextRule& rule, size_t count,
+                                          const std::function<bool(const std::string&)>& is_used,
+                                          int64_t most_bytes = kUnbounded) const;
 
  private:
   friend class EndingSearch;
