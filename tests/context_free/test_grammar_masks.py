@@ -1,5 +1,6 @@
 """The masks of random grammars, against a brute-force reference."""
 
+import itertools
 import os
 import random
 from functools import cache
@@ -7,9 +8,17 @@ from functools import cache
 import pytest
 
 import constrain
+from constrain.schema.validation import matches_whole
 from tests.support import vocabularies
 from tests.support.grammar_reference import RandomGrammar, texts_up_to
-from tests.support.walks import allowed, allowed_by_accept, is_valid, needed
+from tests.support.walks import (
+    accepts,
+    allowed,
+    allowed_by_accept,
+    byte_vocabulary,
+    is_valid,
+    needed,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -110,3 +119,32 @@ def test_the_mask_equals_accept_where_whole_subtrees_of_a_real_vocabulary_are_ta
     for token in known._encode(start):
         assert allowed(matcher, known).tolist() == allowed_by_accept(matcher, known)
         assert matcher.accept(token)
+
+
+def counted(below, depth):
+    """An expression that reads alike in GBNF and, without its quotes and spaces, as a pattern."""
+    kind = below(6 if depth else 1)
+    if kind == 0:
+        return ('"a"', '"b"', "[ab]", '"a"+', '"b"?')[below(5)]
+    if kind < 3:
+        return f"({counted(below, depth - 1)}{(' ', ' | ')[kind - 1]}{counted(below, depth - 1)})"
+    least = below(3)
+    return f"({counted(below, depth - 1)}){{{least},{least + below(4)}}}"
+
+
+def test_counted_repeats_lose_no_text_with_the_parses_that_have_fewer_left():
+    texts = ["".join(one) for size in range(8) for one in itertools.product("ab", repeat=size)]
+    for seed in range(GRAMMARS):
+        written = counted(random.Random(seed).randrange, 3)
+        pattern = written.replace('"', "").replace(" ", "")
+        expected = [text for text in texts if matches_whole(pattern, text)]
+        grammar = constrain.compile_grammar(f"root ::= {written}", byte_vocabulary())
+        assert [text for text in texts if accepts(grammar, text)] == expected, written
+        assert [text for text in texts if is_valid(grammar, text)] == expected, written
+        automaton = constrain.compile_regex(pattern, byte_vocabulary())
+        assert [text for text in texts if accepts(automaton, text)] == expected, written
+
+
+def test_a_pattern_may_count_words_that_need_no_space_between_them():
+    grammar = constrain.compile_regex("([a-z]+ ?){1,2000}", byte_vocabulary())
+    assert accepts(grammar, "word " * 2000) and not accepts(grammar, "word " * 2000 + "s")

@@ -59,6 +59,7 @@ int32_t Lexer::state_of(std::vector<int32_t>& waiting) {
     found_.erase(std::remove_if(found_.begin(), found_.end(), std::not_fn(is_lazy_end)),
                  found_.end());
   }
+  language_.text.copies.drop_outdone(found_);
   std::sort(found_.begin(), found_.end());
   const int32_t number = members_.number(found_);
   if (number < size()) return number;

@@ -335,11 +335,17 @@ bool Matcher::allows_longer_than(std::string_view text) const {
   for (const char byte : text) {
     if ((node = trie.child(node, byte)) == Trie::kNone) return false;
   }
+  // Thousands of tokens begin with a space, and few with a byte after it that may come.
+  const StatePointer after = step_.has_only_plan || machine().takes_whole_tokens(*step_.state)
+                                 ? nullptr
+                                 : machine().after(*step_.state, text);
   Matcher copy = *this;
-  for (uint32_t place = trie[node].own_end; place < trie[node].end; ++place) {
-    if (copy.accept(trie.token(place))) return true;
-  }
-  return false;
+  bool is_found = false;
+  trie.each_child(node, after ? machine().candidates(*after) : ByteSet::all(), [&](uint32_t child) {
+    for (uint32_t place = trie[child].begin; !is_found && place < trie[child].end; ++place)
+      is_found = copy.accept(trie.token(place));
+  });
+  return is_found;
 }
 
 }  // namespace constrain

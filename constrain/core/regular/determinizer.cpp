@@ -139,11 +139,22 @@ class Determinizer {
         waiting.push_back({node.next, promises});
       }
     }
-    if (!ranked) std::sort(resting.begin(), resting.end());
     effort_.spend(4 + resting.size());
+    if (!ranked) drop_outdone(resting), std::sort(resting.begin(), resting.end());
     flat_.clear();
     for (const Thread one : resting) flat_.push_back(one.node), flat_.push_back(one.promises);
     return groups_.number(flat_);
+  }
+
+  // Among the threads without promises.
+  void drop_outdone(Threads& threads) {
+    const auto has_promises = [](Thread one) { return one.promises != kNoPromises; };
+    const auto plain = std::partition(threads.begin(), threads.end(), has_promises);
+    flat_.clear();
+    for (auto one = plain; one != threads.end(); ++one) flat_.push_back(one->node);
+    network_.copies.drop_outdone(flat_);
+    threads.erase(plain, threads.end());
+    for (const int32_t node : flat_) threads.push_back({node, kNoPromises});
   }
 
   int32_t advance_promises(int32_t promises, uint32_t column, uint32_t context) {

@@ -1,6 +1,7 @@
 #include "regular/network.hpp"
 
 #include <queue>
+#include <utility>
 
 namespace constrain::regular {
 namespace {
@@ -38,10 +39,17 @@ class Emitter {
     int32_t part, next, node;
   };
 
-  int32_t add(Node::Kind kind, int32_t next, int32_t number) {
+  // The expression that is being emitted, what follows it, and how many nodes it has made itself.
+  struct Site {
+    int32_t expression = kNothing, next = kNothing, made = 0;
+  };
+
+  int32_t add(Node::Kind kind, int32_t next, int32_t number, int32_t repeats = 0) {
     if (static_cast<int64_t>(network_.nodes.size()) >= most_nodes_) throw TooLarge();
     network_.nodes.push_back({kind, static_cast<int32_t>(network_.entries.size()), next, number});
-    return static_cast<int32_t>(network_.nodes.size()) - 1;
+    const auto node = static_cast<int32_t>(network_.nodes.size()) - 1;
+    network_.copies.add(node, {site_.expression, repeats ? 0 : site_.made++}, site_.next, repeats);
+    return node;
   }
   int32_t split(int32_t next = kNothing, int32_t other = kNothing) {
     return add(Node::Kind::kSplit, next, other);
@@ -53,6 +61,13 @@ class Emitter {
   // Returns the entry of nodes for the expression that go on at `next`.
   int32_t emit(int32_t index, int32_t next, int depth) {
     if (--steps_left_ < 0 || ++depth > kDeepest) throw TooLarge();
+    const Site outer = std::exchange(site_, {index, next, 0});
+    const int32_t entry = emit_nodes(index, next, depth);
+    site_ = outer;
+    return entry;
+  }
+
+  int32_t emit_nodes(int32_t index, int32_t next, int depth) {
     const Expression& expression = expressions_.all[index];
     const std::vector<int32_t>& parts = expression.parts;
     int32_t entry = kNothing;
@@ -114,7 +129,8 @@ class Emitter {
     if (repeat.maximum >= 0) {
       for (int64_t copy = needed; copy < repeat.maximum; ++copy) {
         const int32_t body = emit(part, entry, depth);
-        entry = choose(split(), body);
+        const int32_t repeats = repeat.maximum - needed > 1 ? copy - needed + 1 : 0;
+        entry = choose(add(Node::Kind::kSplit, kNothing, kNothing, repeats), body);
       }
     } else {
       const int32_t loop = split(), body = emit(part, loop, depth);
@@ -158,6 +174,7 @@ class Emitter {
   const Expressions& expressions_;
   const std::vector<bool>& is_optional_;
   int64_t most_nodes_, steps_left_;
+  Site site_;
   int32_t end_ = kNothing;
   PairMap named_, look_arounds_;
   std::vector<Waiting> waiting_;
@@ -212,6 +229,45 @@ int32_t Expressions::add_automaton(std::shared_ptr<const Dfa> dfa) {
   }
   automata.emplace_back(std::move(dfa), std::move(numbers));
   return add({Expression::Kind::kAutomaton, {}, static_cast<int32_t>(automata.size()) - 1});
+}
+
+void Copies::add(int32_t node, std::pair<int32_t, int32_t> site, int32_t next, int32_t repeats) {
+  Copy copy = of(next);
+  if (repeats > 0) {
+    counts_.push_back({repeats, copy.counts, total(copy.counts) + repeats});
+    copy.counts = static_cast<int32_t>(counts_.size()) - 1;
+  }
+  if (copy.counts == kNothing) return;
+  site_count_ += sites_.add(site.first, site.second, site_count_);
+  const int32_t number = sites_.find(site.first, site.second);
+  originals_.add(number, copy.original, node);
+  copies_.resize(node + 1);
+  copies_[node] = {originals_.find(number, copy.original), copy.counts};
+}
+
+bool Copies::has_as_many_left(int32_t counts, int32_t other) const {
+  for (; counts != other; counts = counts_[counts].outer, other = counts_[other].outer) {
+    if (counts_[counts].left < counts_[other].left) return false;
+  }
+  return true;
+}
+
+void Copies::drop_outdone(std::vector<int32_t>& nodes) const {
+  if (copies_.empty() || nodes.size() < 2) return;
+  // A copy comes after all that can outdo it.
+  const auto rank = [&](int32_t node) {
+    return std::tuple(of(node).original, -total(of(node).counts), node);
+  };
+  std::sort(nodes.begin(), nodes.end(),
+            [&](int32_t left, int32_t right) { return rank(left) < rank(right); });
+  auto alike = nodes.begin(), kept = nodes.begin() + 1;
+  for (auto node = kept; node != nodes.end(); ++node) {
+    const Copy copy = of(*node);
+    if (of(*alike).original != copy.original) alike = kept;
+    const auto outdoes = [&](int32_t one) { return has_as_many_left(of(one).counts, copy.counts); };
+    if (std::none_of(alike, kept, outdoes)) *kept++ = *node;
+  }
+  nodes.erase(kept, nodes.end());
 }
 
 bool Network::add(const Expressions& expressions, int32_t body, int64_t most_nodes,

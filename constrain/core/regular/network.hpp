@@ -81,11 +81,48 @@ struct Node {
   int32_t number;
 };
 
+// A counted repeat is written out, so its nodes have copies that differ only in the repeats left.
+// In
+// `([a-z]+ ?){1,500}`, "abc" reaches three of them. The one with the most left takes every text
+// that the others take, and dropping those keeps the sets of nodes small.
+class Copies {
+ public:
+  // Notes a node that `site` has made in front of `next`. Each copy of the node has the same site.
+  // `repeats` is for one that decides whether to repeat, with so many left.
+  void add(int32_t node, std::pair<int32_t, int32_t> site, int32_t next, int32_t repeats);
+  // Leaves the rest in no particular order.
+  void drop_outdone(std::vector<int32_t>& nodes) const;
+
+ private:
+  struct Copy {
+    int32_t original = kNothing, counts = kNothing;
+  };
+  // The repeats that are left, from the innermost repeat outwards.
+  struct Counts {
+    int32_t left, outer;
+    int64_t total;
+  };
+
+  Copy of(int32_t node) const {
+    const bool is_known =
+        static_cast<size_t>(node) < copies_.size() && copies_[node].counts != kNothing;
+    return is_known ? copies_[node] : Copy{node, kNothing};
+  }
+  int64_t total(int32_t counts) const { return counts == kNothing ? 0 : counts_[counts].total; }
+  bool has_as_many_left(int32_t counts, int32_t other) const;
+
+  std::vector<Copy> copies_;
+  std::vector<Counts> counts_;
+  PairMap sites_, originals_;
+  int32_t site_count_ = 0;
+};
+
 class Network {
  public:
   std::vector<Node> nodes;
   std::vector<int32_t> entries, ends;  // Of each owner.
   std::vector<int32_t> behinds;        // The entry of each look-behind, inner ones first.
+  Copies copies;
 
   // Adds the next owner, unless that takes too many nodes. `is_optional` says which terminals match
   // the empty text.
