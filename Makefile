@@ -90,6 +90,7 @@ benchmark: build $(VENV)/with-benchmark
 	$(BIN)/python -m benchmarks.grammars $(GRAMMARS) --tags --engines xgrammar --tools $(FUNCTION_CALLS)
 	$(BIN)/python -m benchmarks.cpu_masking
 	$(BIN)/python -m benchmarks.generate_step
+	$(BIN)/python -m benchmarks.drafts $(FUNCTION_CALLS) $(MASKBENCH)
 	$(BIN)/python -m benchmarks.host_time $(FUNCTION_CALLS) $(MASKBENCH)
 	$(BIN)/python -m benchmarks.function_calls $(FUNCTION_CALLS)
 	$(BIN)/python -m benchmarks.extractions $(EXTRACTIONS)

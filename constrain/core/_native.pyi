@@ -364,6 +364,31 @@ class Matcher:
     def _dearest_next_cost(self) -> int: ...
     def _ending(self) -> list[int] | None: ...
 
+class DraftGuide:
+    def __init__(
+        self,
+        grammar: Grammar,
+        keys: list[tuple[str, list[str]]],
+        markers: list[tuple[int, str]],
+        parts_indents: bool,
+        is_document: bool,
+        /,
+    ) -> None: ...
+
+class Habits: ...
+
+class Drafter:
+    def __init__(self, guide: DraftGuide, prompt: bytes, habits: Habits | None) -> None: ...
+    def catch_up(self, tokens: Sequence[int], start: int = 0) -> None:
+        """Take whatever is new of the output, which begins at `start`. It never goes back."""
+
+def draft_all(
+    drafters: Sequence[Drafter | None],
+    matchers: Sequence[Matcher | None],
+    most: Sequence[int],
+    least_chance: float,
+    /,
+) -> list[tuple[list[int], list[float], float]]: ...
 def remove_odd_tokens(
     matchers: Iterable[Matcher | None], mask: Any, cut: Callable[[Any, bytes, bool], list[int]], /
 ) -> None: ...

@@ -117,7 +117,7 @@ class Call:
                     limit=request.limit,
                     seed=request.seed + copy,
                     matcher=None,
-                    drafter=drafter_for(grammar, prompt.tokens)
+                    drafter=drafter_for(grammar, prompt.tokens, caller)
                     if grammar and self._draft
                     else None,
                 )

@@ -6,6 +6,7 @@ from contextlib import suppress
 from functools import wraps
 from typing import Any, NamedTuple, ParamSpec
 
+from constrain.core import _native
 from constrain.core._native import UNBOUNDED
 from constrain.errors import InvalidOutput, LimitExceeded, TokenLimitTooSmall, UnsupportedSchema
 from constrain.grammar.description import Description
@@ -169,6 +170,10 @@ def with_turn(grammar: Grammar, after: After) -> Grammar:
 def as_written(grammar: Grammar) -> Any:
     """The first argument of the function that compiled it."""
     return next(iter(grammar._recipe().arguments.values()))
+
+
+def automaton_of(grammar: Grammar) -> _native.Grammar:
+    return grammar._automaton
 
 
 def description_of(grammar: Grammar) -> Description:

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from constrain.core import _native
 from constrain.core.masking import StagedMask, allocate_mask
-from constrain.vocabulary import Vocabulary, contents, token_bytes, tokens_of
+from constrain.vocabulary import Vocabulary, contents, marker_names, token_bytes, tokens_of
 
 
 class Matcher(_native.Matcher):
@@ -80,10 +80,7 @@ def start_matcher(
     """`thought` has its opener, its closer and the most tokens between them."""
     matcher = Matcher(automaton, limit, reserve)
     if thought:
-        markers = contents(vocabulary).spelling.markers
-        matcher._limit_thought(
-            *thought, [(token, name.decode()) for token, name in markers.items()]
-        )
+        matcher._limit_thought(*thought, marker_names(vocabulary))
     matcher._vocabulary = vocabulary
     return matcher
 

@@ -191,7 +191,7 @@ def _rows(job: Order, caller: Caller, revisions: Revisions) -> list[Row]:
             limit=job.limit,
             seed=seed_of(job.request, choice),
             matcher=None,
-            drafter=drafter_for(job.compiled.grammar, prompt),
+            drafter=drafter_for(job.compiled.grammar, prompt, caller),
         )
         for prompt in job.prompts
         for choice in range(job.request.n)

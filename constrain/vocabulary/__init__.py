@@ -4,6 +4,7 @@ from constrain.vocabulary.shared import byte_vocabulary, shared_vocabulary
 from constrain.vocabulary.vocabulary import (
     Vocabulary,
     contents,
+    marker_names,
     token_bytes,
     token_list,
     token_mask,
@@ -15,6 +16,7 @@ __all__ = [
     "Vocabulary",
     "byte_vocabulary",
     "contents",
+    "marker_names",
     "shared_vocabulary",
     "token_bytes",
     "token_list",

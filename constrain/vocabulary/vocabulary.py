@@ -29,7 +29,7 @@ class Vocabulary:
         eos: The ids that end a document. They are never text.
         first_tokens: The bytes of each token at position 0, where they differ.
         special: The ids of special tokens, by name. They are allowed only as markers.
-        encode: Cuts text from the middle of a document into ids, for `forced_tokens`, drafts and
+        encode: Cuts text from the middle of a document into ids, for `forced_tokens` and
             canonical tokens.
         size: The width of the model's logits, if that is not `len(tokens)`.
         cache_bytes: The budget for masks cached with this vocabulary.
@@ -203,6 +203,11 @@ def token_mask(vocabulary: Vocabulary, test: Callable[[bytes], bool]) -> NDArray
     """A row of a mask, with the tokens whose bytes pass. One that is not text has no bytes."""
     passes = [test(piece or b"") for piece in vocabulary._spelling.tokens]
     return np.packbits(passes + [False] * (-len(passes) % 32), bitorder="little").view(np.int32)
+
+
+def marker_names(vocabulary: Vocabulary) -> list[tuple[int, str]]:
+    """The special tokens that it spells."""
+    return [(token, name.decode()) for token, name in vocabulary._spelling.markers.items()]
 
 
 def contents(vocabulary: Vocabulary) -> Contents:

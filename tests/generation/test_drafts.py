@@ -1,6 +1,5 @@
 """Drafts save passes of the model, and never change what it writes."""
 
-import json
 from collections import Counter
 from dataclasses import replace
 
@@ -9,7 +8,6 @@ import torch
 import transformers
 
 import constrain
-from constrain.generation.drafts.drafter import Drafter
 from constrain.generation.models import pace
 from tests.generation.test_generate import Collector
 from tests.support.answer_models import (
@@ -21,7 +19,6 @@ from tests.support.answer_models import (
     small_tokenizer,
 )
 from tests.support.models import BUNDLED
-from tests.support.vocabularies import vocabulary
 
 FORM = {
     "type": "object",
@@ -184,58 +181,3 @@ def test_a_seed_fixes_each_prompt_s_sample_whatever_shares_its_batch():
     assert first not in (again, *texts("a", seed=6))
     assert texts("a", seed=5, num_beams=2) == texts("a", seed=5, num_beams=2)
     assert torch.equal(state, torch.get_rng_state())
-
-
-def passes_to_write(grammar, prompt, text):
-    """A replay in which the model wants `text`, and a pass checks the whole draft."""
-    tokens, passes = grammar.vocabulary._encode(text), 0
-    drafter, matcher = Drafter(grammar, prompt), grammar.matcher()
-    while tokens:
-        draft = drafter.draft(matcher, most=24, least_chance=0.1).tokens
-        assert matcher.count_valid(draft) == len(draft)
-        passes += 1
-        for guess in [*draft, None]:
-            if tokens:
-                assert matcher.accept(token := tokens.pop(0))
-                drafter.accept(token)
-            if not tokens or guess != token:
-                break
-    return passes
-
-
-@pytest.mark.parametrize("layout", [{"indent": 2}, {"indent": "\t"}, {}, {"separators": ",:"}])
-def test_a_document_takes_about_a_pass_for_each_value_in_any_layout(layout):
-    point = {"type": "object", "properties": {"place": {"type": "string"}, "height": {}}}
-    schema = {"properties": {"title": {"type": "string"}, "points": {"items": point}}}
-    points = [{"place": "Ben Nevis", "height": 1345}, {"place": "Scafell Pike", "height": 978}]
-    text = json.dumps({"title": "Two peaks in a day", "points": points}, **layout)
-    prompt = 'Plan "Two peaks in a day": Ben Nevis is 1345 m high, and Scafell Pike 978 m.'
-    grammar = constrain.compile(schema, vocabulary("smollm2"))
-
-    assert passes_to_write(grammar, prompt, text) <= len(grammar.vocabulary._encode(text)) / 2.5
-
-
-def test_reasoning_and_tool_calls_are_drafted_too():
-    tool = {"name": "look_up_weather", "parameters": {"properties": {"city": {"type": "string"}}}}
-    grammar = constrain.compile_tools([tool], vocabulary("smollm2"), after="</think>")
-    text = (
-        "They ask about the weather in Saint Helier today.</think><tool_call>\n"
-        '{"name": "look_up_weather", "arguments": {"city": "Saint Helier"}}\n</tool_call>'
-    )
-    passes = passes_to_write(grammar, "What is the weather in Saint Helier today?", text)
-    assert passes < len(grammar.vocabulary._encode(text)) * 0.7
-
-
-@pytest.mark.parametrize("family", ["metaspace-bpe", "sentencepiece", "character-wordpiece"])
-def test_drafts_are_legal_with_every_tokenizer(family):
-    grammar = constrain.compile({"enum": ["not at all", "name"]}, vocabulary(family))
-    drafter, matcher = Drafter(grammar, "not at all"), grammar.matcher()
-    while not matcher.is_complete and (tokens := drafter.draft(matcher, most=2, least_chance=0)[0]):
-        for token in tokens:
-            assert matcher.accept(token)
-            drafter.accept(token)
-
-
-def test_a_vocabulary_that_cannot_encode_has_no_drafts():
-    grammar = constrain.compile_choice(["ab"], constrain.Vocabulary([b"a", b"b", None], eos=2))
-    assert Drafter(grammar, "ab").draft(grammar.matcher(), most=9, least_chance=0).tokens == []

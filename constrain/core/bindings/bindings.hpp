@@ -28,6 +28,7 @@ void bind_json(nb::module_& module);
 void bind_styled(nb::module_& module);
 void bind_context_free(nb::module_& module);
 void bind_matcher(nb::module_& module);
+void bind_drafts(nb::module_& module);
 void bind_logits(nb::module_& module);
 
 }  // namespace constrain

@@ -35,5 +35,6 @@ NB_MODULE(_native, module) {
   bind_styled(module);
   bind_context_free(module);
   bind_matcher(module);
+  bind_drafts(module);
   bind_logits(module);
 }

@@ -1,6 +1,6 @@
 #include "matching/canonical.hpp"
 
-#include <cctype>
+#include "support/characters.hpp"
 
 namespace constrain {
 namespace {
@@ -12,8 +12,8 @@ constexpr size_t kMostAfterSpace = 24;
 
 // Whether a tokenizer may see both as a part of one word, one number or one run of blanks.
 bool are_alike(uint8_t left, uint8_t right) {
-  const auto kind = [](uint8_t byte) {
-    return byte >= 0x80 || std::isalpha(byte) ? 1 : std::isdigit(byte) ? 2 : byte <= ' ' ? 3 : 0;
+  const auto kind = [](char byte) {
+    return is_letter(byte) ? 1 : is_digit(byte) ? 2 : is_blank(byte) ? 3 : 0;
   };
   return kind(left) != 0 && kind(left) == kind(right);
 }

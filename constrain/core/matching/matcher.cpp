@@ -17,15 +17,20 @@ std::string follow_forced(const Machine& machine, StatePointer& state, size_t mo
          !machine.takes_whole_tokens(*state)) {
     const ByteSet candidates = machine.candidates(*state);
     StatePointer only;
-    for (int byte = 0; byte < 256; ++byte) {
-      if (!candidates.has(byte)) continue;
-      const std::string text(1, static_cast<char>(byte));
-      StatePointer next = machine.after(*state, text);
-      if (!next) continue;
-      if (only) return forced.substr(0, forced.size() - 1);
-      only = std::move(next), forced += text;
+    int ways = 0;
+    char last = 0;
+    // Free text takes any letter, so trying those first shows soonest that there is a choice.
+    static const ByteSet kLetters = ByteSet::of("abcdefghijklmnopqrstuvwxyz");
+    for (const ByteSet& some : {candidates & kLetters, candidates & ~kLetters}) {
+      some.each_until([&](char byte) {
+        if (StatePointer next = machine.after(*state, {&byte, 1}))
+          only = std::move(next), last = byte, ++ways;
+        return ways > 1;
+      });
+      if (ways > 1) return forced;
     }
     if (!only) break;
+    forced += last;
     state = std::move(only);
   }
   return forced;

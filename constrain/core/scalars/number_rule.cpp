@@ -6,6 +6,8 @@
 #include <numeric>
 #include <set>
 
+#include "support/characters.hpp"
+
 namespace constrain {
 namespace {
 
@@ -20,7 +22,6 @@ constexpr size_t kNeighbours = 32;
 // The search for a rule's first number may take a second or so.
 constexpr int64_t kMostSteps = 40'000'000;
 
-bool is_digit(char byte) { return byte >= '0' && byte <= '9'; }
 int length_of(std::string_view text) { return static_cast<int>(text.size()); }
 
 struct Prefix {

@@ -72,9 +72,15 @@ struct ByteSet {
   }
   template <typename Visit>
   void each(Visit visit) const {
+    each_until([&](uint8_t byte) { return visit(byte), false; });
+  }
+  // Stops at the first for which `visit` returns true.
+  template <typename Visit>
+  void each_until(Visit visit) const {
     for (size_t index = 0; index < words.size(); ++index) {
-      for (uint64_t left = words[index]; left != 0; left &= left - 1)
-        visit(static_cast<uint8_t>(64 * index + lowest_bit(left)));
+      for (uint64_t left = words[index]; left != 0; left &= left - 1) {
+        if (visit(static_cast<uint8_t>(64 * index + lowest_bit(left)))) return;
+      }
     }
   }
 

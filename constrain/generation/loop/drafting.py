@@ -1,12 +1,15 @@
 """How far each row guesses ahead in a pass."""
 
+import time
 from collections.abc import Sequence
+from itertools import chain
 
 import numpy as np
 
 from constrain.generation.loop.resting import Rests
 from constrain.generation.loop.rows import Row
 from constrain.generation.models.pace import Pace
+from constrain.grammar.drafts import draft_all
 
 _ROW_COST = 3  # in tokens of a pass: its one certain token, and fetching its keys
 _LEAST_CHANCE = 0.1
@@ -17,24 +20,29 @@ def choose_drafts(rows: Sequence[Row], pace: Pace, room: int, rests: Rests) -> l
 
     Each guessed token makes the pass a little slower, so the likeliest of all rows are taken first.
     """
-    drafts: list[list[int]] = []
-    chances: list[float] = []
-    owners: list[int] = []
-    clock = rests.begin_work()
-    for index, row in enumerate(rows):
-        tokens: list[int] = []
-        if row.drafter and row.matcher:
+    if not rows:
+        return []
+    longest = min(pace.longest_draft, room)
+    for row in rows:
+        if row.drafter:
             row.drafter.catch_up(row.tokens, row.start)
-            most = min(pace.longest_draft, row.limit - len(row.steps) - 1, room)
-            tokens, own = row.drafter.draft(
-                row.matcher, most=most, least_chance=_LEAST_CHANCE, seconds=rests.allowance
-            )
-            chances += own
-            owners += [index] * len(own)
-            clock = rests.charge(row, clock)
-        drafts.append(tokens)
-    if not chances:
-        return drafts
+    rests.begin_work()
+    drafts, own_chances, seconds = zip(
+        *draft_all(
+            [row.drafter for row in rows],
+            [row.matcher for row in rows],
+            most=[min(longest, row.limit - len(row.steps) - 1) for row in rows],
+            least_chance=_LEAST_CHANCE,
+        ),
+        strict=True,
+    )
+    if max(seconds) > rests.allowance:
+        for row, spent in zip(rows, seconds, strict=True):
+            rests.charge(row, time.perf_counter() - spent)
+    chances = np.fromiter(chain.from_iterable(own_chances), np.float32)
+    if not len(chances):
+        return list(drafts)
+    owners = np.repeat(np.arange(len(rows)), list(map(len, drafts)))
     order = np.argsort(np.negative(chances), kind="stable")[:room]
     expected = np.concatenate([[len(rows)], np.take(chances, order)]).cumsum()
     costs = pace.pass_cost + _ROW_COST * len(rows) + np.arange(len(expected))

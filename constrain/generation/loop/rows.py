@@ -8,10 +8,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from constrain.generation.drafts.drafter import Drafter
+from constrain.core._native import Habits
 from constrain.generation.inputs.prompts import Encoded
 from constrain.generation.models.pages import Lease, Numbers, numbers
 from constrain.generation.outputs.transcript import Step
+from constrain.grammar.drafts import Drafter
 from constrain.grammar.grammar import Grammar
 from constrain.grammar.matcher import Matcher
 
@@ -66,6 +67,8 @@ class Caller:
     is_one_batch: bool = False
     """Whether those options count on all its rows being one batch, in order."""
 
+    habits: Habits = field(default_factory=Habits)
+    """What the drafters of its rows learn from each other."""
     is_cancelled: bool = False
     """Any thread may set it."""
     rests_until: float = 0
@@ -142,6 +145,7 @@ class News(NamedTuple):
     error: Exception | None
 
 
-def drafter_for(grammar: Grammar, prompt: Sequence[int]) -> Drafter:
+def drafter_for(grammar: Grammar, prompt: Sequence[int], caller: Caller) -> Drafter:
     size = grammar.vocabulary.size  # The places of an image may have ids past it.
-    return Drafter(grammar, grammar.vocabulary.decode(one for one in prompt if 0 <= one < size))
+    text = grammar.vocabulary.decode(one for one in prompt if 0 <= one < size)
+    return Drafter(grammar, text, caller.habits)

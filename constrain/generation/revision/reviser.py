@@ -292,7 +292,7 @@ class _Reviser:
         return first.after(
             self._steps,
             matcher=matcher,
-            drafter=first.drafter and drafter_for(self._grammar, first.prompt.tokens),
+            drafter=first.drafter and drafter_for(self._grammar, first.prompt.tokens, first.caller),
             narrowing=self._narrowing,
             pause_at=min(pause_at or first.limit, first.limit),
         )

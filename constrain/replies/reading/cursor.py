@@ -2,7 +2,7 @@
 
 import json
 import re
-from typing import Literal, NamedTuple, Self
+from typing import Literal, NamedTuple
 
 Kind = Literal["", "{", "}", "[", "]", ",", ":", "key", "string", "number", "literal"]
 Path = tuple[str | int | None, ...]
@@ -29,22 +29,14 @@ class Lexeme(NamedTuple):
 class Cursor:
     """A place in one document. `pending` is what has been fed since the last whole lexeme."""
 
-    __slots__ = ("gaps", "is_done", "last", "offset", "path", "pending")
+    __slots__ = ("is_done", "last", "offset", "path", "pending")
 
     def __init__(self, offset: int = 0) -> None:
         self.offset = offset
         self.pending = b""
         self.last: Kind = ""
         self.path: Path = ()
-        self.gaps: tuple[bytes, ...] = ()
-        """The whitespace after the bracket of each open container."""
         self.is_done = False
-
-    def copy(self) -> Self:
-        copy = object.__new__(type(self))
-        for name in self.__slots__:
-            setattr(copy, name, getattr(self, name))
-        return copy
 
     @property
     def is_in_object(self) -> bool:
@@ -54,18 +46,12 @@ class Cursor:
     def expects_key(self) -> bool:
         return self.is_in_object and self.last in ("{", ",")
 
-    @property
-    def expects_value(self) -> bool:
-        return self.last in ("", "[", ":", ",") and not self.expects_key
-
     def feed(self, data: bytes) -> list[Lexeme]:
         """The lexemes that end in `data`. A number ends only with the byte after it."""
         text, position, lexemes = self.pending + data, 0, []
         while not self.is_done and (match := _LEXEME.match(text, position)):
             group = match.lastgroup or ""
             start, end = match.span(group)
-            if self.last in ("{", "["):
-                self.gaps = (*self.gaps[:-1], text[position:start])
             path = self._step(group, text[start:end])
             lexemes.append(Lexeme(self.last, self.offset + start, self.offset + end, path))
             position = end
@@ -79,10 +65,9 @@ class Cursor:
         if kind == "string" and self.expects_key:
             kind, self.path = "key", (*path[:-1], _key(text))
         elif kind in ("{", "["):
-            self.path, self.gaps = (*path, None if kind == "{" else 0), (*self.gaps, b"")
+            self.path = (*path, None if kind == "{" else 0)
         elif kind in ("}", "]"):
             path = self.path = path[:-1]
-            self.gaps = self.gaps[:-1]
         elif kind == "," and path and isinstance(path[-1], int):
             self.path = (*path[:-1], path[-1] + 1)
         self.last = kind  # type: ignore[assignment]

@@ -1,1 +1,0 @@
-"""Guesses at the next tokens of an output."""
