@@ -110,8 +110,9 @@ def test_masks_and_validation_equal_the_reference(syntax):
     [
         ('root ::= TagDispatch(("<call>", rest))\nrest ::= "{" [a-z]+ "}"', "So <call>{"),
         ('start: ("select" | "set" | NAME ";")+\nNAME: /[a-zA-Z_]+/\n%ignore " "', "set name; se"),
+        ('root ::= ([^.]{1,40} "."?){1,2} "!" root?', "This one is about as long as a line can be"),
     ],
-    ids=["free text", "keywords"],
+    ids=["free text", "keywords", "counted"],
 )
 def test_the_mask_equals_accept_where_whole_subtrees_of_a_real_vocabulary_are_taken(text, start):
     known = vocabularies.vocabulary("smollm2")

@@ -75,6 +75,20 @@ CharacterTrie::CharacterTrie(const Trie& bytes, size_t mask_words) : nodes_(1 + 
   }
   nodes_.shrink_to_fit();
   for (const CharacterNode& node : nodes_) bits_.push_back(node.bit);
+  lengths_.resize(nodes_.size()), long_tokens_.resize(mask_words);
+  for (uint32_t kind = 0; kind < kKinds; ++kind) mark_lengths(1 + kind, 0);
+}
+
+bool CharacterTrie::mark_lengths(uint32_t index, uint32_t characters) {
+  const CharacterNode& node = nodes_[index];
+  const bool is_long = characters > kShort;
+  for (uint32_t place = node.begin; is_long && place < node.own_end; ++place)
+    set_bit(long_tokens_.data(), tokens_[place]);
+  bool leads_to_long = false;
+  for (uint32_t child = node.first_child; child < node.children_end; ++child)
+    leads_to_long |= mark_lengths(child, characters + 1);
+  lengths_[index] = is_long ? Lengths::kLong : leads_to_long ? Lengths::kBoth : Lengths::kShort;
+  return is_long || leads_to_long;
 }
 
 void CharacterTrie::build(uint32_t node, const std::vector<std::string_view>& texts, size_t offset,

@@ -39,6 +39,8 @@ class CharacterTrie {
  public:
   // Its children are the kinds, which have no character.
   static constexpr uint32_t kRoot = 0;
+  // A token with more characters than this is *long*. About one in a hundred is.
+  static constexpr uint32_t kShort = 16;
 
   explicit CharacterTrie(const Trie& bytes, size_t mask_words);
 
@@ -69,6 +71,10 @@ class CharacterTrie {
   std::string text(const CharacterNode& node) const;
   // Sets the bits of the tokens in some stretches, which are in order and apart.
   void set_bits(const std::vector<Stretch>& stretches, uint32_t* bits) const;
+  // Whether the node has a long token or leads to one, and whether all its tokens are long.
+  bool has_long(uint32_t node) const { return lengths_[node] != Lengths::kShort; }
+  bool has_only_long(uint32_t node) const { return lengths_[node] == Lengths::kLong; }
+  const Bits& long_tokens() const { return long_tokens_; }
   // These are not in the trie: the tokens that begin within a character, and those without text.
   const std::vector<Token>& empty_tokens() const { return empty_; }
   const std::vector<Token>& continuing() const { return continuing_; }
@@ -80,6 +86,12 @@ class CharacterTrie {
   void build(uint32_t node, const std::vector<std::string_view>& texts, size_t offset,
              size_t mask_words);
 
+  // Returns whether the node has a long token or leads to one.
+  bool mark_lengths(uint32_t node, uint32_t characters);
+
+  enum class Lengths : uint8_t { kShort, kBoth, kLong };
+  std::vector<Lengths> lengths_;
+  Bits long_tokens_;
   std::vector<CharacterNode> nodes_;
   std::vector<uint8_t> bits_;
   std::vector<Token> tokens_;

@@ -11,6 +11,10 @@ constexpr uint32_t kMostSparse = 768;
 constexpr char32_t kCommonIdeograph = 0x4E00;
 // With more tokens to walk again, a whole walk is as quick.
 constexpr uint32_t kMostDiffering = 2000;
+// A walk of so many steps takes most of a millisecond, and then a parallel state is worth looking
+// for.
+constexpr int64_t kSlowSteps = 20'000;
+constexpr size_t kMostSlowStates = 8, kMostPairs = 2000;
 // For a walk that ran out of work. It is not kept.
 const Run kNoRun;
 constexpr std::u32string_view kShortlyEscaped = U"\n\"\\\t\r\b\f";
@@ -56,6 +60,8 @@ class Runs::Walk {
 
   void start_again() { run_ = {}, groups_.clear(), held_.clear(), exits_.clear(); }
 
+  int64_t steps() const { return steps_; }
+
   // Each of these three returns whether all the tokens stay.
   bool enter(uint32_t index, int32_t state) {
     const CharacterNode& node = trie_[index];
@@ -75,6 +81,7 @@ class Runs::Walk {
     bool all_stay = true;
     SmallVector<uint32_t, 64> children;
     for (uint32_t child = node.first_child; child < node.children_end; ++child, ++steps_) {
+      if (wants_only_long_ && !trie_.has_long(child)) continue;
       const uint8_t bit = trie_.bit(child);
       if (matters.has(bit)) {
         children.push_back(child), prefetch(trie_[child]);
@@ -172,19 +179,30 @@ class Runs::Walk {
     Bits& walked = runs_.walked_;
     walked.assign(runs_.language_.index.mask_words(), 0);
     for (const Token token : run_.left_out) set_bit(walked.data(), token);
-    for (const Run::Exit exit : base.exits) {
-      const List list = runs_.entries(exit.entries);
-      for (size_t index = 0; index < list.size(); index += 2) {
-        if (!has_bit(walked.data(), trie_.token(trie_[list[index + 1]].begin)))
-          exits_.push_back({exit.terminals, list[index], list[index + 1]});
+    inherit(base, walked, nullptr);
+  }
+
+  // The same for a parallel state and the short tokens. The long ones are walked.
+  void take_over_parallel(const Run& base, int32_t state, const PairMap& counterparts) {
+    wants_only_long_ = true;
+    enter_root(state);
+    const Bits& long_tokens = trie_.long_tokens();
+    const auto has_long = [&](const Run::Group& one) {
+      return one.dense && meet(*one.dense, long_tokens);
+    };
+    if (std::any_of(base.groups.begin(), base.groups.end(), has_long)) {
+      for (Token token = 0; token < runs_.language_.index.size(); ++token) {
+        if (has_bit(long_tokens.data(), token)) run_.left_out.push_back(token);
       }
     }
-    pack_groups();
-    // They come first, so that a mask can be stored as its difference from their sets.
-    const size_t own = run_.groups.size();
-    for (const Run::Group& group : base.groups) inherit(base, group, walked);
-    std::rotate(run_.groups.begin(), run_.groups.begin() + own, run_.groups.end());
-    run_.lacks_exits |= base.lacks_exits, steps_ += base.steps;
+    inherit(base, long_tokens, &counterparts);
+  }
+
+  void enter_root(int32_t state) {
+    const CharacterNode& root = trie_[CharacterTrie::kRoot];
+    for (uint32_t kind = root.first_child; kind < root.children_end; ++kind) {
+      if (trie_[kind].begin < trie_[kind].end) enter(kind, state);
+    }
   }
 
   Run finish() {
@@ -198,42 +216,62 @@ class Runs::Walk {
   }
 
  private:
-  void inherit(const Run& base, Run::Group group, const Bits& left_out) {
-    const auto begin = static_cast<uint32_t>(run_.tokens.size());
-    for (uint32_t place = group.begin; place < group.end; ++place) {
-      if (!has_bit(left_out.data(), base.tokens[place])) run_.tokens.push_back(base.tokens[place]);
+  // Adds what the base has for all but the tokens that were walked.
+  void inherit(const Run& base, const Bits& walked, const PairMap* counterparts) {
+    for (const Run::Exit exit : base.exits) {
+      const List list = runs_.entries(exit.entries);
+      for (size_t index = 0; index < list.size(); index += 2) {
+        const int32_t node = list[index + 1];
+        const bool was_walked = counterparts
+                                    ? trie_.has_only_long(node)
+                                    : has_bit(walked.data(), trie_.token(trie_[node].begin));
+        if (!was_walked) exits_.push_back({exit.terminals, list[index], node});
+      }
     }
-    group.begin = begin, group.end = static_cast<uint32_t>(run_.tokens.size());
-    group.is_inherited = true;
-    if (group.dense || group.begin < group.end) run_.groups.push_back(std::move(group));
+    pack_groups();
+    const size_t own = run_.groups.size();
+    for (Run::Group group : base.groups) {
+      // Only long tokens reach a state that has no counterpart.
+      if (counterparts && (group.state = counterparts->find(group.state, 0)) == kUnknown) continue;
+      const auto begin = static_cast<uint32_t>(run_.tokens.size());
+      for (uint32_t place = group.begin; place < group.end; ++place) {
+        if (!has_bit(walked.data(), base.tokens[place])) run_.tokens.push_back(base.tokens[place]);
+      }
+      group.begin = begin, group.end = static_cast<uint32_t>(run_.tokens.size());
+      group.is_inherited = true;
+      if (group.dense || group.begin < group.end) run_.groups.push_back(std::move(group));
+    }
+    // They come first, so that a mask can be stored as its difference from their sets.
+    std::rotate(run_.groups.begin(), run_.groups.begin() + own, run_.groups.end());
+    run_.lacks_exits |= base.lacks_exits, steps_ += base.steps;
   }
 
   void pack_groups() {
     if (std::exchange(is_packed_, true)) return;
+    // So far, a group's end is the number of its tokens.
     uint32_t sparse = 0;
-    for (size_t index = 0; index < run_.groups.size(); ++index) {
-      Run::Group& group = run_.groups[index];
-      const uint32_t count = group.end;
-      group.begin = group.end = sparse;
-      if (count <= kMostSparse) {
-        sparse += count;
-      } else {
-        group.dense = dense_tokens(static_cast<int32_t>(index));
-      }
+    std::map<int32_t, std::vector<Stretch>> dense;
+    SmallVector<std::vector<Stretch>*, 16> stretches;
+    for (Run::Group& group : run_.groups) {
+      const uint32_t count = std::exchange(group.end, sparse);
+      group.begin = sparse;
+      stretches.push_back(count > kMostSparse ? &dense[stretches.size()] : nullptr);
+      sparse += count > kMostSparse ? 0 : count;
     }
     run_.tokens.resize(sparse);
     for (const Held held : held_) {
-      Run::Group& group = run_.groups[held.group];
-      for (uint32_t place = held.begin; !group.dense && place < held.end; ++place)
-        run_.tokens[group.end++] = trie_.token(place);
+      if (stretches[held.group]) {
+        stretches[held.group]->push_back({held.begin, held.end});
+        continue;
+      }
+      uint32_t& end = run_.groups[held.group].end;
+      for (uint32_t place = held.begin; place < held.end; ++place)
+        run_.tokens[end++] = trie_.token(place);
     }
+    for (auto& [group, own] : dense) run_.groups[group].dense = bits_of(own);
   }
 
-  std::shared_ptr<const Bits> dense_tokens(int32_t group) {
-    std::vector<Stretch> stretches;
-    for (const Held held : held_) {
-      if (held.group == group) stretches.push_back({held.begin, held.end});
-    }
+  std::shared_ptr<const Bits> bits_of(std::vector<Stretch>& stretches) {
     // A token that a terminal may begin at in several places is held once for each.
     const auto is_before = [](Stretch left, Stretch right) { return left.begin < right.begin; };
     if (!std::is_sorted(stretches.begin(), stretches.end(), is_before))
@@ -283,7 +321,7 @@ class Runs::Walk {
   Run run_;
   PairMap& groups_ = runs_.groups_;
   int32_t last_ = 0;
-  bool is_packed_ = false;
+  bool is_packed_ = false, wants_only_long_ = false;
   std::vector<Held>& held_ = runs_.held_;
   std::vector<Exit>& exits_ = runs_.exits_;
   int64_t steps_ = 0;
@@ -317,14 +355,47 @@ const Run& Runs::below(uint32_t index, int32_t state, bool all_exits) {
   const int32_t like = is_root ? looping_state_like(state) : kNothing;
   const Run* base = like == kNothing ? nullptr : &below(index, like, all_exits);
   return find(source, state, all_exits, [&](Walk& walk) {
-    const CharacterNode& node = trie_[index];
-    if (!is_root) return void(walk.descend(node, state));
-    if (base && walk.walk_differences(index, state, like)) return walk.take_over(*base);
+    if (!is_root) return void(walk.descend(trie_[index], state));
+    // A run that leaves tokens out of its sets is not taken over in turn.
+    if (base && base->left_out.empty() && walk.walk_differences(index, state, like))
+      return walk.take_over(*base);
     walk.start_again();
-    for (uint32_t kind = node.first_child; kind < node.children_end; ++kind) {
-      if (trie_[kind].begin < trie_[kind].end) walk.enter(kind, state);
+    for (const int32_t earlier : slow_states_) {
+      const Run* run = known(source, earlier, all_exits);
+      PairMap counterparts;
+      if (run && run->left_out.empty() && are_parallel(earlier, state, counterparts))
+        return walk.take_over_parallel(*run, state, counterparts);
     }
+    walk.enter_root(state);
+    if (walk.steps() < kSlowSteps) return;
+    slow_states_.insert(slow_states_.begin(), state);
+    slow_states_.resize(std::min(slow_states_.size(), kMostSlowStates));
   });
+}
+
+bool Runs::are_parallel(int32_t earlier, int32_t state, PairMap& counterparts) {
+  struct Pair {
+    int32_t earlier, state;
+    uint32_t characters;
+  };
+  std::vector<Pair> pairs{{earlier, state, 0}};
+  counterparts.add(earlier, 0, state);
+  for (size_t done = 0; done < pairs.size() && pairs[done].characters < CharacterTrie::kShort;
+       ++done) {
+    const Pair pair = pairs[done];
+    if (pairs.size() > kMostPairs || lexer_[pair.earlier].matched != lexer_[pair.state].matched ||
+        lexer_[pair.earlier].is_greedy != lexer_[pair.state].is_greedy)
+      return false;
+    for (int32_t member = 0; member < language_.class_count(); ++member) {
+      const int32_t theirs = lexer_.next(pair.earlier, member),
+                    ours = lexer_.next(pair.state, member);
+      if ((theirs == kNothing) != (ours == kNothing)) return false;
+      if (theirs == kNothing) continue;
+      if (counterparts.add(theirs, 0, ours)) pairs.push_back({theirs, ours, pair.characters + 1});
+      if (counterparts.find(theirs, 0) != ours) return false;
+    }
+  }
+  return true;
 }
 
 int32_t Runs::looping_state_like(int32_t state) {

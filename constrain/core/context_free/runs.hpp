@@ -70,6 +70,9 @@ class Runs {
   // Partway through a marker, free text goes on as ever but for a few tokens. This finds the state
   // of that text, or `kNothing`.
   int32_t looping_state_like(int32_t state);
+  // Whether two states sort all short tokens alike, as those after 5 and after 9 characters of
+  // `.{1,80}` do. Each state that the first can reach so gets a counterpart.
+  bool are_parallel(int32_t earlier, int32_t state, PairMap& counterparts);
   int32_t unfinished_number(const CharacterNode& node);
 
   const Language& language_;
@@ -80,6 +83,7 @@ class Runs {
   Stable<Run> runs_;
   Lists entries_, unfinished_;
   std::vector<Outlook> firsts_;
+  std::vector<int32_t> slow_states_;  // The latest whose walk of all tokens took long.
   size_t other_bytes_ = 0;
 
   // Each walk uses these again, since most are too short to pay for allocating them.
