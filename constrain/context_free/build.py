@@ -67,7 +67,7 @@ def _build(
     machine = _native.ContextFreeMachine(
         contents(vocabulary).lexicon,
         texts.blueprint,
-        may_begin_ignored=form.may_begin_ignored,
+        may_begin_ignored=form.may_begin_ignored and prefix is None,
         is_quoted=form.is_quoted,
         markers=list(markers.items()),
         final_markers=list(final_markers.items()),

@@ -58,6 +58,9 @@ class Regex(Constraint):
         return Recipe("Regex", pattern=self.pattern).__reduce__()
 
 
+ANY_TEXT = Regex(r"[\s\S]*")
+
+
 @makes("ContextFree")
 @dataclass(frozen=True)
 class ContextFree(Constraint):

@@ -3,15 +3,17 @@
 import operator
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import wraps
 from typing import Any, NamedTuple, ParamSpec
 
 from constrain.core import _native
 from constrain.core._native import UNBOUNDED
 from constrain.errors import InvalidOutput, LimitExceeded, TokenLimitTooSmall, UnsupportedSchema
+from constrain.grammar.constraints import Choice, Regex
 from constrain.grammar.description import Description
-from constrain.grammar.matcher import Matcher, start_matcher
-from constrain.grammar.room import checked_reasoning_tokens, share_of_thought
+from constrain.grammar.matcher import Matcher, follow_thought, start_matcher
+from constrain.grammar.room import checked_reasoning_tokens, kept_from_thought
 from constrain.regex.languages import writable
 from constrain.replies.layout import After
 from constrain.replies.reading.reader import OutputReader
@@ -65,6 +67,14 @@ class Grammar:
         self._read = read
         self._recipe = recipe
         self._description = description
+        self._within_thought: _native.Grammar | None = None
+        # Other constraints rule out an answer that begins as a thought does. A grammar cannot.
+        layout = description.layout
+        is_grammar = not (
+            layout.response or layout.format or isinstance(description.text, Choice | Regex)
+        )
+        if is_grammar and layout.turn and layout.turn.opener:
+            self._within_thought = with_turn(self, replace(layout.turn, opener=""))._automaton
 
     @property
     def vocabulary(self) -> Vocabulary:
@@ -102,10 +112,12 @@ class Grammar:
             raise TokenLimitTooSmall(limit, needed)
         most = checked_reasoning_tokens(reasoning_tokens)
         thought = self._description.layout.thought
-        if thought and reserve and limit < UNBOUNDED:
-            most = min(most, share_of_thought(limit - needed))
-        bounded = (*thought, most) if thought and most < UNBOUNDED else None
-        return start_matcher(self._automaton, self._vocabulary, limit, bool(reserve), bounded)
+        has_share = reserve and limit < UNBOUNDED
+        end = limit - kept_from_thought(limit - needed) if has_share else UNBOUNDED
+        matcher = start_matcher(self._automaton, self._vocabulary, limit, bool(reserve))
+        if thought and (min(most, end) < UNBOUNDED or self._within_thought):
+            follow_thought(matcher, thought, most, end, self._within_thought)
+        return matcher
 
     def precompute(self) -> bool:
         """Compute masks ahead of use, breadth first. Returns whether all are now cached."""

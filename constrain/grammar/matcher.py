@@ -5,6 +5,7 @@ from typing import Any, Self
 
 from constrain.core import _native
 from constrain.core.masking import StagedMask, allocate_mask
+from constrain.replies.layout import Thought
 from constrain.vocabulary import Vocabulary, contents, marker_names, token_bytes, tokens_of
 
 
@@ -71,18 +72,18 @@ def keep_canonical(matchers: Iterable[Matcher | None], mask: Any) -> None:
 
 
 def start_matcher(
-    automaton: _native.Grammar,
-    vocabulary: Vocabulary,
-    limit: int,
-    reserve: bool,
-    thought: tuple[str, str, int] | None,
+    automaton: _native.Grammar, vocabulary: Vocabulary, limit: int, reserve: bool
 ) -> Matcher:
-    """`thought` has its opener, its closer and the most tokens between them."""
     matcher = Matcher(automaton, limit, reserve)
-    if thought:
-        matcher._limit_thought(*thought, marker_names(vocabulary))
     matcher._vocabulary = vocabulary
     return matcher
+
+
+def follow_thought(
+    matcher: Matcher, thought: Thought, tokens: int, latest_end: int, within: _native.Grammar | None
+) -> None:
+    """For a new matcher. `core/matching/thought.hpp` explains the arguments."""
+    matcher._follow_thought(*thought, marker_names(matcher._vocabulary), tokens, latest_end, within)
 
 
 def vocabulary_of(matcher: Matcher) -> Vocabulary:

@@ -23,6 +23,6 @@ def checked_reasoning_tokens(count: int | None) -> int:
     return min(most, UNBOUNDED)
 
 
-def share_of_thought(spare: int) -> int:
-    """How many of the spare tokens a thought may take. Up to a point, the answer gets half."""
-    return spare - min(spare // 2, _MOST_KEPT_FROM_THOUGHT)
+def kept_from_thought(spare: int) -> int:
+    """How many of the spare tokens a thought has to leave for the answer."""
+    return min(spare // 2, _MOST_KEPT_FROM_THOUGHT)

@@ -1,10 +1,13 @@
 """Tells the constraints that cover a model's thought themselves."""
 
+import re
 from typing import Any
 
 from constrain.grammar.constraints import Choice, ContextFree, Regex, as_constraint
 from constrain.grammar.grammar import Grammar, as_written, description_of
 from constrain.replies.layout import Turn
+
+_COMMENT = re.compile(r'(?m)^[ \t]*(//|#).*|[ \t](//|#) [^"\n]*$')
 
 
 def writes_own_thought(schema: Any, turn: Turn) -> bool:
@@ -14,9 +17,10 @@ def writes_own_thought(schema: Any, turn: Turn) -> bool:
         return not (layout.response or layout.format) and names_thought(as_written(schema), turn)
     constraint = as_constraint(schema)
     is_bare = isinstance(constraint, Choice | ContextFree | Regex)
-    return is_bare and names_thought(vars(constraint), turn)
+    return is_bare and names_thought(next(iter(vars(constraint).values())), turn)
 
 
 def names_thought(written: object, turn: Turn) -> bool:
-    text = str(written).replace("\\", "")  # A pattern may have escaped the marker.
+    # A pattern may have escaped the marker.
+    text = _COMMENT.sub("", str(written)).replace("\\", "")
     return any(marker in text for marker in turn.markers)

@@ -1,7 +1,7 @@
 """The order of the parts of an output."""
 
 from dataclasses import asdict, dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from constrain.replies.calls.formats import CallFormat
 from constrain.replies.calls.probes import MARKER
@@ -23,6 +23,8 @@ class Turn:
     begins: tuple[str, ...] = ("",)
     ends: tuple[str, ...] = ("",)
     """The longest comes first."""
+    again: tuple[str, str] | None = None
+    """The opener and the closer of a thought that the model may begin unasked, in free text."""
     has_gap: bool = True
     """Whether newlines may come before bare text."""
 
@@ -48,6 +50,15 @@ class Turn:
             for one in MARKER.findall(text) or [text]
             if one
         ]
+
+
+class Thought(NamedTuple):
+    """As `core/matching/thought.hpp` describes it."""
+
+    opener: str
+    closer: str
+    is_open: bool
+    has_other_messages: bool
 
 
 After = str | Turn | None
@@ -90,12 +101,16 @@ class Layout:
         return turn.closer if turn and turn.closer and turn == Turn(closer=turn.closer) else turn
 
     @property
-    def thought(self) -> tuple[str, str] | None:
-        """What opens and closes it. The first is empty if the output begins within it."""
-        if self.turn and self.turn.closer:
-            return self.turn.opener, self.turn.closer
-        asides = self.format.asides if self.format else ()
-        return next(((begin, end) for field, begin, end in asides if field == "reasoning"), None)
+    def thought(self) -> Thought | None:
+        turn, asides = self.turn, self.format.asides if self.format else ()
+        for field, opener, closer in asides:
+            if field == "reasoning" and (turn is None or turn.closer == closer):
+                return Thought(opener, closer, turn is not None, len(asides) > 1)
+        return (
+            Thought(turn.opener, turn.closer, not turn.opener, False)
+            if turn and turn.closer
+            else None
+        )
 
     @property
     def custom(self) -> list[str]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from constrain.errors import ConstrainError
-from constrain.grammar.constraints import Tools
+from constrain.grammar.constraints import ANY_TEXT, Tools
 from constrain.grammar.grammar import Grammar
 from constrain.grammar.thoughts import names_thought
 from constrain.integrations.requests import Kind, Request
@@ -24,7 +24,6 @@ from constrain.server.protocol import (
 from constrain.server.settings import Settings
 from constrain.vocabulary import Vocabulary
 
-_ANY_TEXT = r"[\s\S]*"
 _ANY_OBJECT = {"type": "object"}
 
 
@@ -168,4 +167,4 @@ def _constraint(
             parallel_tool_calls=body.parallel_tool_calls,
             response_schema=demand and demand.value,
         )
-    return ("schema", demand.value) if demand else ("regex", _ANY_TEXT)
+    return ("schema", demand.value) if demand else ("regex", ANY_TEXT.pattern)

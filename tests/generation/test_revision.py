@@ -49,6 +49,9 @@ OVERRULED = [
     (STRING | {"maxLength": 6}, '"little a"', "little"),
     (STRING | {"maxLength": 5}, '"sizess"', "sizes"),
     ({"enum": ["Austria", "Peru"]}, '"Australia"', "Austria"),
+    ({"enum": ["http", "ftp"]}, '"https"', "http"),
+    (STRING | {"pattern": "^[A-Za-z ]+$", "maxLength": 6}, '"little a"', "little"),
+    (INTEGER, "-0.5", 0),
     ({"const": "yes"}, '"yellow"', "yes"),
 ]
 RESPELLED = [
@@ -65,7 +68,6 @@ RESPELLED = [
     (nullable(INTEGER), "None", None),
     (nullable(LABEL), '"billing a"', "billing"),
     ({"enum": ["city centre", "town"]}, '"city center"', "city centre"),
-    ({"enum": ["records", "maps"]}, '"record"', "records"),
     ({"type": "array", "items": LABEL}, '"Billing"', ["billing"]),
 ]
 

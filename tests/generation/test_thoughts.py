@@ -14,6 +14,7 @@ from constrain.replies.calls.probes import QUESTION, rendered
 from constrain.replies.layout import Turn
 from constrain.replies.styles.writing import write_object
 from constrain.replies.thoughts.detection import thinking_of
+from constrain.vocabulary import byte_vocabulary
 from tests.support.reciting_model import RecitingModel, tokenizer_with
 from tests.support.schemas import INTEGER, STRING, closed
 from tests.support.serving import serving
@@ -62,7 +63,7 @@ ANSWERS = [
     (int, "7", 7),
     (LABELS, "billing", "billing"),
     (constrain.Regex(r"[\s\S]+"), "ab", "ab"),
-    (constrain.ContextFree('start: "a"+'), "aa", "aa"),
+    (constrain.ContextFree('start: "a"+ // after </think> or [/THINK]'), "aa", "aa"),
 ]
 
 
@@ -100,10 +101,40 @@ def test_a_call_within_a_thought_is_no_call(shape):
     assert not reply(shape.rpartition("/")[0][:-1], chat_template, tools).value.calls
 
 
+@pytest.mark.parametrize(("thinks", "first"), [(True, "a</think>\n"), (False, "")])
+def test_nor_is_one_within_a_thought_that_nobody_asked_for(thinks, first):
+    tools = constrain.Tools([TOOL], format="hermes")
+    result = reply(f"{first}<think>{CALL}</think>No.", OPEN, tools, thinks=thinks)
+    assert (result.value.calls, result.value.content) == ((), "No.")
+
+
+@pytest.mark.parametrize("special", [True, False])
+@pytest.mark.parametrize("options", [{"reasoning_tokens": 3}, {"max_new_tokens": 30}])
+@pytest.mark.parametrize("schema", [constrain.ContextFree("root ::= [^`]+"), None])
+def test_a_cut_thought_is_never_the_value(schema, options, special):
+    result = reply(f"[THINK]{'z' * 40}[/THINK]ok", LEFT, schema, special=special, **options)
+    assert (result.value, set(result.reasoning), result.forced) == ("ok", {"z"}, ("/reasoning",))
+
+
+def test_a_thought_after_a_preamble_has_its_limit_too():
+    text = f"{ANALYSIS.replace('analysis', 'commentary')}{ANALYSIS}{FINAL}Hi<|return|>"
+    tools = constrain.Tools([TOOL], format="harmony")
+    assert reply(text, CHANNELS, tools, reasoning_tokens=2).reasoning == "Hm"
+
+
+def test_nothing_that_a_grammar_ignores_comes_before_its_thought():
+    turn, database = Turn(opener="<t>", closer="</t>"), constrain.Sql({"t": ["a"]})
+    grammar = constrain.compile(database, byte_vocabulary(), after=turn)
+    assert grammar.matcher().count_valid(b"\t<t>") < 2
+    assert grammar.matcher().count_valid(b"<t></t>\tSELECT") == 14
+
+
 def test_a_given_marker_waits_for_no_thought_that_the_prompt_has_closed():
     compiled = [lambda vocabulary: constrain.compile(int, vocabulary, after="</think>")]
     assert reply("7", OPEN, int, thinks=False, after="</think>").text == "7"
     assert reply("7", OPEN, *compiled, thinks=False).text == "7"
+    begun = "<|over|><|turn|>assistant\n<think>\n</think>\nHow many:"
+    assert reply("7", OPEN, int, prompt=begun, after="</think>").text == "7"
     assert reply("So=7", "{{ messages[0].content }}", int, after="=").reasoning == "So"
 
 

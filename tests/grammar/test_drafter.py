@@ -109,8 +109,7 @@ def test_any_prompt_and_any_output_give_legal_drafts(seed):
 
 
 def test_a_row_without_a_drafter_gets_none_and_a_foreign_matcher_is_refused():
-    known = vocabulary("smollm2")
-    one, other = (constrain.compile_choice([text], known) for text in ("ab", "cd"))
+    one, other = (constrain.compile(int, vocabulary(name)) for name in ("smollm2", "metaspace-bpe"))
     assert draft_all([None], [one.matcher()], most=[9], least_chance=0)[0][0] == []
-    with pytest.raises(ValueError, match="of one grammar"):
+    with pytest.raises(ValueError, match="of one vocabulary"):
         draft_all([Drafter(one, "")], [other.matcher()], most=[9], least_chance=0)

@@ -83,10 +83,10 @@ def reply_form(
     if response:
         bodies.append(Sequence((begin, response, end)))
     if layout.free_text:
-        bodies += _free_text(form, after_opener, layout.turn)
+        bodies += _free_text(form, after_opener)
     text = without(one_of(form.excluded), NOWHERE)
     asides = [
-        Sequence((Literal(before), text, Literal(after), BLANKS))
+        Sequence((Literal(before), _up_to(after, text), BLANKS))
         for field, before, after in form.asides
         if field == "reasoning" or layout.free_text
     ]
@@ -96,18 +96,22 @@ def reply_form(
     return Form({"start": Rule(body, NOWHERE), **calls.rules}, "start")
 
 
+def _up_to(closer: str, text: Expression) -> Expression:
+    marker = Literal(closer)
+    return Intersection((Sequence((text, marker)), until(marker, NOWHERE)), NOWHERE)
+
+
 def _ends_before_calls(form: CallFormat) -> list[str]:
     """Those that do not also end the whole message, as a longer one does."""
     return [min(filter(None, form.answer_ends), key=len, default=""), ""]
 
 
-def _free_text(
-    form: CallFormat, after_opener: list[Expression], turn: Turn | None
-) -> list[Expression]:
+def _free_text(form: CallFormat, after_opener: list[Expression]) -> list[Expression]:
     openers = [form.opener] if form.opener else []
-    leads, text = triggered([(one, Sequence(())) for one in openers], form.excluded, NOWHERE)
+    excluded = [*form.excluded, *filter(None, form.answer_ends)]
+    leads, text = triggered([(one, Sequence(())) for one in openers], excluded, NOWHERE)
     # Text that began as a call or a thought does would pass for one, or hide one.
-    starts = (*(form.bare if after_opener else ()), turn.opener if turn else "")
+    starts = (*(form.bare if after_opener else ()), *(begin for _, begin, _ in form.asides))
     if "" in form.answer_begins:
         text, *leads = (not_beginning_with(one, starts) for one in (text, *leads))
     begin = one_of(form.answer_begins)

@@ -29,8 +29,8 @@ nb::list draft_all(const nb::sequence& drafters, const nb::sequence& matchers,
     if (drafter.is_none() || matcher.is_none() || most[index] <= 0) continue;
     rows[index].drafter = nb::cast<Drafter*>(drafter);
     rows[index].matcher = nb::cast<const Matcher&>(matcher);
-    if (&rows[index].matcher->grammar() != &rows[index].drafter->grammar())
-      throw nb::value_error("a drafter and its matcher must be of one grammar");
+    if (&rows[index].matcher->grammar().index() != &rows[index].drafter->grammar().index())
+      throw nb::value_error("a drafter and its matcher must be of one vocabulary");
   }
   {
     const nb::gil_scoped_release released;

@@ -259,7 +259,17 @@ void bind_matcher(nb::module_& module) {
       .def("_is_within_value", &Matcher::is_within_value)
       .def("_is_at_start", [](const Matcher& self) { return self.position() == 0; })
       .def("_lacks_point", &Matcher::lacks_point)
-      .def("_limit_thought", &Matcher::limit_thought)
+      .def(
+          "_follow_thought",
+          [](Matcher& self, std::string opener, std::string closer, bool is_open,
+             bool has_other_messages, std::vector<Markers::Entry> markers, int64_t tokens,
+             int64_t latest_end, const Shared<const Grammar>* within) {
+            self.follow_thought({std::move(opener), std::move(closer), is_open, has_other_messages,
+                                 Markers(std::move(markers)), tokens, latest_end,
+                                 within ? within->value : nullptr});
+          },
+          "opener"_a, "closer"_a, "is_open"_a, "has_other_messages"_a, "markers"_a, "tokens"_a,
+          "latest_end"_a, "within"_a.none())
       .def("_cost", &Matcher::cost)
       .def("_dearest_next_cost", &Matcher::dearest_next_cost)
       .def("_ending", &Matcher::ending);

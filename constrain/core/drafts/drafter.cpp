@@ -16,8 +16,9 @@ constexpr auto kLongestTime = std::chrono::milliseconds(5);
 class Drafter::Chooser : public Taker {
  public:
   // `last_token` is given for the first piece of a draft.
-  Chooser(const DraftGuide& guide, const StatePointer& state, std::string_view last_token)
-      : guide_(guide), state_(state), last_token_(last_token) {}
+  Chooser(const Cutter& cutter, const Machine& machine, const StatePointer& state,
+          std::string_view last_token)
+      : cutter_(cutter), machine_(machine), state_(state), last_token_(last_token) {}
 
   bool allows(std::string_view guess) override { return after(guess) != nullptr; }
 
@@ -32,7 +33,7 @@ class Drafter::Chooser : public Taker {
 
   bool take_forced(size_t most) {
     StatePointer reached = state_;
-    text = follow_forced(guide_.grammar->machine(), reached, most);
+    text = follow_forced(machine_, reached, most);
     if (!text.empty()) next = std::move(reached), kind = guesses::kForced;
     return !text.empty();
   }
@@ -43,25 +44,24 @@ class Drafter::Chooser : public Taker {
 
  private:
   StatePointer after(std::string_view guess) {
-    return !guess.empty() && trials_++ < kMostTrials
-               ? guide_.grammar->machine().after(*state_, guess)
-               : nullptr;
+    return !guess.empty() && trials_++ < kMostTrials ? machine_.after(*state_, guess) : nullptr;
   }
 
   // A model that meant to write `",` would not have written `"` alone.
   bool keeps_last_token(std::string_view guess) const {
     if (last_token_.empty()) return true;
-    const Trie& trie = guide_.cutter.trie;
+    const Trie& trie = cutter_.trie;
     uint32_t node = Trie::kRoot;
     for (const char byte : last_token_) {
       if ((node = trie.child(node, byte)) == Trie::kNone) return true;
     }
     if (trie.child(node, guess[0]) == Trie::kNone) return true;
-    const CutText cut = guide_.cutter.cut(std::string(last_token_).append(guess), 1);
+    const CutText cut = cutter_.cut(std::string(last_token_).append(guess), 1);
     return cut.empty() || cut[0].end <= last_token_.size();
   }
 
-  const DraftGuide& guide_;
+  const Cutter& cutter_;
+  const Machine& machine_;
   const StatePointer& state_;
   std::string_view last_token_;
   size_t trials_ = 0;
@@ -103,7 +103,8 @@ Draft Drafter::draft(const Matcher& matcher, size_t most, float least_chance) {
   StatePointer state = matcher.state();
   if (!state || most == 0) return draft;
   using Clock = std::chrono::steady_clock;
-  const bool may_be_slow = guide_->grammar->machine().may_run_out();
+  const Machine& machine = matcher.grammar().machine();
+  const bool may_be_slow = machine.may_run_out();
   const auto deadline = may_be_slow ? Clock::now() + kLongestTime : Clock::time_point();
   const auto has_time = [&] { return !may_be_slow || Clock::now() < deadline; };
 
@@ -111,7 +112,7 @@ Draft Drafter::draft(const Matcher& matcher, size_t most, float least_chance) {
   Cursor cursor = cursor_;
   for (float chance = 1; expected_.size() < longest && has_time();) {
     const size_t last_token = expected_.empty() ? last_token_size_ : 0;
-    Chooser chooser(*guide_, state,
+    Chooser chooser(guide_->cutter, machine, state,
                     std::string_view(text_).substr(written - last_token, last_token));
     // Between lexemes a guess goes further than forced text does, and takes one step.
     const bool is_between = cursor.is_active && cursor.lexeme == Cursor::Lexeme::kNone;

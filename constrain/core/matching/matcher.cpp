@@ -52,21 +52,21 @@ Matcher::Checkpoint::~Checkpoint() {
 
 Matcher::Matcher(std::shared_ptr<const Grammar> grammar, int64_t limit, bool reserve)
     : grammar_(std::move(grammar)), limit_(limit), keeps_reserve_(reserve && limit != kUnbounded) {
-  step_.state = grammar_->start();
+  step_.grammar = grammar_.get(), step_.state = grammar_->start();
   step_.findings = std::make_shared<WrittenOnce<Findings>>();
   if (limit_ != kUnbounded || grammar_->needs_plan()) step_.plan = grammar_->cheapest_output();
   update_reserve();
   make_checkpoint();
 }
 
-void Matcher::limit_thought(std::string opener, std::string closer, int64_t tokens,
-                            std::vector<Markers::Entry> markers) {
-  const StatePointer within = machine().after(*step_.state, opener);
+void Matcher::follow_thought(ThoughtRules rules) {
+  const Grammar& own = rules.within ? *rules.within : grammar();
+  const StatePointer within =
+      own.machine().after(*own.start(), rules.within || rules.is_open ? "" : rules.opener);
   if (!within) return;
-  tokens = plus(tokens, machine().cost(*within, kCheapest).tokens);
-  thought_limit_ = std::make_shared<const ThoughtLimit>(
-      ThoughtLimit{std::move(opener), std::move(closer), Markers(std::move(markers)), tokens});
-  step_.thought = Thought(*thought_limit_);
+  rules.tokens = plus(rules.tokens, own.machine().cost(*within, kCheapest).tokens);
+  thought_rules_ = std::make_shared<const ThoughtRules>(std::move(rules));
+  step_.thought = Thought(*thought_rules_);
   checkpoint_ = nullptr;
   update_reserve();
   make_checkpoint();
@@ -99,8 +99,8 @@ Budget Matcher::budget() const {
 }
 
 void Matcher::write_eos(uint32_t* words) const {
-  Mask().write(words, grammar_->index().mask_words());
-  for (const Token token : grammar_->index().eos()) {
+  Mask().write(words, grammar().index().mask_words());
+  for (const Token token : grammar().index().eos()) {
     if (takes_eos(token)) set_bit(words, token);
   }
 }
@@ -110,8 +110,8 @@ std::optional<FilledMask> Matcher::fill_from_machine(uint32_t* words, Budget bud
   std::optional<FilledMask> filled =
       step_.has_only_plan ? kOverwhelmed
       : step_.reserve && budget.is_limited()
-          ? step_.reserve->fill(*grammar_, request(budget), words, cached_only)
-          : grammar_->fill(request(budget), words, cached_only);
+          ? step_.reserve->fill(grammar(), request(budget), words, cached_only)
+          : grammar().fill(request(budget), words, cached_only);
   if (!filled) return filled;
   if (filled->is_overwhelmed || (step_.has_ended_plan() && !has_complete_state())) {
     write_eos(words);
@@ -121,7 +121,7 @@ std::optional<FilledMask> Matcher::fill_from_machine(uint32_t* words, Budget bud
 }
 
 bool Matcher::fill(uint32_t* words, bool ignore_limit, bool cached_only) const {
-  const size_t count = grammar_->index().mask_words();
+  const size_t count = grammar().index().mask_words();
   if (ignore_limit ? is_terminated() : is_at_end()) return write_eos(words), true;
   const Findings* known = step_.findings->get();
   if (known && known->partial && !ignore_limit) {
@@ -148,7 +148,7 @@ bool Matcher::fill(uint32_t* words, bool ignore_limit, bool cached_only) const {
 }
 
 const Matcher::Findings& Matcher::findings() const {
-  if (!step_.findings->get()) fill(Bits(grammar_->index().mask_words()).data(), false, false);
+  if (!step_.findings->get()) fill(Bits(grammar().index().mask_words()).data(), false, false);
   return *step_.findings->get();
 }
 
@@ -157,7 +157,7 @@ bool Matcher::may_be_slow() const {
 }
 
 bool Matcher::accept(int64_t number) {
-  const TokenIndex& index = grammar_->index();
+  const TokenIndex& index = grammar().index();
   if (number < 0 || number >= static_cast<int64_t>(index.size())) return false;
   const auto token = static_cast<Token>(number);
   if (index.is_eos(token)) {
@@ -196,7 +196,7 @@ bool Matcher::accept(int64_t number) {
   bool has_turned = is_rescued || (!next && !step_.has_only_plan);
   step_.has_only_plan = !next;
   if (next) step_.state = std::move(next);
-  record(token);
+  if (const auto begun = record(token)) has_turned |= commit_to_thought(*begun);
   has_turned |= update_reserve();
   // A state that holds a long text is kept more rarely, so that memory stays linear.
   const size_t tokens = since_checkpoint_.size();
@@ -207,21 +207,33 @@ bool Matcher::accept(int64_t number) {
   return true;
 }
 
-void Matcher::record(Token token) {
+bool Matcher::commit_to_thought(std::string_view begun) {
+  const Grammar* within = thought_rules_->within.get();
+  if (!within || step_.grammar == within) return false;
+  StatePointer state = within->machine().after(*within->start(), begun);
+  const Budget left =
+      limit_ == kUnbounded ? Budget() : Budget{std::min(limit_ - position(), kMostTokens)};
+  if (!state || !within->machine().fits(*state, left)) return false;
+  step_.grammar = within, step_.state = std::move(state);
+  step_.plan = nullptr, step_.has_only_plan = false;
+  return true;
+}
+
+std::optional<std::string_view> Matcher::record(Token token) {
   if (step_.planned() == token) {
     ++step_.followed;
   } else {
     step_.plan = nullptr;
   }
-  step_.stops += grammar_->index().is_eos(token);
+  step_.stops += grammar().index().is_eos(token);
   step_.findings = std::make_shared<WrittenOnce<Findings>>();
   ++step_.position;
   since_checkpoint_.push_back(token);
-  if (!thought_limit_) return;
-  const std::string* name = thought_limit_->markers.name(token);
+  if (!thought_rules_) return std::nullopt;
+  const std::string* name = thought_rules_->markers.name(token);
   const std::string_view text =
-      name ? std::string_view(*name) : grammar_->index().text(token, position() == 1).value_or("");
-  step_.thought.read(*thought_limit_, text, position());
+      name ? std::string_view(*name) : grammar().index().text(token, position() == 1).value_or("");
+  return step_.thought.read(*thought_rules_, text, position());
 }
 
 void Matcher::rollback(int64_t count) {
@@ -240,7 +252,7 @@ void Matcher::rollback(int64_t count) {
   since_checkpoint_.clear();
   const Token *begin = tokens.begin(), *end = begin + (target - position());
   const Token* stop =
-      std::find_if(begin, end, [&](Token token) { return grammar_->index().is_eos(token); });
+      std::find_if(begin, end, [&](Token token) { return grammar().index().is_eos(token); });
   if (stop != begin && !step_.has_only_plan)
     step_.state = machine().after_tokens(*step_.state, begin, stop, position() == 0);
   std::for_each(begin, end, [&](Token token) { record(token); });
@@ -248,7 +260,7 @@ void Matcher::rollback(int64_t count) {
 
 Ban Matcher::why_banned(Token token) const {
   if (Matcher(*this).accept(token)) return Ban::kNone;
-  const TokenIndex& index = grammar_->index();
+  const TokenIndex& index = grammar().index();
   // Even if this token is not valid, such a mask may lack the model's next choice.
   if (mask_is_partial()) return Ban::kWork;
   if (static_cast<size_t>(token) >= index.size() || is_terminated() || step_.has_only_plan)
@@ -280,7 +292,7 @@ bool Matcher::lacks_point() const {
   const Tokens& latest =
       since_checkpoint_.empty() ? checkpoint_->since_previous : since_checkpoint_;
   if (latest.empty() || !state()) return false;
-  const auto& text = grammar_->index().text(*(latest.end() - 1), false);
+  const auto& text = grammar().index().text(*(latest.end() - 1), false);
   return text && text->back() >= '0' && text->back() <= '9' && !machine().after(*state(), ".") &&
          machine().why_refused(*state(), '.') == Ban::kValue;
 }
@@ -292,7 +304,7 @@ bool Matcher::may_be_near_limit() const {
 
 bool Matcher::limit_binds() const {
   if (!may_be_near_limit() || (!is_at_end() && !findings().filled.is_near_limit)) return false;
-  Bits limited(grammar_->index().mask_words()), unlimited = limited;
+  Bits limited(grammar().index().mask_words()), unlimited = limited;
   fill(limited.data(), false, false);
   fill(unlimited.data(), true, false);
   return limited != unlimited;
@@ -335,7 +347,7 @@ std::string Matcher::forced_bytes() const {
 }
 
 bool Matcher::allows_longer_than(std::string_view text) const {
-  const Trie& trie = grammar_->index().trie(position() == 0);
+  const Trie& trie = grammar().index().trie(position() == 0);
   uint32_t node = Trie::kRoot;
   for (const char byte : text) {
     if ((node = trie.child(node, byte)) == Trie::kNone) return false;

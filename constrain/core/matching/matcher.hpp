@@ -23,11 +23,10 @@ class Matcher {
   // for the grammar's cheapest output.
   Matcher(std::shared_ptr<const Grammar> grammar, int64_t limit, bool reserve);
 
-  // Before the first token. `markers` has the names of the special tokens.
-  void limit_thought(std::string opener, std::string closer, int64_t tokens,
-                     std::vector<Markers::Entry> markers);
+  // Before the first token. The rules have only the tokens of the thought itself.
+  void follow_thought(ThoughtRules rules);
 
-  const Grammar& grammar() const { return *grammar_; }
+  const Grammar& grammar() const { return *step_.grammar; }
   // Accepted tokens, EOS included.
   int64_t position() const { return step_.position; }
   bool is_complete() const {
@@ -61,7 +60,7 @@ class Matcher {
   std::optional<int64_t> spare_tokens() const;
   // The tokens of the cheapest ending, and no fewer than those after the dearest next token.
   int64_t cost() const;
-  int64_t dearest_next_cost() const { return grammar_->dearest_next(request({})).tokens; }
+  int64_t dearest_next_cost() const { return grammar().dearest_next(request({})).tokens; }
   std::optional<std::vector<Token>> ending() const;
 
   // The bytes that every ending begins with.
@@ -77,6 +76,7 @@ class Matcher {
     Plan rescue;                          // The ending, if the mask would be empty.
   };
   struct Step {
+    const Grammar* grammar;  // The matcher's own, or that of its thought.
     StatePointer state;
     std::shared_ptr<WrittenOnce<Findings>> findings;  // Forks share them.
     std::shared_ptr<const Reserve> reserve;
@@ -110,7 +110,7 @@ class Matcher {
   // For the present state. Returns whether it has changed.
   bool update_reserve();
 
-  const Machine& machine() const { return grammar_->machine(); }
+  const Machine& machine() const { return grammar().machine(); }
   Budget budget() const;
   bool has_complete_state() const {
     return !step_.has_only_plan && machine().is_complete(*step_.state);
@@ -126,13 +126,15 @@ class Matcher {
   MaskRequest request(Budget budget) const { return {*step_.state, budget, position() == 0}; }
   bool is_at_end() const { return is_terminated() || position() >= limit_; }
   const Findings& findings() const;
-  // Moves on by a token that is known to be allowed, all but the state.
-  void record(Token token);
+  // Moves on by a token that is known to be allowed, all but the state. See `Thought::read`.
+  std::optional<std::string_view> record(Token token);
+  // Leaves no way to read the opener as the start of an answer. Returns whether it did.
+  bool commit_to_thought(std::string_view begun);
 
   std::shared_ptr<const Grammar> grammar_;
   int64_t limit_;
   bool keeps_reserve_;
-  std::shared_ptr<const ThoughtLimit> thought_limit_;
+  std::shared_ptr<const ThoughtRules> thought_rules_;
   Step step_;
   std::shared_ptr<const Checkpoint> checkpoint_;
   Tokens since_checkpoint_;

@@ -9,7 +9,7 @@ from constrain.errors import ConstrainError
 from constrain.generation.inputs.facts import model_vocabulary
 from constrain.grammar.compiling import compile, compile_continuation
 from constrain.grammar.compiling.shared import check_source
-from constrain.grammar.constraints import Tools
+from constrain.grammar.constraints import ANY_TEXT, Tools
 from constrain.grammar.grammar import Grammar, description_of, has_quotes, with_source, with_turn
 from constrain.grammar.thoughts import writes_own_thought
 from constrain.replies.calls.detection import format_for
@@ -87,7 +87,11 @@ def compile_schemas(
 
     def grammar_for(index: int, schema: Any) -> Grammar | None:
         if schema is None:
-            return None
+            # Free text needs a grammar only to keep it apart from a thought.
+            turn = turns[index] if turns and given is None else None
+            if turn is None or turn.is_empty:
+                return None
+            schema = ANY_TEXT
         source, is_compiled = sources[index], isinstance(schema, Grammar)
         if source is None and default_sources and not is_compiled:
             source = default_sources[index]
@@ -113,8 +117,8 @@ def compile_schemas(
 
 def _in_turn(grammar: Grammar, turn: After) -> Grammar:
     """One that was compiled with `after` keeps that, unless the prompt has closed its thought."""
-    own, wanted = description_of(grammar).layout.turn, as_turn(turn)
-    if wanted is None or (wanted.is_empty if own is None else wanted.closer):
+    layout, wanted = description_of(grammar).layout, as_turn(turn)
+    if wanted is None or (wanted.closer if layout.turn else wanted.is_empty and not layout.format):
         return grammar
     return with_turn(grammar, wanted)
 

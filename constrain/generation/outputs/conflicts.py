@@ -25,7 +25,6 @@ _MOST_WORDS_OF_A_LABEL = 3
 _WORDS_OF_A_QUERY = 3  # Enough to find the place.
 _WORDS = re.compile(r"[A-Z]+(?![a-z])|[^\W\d_][^\WA-Z\d_]*|[^\s\"'_-]")
 _SPELLINGS = [
-    (re.compile(r"(?<=\w{3}[^s])s$"), ""),
     (re.compile(r"(?<=\w\w[bt])re$"), "er"),
     (re.compile(r"(?<=\w{3})our"), "or"),
     (re.compile(r"(?<=\w{3}[iy])s(?=ed?$|ing$|ation$)"), "z"),
@@ -138,7 +137,11 @@ def _says_the_same(transcript: Transcript, span: Span, wanted: str, is_whole: bo
     if span.kind not in ("string", "text") or not written[-2:-1].isalpha():
         return False
     before = transcript.data[: span.end - 2].decode(errors="replace")
-    if may_begin_with(transcript.grammar, f"{before}~"):  # It is a free text that was cut short.
+    # Where other letters would have done, it is no label but a text that was cut short.
+    others = (one.upper() if written[-2].isupper() else one for one in "qxe")
+    if any(
+        may_begin_with(transcript.grammar, before + one) for one in others if one != written[-2]
+    ):
         return False
     label, words = _words(written), _words(wanted)
     if words == label:
@@ -150,7 +153,7 @@ def _says_the_same(transcript: Transcript, span: Span, wanted: str, is_whole: bo
 
 
 def _words(text: str) -> list[str]:
-    """Without their case, a plural's ending, or what sets British spelling apart."""
+    """Without their case, or what sets British spelling apart."""
     words = [word.lower() for word in _WORDS.findall(text)]
     for british, american in _SPELLINGS:
         words = [british.sub(american, word) for word in words]

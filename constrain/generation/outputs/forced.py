@@ -14,7 +14,7 @@ from constrain.core._native import Ban
 from constrain.generation.outputs.transcript import Transcript
 from constrain.grammar.matcher import could_go_on
 from constrain.replies.reading.cursor import BLANKS, NUMBER_BYTES
-from constrain.replies.reading.spans import Span
+from constrain.replies.reading.spans import REASONING, Span
 from constrain.replies.reading.validation import Reply
 
 
@@ -45,7 +45,8 @@ def forced_values(
     `is_stopped` says that the caller's own criterion ended the output, before EOS and the limit.
     """
     findings = [(span, Cause.TOKENS) for span in _Wishes(transcript).departures()]
-    if (is_stopped or is_at_limit and not findings) and (last := _cut_value(transcript)):
+    is_explained = any(span.pointer != REASONING for span, _ in findings)
+    if (is_stopped or is_at_limit and not is_explained) and (last := _cut_value(transcript)):
         findings.append((last, Cause.STOPPED if is_stopped else Cause.TOKENS))
     findings += _by_caps(transcript)
     causes: dict[str, list[Cause]] = {}

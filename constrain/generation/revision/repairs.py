@@ -11,6 +11,7 @@ from constrain.generation.outputs.transcript import Transcript
 from constrain.grammar.grammar import may_begin_with
 
 _NUMBER = re.compile(r"(-?\d+)(?:\.0{0,2})?|(-?\d+\.(?!000$)\d+)")  # 1.000 may be a thousand.
+_DECIMAL = re.compile(r"(-?[0-9]{1,99})\.[0-9]+")
 _FIRST_WORDS = re.compile(r"(?P<mark>[.,!?;:*`\"']+(?=\s|$))|(?<=\w\w)(?= )")
 _NULLS = ("null", "None")  # The second is for the styles that look like Python.
 _BOOLEANS = {"true": "true", "yes": "true", "false": "false", "no": "false"}
@@ -48,6 +49,8 @@ def repairs(transcript: Transcript, conflict: Conflict, wish: Wish) -> Iterator[
     if not is_raw and not is_near:  # In a raw text, null is a word like any other.
         yield from (Repair(null, is_wish=False) for null in _NULLS if fits(null))
     is_number = span.kind == "number" or (is_label and written.isdigit())
+    if is_number and (decimal := _DECIMAL.fullmatch(wish.text)) and fits(str(int(decimal[1]))):
+        yield Repair(str(int(decimal[1])), is_wish=False)
     if is_number and span.start < start < span.end:
         yield Repair(transcript.data[span.start : start].decode(), is_wish=False)
 

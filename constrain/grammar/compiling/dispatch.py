@@ -11,7 +11,7 @@ from constrain.grammar.compiling.tools import tools_grammar
 from constrain.grammar.constraints import Choice, ContextFree, Regex, Sql, Tools, as_constraint
 from constrain.grammar.grammar import Grammar, keeps_warnings
 from constrain.limits import Limits
-from constrain.replies.layout import After
+from constrain.replies.layout import After, bare_layout
 from constrain.schema.tables.options import KeyOrder, Whitespace, checked_options
 from constrain.stored import makes
 from constrain.vocabulary import Vocabulary
@@ -81,6 +81,7 @@ def compile_continuation(schema: Any, vocabulary: Vocabulary, **options: Any) ->
     has_own_space = isinstance(constraint, Choice) and any(
         one.startswith(" ") for one in constraint.strings
     )
-    if not isinstance(constraint, Choice | Regex) or has_own_space or options.get("after"):
+    has_thought = bare_layout(options.get("after")).turn is not None
+    if not isinstance(constraint, Choice | Regex) or has_own_space or has_thought:
         return compile(schema, vocabulary, **options)
     return text_grammar(constraint, vocabulary, options.get("limits"), None, may_have_space=True)

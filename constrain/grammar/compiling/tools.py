@@ -110,8 +110,9 @@ def tools_grammar(
         response = load_at(given.response_schema, RESPONSE, budget)
     wanted = format_for(vocabulary) if given.format is None else given.format
     form = named_format(wanted, contents(vocabulary).usable_special)
+    form, turn = _with_thoughts(form, after)
     layout = Layout(
-        turn=_turn_around_calls(after, form),
+        turn=turn,
         response=response is not None,
         free_text=may_answer and response is None,
         format=form,
@@ -172,13 +173,14 @@ def tools_grammar(
     return _reply_grammar(schemas, description, inputs, recipe, source)
 
 
-def _turn_around_calls(after: After, form: CallFormat) -> Turn | None:
-    """A format has its own markers for an answer, and may have some for thoughts."""
+def _with_thoughts(form: CallFormat, after: After) -> tuple[CallFormat, Turn | None]:
+    """A thought that the model opens itself is a message of the format, so there may be several."""
     if not isinstance(after, Turn):
-        return as_turn(after)
-    if after.closer is None or (after.opener and form.asides):
-        return None
-    return Turn(closer=after.closer, opener=after.opener)
+        return form, as_turn(after)
+    if after.again and not form.asides:
+        begins = tuple(one for one in form.answer_begins if one != after.again[0])
+        form = replace(form, asides=(("reasoning", *after.again),), answer_begins=begins)
+    return form, Turn(closer=after.closer) if after.closer and not after.opener else None
 
 
 def _reply_grammar(

@@ -16,7 +16,7 @@ from constrain.grammar.compiling import (
 )
 from constrain.grammar.grammar import Grammar, tokens_needed
 from constrain.grammar.matcher import Matcher
-from constrain.grammar.room import Room, share_of_thought
+from constrain.grammar.room import Room, kept_from_thought
 from constrain.integrations.requests.reasoning import Reasoning
 from constrain.limits import Limits
 from constrain.replies.layout import After
@@ -89,7 +89,7 @@ class Request:
         spare = self.max_tokens - needed
         if spare < 1:  # One token may go to the marker that opens reasoning.
             raise TokenLimitTooSmall(self.max_tokens, needed + 1)
-        return share_of_thought(spare)
+        return spare - kept_from_thought(spare)
 
     def ending_tokens(self, vocabulary: Vocabulary) -> frozenset[int]:
         """EOS, and the stop ids that the model has logits for."""

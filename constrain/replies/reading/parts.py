@@ -66,6 +66,8 @@ def find_parts(text: str, layout: Layout, *, is_whole: bool, may_call: bool = Tr
     while form and offset is not None:
         offset = _after_blanks(text, offset)
         aside = next((one for one in form.asides if text.startswith(one[1], offset)), None)
+        may_be_aside = not is_whole and any(one[1].startswith(text[offset:]) for one in form.asides)
+        parts.answer_start = None if aside or may_be_aside else offset
         if aside is None:
             _read_body(text, offset, layout, parts, is_whole, may_call and bool(layout.names))
             break

@@ -92,20 +92,21 @@ class OutputReader:
 
     # While it is being written.
 
-    def after_reasoning(self) -> str | None:
-        """The text from there on, or None if the reasoning goes on."""
-        start = self._answer_start()
-        return None if start is None else self.text[start:]
-
     def value_so_far(self, *, is_whole: bool = False) -> Any:
         """Containers and strings as far as they go, or `NOTHING`. A number shows once it has ended.
 
         For an output that is not one JSON document, it is the text. Reasoning is left out.
         """
-        text = find_parts(self.text, Layout(turn=self.layout.turn), is_whole=is_whole).content
+        parts = find_parts(self.text, self.layout, is_whole=is_whole)
+        if self.layout.format:
+            return (
+                NOTHING
+                if parts.answer_start is None
+                else self.text[parts.answer_start :] or NOTHING
+            )
+        text = parts.content
         if not self.layout.is_document:
-            is_after_marker = self.layout.format and self._answer_start()
-            return (text.lstrip() if is_after_marker else self.layout.without_gap(text)) or NOTHING
+            return self.layout.without_gap(text) or NOTHING
         # A 1 that becomes 12 would have been a wrong value, and not a part of the right one.
         before = text.rstrip(NUMBER_BYTES.decode())
         is_in_string = _ESCAPE.sub("", text).count('"') % 2
@@ -124,7 +125,7 @@ class OutputReader:
                 break
             calls.append((call.name, self._certain_arguments(call)))
         content = self._trimmed(parts.content)
-        if self._is_bare and content != parts.content and self._gap_is_in_doubt():
+        if self._is_bare and content != parts.content and self._gap_is_in_doubt(parts):
             content = ""
         return self._utterance(parts, content, calls, is_whole=False)
 
@@ -156,9 +157,6 @@ class OutputReader:
         """Whether every character of its content counts."""
         return not (self.layout.format or self.layout.response or self._is_prose)
 
-    def _answer_start(self) -> int | None:
-        return find_parts(self.text, Layout(turn=self.layout.turn), is_whole=False).answer_start
-
     def _parts(self, text: str, value: Any) -> Parts:
         # A response may begin as a call does.
         may_call = not isinstance(value, Reply) or bool(value.calls)
@@ -171,10 +169,10 @@ class OutputReader:
             return self.layout.without_gap(written)
         return written.lstrip() if self.layout.turn else written
 
-    def _gap_is_in_doubt(self) -> bool:
+    def _gap_is_in_doubt(self, parts: Parts) -> bool:
         """If the content may itself begin as a gap does, only final validation can part them."""
         gap = self.layout.gaps[0]
-        return self._may_begin_with(self.text[: self._answer_start()] + gap + gap[0])
+        return self._may_begin_with(self.text[: parts.answer_start] + gap + gap[0])
 
     def _certain_arguments(self, call: WrittenCall) -> str:
         if call.name not in self._translators:

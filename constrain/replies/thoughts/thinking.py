@@ -22,7 +22,8 @@ class Thinking:
     def turn_after(self, prompt: str, *, is_new: bool) -> Turn | None:
         """With `is_new`, the prompt is known to hold nothing of the model's own turn."""
         text = prompt.rstrip()
-        framed = Turn(begins=self.begins, ends=self.ends)
+        again = (self.opener, self.closer) if self.may_open else None
+        framed = Turn(begins=self.begins, ends=self.ends, again=again)
         # Where a thought is a message of its own, every turn begins as a thought ends.
         if text.endswith(self.closer) and not self.head.endswith(self.closer):
             return replace(framed, has_gap=not prompt.endswith("\n"))
@@ -31,14 +32,14 @@ class Thinking:
         if text.endswith(self.opener):
             return replace(framed, closer=self.closer)
         if is_new or (self.head and text.endswith(self.head)):
-            return (
-                replace(framed, closer=self.closer, opener=self.opener) if self.may_open else None
-            )
+            return replace(framed, closer=self.closer, opener=self.opener) if again else None
         # The caller has begun the turn. Markers in earlier turns say nothing about this one.
         start = text.rfind(self.head) if self.head else -1
-        if start >= 0 and text.rfind(self.opener, start) > text.rfind(self.closer):
+        if start < 0:
+            return None
+        if text.rfind(self.opener, start) > text.rfind(self.closer):
             return replace(framed, closer=self.closer)
-        return None
+        return Turn(has_gap=False) if self.closer in text[start:] else None
 
 
 def turn_of(
