@@ -4,12 +4,14 @@ import contextlib
 import json
 import pickle
 import random
+from dataclasses import replace
 
 import pytest
 import transformers
 
 import constrain
 from constrain.grammar.grammar import reader_of
+from constrain.replies.calls.formats import FORMATS
 from constrain.replies.calls.probes import QUESTION, rendered
 from constrain.replies.layout import Turn
 from constrain.replies.styles.writing import write_object
@@ -109,7 +111,7 @@ def test_nor_is_one_within_a_thought_that_nobody_asked_for(thinks, first):
 
 
 @pytest.mark.parametrize("special", [True, False])
-@pytest.mark.parametrize("options", [{"reasoning_tokens": 3}, {"max_new_tokens": 30}])
+@pytest.mark.parametrize("options", [{"reasoning_tokens": 3}, {"max_new_tokens": 44}])
 @pytest.mark.parametrize("schema", [constrain.ContextFree("root ::= [^`]+"), None])
 def test_a_cut_thought_is_never_the_value(schema, options, special):
     result = reply(f"[THINK]{'z' * 40}[/THINK]ok", LEFT, schema, special=special, **options)
@@ -301,3 +303,9 @@ def test_real_templates(downloaded):
                     wrong.append((path.stem, model.text, result.text, result.reasoning))
     assert not wrong, "\n".join(map(repr, wrong))
     assert found.items() >= STATES.items() and not found.keys() & THOUGHTLESS and len(found) > 45
+
+
+def test_free_text_ends_at_the_marker_that_closes_an_answer():
+    form = replace(FORMATS["hermes"], answer_begins=("<b>", ""), answer_ends=("<e>", ""))
+    matcher = constrain.compile_tools([TOOL], byte_vocabulary(), format=form).matcher()
+    assert matcher.count_valid(b"<b>Hi<e> more") == len("<b>Hi<e>")
