@@ -93,7 +93,7 @@ class Jobs:
         if not survey.rows:
             raise CommandError(f"{self.file.name} holds no prompts")
         for template in self._templates if columns else ():
-            template.check(columns, self.file.name)
+            template.check(columns, self.file)
         if not has_sound_row:
             raise CommandError(f"{self.file.name}, {first_fault}")
         survey.columns = [name for name in columns if name not in self._consumed]

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from difflib import get_close_matches
 from typing import Any
 
-from constrain.cli.batch.rows import as_cell
+from constrain.cli.batch.rows import InputFile, as_cell
 from constrain.cli.terminal import CommandError
 
 # Not `str.format`, which gives a meaning to the dots, colons and brackets that a name may have.
@@ -18,18 +18,21 @@ class Template:
         self.text = text
         self.names = [place[1] for place in _PLACE.finditer(text) if place[1] is not None]
 
-    def check(self, columns: Collection[str], file: str) -> None:
+    def check(self, columns: Collection[str], file: InputFile) -> None:
+        plain = {column.strip().lower(): column for column in columns}
         for name in self.names:
-            if name not in columns:
-                hint = "write {{ and }} for a brace"
-                if close := get_close_matches(name, [*columns], n=1) or [
-                    one for one in columns if one.strip().lower() == name.strip().lower()
-                ]:
-                    hint = f"did you mean {{{close[0]}}}?"
-                raise CommandError(
-                    f"{self.option} has {{{name}}}, but {file} has no such column; {hint} "
-                    f"(its columns are {', '.join(map(repr, columns))})"
-                )
+            if name in columns:
+                continue
+            hint = ""
+            if close := get_close_matches(name.strip().lower(), plain, n=1):
+                hint = f"; did you mean {{{plain[close[0]]}}}?"
+            elif re.search("[\"':]", name):
+                hint = "; write {{ and }} for a brace"
+            listed = "its first row, the header, has" if file.delimiter else "its rows have"
+            raise CommandError(
+                f"{self.option} has {{{name}}}, but {file.name} has no such column{hint} "
+                f"({listed} {', '.join(map(repr, columns))})"
+            )
 
     def filled(self, fields: Mapping[str, Any]) -> str:
         if missing := [name for name in self.names if name not in fields]:
