@@ -70,7 +70,7 @@ class Validator:
                     or (before == "," and not brackets[-1])
                     or (before == "(" and previous != "in")
                 )
-                if (is_due and word[1] != "%") or word[1:-1].replace('""', '"') in self._columns:
+                if (is_due and not word.startswith(('"%', '"now"'))) or word[1:-1].replace('""', '"') in self._columns:
                     yield token
             has_between = word == "between" or (has_between and before != "and")
             previous = before

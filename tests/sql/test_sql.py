@@ -65,7 +65,7 @@ SELECT sum(count(*)) OVER w, avg(id) OVER (w RANGE UNBOUNDED PRECEDING) FROM ord
 SELECT count(*) FILTER (WHERE amount > 1), group_concat(day, ", "), max(id, 2), total(amount) FROM orders
 SELECT CASE WHEN amount > 9 THEN "high" WHEN amount ISNULL THEN NULL ELSE 'low' END, CASE id WHEN 1 THEN 2 END FROM orders
 SELECT CAST(amount AS DECIMAL(10, 2)), cast (id as double precision), iif(id, 1, 2), random() FROM orders
-SELECT round(julianday('now') - julianday(day), 1), coalesce(day, id, 0), replace(day, '-', '') FROM orders
+SELECT round(julianday("now") - julianday(day), 1), coalesce(day, id, 0), replace(day, '-', '') FROM orders
 SELECT id FROM orders WHERE amount NOT BETWEEN -1 AND 2 * 3 OR day IS NOT NULL AND id NOT NULL OR day GLOB '2*'
 SELECT id FROM orders WHERE (id, day) IN (SELECT id, name FROM customers) OR (id, day) >= (1, 'a') OR id IN ()
 SELECT name FROM customers ORDER BY name COLLATE NOCASE ASC, length(city) LIMIT 5 OFFSET 2
