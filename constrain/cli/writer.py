@@ -1,5 +1,6 @@
 """Runs the jobs of `constrain generate` on a model."""
 
+import gc
 import math
 import re
 import secrets
@@ -25,8 +26,11 @@ from constrain.generation.outputs.forced import Cause
 from constrain.generation.outputs.results import Result, conflicting, content_of, overruling
 from constrain.grammar.grammar import Grammar, has_quotes
 from constrain.schema.warning import Collected
+from constrain.vocabulary import Vocabulary
 
 _MOST_UNWRITTEN = 256  # rows that wait behind a slow one, unless the batch is larger
+# The masks of one row's quotes are of no use to the next, and would fill a cache of any size.
+_CACHE_FOR_QUOTES = 24_000_000
 _DIGITS = 4  # Later ones of a probability depend on the shape of the batch.
 _PROMPT_NUMBER = re.compile(r"(?:^|(?<=\bof ))prompt \d+")
 
@@ -54,6 +58,10 @@ class Writer:
         self._default = default
         self._warn_once = lru_cache(partial(complain, level="warning"))
         vocabulary = vocabulary_of(model, tokenizer)
+        if default is not None and default.has_quotes:
+            vocabulary = Vocabulary.from_tokenizer(
+                tokenizer, size=vocabulary.size, eos=vocabulary.eos, cache_bytes=_CACHE_FOR_QUOTES
+            )
 
         @lru_cache  # `compile` does not keep a schema that may refer to files
         def compiled(schema: NamedSchema | None, runs_on: bool) -> Grammar | None:
@@ -90,6 +98,10 @@ class Writer:
         most_calls = max(2 * threads, _MOST_UNWRITTEN // size)
         calls: deque[Future[list[Answer]]] = deque()
         pool = ThreadPoolExecutor(threads)
+        # Ended calls leave cycles behind. Python looks for old ones only once they amount to a
+        # quarter of its objects, so it is told to leave out all those of torch and transformers.
+        gc.freeze()
+        gc.collect()
         try:
             while some := list(islice(jobs, size)):
                 calls.append(pool.submit(self._answers, some, engine))
@@ -98,6 +110,7 @@ class Writer:
             while calls:
                 yield from calls.popleft().result()
         finally:
+            gc.unfreeze()
             pool.shutdown(wait=False, cancel_futures=True)  # Closing the engine ends the others.
 
     def _answers(self, jobs: Sequence[Job], engine: Engine | None) -> list[Answer]:
