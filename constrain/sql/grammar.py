@@ -18,6 +18,7 @@ from constrain.context_free.form import (
     Expression,
     Form,
     Literal,
+    Pattern,
     Sequence,
     Terminal,
 )
@@ -25,6 +26,9 @@ from constrain.context_free.reading import read_grammar
 from constrain.context_free.reading.replies import NOWHERE
 from constrain.limits import DEFAULT_LIMITS
 from constrain.sql.catalog import Catalog, Function, Table, folded, is_bare
+
+BEFORE_A_QUERY = Pattern(r"[ \n]{0,8}(--[^\n\x00]*\n[ \n]{0,8})?", NOWHERE)
+"""One comment at most. A model that wants another statement would write one after another."""
 
 # The automaton of each terminal has to stay within `Limits.pattern_states`.
 _NAMES_IN_A_TERMINAL = 1000

@@ -19,6 +19,7 @@ _TOKEN = re.compile(
     re.DOTALL | re.VERBOSE,
 )
 _TABLE_FUNCTIONS = ("json_each", "json_tree")
+_STRINGS_ANYWHERE = ('"%', '"now"')  # The first arguments of the functions for dates.
 _BEFORE_AN_EXPRESSION = {"select", "distinct", "all", "by", "where", "on", "having", "or", "and"}
 _BEFORE_A_BRACKET = {*_BEFORE_AN_EXPRESSION, "over", "as"}
 
@@ -70,7 +71,8 @@ class Validator:
                     or (before == "," and not brackets[-1])
                     or (before == "(" and previous != "in")
                 )
-                if (is_due and not word.startswith(('"%', '"now"'))) or word[1:-1].replace('""', '"') in self._columns:
+                is_column = word[1:-1].replace('""', '"') in self._columns
+                if is_column or (is_due and not word.startswith(_STRINGS_ANYWHERE)):
                     yield token
             has_between = word == "between" or (has_between and before != "and")
             previous = before

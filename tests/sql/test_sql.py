@@ -80,8 +80,8 @@ SELECT worth FROM big WHERE worth IS 1
 """
 VALID = [
     *VALID.strip().split("\n"),
-    "-- The names.\nSELECT name, -- first\n       city /* second */ - 1\r\nFROM customers\n;",
-    " SELECT id--1\n  FROM orders\n",
+    "SELECT name, -- first\n       city /* second */ - 1\r\nFROM customers\n;",
+    "SELECT id--1\n  FROM orders\n",
 ]
 NEVER_WRITTEN = """
 SELECT name FROM customer
@@ -205,6 +205,12 @@ def test_a_where_that_has_to_wait_for_a_join_begins_no_alias(grammar):
     matcher = grammar.matcher()
     assert all(map(matcher.accept, b"SELECT amount FROM customers"))
     assert matcher.count_valid(b"\nW") == 1 and matcher.count_valid(b" WHERE") == 5
+
+
+def test_blanks_and_one_comment_may_come_first(grammar):
+    for lead, is_allowed in {" ": True, "\n-- All.\n": True, "-- a\n-- b\n": False}.items():
+        assert accepts(grammar, f"{lead}SELECT 1") == is_allowed
+        assert is_valid(grammar, f"{lead}SELECT 1")
 
 
 def test_names_stay_names():

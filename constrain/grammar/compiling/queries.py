@@ -3,7 +3,6 @@
 from functools import partial
 
 from constrain.context_free.build import build_grammar
-from constrain.context_free.form import one_of
 from constrain.context_free.reading.replies import before_answer
 from constrain.grammar.compiling.shared import cached, stored_limits
 from constrain.grammar.constraints import Sql
@@ -14,7 +13,7 @@ from constrain.replies.reading.validation import validate_bare
 from constrain.schema.source.bulk import check_size
 from constrain.schema.tables.build import Built
 from constrain.schema.tables.options import Options
-from constrain.sql.grammar import form_of_queries
+from constrain.sql.grammar import BEFORE_A_QUERY, form_of_queries
 from constrain.sql.validation import Validator
 from constrain.stored import Recipe
 from constrain.vocabulary import Vocabulary
@@ -27,7 +26,7 @@ def sql_grammar(sql: Sql, vocabulary: Vocabulary, options: Options, after: After
 
     def build() -> Built:
         validator = Validator(catalog)
-        prefix = before_answer(layout.turn, one_of(layout.gaps))
+        prefix = before_answer(layout.turn, BEFORE_A_QUERY) or BEFORE_A_QUERY
         built = build_grammar(partial(form_of_queries, catalog), prefix, vocabulary, options)
         return built._replace(check=validator.check)
 
