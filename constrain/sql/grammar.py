@@ -75,10 +75,9 @@ def _columns(tables: tuple[Table, ...]) -> list[str]:
 
 @lru_cache(maxsize=_MOST_GROUPS)
 def _syntax(functions: tuple[Function, ...], groups: int, *, has_indexes: bool) -> Form:
-    package = files("constrain")
     parts = [
-        (package / "grammars" / "sqlite_select.lark").read_text("utf-8"),
-        (package / "sql" / "scopes.lark").read_text("utf-8"),
+        (files("constrain") / "grammars" / "sqlite_select.lark").read_text("utf-8"),
+        (files("constrain.sql") / "scopes.lark").read_text("utf-8"),
         *_calls(functions),
         *_groups(groups),
     ]
