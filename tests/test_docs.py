@@ -21,7 +21,7 @@ ROOT = Path(__file__).parents[1]
         ("docs/patterns.md", "DE-Köln"),
         ("docs/quotes.md", "city='Trondheim' True"),
         ("docs/schemas.md", "the key 'size' is never written"),
-        ("docs/sql.md", "[('Anna',)]"),
+        ("docs/sql.md", "[('Anna', 34)]"),
         ("docs/tools.md", "'Oslo'}),)\nThat is <sum>[1, 2]</sum>."),
         ("docs/reasoning.md", "42"),
     ],
