@@ -11,7 +11,7 @@ ROOT = Path(__file__).parents[1]
 @pytest.mark.parametrize(
     ("page", "printed"),
     [
-        ("README.md", "name='Anna' age=34"),
+        ("README.md", "traveller='Anna' days=3 city='Trondheim'\n{'/city': (27, 36)}"),
         ("docs/generation.md", "is_capital"),
         ("docs/engine.md", "name='Anna' age=34\nname='Boris' age=51"),
         ("docs/architecture.md", "[b'3', b'7', b'7}']\n[b'7}']\n[b'1', b')', b'1)']\n"),
@@ -23,6 +23,11 @@ ROOT = Path(__file__).parents[1]
         ("docs/schemas.md", "the key 'size' is never written"),
         ("docs/sql.md", "[('Anna', 34)]"),
         ("docs/tools.md", "'Oslo'}),)\nThat is <sum>[1, 2]</sum>."),
+        (
+            "docs/recipes.md",
+            "249.5 2027-03-17\nNordlys Bakery\npositive\nIt is snowing in Oslo.\n[Person",
+        ),
+        ("docs/switching.md", "name='Anna' age=34"),
         ("docs/reasoning.md", "42"),
     ],
 )

@@ -63,12 +63,13 @@ def _cut(matcher: Matcher, data: bytes, is_first: bool) -> list[int]:
     return []
 
 
-def keep_canonical(matchers: Iterable[Matcher | None], mask: Any) -> None:
+def keep_canonical(matchers: Iterable[Matcher | None], mask: Any) -> list[tuple[int, int]]:
     """Takes out of their filled rows the tokens with which the tokenizer would not begin the text.
 
-    No row becomes empty, and `accept` still takes those tokens.
+    No row becomes empty, and `accept` still takes those tokens. The ones that would choose among
+    values stay, and are returned, each with its row.
     """
-    _native.remove_odd_tokens(matchers, mask, _cut)
+    return _native.remove_odd_tokens(matchers, mask, _cut)
 
 
 def start_matcher(

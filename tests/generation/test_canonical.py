@@ -102,6 +102,17 @@ def test_a_token_that_makes_a_choice_stays_and_its_word_goes_on_in_one_piece():
         assert matcher.accept(*contents(known).encode(token))
 
 
+@pytest.mark.parametrize(
+    ("first", "value"),
+    [({"I": 0.4, "y": 0.3, "true": 0.2}, "true"), ({"y": 0.6, "true": 0.4}, "yes")],
+)
+def test_a_piece_of_a_label_counts_only_as_the_model_s_first_choice(first, value):
+    assert (
+        answer(constrain.Choice(["yes", "true"]), Wishes(first), on_conflict="accept").value
+        == value
+    )
+
+
 def test_canonical_tokens_are_the_same_in_the_logits_processor():
     model, source = small_model(), small_tokenizer()
     schemas = [constrain.Regex("[a-c]( true){1,3}=yes,[0-9]+"), constrain.Choice(["yes"])]

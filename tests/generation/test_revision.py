@@ -102,6 +102,8 @@ def test_a_step_at_which_penalties_banned_every_legal_token_is_reported():
         ("billing.", "billing", False),
         ("Billing. It is late", "billing", False),
         ("No idea", "no", True),
+        ("It is a Billing.", "billing", False),
+        ("The one is 25!", "25", False),
         ("Sales", ..., True),
         ("2.5", "2", True),
     ],
@@ -110,6 +112,13 @@ def test_a_bare_label(wanted, value, is_reported):
     result = written(wanted, constrain.Choice(["technical", "billing", "no", "2", "25"]))
     assert result.conflicts == ({"": wanted} if is_reported else {})
     assert value in (..., result.value)
+
+
+@pytest.mark.parametrize(
+    "wanted", ["So it is not b.", "So it isn't b.", "So is it a b?", "So a or b."]
+)
+def test_a_label_that_a_sentence_doubts_is_not_taken_from_it(wanted):
+    assert written(wanted, constrain.Choice(["o", "b", "a"][: 2 + ("or" in wanted)])).value == "o"
 
 
 @pytest.mark.parametrize(

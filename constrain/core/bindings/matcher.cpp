@@ -176,28 +176,37 @@ std::shared_ptr<const OddTokens> odd_tokens(nb::handle object, const nb::callabl
 
   std::optional<nb::gil_scoped_release> released;
   if (grammar.machine().may_run_out()) released.emplace();
-  const Suspects suspects(grammar, matcher.state(), first);
+  const Branches branches(grammar, *matcher.state(), first);
   released.reset();
   std::vector<std::vector<Token>> cuts;
-  for (const Suspects::Text& text : suspects.texts()) {
-    const nb::bytes data(text.bytes.data(), text.bytes.size());
+  for (const Branches::Branch& branch : branches.all()) {
+    const nb::bytes data(branch.text.data(), branch.text.size());
     cuts.push_back(nb::cast<std::vector<Token>>(cut(object, data, first)));
   }
-  const auto found = std::make_shared<const OddTokens>(suspects.judge(cuts));
-  const size_t bytes = sizeof(OddTokens) + sizeof(Token) * (found->odd.size() + found->own.size());
+  const auto found = std::make_shared<const OddTokens>(branches.odd_tokens(cuts));
+  const size_t bytes =
+      sizeof(OddTokens) +
+      sizeof(Token) * (found->needless.size() + found->deciding.size() + found->own.size());
   if (has_key) grammar.odd_tokens().store(key, found, bytes);
   return found;
 }
 
-void remove_odd_tokens(const nb::iterable& matchers, nb::handle mask, const nb::callable& cut) {
+// Returns those that it leaves because they decide something, each with its row.
+std::vector<std::pair<int64_t, Token>> remove_odd_tokens(const nb::iterable& matchers,
+                                                         nb::handle mask, const nb::callable& cut) {
   const MaskRows rows(mask);
-  int64_t row = 0;
+  std::vector<std::pair<int64_t, Token>> left;
+  int64_t row = -1;
   for (const nb::handle one : matchers) {
-    if (const auto found = one.is_none() ? nullptr : odd_tokens(one, cut))
-      found->remove_from(
-          rows.row(row, nb::cast<const Matcher&>(one).grammar().index().mask_words()));
     ++row;
+    const auto found = one.is_none() ? nullptr : odd_tokens(one, cut);
+    if (!found) continue;
+    uint32_t* words = rows.row(row, nb::cast<const Matcher&>(one).grammar().index().mask_words());
+    if (!found->can_be_spared(words)) continue;
+    for (const Token token : found->needless) clear_bit(words, token);
+    for (const Token token : found->deciding) left.emplace_back(row, token);
   }
+  return left;
 }
 
 }  // namespace
@@ -256,7 +265,10 @@ void bind_matcher(nb::module_& module) {
              return self.allows_longer_than({text.c_str(), text.size()});
            })
       .def("_why_banned", &why_banned)
-      .def("_is_within_value", &Matcher::is_within_value)
+      .def("_is_within_value",
+           [](const Matcher& self) {
+             return self.state() && is_within_value(self.grammar().machine(), *self.state());
+           })
       .def("_is_at_start", [](const Matcher& self) { return self.position() == 0; })
       .def("_lacks_point", &Matcher::lacks_point)
       .def(

@@ -5,75 +5,98 @@
 namespace constrain {
 namespace {
 
-// Later bytes do not change which token comes first.
-constexpr size_t kLongestText = 48;
-// With more than so many bytes after a space, some are sure to be cut from it, as digits are.
-constexpr size_t kMostAfterSpace = 24;
+// Each bounds the time for a new state to a fraction of a millisecond.
+constexpr size_t kMostTrials = 4096, kMostBranches = 96;
+// With more next bytes than this, the text is free rather than one of a few words.
+constexpr size_t kMostNextBytes = 25;
+// Bytes so far past the longest token do not change which token comes first.
+constexpr size_t kLookahead = 12;
 
 // Whether a tokenizer may see both as a part of one word, one number or one run of blanks.
-bool are_alike(uint8_t left, uint8_t right) {
+bool are_alike(char left, char right) {
   const auto kind = [](char byte) {
     return is_letter(byte) ? 1 : is_digit(byte) ? 2 : is_blank(byte) ? 3 : 0;
   };
   return kind(left) != 0 && kind(left) == kind(right);
 }
 
-// `start` has led to the state.
-Suspects::Text with_forced(const Machine& machine, std::string start, StatePointer state) {
-  Suspects::Text text{start + follow_forced(machine, state, kLongestText), false};
-  if (text.bytes.empty()) return text;
-  machine.candidates(*state).each(
-      [&](uint8_t byte) { text.is_open |= are_alike(text.bytes.back(), byte); });
-  return text;
-}
-
-// Empty if the space might as well stand alone.
-std::vector<Suspects::Text> texts_after_space(const Machine& machine, const MachineState& state) {
-  std::vector<Suspects::Text> texts;
-  const StatePointer spaced = machine.after(state, " ");
-  if (!spaced || machine.is_complete(*spaced) || machine.takes_whole_tokens(*spaced)) return texts;
-  const ByteSet candidates = machine.candidates(*spaced);
-  if (candidates.size() > kMostAfterSpace) return texts;
-  candidates.each([&](uint8_t byte) {
-    const std::string next(1, static_cast<char>(byte));
-    if (auto after = machine.after(*spaced, next))
-      texts.push_back(with_forced(machine, " " + next, std::move(after)));
-  });
-  return texts;
+bool has(const std::vector<Token>& tokens, Token token) {
+  return std::find(tokens.begin(), tokens.end(), token) != tokens.end();
 }
 
 }  // namespace
 
-void OddTokens::remove_from(uint32_t* words) const {
-  if (!std::all_of(own.begin(), own.end(), [&](Token token) { return has_bit(words, token); }))
-    return;
-  for (const Token token : odd) clear_bit(words, token);
+Branches::Branches(const Grammar& grammar, const MachineState& state, bool first)
+    : machine_(grammar.machine()), trie_(grammar.index().trie(first)) {
+  if (!follow(state, Trie::kRoot, false)) branches_.clear();
 }
 
-Suspects::Suspects(const Grammar& grammar, const StatePointer& state, bool first) {
-  const Text forced = with_forced(grammar.machine(), "", state);
-  const bool has_forced = forced.bytes.size() > 1;
-  texts_ = has_forced ? std::vector{forced} : texts_after_space(grammar.machine(), *state);
-  if (texts_.empty()) return;
-  const Trie& trie = grammar.index().trie(first);
-  uint32_t node = Trie::kRoot;
-  for (const char byte : has_forced ? forced.bytes.substr(0, forced.bytes.size() - 1) : " ") {
-    if ((node = trie.child(node, byte)) == Trie::kNone) break;
-    for (uint32_t place = trie[node].begin; place < trie[node].own_end; ++place)
-      tokens_.push_back(trie.token(place));
-  }
-}
-
-OddTokens Suspects::judge(const std::vector<std::vector<Token>>& cuts) const {
-  OddTokens found;
-  for (size_t index = 0; index < texts_.size(); ++index) {
-    // The last token of an open text may change with what comes next.
-    if (cuts.at(index).size() <= texts_[index].is_open) return {};
-    found.own.push_back(cuts[index].front());
-  }
-  std::copy_if(tokens_.begin(), tokens_.end(), std::back_inserter(found.odd), [&](Token token) {
-    return std::find(found.own.begin(), found.own.end(), token) == found.own.end();
+Branches::Steps Branches::steps(const MachineState& state, const ByteSet& candidates, size_t most) {
+  Steps found;
+  candidates.each_until([&](char byte) {
+    ++trials_;
+    if (auto next = machine_.after(state, {&byte, 1})) found.emplace_back(byte, std::move(next));
+    return found.size() > most;
   });
+  return found.size() > most ? Steps() : found;
+}
+
+bool Branches::follow(const MachineState& state, uint32_t node, bool has_chosen) {
+  const size_t beyond = text_.size() - trie_[node].depth, earlier = beginnings_.size();
+  const char last = text_.empty() ? '\0' : text_.back();
+  const ByteSet candidates = machine_.candidates(state);
+  const bool may_end = machine_.is_complete(state), is_space = text_ == " ";
+  // Text that is forced is always followed. A choice is followed only within a word.
+  const bool may_branch = (text_.empty() || is_space || is_letter(last)) && beyond == 0 &&
+                          candidates.size() <= kMostNextBytes;
+  Steps next;
+  if (beyond < kLookahead && !machine_.takes_whole_tokens(state))
+    next = steps(state, candidates, may_branch ? kMostNextBytes : !may_end);
+
+  const bool ends_here = may_end || next.empty();
+  bool is_open = false;
+  if (next.empty()) candidates.each([&](char byte) { is_open |= are_alike(last, byte); });
+  if (ends_here && earlier > 0) branches_.push_back({text_, is_open, beginnings_});
+  for (uint32_t place = trie_[node].begin; beyond == 0 && place < trie_[node].own_end; ++place) {
+    const Token token = trie_.token(place);
+    const bool is_undeciding = !has_chosen || is_space;
+    // What chooses among keys, or among marks, is left alone.
+    const bool is_judged = !ends_here && (is_undeciding || is_within_value(machine_, state));
+    (is_judged ? beginnings_ : kept_).push_back(token);
+    if (is_undeciding) undeciding_.push_back(token);
+  }
+
+  has_chosen |= next.size() + may_end > 1;
+  for (const auto& [byte, after] : next) {
+    const uint32_t child = beyond == 0 ? trie_.child(node, byte) : Trie::kNone;
+    text_.push_back(byte);
+    if (trials_ > kMostTrials || !follow(*after, child == Trie::kNone ? node : child, has_chosen))
+      return false;
+    text_.pop_back();
+  }
+  beginnings_.resize(earlier);
+  return branches_.size() <= kMostBranches;
+}
+
+OddTokens Branches::odd_tokens(const std::vector<std::vector<Token>>& cuts) const {
+  OddTokens found;
+  std::vector<Token> kept = kept_;
+  for (size_t index = 0; index < branches_.size(); ++index) {
+    const auto& [text, is_open, beginnings] = branches_[index];
+    // The last token of an open branch may change with what comes next.
+    if (cuts.at(index).size() > is_open) {
+      found.own.push_back(cuts[index].front());
+    } else {
+      kept.insert(kept.end(), beginnings.begin(), beginnings.end());
+    }
+  }
+  for (const Branch& branch : branches_) {
+    for (const Token token : branch.beginnings) {
+      if (has(kept, token) || has(found.own, token)) continue;
+      (has(undeciding_, token) ? found.needless : found.deciding).push_back(token);
+      kept.push_back(token);
+    }
+  }
   return found;
 }
 

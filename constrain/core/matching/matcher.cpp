@@ -11,6 +11,11 @@ constexpr FilledMask kOverwhelmed{false, true, true, false, true};
 
 }  // namespace
 
+bool is_within_value(const Machine& machine, const MachineState& state) {
+  constexpr uint8_t kInNoWord = 0x7f;
+  return machine.why_refused(state, kInNoWord) == Ban::kValue;
+}
+
 std::string follow_forced(const Machine& machine, StatePointer& state, size_t most) {
   std::string forced;
   while (forced.size() < most && !machine.is_complete(*state) &&
@@ -281,11 +286,6 @@ Ban Matcher::why_banned(Token token) const {
     state = std::move(after);
   }
   return machine().why_refused(*state, 0);
-}
-
-bool Matcher::is_within_value() const {
-  constexpr uint8_t kInNoWord = 0x7f;
-  return state() && machine().why_refused(*state(), kInNoWord) == Ban::kValue;
 }
 
 bool Matcher::lacks_point() const {

@@ -17,6 +17,9 @@ namespace constrain {
 // Returns the bytes that every ending begins with, up to `most`, and moves the state past them.
 std::string follow_forced(const Machine& machine, StatePointer& state, size_t most);
 
+// Whether a value is open or due, so that the model may be on its way to one that is not allowed.
+bool is_within_value(const Machine& machine, const MachineState& state);
+
 class Matcher {
  public:
   // `limit` is the most tokens that the document may have, or `kUnbounded`. It has to be enough
@@ -41,8 +44,6 @@ class Matcher {
   bool accept(int64_t token);
   void rollback(int64_t count);
   Ban why_banned(Token token) const;
-  // Whether the last token left a value open, so that another one might have been on its way.
-  bool is_within_value() const;
   // Whether the last token ended in a digit of a value that cannot go on with a decimal point.
   bool lacks_point() const;
   // Null where the machine has no more say.

@@ -8,11 +8,15 @@ from typing import NamedTuple
 
 from constrain.generation.outputs.conflicts import Conflict, Wish
 from constrain.generation.outputs.transcript import Transcript
-from constrain.grammar.grammar import may_begin_with
+from constrain.grammar.constraints import Choice
+from constrain.grammar.grammar import description_of, may_begin_with
 
 _NUMBER = re.compile(r"(-?\d+)(?:\.0{0,2})?|(-?\d+\.(?!000$)\d+)")  # 1.000 may be a thousand.
 _DECIMAL = re.compile(r"(-?[0-9]{1,99})\.[0-9]+")
 _FIRST_WORDS = re.compile(r"(?P<mark>[.,!?;:*`\"']+(?=\s|$))|(?<=\w\w)(?= )")
+_SENTENCE = re.compile(r"[^?\n]*?(?:[.!][\"'*`]*(?=\s|$)|\n)")
+_WORDS = re.compile(r"[^\W_]+(?:['.][^\W_]+)*|[+#-]")
+_DOUBTS = re.compile(r"\b(?:not?|non|never|nor|neither|cannot|if|whether|than|hardly|far)\b|n't")
 _NULLS = ("null", "None")  # The second is for the styles that look like Python.
 _BOOLEANS = {"true": "true", "yes": "true", "false": "false", "no": "false"}
 _JOINERS = " _-"
@@ -38,7 +42,7 @@ def repairs(transcript: Transcript, conflict: Conflict, wish: Wish) -> Iterator[
     is_raw = span.kind == "text"
     is_label = is_raw and not span.pointer
     spellings = (Repair(text, is_wish=True) for text in _spellings(wish, is_raw))
-    for spelling in _labels(wish) if is_label else spellings:
+    for spelling in _labels(transcript, wish) if is_label else spellings:
         value = _in_any_case(spelling.value, fits)
         if value and (is_label or not is_raw or fits(f"{value}<") or fits(f"{value}\n")):
             yield spelling._replace(value=value)
@@ -63,13 +67,22 @@ def _are_alike(written: str, wanted: str) -> bool:
     return long.startswith(f"{short} ") or SequenceMatcher(a=short, b=long).ratio() >= _LIKENESS
 
 
-def _labels(wish: Wish) -> Iterator[Repair]:
-    """A label may stand in marks, or begin a sentence. "No idea" is not quite "no", though."""
+def _labels(transcript: Transcript, wish: Wish) -> Iterator[Repair]:
+    """A label may stand in marks, or begin or end a sentence. "No idea" is not quite "no"."""
     text = wish.text.lstrip("\"'*`")
     if wish.is_whole:
         yield Repair(text, is_wish=True)
     for end in reversed(list(_FIRST_WORDS.finditer(text))):
         yield Repair(text[: end.start()], is_wish=bool(end["mark"]))
+    choice = description_of(transcript.grammar).text
+    if wish.is_preamble and isinstance(choice, Choice):
+        sentence = _SENTENCE.match(text + "\n" * wish.is_whole)
+        words = f" {' '.join(_WORDS.findall(sentence[0].lower()))} " if sentence else ""
+        keys = {one: f" {' '.join(_WORDS.findall(one.lower()))} " for one in choice.strings}
+        named = [one for one, key in keys.items() if key.strip() and key in words]
+        if len(named) == 1 and words.endswith(key := keys[named[0]]):
+            is_doubted = _DOUBTS.search(words.removesuffix(key))
+            yield from () if is_doubted else [Repair(named[0], is_wish=True)]
 
 
 def _spellings(wish: Wish, is_raw: bool) -> Iterator[str]:

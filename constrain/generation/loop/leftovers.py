@@ -1,6 +1,8 @@
-"""Keeps the decimals that a schema has no room for from becoming more digits of a whole number.
+"""Bans the tokens that win only because the one that the model wanted is banned.
 
-Where the model wants 19.99 and the point is banned, its next choice is mostly the 9 after it.
+Where it wants 19.99 and may not write the point, its next choice is mostly the 9 after that. Where
+it wants to begin a sentence and may write only a label, the best is often a letter that begins many
+words. Each would decide the value by chance. The scores here are not yet masked.
 """
 
 from collections.abc import Sequence
@@ -29,7 +31,7 @@ _known: WeakKeyDictionary[Vocabulary, _Tokens] = WeakKeyDictionary()
 def end_numbers_at_points(
     scores: Tensor, words: NDArray[np.int32], matchers: Sequence[Matcher | None]
 ) -> None:
-    """Bans digits where a banned point is the best of the scores, which are not yet masked."""
+    """Bans digits where a banned point is the best of the scores."""
     found = {}
     for row, matcher in enumerate(matchers):
         if matcher is not None and lacks_point(matcher):
@@ -46,6 +48,17 @@ def end_numbers_at_points(
     ended.apply()
     wants_point = before.argmax(dim=1, keepdim=True) == points[:, None]
     scores.index_copy_(0, rows, ended.logits.where(wants_point, before))
+
+
+def ban_pieces(scores: Tensor, pieces: Sequence[tuple[int, int]]) -> None:
+    """Bans each of those tokens in its row, unless it is the best there."""
+    if pieces := [piece for piece in pieces if piece[1] < scores.shape[1]]:
+        rows, tokens = np.array(pieces).T
+        distinct, places = np.unique(rows, return_inverse=True)
+        own_rows, own_tokens, own_places = upload(np.array([rows, tokens, places]), scores.device)
+        best = scores.index_select(0, upload(distinct, scores.device)).argmax(dim=1)
+        kept = scores[own_rows, own_tokens].where(best[own_places] == own_tokens, -np.inf)
+        scores.index_put_((own_rows, own_tokens), kept)
 
 
 def _tokens(vocabulary: Vocabulary) -> _Tokens:
