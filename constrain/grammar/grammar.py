@@ -67,6 +67,7 @@ class Grammar:
         self._read = read
         self._recipe = recipe
         self._description = description
+        self._in_turns: dict[After, Grammar] = {}
         self._within_thought: _native.Grammar | None = None
         # Other constraints rule out an answer that begins as a thought does. A grammar cannot.
         layout = description.layout
@@ -171,12 +172,13 @@ def tokens_needed(grammar: Grammar) -> int:
 
 
 def with_turn(grammar: Grammar, after: After) -> Grammar:
-    """The same grammar, compiled again with that in place of its `after`."""
-    recipe = grammar._recipe()
-    recipe.arguments["after"] = after
-    with Collected(pass_on=False):  # Its warnings have been given.
-        other: Grammar = recipe.make()
-    return other
+    """The same grammar, compiled once more with that in place of its `after`."""
+    if after not in grammar._in_turns:
+        recipe = grammar._recipe()
+        recipe.arguments["after"] = after
+        with Collected(pass_on=False):  # Its warnings have been given.
+            grammar._in_turns[after] = recipe.make()
+    return grammar._in_turns[after]
 
 
 def as_written(grammar: Grammar) -> Any:
