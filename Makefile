@@ -14,7 +14,7 @@ LONG_TESTS := generated_schemas outside_data concurrency hostile media real_answ
 	grammars structural_tags call_formats chat_templates generate_modes cli architectures
 
 .PHONY: build demo test test-long test-load test-clients test-llama-cpp test-stacks test-installs \
-	test-floors serve-vllm serve-sglang serve-llama fuzz lint format sanitize benchmark gpu
+	test-floors serve-vllm serve-sglang serve-llama fuzz lint format sanitize long-checks benchmark gpu
 
 build: $(VENV)/built
 
@@ -81,6 +81,9 @@ sanitize: sanitize-address sanitize-thread
 
 sanitize-%: build $(VENV)/with-test
 	PATH="$(BIN):$$PATH" tests/scripts/sanitize.sh $*
+
+long-checks:
+	@tests/scripts/long_checks.sh $(CHECKS)
 
 benchmark: build $(VENV)/with-benchmark
 	$(BIN)/python -m benchmarks.maskbench $(MASKBENCH) --engines constrain,llguidance

@@ -7,7 +7,6 @@ and a cached vocabulary does not keep the tokenizer alive.
 import copy
 import json
 from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache
 from typing import Any
 
 from constrain.stored import Recipe, makes
@@ -17,7 +16,6 @@ Encode = Callable[[str], list[int]]
 
 LEAD = "\U0010fffd"
 """It merges with nothing, and takes the space that SentencePiece puts before a text."""
-_MOST_REMEMBERED = 4096
 
 
 @makes("exact encoder")
@@ -30,15 +28,13 @@ class ExactEncoder:
     def __init__(self, tokens: Sequence[bytes | None], preferred: Encode | None) -> None:
         self._tokens = tokens
         self._preferred = preferred
-        # The same keys and punctuation are asked about again and again.
-        self._remembered = preferred and lru_cache(_MOST_REMEMBERED)(preferred)
         # Not a `cached_property`, whose lock in Python 3.11 a fork could leave held.
         self._table: tuple[dict[bytes, int], int] | None = None
 
     def __call__(self, text: str) -> list[int]:
         data = text.encode()
-        if self._remembered is not None:
-            token_ids = list(self._remembered(text))
+        if self._preferred is not None:
+            token_ids = self._preferred(text)
             parts = [self._tokens[token] for token in token_ids if token < len(self._tokens)]
             spelled = [part for part in parts if part]
             if len(spelled) == len(token_ids) and b"".join(spelled) == data:

@@ -15,7 +15,7 @@ cmake --build "$folder"
 if [ $# -gt 1 ]; then
   tests=("${@:2}")
 elif [ "$sanitizer" = address ]; then
-  tests=(tests/*/test_{masks,grammar_masks,call_formats,framing,matcher,misuse,compile,numbers,patterns}.py
+  tests=(tests/*/test_{masks,grammar_masks,call_formats,framing,matcher,misuse,compile,numbers,patterns,drafter,canonical}.py
     -k 'not real and not in_time and not precompute and not fork_while and not generate and not limit_that')
 else
   tests=(tests/*/test_{matcher,misuse,concurrency,grammars}.py -k '(thread or concurrency) and not fork_while')

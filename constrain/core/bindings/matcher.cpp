@@ -180,8 +180,16 @@ std::shared_ptr<const OddTokens> odd_tokens(nb::handle object, const nb::callabl
   released.reset();
   std::vector<std::vector<Token>> cuts;
   for (const Branches::Branch& branch : branches.all()) {
-    const nb::bytes data(branch.text.data(), branch.text.size());
-    cuts.push_back(nb::cast<std::vector<Token>>(cut(object, data, first)));
+    Key text;
+    text.add(first), text.add_text(branch.text);
+    auto tokens = grammar.lexicon().cuts.find<std::vector<Token>>(text);
+    if (!tokens) {
+      const nb::bytes data(branch.text.data(), branch.text.size());
+      tokens = std::make_shared<const std::vector<Token>>(
+          nb::cast<std::vector<Token>>(cut(object, data, first)));
+      grammar.lexicon().cuts.store(text, tokens, sizeof(Token) * tokens->size());
+    }
+    cuts.push_back(*tokens);
   }
   const auto found = std::make_shared<const OddTokens>(branches.odd_tokens(cuts));
   const size_t bytes =

@@ -60,6 +60,7 @@ class Lexicon {
 
   const TokenIndex index;
   CacheBudget budget;
+  Cache cuts{budget};  // The tokenizer's tokens for short texts, as far as it has been asked.
 
   // What a kind of machine has to know of the tokens. It is worked out once, as `Survey(index)`.
   template <typename Survey>

@@ -49,20 +49,22 @@ bool Branches::follow(const MachineState& state, uint32_t node, bool has_chosen)
   // Text that is forced is always followed. A choice is followed only within a word.
   const bool may_branch = (text_.empty() || is_space || is_letter(last)) && beyond == 0 &&
                           candidates.size() <= kMostNextBytes;
+  // What chooses among keys, or among marks, is left alone.
+  const bool is_undeciding = !has_chosen || is_space;
+  const bool is_judged = is_undeciding || is_within_value(machine_, state);
+  bool is_open = false;
+  candidates.each_until([&](char byte) { return is_open = are_alike(last, byte); });
   Steps next;
-  if (beyond < kLookahead && !machine_.takes_whole_tokens(state))
+  if (beyond < kLookahead && (is_judged || (is_open && earlier > 0)) &&
+      !machine_.takes_whole_tokens(state))
     next = steps(state, candidates, may_branch ? kMostNextBytes : !may_end);
 
   const bool ends_here = may_end || next.empty();
-  bool is_open = false;
-  if (next.empty()) candidates.each([&](char byte) { is_open |= are_alike(last, byte); });
+  is_open &= next.empty();
   if (ends_here && earlier > 0) branches_.push_back({text_, is_open, beginnings_});
   for (uint32_t place = trie_[node].begin; beyond == 0 && place < trie_[node].own_end; ++place) {
     const Token token = trie_.token(place);
-    const bool is_undeciding = !has_chosen || is_space;
-    // What chooses among keys, or among marks, is left alone.
-    const bool is_judged = !ends_here && (is_undeciding || is_within_value(machine_, state));
-    (is_judged ? beginnings_ : kept_).push_back(token);
+    (is_judged && !ends_here ? beginnings_ : kept_).push_back(token);
     if (is_undeciding) undeciding_.push_back(token);
   }
 
