@@ -17,7 +17,7 @@ from rich.table import Table
 from benchmarks.llama3 import llama3_tokenizer
 from benchmarks.maskbench import report
 from benchmarks.maskbench.corpus import TAG, Case, Document, GrammarText
-from benchmarks.maskbench.replay import Outcome, Result
+from benchmarks.maskbench.replay import Outcome, Result, fastest
 from benchmarks.maskbench.worker import Worker
 from benchmarks.tables import figure, table
 
@@ -109,9 +109,14 @@ def _many_tools(path: Path, tokenizer: Any, timeout: float) -> Table:
     return _by_grammar(runs)
 
 
-def _run(name: str, cases: Sequence[Case], tokenizer: Any, timeout: float) -> report.Run:
-    with Worker(name, tokenizer, timeout=timeout, spare_tokens=_SPARE_TOKENS) as worker:
-        results = [worker.run(case) for case in cases]
+def _run(
+    name: str, cases: Sequence[Case], tokenizer: Any, timeout: float, rounds: int = 1
+) -> report.Run:
+    each = []
+    for _ in range(rounds):
+        with Worker(name, tokenizer, timeout=timeout, spare_tokens=_SPARE_TOKENS) as worker:
+            each.append([worker.run(case) for case in cases])
+    results = list(map(fastest, zip(*each, strict=True)))
     return report.Run(name, worker.vocabulary_seconds, worker.peak_bytes, results)
 
 
@@ -149,6 +154,7 @@ def main(
     replies: Annotated[
         int | None, typer.Option(min=1, help="Replay only valid texts, in turn, so many in all.")
     ] = None,
+    rounds: Annotated[int, typer.Option(min=1, help="Take each time's least of so many.")] = 1,
     only: Annotated[str, typer.Option(help="Take the grammars whose id contains this.")] = "",
     timeout: Annotated[float, typer.Option(min=0.001, help="Seconds for one grammar.")] = 20,
 ) -> None:
@@ -158,7 +164,7 @@ def main(
     cases = list(_corpus(path, timed, tags, only, tokenizer))
     cases = [_with_replies(case, replies) for case in cases] if replies else cases
     peers = list(filter(None, engines.split(",")))
-    runs = {name: _run(name, cases, tokenizer, timeout) for name in ("constrain", *peers)}
+    runs = {name: _run(name, cases, tokenizer, timeout, rounds) for name in ("constrain", *peers)}
 
     if timed:
         console.print(_by_grammar(runs))

@@ -13,6 +13,7 @@ from benchmarks.llama3 import llama3_tokenizer
 from benchmarks.maskbench import report
 from benchmarks.maskbench.corpus import CorpusError, read_records, tokenize
 from benchmarks.maskbench.engines import NAMES
+from benchmarks.maskbench.replay import fastest
 from benchmarks.maskbench.worker import EngineUnavailable, Worker
 
 
@@ -35,6 +36,7 @@ def main(
             "Numbers or 'none', separated by commas, give one run each."
         ),
     ] = "4000,200,30,none",
+    rounds: Annotated[int, typer.Option(min=1, help="Take each time's least of so many.")] = 1,
     timeout: Annotated[float, typer.Option(min=0.001, help="Seconds for one schema.")] = 10,
     json_path: Annotated[
         Path | None, typer.Option("--json", help="Write the figures and each case's outcome.")
@@ -65,9 +67,12 @@ def main(
         label = name if spare is None else f"{name} +{spare}"
         options = {"key_order": key_order.value, "spare_tokens": spare}
         try:
-            with Worker(name, tokenizer, timeout=timeout, **options) as worker:
-                progress = track(cases, label, console=status, refresh_per_second=1)
-                results = [worker.run(case) for case in progress]
+            each = []
+            for _ in range(rounds):
+                with Worker(name, tokenizer, timeout=timeout, **options) as worker:
+                    progress = track(cases, label, console=status, refresh_per_second=1)
+                    each.append([worker.run(case) for case in progress])
+            results = list(map(fastest, zip(*each, strict=True)))
             runs[label] = report.Run(name, worker.vocabulary_seconds, worker.peak_bytes, results)
         except EngineUnavailable as error:
             status.print(str(error), markup=False)

@@ -2,7 +2,7 @@
 
 from array import array
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from time import perf_counter_ns
 from typing import Any
@@ -34,6 +34,20 @@ class Result:
     def record(self, outcome: Outcome, reason: str) -> None:
         self.outcome = max(self.outcome, outcome, key=list(Outcome).index)
         self.reasons.append(reason)
+
+
+def fastest(rounds: Sequence[Result]) -> Result:
+    """From rounds of one case, the least of each time, which other processes added least to."""
+    first = rounds[0]
+    alike = [one for one in rounds if one.outcome == first.outcome and one.first_mask_ns]
+    if len(alike) < 2:
+        return first
+    documents = zip(*(one.token_ns for one in alike), strict=True)
+    return replace(
+        first,
+        first_mask_ns=min(one.first_mask_ns or 0 for one in alike),
+        token_ns=[array("q", map(min, *times)) for times in documents],
+    )
 
 
 def replay(engine: Engine, case: Case, tokenizer: Any) -> Result:

@@ -47,7 +47,9 @@ class Lexer {
     return states_[state];
   }
   int32_t next(int32_t state, int32_t character_class) {
-    const LexerState& from = expanded(state);
+    return next(expanded(state), character_class);
+  }
+  int32_t next(const LexerState& from, int32_t character_class) const {
     return character_class < narrow_ ? table_[from.table + character_class]
                                      : next_wide(from, character_class);
   }

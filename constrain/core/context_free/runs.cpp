@@ -66,16 +66,20 @@ class Runs::Walk {
   bool enter(uint32_t index, int32_t state) {
     const CharacterNode& node = trie_[index];
     if (node.own_end == node.end) return hold(index, false, state), true;
-    if (takes_whole(node, state)) return hold(index, true, state), true;
+    const LexerState& from = lexer_.expanded(state);
+    if (takes_whole(node, from)) return hold(index, true, state), true;
     if (node.ends_token()) hold(index, false, state);
-    return descend(node, state);
+    return descend(node, state, from);
   }
 
-  bool descend(const CharacterNode& node, int32_t state) {
-    const LexerState& from = lexer_.expanded(state);
+  bool descend(const CharacterNode& node, int32_t state, const LexerState& from) {
     Outlook matters = from.takes;
     matters.unite(from.followers);
     if (!matters.meets(node.below) || lexer_.steps_left < 0) return false;
+    // Deep in the trie, most nodes have one child.
+    if (node.children_end == node.first_child + 1 && !wants_only_long_)
+      return ++steps_,
+             matters.has(trie_[node.first_child].bit) && step(node.first_child, state, from);
     // Whatever takes a character beyond ASCII also takes an unfinished one.
     const bool is_narrow = !matters.has(Outlook::kUnfinished);
     bool all_stay = true;
@@ -101,7 +105,7 @@ class Runs::Walk {
     if (node.is_unfinished())
       return hold(index, false, state, runs_.unfinished_number(node)), false;
     const int32_t member = runs_.language_.class_of(node.character),
-                  next = lexer_.next(state, member);
+                  next = lexer_.next(from, member);
     const bool stays = next != kNothing && enter(index, next);
     if (!from.followers.has(node.bit) || (from.is_greedy && next != kNothing)) return stays;
     if (stays && !all_exits_) {
@@ -112,8 +116,7 @@ class Runs::Walk {
     return stays;
   }
 
-  bool takes_whole(const CharacterNode& node, int32_t state) {
-    const LexerState& here = lexer_.expanded(state);
+  bool takes_whole(const CharacterNode& node, const LexerState& here) {
     if (node.below.meets(here.leaves)) return false;
     const bool may_exit = !here.is_greedy && node.below.meets(here.followers);
     run_.lacks_exits |= may_exit && !all_exits_;
@@ -355,7 +358,7 @@ const Run& Runs::below(uint32_t index, int32_t state, bool all_exits) {
   const int32_t like = is_root ? looping_state_like(state) : kNothing;
   const Run* base = like == kNothing ? nullptr : &below(index, like, all_exits);
   return find(source, state, all_exits, [&](Walk& walk) {
-    if (!is_root) return void(walk.descend(trie_[index], state));
+    if (!is_root) return void(walk.descend(trie_[index], state, lexer_.expanded(state)));
     // A run that leaves tokens out of its sets is not taken over in turn.
     if (base && base->left_out.empty() && walk.walk_differences(index, state, like))
       return walk.take_over(*base);
@@ -406,9 +409,12 @@ int32_t Runs::looping_state_like(int32_t state) {
 const Run& Runs::entering(int32_t entries, int32_t start, bool all_exits) {
   return find(entries, start, all_exits, [&](Walk& walk) {
     const List list = entries_[entries];
-    for (size_t index = 1; index < list.size(); index += 2) prefetch(trie_[list[index]]);
+    const LexerState& from = lexer_.expanded(start);
     for (size_t index = 0; index < list.size(); index += 2) {
-      const int32_t next = lexer_.next(start, list[index]);
+      if (lexer_.next(from, list[index]) != kNothing) prefetch(trie_[list[index + 1]]);
+    }
+    for (size_t index = 0; index < list.size(); index += 2) {
+      const int32_t next = lexer_.next(from, list[index]);
       if (next != kNothing) walk.enter(list[index + 1], next);
     }
   });

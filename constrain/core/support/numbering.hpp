@@ -47,7 +47,10 @@ class Lists {
 
   int32_t number(const std::vector<int32_t>& list) {
     uint64_t mixed = list.size();
-    for (const int32_t value : list) mixed = ((mixed << 23 | mixed >> 41) ^ value) * kMixer;
+    for (size_t index = 0; index < list.size(); index += 2) {
+      const uint64_t two = pair_of(list[std::min(index + 1, list.size() - 1)], list[index]);
+      mixed = ((mixed << 23 | mixed >> 41) ^ two) * kMixer;
+    }
     const auto hash = static_cast<uint32_t>(mixed >> 32);
     for (size_t index = hash;; ++index) {
       Slot& slot = slots_[index &= slots_.size() - 1];
