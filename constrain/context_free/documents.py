@@ -14,7 +14,7 @@ from constrain.replies.reading.parts import end_of_json
 from constrain.replies.styles.fitting import Writing, embedding_of, has_needed_bytes
 from constrain.replies.styles.reading import Value, beginnings, read_object, valid_reading
 from constrain.schema.normal_form.context import Narrowing
-from constrain.schema.places import Place
+from constrain.schema.places import Place, pointer
 from constrain.schema.references import Resources
 from constrain.schema.rewriting import rewrite
 from constrain.schema.source.bulk import Budget
@@ -40,9 +40,21 @@ class _Compiled(NamedTuple):
     validate: Callable[[str], Any] | None
     place: Place
 
-    @property
-    def names_its_place(self) -> bool:
-        return bool(self.built.warnings or self.built.narrowings or self.built.unquoted)
+    def moved_to(self, place: Place) -> "_Compiled | None":
+        """None if it names its own place in a way that cannot be changed."""
+        built = self.built
+        if place == self.place:
+            return self
+        if built.warnings or built.unquoted or not (place and self.place):
+            return None
+        old, new = pointer(self.place), pointer(place)
+        narrowings = tuple(
+            Narrowing(new + one.pointer.removeprefix(old), one.reason)
+            if one.pointer.startswith(old)
+            else one
+            for one in built.narrowings
+        )
+        return _Compiled(built._replace(narrowings=narrowings), self.validate, place)
 
 
 _cache_of: Callable[[Vocabulary], AutomatonCache[_Compiled]] = for_each_vocabulary(1024)
@@ -199,9 +211,9 @@ class Documents:
         else:
             text = given.key if isinstance(given, Source) else json.dumps(given.document)
             key = text, writing, options
-            found = _cache_of(vocabulary).get(key, len(text), build)
-            if found.place != place and found.names_its_place:
-                found = _cache_of(vocabulary).get((*key, place), len(text), build)
+            cache = _cache_of(vocabulary)
+            moved = cache.get(key, len(text), build).moved_to(place)
+            found = moved or cache.get((*key, place), len(text), build)
             if self._work + found.built.work > options.limits.work:
                 found = build()  # It raises, just as if nothing had been kept.
         self._work += found.built.work

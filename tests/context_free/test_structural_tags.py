@@ -261,3 +261,13 @@ def test_a_kept_tool_counts_towards_the_limit_on_work_as_a_new_one_does():
         constrain.compile_tools([tool], known, limits=limits)
     with pytest.raises(constrain.LimitExceeded, match="to compile"):
         constrain.compile_tools(tools, known, limits=limits)
+
+
+def test_a_kept_tool_has_its_narrowings_at_its_new_place():
+    tools = [{"name": name, "parameters": closed(**{name: STRING})} for name in "abc"]
+    used, fresh = (constrain.Vocabulary([*SINGLE_BYTES, None], eos=[EOS]) for _ in range(2))
+    constrain.compile_tools(tools, used, format="qwen_xml")
+    kept, new = (
+        constrain.compile_tools(tools[1:], one, format="qwen_xml") for one in (used, fresh)
+    )
+    assert kept.narrowings == new.narrowings != ()

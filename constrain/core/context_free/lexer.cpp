@@ -175,6 +175,7 @@ int32_t Lexer::skip_literal(int32_t state, size_t& read) {
   if (members_[state].size() > 1) return state;
   const std::vector<Node>& nodes = language_.text.nodes;
   int32_t node = members_[state][0];
+  if (nodes[node].kind == Node::Kind::kEnd) return state;  // That of a lazy terminal.
   for (; nodes[nodes[node].next].kind == Node::Kind::kCharacter; ++read) node = nodes[node].next;
   if (node == members_[state][0]) return state;
   waiting_.assign(1, node);
