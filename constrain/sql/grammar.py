@@ -27,7 +27,9 @@ from constrain.context_free.reading.replies import NOWHERE
 from constrain.limits import DEFAULT_LIMITS
 from constrain.sql.catalog import Catalog, Function, Table, folded, is_bare
 
-BEFORE_A_QUERY = Pattern(r"[ \n]{0,8}(--[^\n\x00]*\n[ \n]{0,8})?", NOWHERE)
+BEFORE_A_QUERY = Pattern(
+    r"[ \t\r\n]{0,8}((--[^\n\x00]*\n|/\*([^*\x00]|\*+[^*/\x00])*\*+/)[ \t\r\n]{0,8})?", NOWHERE
+)
 """One comment at most. A model that wants another statement would write one after another."""
 
 # The automaton of each terminal has to stay within `Limits.pattern_states`.
@@ -82,7 +84,7 @@ def _syntax(functions: tuple[Function, ...], groups: int, *, has_indexes: bool) 
         *_groups(groups),
     ]
     if not has_indexes:
-        parts.append('%override index: _S "not"i _S "indexed"i')
+        parts.append('%override index: "not"i _S word{"indexed"i}')
     if any(function.name == "regexp" for function in functions):
         parts.append('%extend matches: "regexp"i')
     return read_grammar("\n".join(parts), "lark", DEFAULT_LIMITS)
@@ -90,12 +92,14 @@ def _syntax(functions: tuple[Function, ...], groups: int, *, has_indexes: bool) 
 
 def _groups(groups: int) -> Iterator[str]:
     """The rules for each group of tables. Its names will take the place of NAME."""
-    uses = []
+    uses, last_uses = [], []
     for group in range(groups):
         tables, columns = f"tables_{group}", f"columns_{group}"
         yield from (f"{tables}: NAME", f"{columns}: NAME")
         uses.append(f"single{{{tables}, column{{{tables}, {columns}}}, column{{NAME, {columns}}}}}")
+        last_uses.append(f"last{{{tables}, column{{{tables}, {columns}}}}}")
     yield "single_table: " + " | ".join(uses)
+    yield "last_table: " + " | ".join(last_uses)
     yield "own_table: " + " | ".join(f"tables_{group}" for group in range(groups))
     yield "own_column: " + " | ".join(f"columns_{group}" for group in range(groups))
 
@@ -117,7 +121,7 @@ def _calls(functions: Iterable[Function]) -> Iterator[str]:
         if not (least or takes_more):
             arguments = ""
         elif role in ("a", "w"):
-            arguments += " (_S order{x, q})?" * has_order
+            arguments += " order{x, q}?" * has_order
         head = f'/(?ai){"|".join(names)}/ "("'
         if role == "s":
             scalars.append(f'{head} {arguments} ")"')
@@ -128,7 +132,8 @@ def _calls(functions: Iterable[Function]) -> Iterator[str]:
                 f'{head} {arguments} ")" filter{{x, q}}?{" over{x, q}?" * (role == "w")}'
             )
             if least == 1:
-                summaries.append(f'{head} DISTINCT spaced{{x, q}} ")" filter{{x, q}}?')
+                one = '(DISTINCT | "all"i) expression{x, q}'
+                summaries.append(f'{head} {one} ")" filter{{x, q}}?')
     yield "%override call{x, q}: " + " | ".join(scalars)
     yield "%override summary_call{x, q}: " + " | ".join(summaries)
 

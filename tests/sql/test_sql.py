@@ -77,6 +77,14 @@ SELECT "group", [unit price], `Group`, o.left, größe FROM "ORDER" o WHERE "uni
 SELECT j.value, json_extract(tags, '$.a') FROM customers, json_each(customers.tags) AS j
 SELECT id FROM orders WHERE id IN codes
 SELECT worth FROM big WHERE worth IS 1
+SELECT count(*)AS n,max(id)m FROM(SELECT*FROM"orders")t JOIN(SELECT 1)ON(t.id)IN(1)AND'a'LIKE'a'ORDER BY(n)DESC
+SELECT amount FROM orders UNION SELECT name FROM customers WHERE id > 1 ORDER BY amount LIMIT 1
+SELECT amount FROM orders UNION ALL SELECT 0 ORDER BY amount
+SELECT 'a' AS k, (SELECT count(*) FROM orders) n UNION SELECT 'b', 2 ORDER BY n
+SELECT CAST(id AS STRING), CAST(id AS UNSIGNED BIG INT), count(ALL id) AS `a``b` FROM orders
+SELECT id FROM orders WHERE (id, day) BETWEEN (1, 'a') AND (2, 'b') OR (id, day) IS NOT (1, 'a')
+SELECT sum(id) OVER (ORDER BY id RANGE 7 * 24 PRECEDING) FROM orders WHERE day BETWEEN 'a' COLLATE NOCASE AND 'b'
+SELECT id FROM orders -- all of them
 """
 VALID = [
     *VALID.strip().split("\n"),
@@ -121,6 +129,9 @@ SELECT * FROM sqlite_master
 SELECT * FROM pragma_table_info('orders')
 SELECT TOP 1 id FROM orders
 SELECTid FROM orders
+SELECT id FROM ordersWHERE id
+SELECT 1.FROM orders
+SELECT id FROM orders UNION SELECT amount FROM customers ORDER BY amount
 ſELECT id FROM orders
 SELECT 1; SELECT 2
 DELETE FROM orders
@@ -159,6 +170,21 @@ def test_the_dialect(grammar):
             assert accepts(grammar, query), query
             assert accepts(general, query), query
             assert grammar.validate(query) == general.validate(query) == query
+
+
+def test_a_blank_may_be_left_out_where_sqlite_needs_none(grammar):
+    general = constrain.compile_grammar(bundled(), byte_vocabulary())
+    with connected() as connection:
+        for query in VALID:
+            for blank in re.finditer(" ", query):
+                text = query[: blank.start()] + query[blank.end() :]
+                if re.match(r"[()*,] [^\"'-]|. [(),]", query[blank.start() - 1 :]):
+                    assert accepts(grammar, text), text
+                try:
+                    connection.execute(f"EXPLAIN {text}")
+                except sqlite3.OperationalError as error:
+                    if re.search("syntax error|unrecognized token", str(error)):
+                        assert not (accepts(grammar, text) or accepts(general, text)), text
 
 
 @pytest.mark.parametrize("query", NEVER_WRITTEN)
@@ -208,7 +234,8 @@ def test_a_where_that_has_to_wait_for_a_join_begins_no_alias(grammar):
 
 
 def test_blanks_and_one_comment_may_come_first(grammar):
-    for lead, is_allowed in {" ": True, "\n-- All.\n": True, "-- a\n-- b\n": False}.items():
+    leads = {"\t": True, "\r\n-- All.\n": True, "/* All. */ ": True, "-- a\n-- b\n": False}
+    for lead, is_allowed in leads.items():
         assert accepts(grammar, f"{lead}SELECT 1") == is_allowed
         assert is_valid(grammar, f"{lead}SELECT 1")
 
