@@ -9,7 +9,7 @@ from typer import Argument, Exit, Option
 from constrain.cli.departure import Departure, find_departure
 from constrain.cli.files import read_as_saved, read_text, with_plain_newlines
 from constrain.cli.models import load_vocabulary
-from constrain.cli.options import Exact, ExtraKeys, KeyOrder, Whitespace
+from constrain.cli.options import AllKeys, Exact, ExtraKeys, KeyOrder, Whitespace
 from constrain.cli.schemas import ANY_SOURCE, NamedSchema, find_grammar, find_schema
 from constrain.cli.terminal import CommandError, complain, one_line
 from constrain.context_free.validation import LeftGrammar
@@ -30,6 +30,7 @@ def check(
     whitespace: Whitespace = "flexible",
     key_order: KeyOrder = "required",
     extra_keys: ExtraKeys = False,
+    all_keys: AllKeys = False,
     exact: Exact = False,
     as_grammar: Annotated[
         bool, Option("--grammar", help="Read a grammar, whatever the file's name.")
@@ -54,6 +55,7 @@ def check(
         whitespace=whitespace,
         key_order=key_order,
         extra_keys=extra_keys,
+        all_keys=all_keys,
         exact=exact,
         source=quoted,
     )

@@ -7,12 +7,12 @@ from typing import Annotated, Any
 from typer import Argument, Exit, Option
 
 from constrain.cli.batch.jobs import Job, Jobs
-from constrain.cli.batch.outputs import origin_path
+from constrain.cli.batch.outputs import check_place, origin_path, writing_to
 from constrain.cli.batch.rows import as_json, delimiter_of, opened_input
 from constrain.cli.batch.run import run_file
 from constrain.cli.batch.templates import Template
 from constrain.cli.files import read_text
-from constrain.cli.options import Device, Exact, ExtraKeys, KeyOrder, Whitespace
+from constrain.cli.options import AllKeys, Device, Exact, ExtraKeys, KeyOrder, Whitespace
 from constrain.cli.schemas import NamedSchema, find_database, find_grammar, find_schema
 from constrain.cli.settings import Settings
 from constrain.cli.terminal import CommandError, complain
@@ -78,9 +78,13 @@ def generate(
     whitespace: Whitespace = "flexible",
     key_order: KeyOrder = "required",
     extra_keys: ExtraKeys = False,
+    all_keys: AllKeys = False,
     exact: Exact = False,
     after: Annotated[
         str | None, Option(help="Let the model reason first, up to this marker.")
+    ] = None,
+    reasoning_tokens: Annotated[
+        int | None, Option(min=0, help="Close a thought after so many tokens.")
     ] = None,
 ) -> None:
     """Print a valid document for a prompt, or a row for each row of --input.
@@ -92,11 +96,13 @@ def generate(
         "whitespace": whitespace,
         "key_order": key_order,
         "extra_keys": extra_keys,
+        "all_keys": all_keys,
         "exact": exact,
         "after": after,
     }
     decoding = _sampling(temperature, top_p=top_p, top_k=top_k)
     decoding |= {"max_new_tokens": max_new_tokens, "num_beams": beams, "num_return_sequences": 1}
+    decoding["reasoning_tokens"] = reasoning_tokens
     settings = Settings(
         model=model,
         device=device,
@@ -114,10 +120,15 @@ def generate(
     named = _named_schema(schema, choice, regex, grammar, sql)
     if named is not None:
         named.try_out(**compiling)
-    if score and (choice is None or temperature or beams > 1 or after):
+    if score and (choice is None or temperature or beams > 1 or after or reasoning_tokens):
         raise CommandError(
-            "--score needs --choice, and goes with no --temperature, --beams or --after"
+            "--score needs --choice, and goes with no --temperature, --beams, --after or "
+            "--reasoning-tokens"
         )
+    if output_path == Path("-"):
+        output_path = None
+    if output_path:
+        check_place(output_path)
     read = {"--input": input_path, "--schema": schema, "--grammar": grammar, "--sql": sql}
     for option, path in read.items():
         if output_path and path and _is_same_file(path, output_path):
@@ -164,7 +175,8 @@ def _answer_one(job: Job, settings: Settings, path: Path | None, overwrite: bool
     if path is None:
         print(document)
     else:
-        path.write_text(f"{document}\n", encoding="utf-8", errors="backslashreplace")
+        with writing_to(path):
+            path.write_text(f"{document}\n", encoding="utf-8", errors="backslashreplace")
         origin_path(path).unlink(missing_ok=True)
 
 
@@ -203,6 +215,8 @@ def _named_schema(
         return find_grammar(grammar)
     if choice is not None:
         labels = [label.strip() for label in choice[0].split(",")] if len(choice) == 1 else choice
+        if "" in labels and len(choice) == 1:
+            raise CommandError(f"--choice {choice[0]!r} has an empty label")
         return NamedSchema("--choice", Choice(labels))
     if regex is not None:
         return NamedSchema("--regex", Regex(regex))

@@ -13,6 +13,7 @@ KeyOrder = Annotated[options.KeyOrder, Option(help="Which keys keep the schema's
 ExtraKeys = Annotated[
     bool, Option("--extra-keys", help="Allow keys that an object's schema does not mention.")
 ]
+AllKeys = Annotated[bool, Option("--all-keys", help="Write each optional key that may be null.")]
 Exact = Annotated[
     bool, Option("--exact", help="Refuse a schema that could only be enforced by narrowing it.")
 ]

@@ -5,14 +5,18 @@ import io
 import json
 import random
 import sqlite3
+import sys
 from contextlib import closing
 
 import pytest
 
-from constrain.cli.batch.fields import fields_of
+from constrain.cli.batch.fields import Fields, fields_of
+from constrain.cli.batch.formats import Table
+from constrain.cli.batch.jobs import Job
 from constrain.cli.batch.outputs import Output
 from constrain.cli.batch.rows import InputFile
 from constrain.cli.schemas import NamedSchema
+from constrain.cli.writer import Writer
 from tests.cli import test_cli
 from tests.cli.test_cli import write
 
@@ -106,6 +110,7 @@ def test_a_bad_row_of_a_table_fails_alone(tmp_path):
         ("in.jsonl", '{"text": "a"}', ["-t", '{text} {"a": 1}'], "write {{ and }} for a brace"),
         ("in.jsonl", '{\n"prompt": "a"\n}', [], "over several lines"),
         ("in.jsonl", '"a"', ["-o", "nowhere/out.csv"], "there is no folder nowhere"),
+        ("in.jsonl", '"a"', ["--score", "--reasoning-tokens", 9], "or --reasoning-tokens"),
         ("in.xlsx", "", [], "use CSV, TSV or JSON Lines"),
     ],
 )
@@ -286,3 +291,71 @@ def test_a_database_from_a_file(generate, command, tmp_path):
     write(tmp_path / "other.sql", "ATTACH 'new.db' AS new; CREATE TABLE new.t (a);")
     assert generate("--sql", "other.sql", "Hi").status == 2
     assert not (tmp_path / "new.db").exists()
+
+
+def test_quotes_in_two_rows_of_tsv_do_not_join_them(tmp_path):
+    texts = ['"I love it', "fine", 'it is 5"']
+    lines = "".join(f"{number}\t{text}\n" for number, text in enumerate(["text", *texts]))
+    rows = read(write(tmp_path / "in.tsv", f'{lines}4\t"two\nlines"\n'), "\t")
+    assert [row.fields["text"] for row in rows] == [*texts, "two\nlines"]
+
+
+@pytest.mark.parametrize(
+    ("name", "change"),
+    [
+        ("out.jsonl", lambda _: b'[{"my": "own work"}]'),
+        ("out.csv", lambda _: b"my own work"),
+        ("out.csv", lambda saved: saved.replace(b"\r\n", b"\r")),
+        ("out.csv", lambda saved: saved.replace(b"007", b'5" nail')),
+    ],
+)
+def test_only_a_row_that_was_cut_off_is_dropped(generate, tmp_path, name, change):
+    write(tmp_path / "in.csv", table([*ROWS[:2], ROWS[3]]))
+    arguments = "--choice", "a,b", "-t", "{text}", "-i", "in.csv", "-o", name
+    generate(*arguments)
+    output = tmp_path / name
+    changed = write(output, change(output.read_bytes())).read_bytes()
+    assert "did not write" in generate(*arguments).errors
+    assert output.read_bytes() == changed
+
+
+@pytest.mark.parametrize("delimiter", ",\t]^é")
+def test_a_table_may_be_cut_at_any_byte(delimiter):
+    form = Table(
+        "abcde", delimiter, Fields([], True), has_spans=False, has_confidence=False, labels=[]
+    )
+    columns = dict(zip("abcde", ['"', "a\r\nb", "", 'é,"\t', "é"], strict=True))
+    row = form.written(Job(columns=columns), {"value": "ü"})
+    assert all(form.may_begin_a_row(row[:end]) for end in range(len(row)))
+
+
+@pytest.mark.parametrize("rows", ['"a"\n', '"a"\n"c"\n'])
+def test_an_input_that_changes_during_the_run(generate, monkeypatch, tmp_path, rows):
+    source = write(tmp_path / "in.jsonl", '"a"\n"b"\n')
+    monkeypatch.setattr(Writer, "check_token_limit", lambda _: write(source, rows))
+    finished = generate("--choice", "a,b", "-i", "in.jsonl")
+    assert finished.status == 2 and "in.jsonl was changed during the run" in finished.errors
+
+
+def test_a_value_with_no_column_counts_as_a_failure(generate, tmp_path):
+    closed = {"type": "object", "properties": {"a": {}}, "required": ["a"], "not": {}}
+    other = {"type": "object", "required": ["b"], "not": {"maxProperties": 1}}
+    write(tmp_path / "in.jsonl", '"a"')
+    schema = json.dumps({"anyOf": [closed, other]})
+    finished = generate("-s", schema, "--max-new-tokens", 20, "-i", "in.jsonl", "-o", "out.csv")
+    assert "no column" in cells(tmp_path / "out.csv")[1][-1]
+    assert finished.status == 1 and "1 failed" in finished.errors
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="It needs the devices of Linux.")
+def test_outputs_that_are_no_ordinary_files(generate, command, tmp_path):
+    write(tmp_path / "in.jsonl", '"a"')
+    arguments = "--choice", "a,b", "-i", "in.jsonl", "-o"
+    assert len(generate(*arguments, "-").records) == 1
+    assert "/dev/full: No space left" in generate(*arguments, "/dev/full").errors
+    with write(tmp_path / "log", "earlier\n").open("ab") as log:
+        assert generate(*arguments, f"/dev/fd/{log.fileno()}").status == 0
+    assert (tmp_path / "log").read_text().startswith('earlier\n{"line": 1')
+    for name, message in {".": "is a folder", "no/out": "no folder no"}.items():
+        early = command("generate", "-m", "./none", "--choice", "a,b", "Hi", "-o", name)
+        assert message in early.errors

@@ -9,6 +9,7 @@ from constrain.cli.schemas import NamedSchema
 from constrain.schema.drafts import UNDECLARED, draft_of
 
 _FOR_OTHER_KEYS = ("additionalProperties", "unevaluatedProperties", "patternProperties")
+_MAY_BRING_KEYS = ("const", "enum", "minProperties", "dependentRequired", "dependencies")
 
 
 class Fields(NamedTuple):
@@ -34,7 +35,7 @@ def fields_of(schema: NamedSchema | None, *, extra_keys: bool) -> Fields:
         names.update(dict.fromkeys(part.get("properties") or ()))
         names.update(dict.fromkeys(required if isinstance(required, list) else ()))
         is_open |= any(part.get(keyword, False) is not False for keyword in _FOR_OTHER_KEYS)
-        is_open |= any(keyword in part for keyword in ("const", "enum", "minProperties"))
+        is_open |= any(keyword in part for keyword in _MAY_BRING_KEYS)
         for branch in (
             part.get("then"),
             part.get("else"),

@@ -36,10 +36,16 @@ class Format(Protocol):
     names: dict[str, str]
     """The name in the output of each thing that we add."""
 
+    def fitted(self, finding: Finding) -> Finding:
+        """With an error, if the value has no place in this format."""
+
     def written(self, job: Job, finding: Finding) -> bytes: ...
 
     def whole_rows(self, lines: Iterable[bytes]) -> Iterator[bytes]:
         """It leaves out a last one that was cut off."""
+
+    def may_begin_a_row(self, rest: bytes) -> bool:
+        """Whether what `whole_rows` has left out can be one row that was cut off."""
 
     def outcome(self, row: bytes) -> Outcome:
         """For a row that is not ours, it raises ValueError, TypeError or LookupError."""
@@ -63,6 +69,9 @@ class JsonLines:
         keys = ("line", *_KEYS, *_KEYS_OF_A_FAILURE)
         self.names = dict(zip(keys, _free_names(keys, columns), strict=True))
 
+    def fitted(self, finding: Finding) -> Finding:
+        return finding
+
     def written(self, job: Job, finding: Finding) -> bytes:
         ours = {self.names[key]: value for key, value in finding.items()}
         members = (
@@ -73,6 +82,10 @@ class JsonLines:
 
     def whole_rows(self, lines: Iterable[bytes]) -> Iterator[bytes]:
         return (line for line in lines if line.endswith(b"\n"))
+
+    def may_begin_a_row(self, rest: bytes) -> bool:
+        opening = f'{{"{self.names["line"]}": '.encode()
+        return opening.startswith(rest[: len(opening)]) and b"\r" not in rest
 
     def outcome(self, row: bytes) -> Outcome:
         record = json.loads(row)
@@ -106,15 +119,16 @@ class Table:
         shown = ("" if isinstance(name, Unnamed) else name for name in columns)
         self.header = self._row([*shown, *names])
 
+    def fitted(self, finding: Finding) -> Finding:
+        _, rest = self._split(finding.get("value"))
+        if rest is None or self._fields.may_be_more:
+            return finding
+        return finding | {"error": f"there is no column for {as_json(rest)}; use JSON Lines"}
+
     def written(self, job: Job, finding: Finding) -> bytes:
         names, may_be_more = self._fields
-        rest, error = finding.get("value"), finding.get("error")
-        members: dict[str, Any] = {}
-        if names and isinstance(rest, dict):
-            members = rest
-            rest = {key: value for key, value in members.items() if key not in names} or None
-        if rest is not None and not may_be_more:
-            error = f"there is no column for {as_json(rest)}; use JSON Lines"
+        members, rest = self._split(finding.get("value"))
+        error = finding.get("error")
         if "text" in finding:
             error = f"{error}; the text was {as_json(finding['text'])}"
         cells = [job.columns.get(name) for name in self._columns]
@@ -134,6 +148,12 @@ class Table:
                 yield b"".join(row)
                 row.clear()
 
+    def may_begin_a_row(self, rest: bytes) -> bool:
+        between = re.escape(self._delimiter)
+        quoted, plain = '"(?:[^"]|"")*+', f'[^"\r\n{between}]*+'
+        cut = f'(?:(?:{quoted}"|{plain}){between})*+(?:{quoted}"?|{plain})\r?'
+        return bool(re.fullmatch(cut, rest.decode(errors="ignore")))
+
     def outcome(self, row: bytes) -> Outcome:
         csv.field_size_limit(max(len(row), csv.field_size_limit()))
         try:
@@ -142,6 +162,13 @@ class Table:
             raise ValueError from error
         notes = dict(zip(self._notes, cells[-len(self._notes) :], strict=True))
         return outcome_of(int(notes["line"]), notes)
+
+    def _split(self, value: Any) -> tuple[dict[str, Any], Any]:
+        """Its members, and whatever has no column of its own."""
+        names = self._fields.names
+        if not (names and isinstance(value, dict)):
+            return {}, value
+        return value, {key: one for key, one in value.items() if key not in names} or None
 
     def _confidences(self, by_pointer: dict[str, float]) -> list[float | None]:
         """For each column of values, the least of those in it."""

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import lru_cache
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -63,8 +64,18 @@ class Jobs:
         if template is None and not file.delimiter:
             self._consumed |= {"prompt", "messages"}
 
-    def __iter__(self) -> Iterator[Job]:
-        return map(self._job, self.file.rows())
+    def surveyed(self, survey: Survey) -> Iterator[Job]:
+        """The jobs that the survey has seen. Raises at their end if the file has other rows now."""
+        digest = hashlib.blake2b(digest_size=16)
+        for row in islice(self.file.rows(), survey.rows):
+            job = self._job(row)
+            digest.update(self._identity(row, job))
+            yield job
+        if digest.hexdigest() != survey.digest:
+            raise CommandError(
+                f"{self.file.name} was changed during the run, so the output may lack rows or "
+                "answer either version; begin again with --overwrite"
+            )
 
     def options(self) -> dict[str, str | None]:
         """What the prompts are made with."""
@@ -82,10 +93,8 @@ class Jobs:
             columns |= dict.fromkeys(self.file.header if survey.rows == 1 else ()) | row.fields
             if len(columns) > _MOST_COLUMNS:
                 raise CommandError(f"{self.file.name} has over {_MOST_COLUMNS:,} columns")
-            is_own = not job.error and job.schema is not self.default
-            survey.has_own_schemas |= is_own
-            identity = job.schema.identity if is_own and job.schema else ""
-            digest.update(f"{row.line}{row.fields!a}{identity}".encode())
+            survey.has_own_schemas |= self._has_own_schema(job)
+            digest.update(self._identity(row, job))
             if survey.rows == earlier_rows:
                 survey.earlier_digest = digest.hexdigest()
             has_sound_row |= job.error is None
@@ -102,6 +111,13 @@ class Jobs:
             if "schema" in self._consumed:
                 complain(f"{name!r} passes through; did you mean 'schema'?", level="warning")
         return survey
+
+    def _has_own_schema(self, job: Job) -> bool:
+        return not job.error and job.schema is not self.default
+
+    def _identity(self, row: Row, job: Job) -> bytes:
+        schema = job.schema.identity if job.schema and self._has_own_schema(job) else ""
+        return f"{row.line}{row.fields!a}{schema}".encode()
 
     def _job(self, row: Row) -> Job:
         fields = row.fields

@@ -8,9 +8,9 @@ import json
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO, NoReturn
+from typing import Any, BinaryIO, Literal, NoReturn
 
 from constrain.cli.batch.formats import Format, Outcome
 from constrain.cli.batch.jobs import Survey
@@ -23,6 +23,32 @@ def origin_path(output: Path) -> Path:
     return output.with_name(f"{output.name}.run")
 
 
+def check_place(path: Path) -> None:
+    """So that a slip in the name costs neither the wait for the model nor its answer."""
+    if path.is_dir():
+        raise CommandError(f"{path} is a folder; give --output the name of a file")
+    if not path.parent.is_dir():
+        raise CommandError(f"{path}: there is no folder {path.parent}")
+    if not (path.exists() or os.access(path.parent, os.W_OK)):
+        raise CommandError(f"{path}: the folder {path.parent} cannot be written to")
+
+
+@contextmanager
+def writing_to(path: Path | None) -> Iterator[None]:
+    """The error of a full disk names no file."""
+    try:
+        yield
+    except OSError as error:
+        error.filename = error.filename or path or "standard output"
+        raise
+
+
+def _is_a_stream(path: Path) -> bool:
+    """A name such as /dev/stdout is one even where the shell has pointed it at a file."""
+    is_descriptor = path.parent in map(Path, ("/dev", "/dev/fd", "/proc/self/fd"))
+    return is_descriptor or (path.exists() and not path.is_file())
+
+
 class Output(ExitStack):
     """No path means standard output. That, a pipe or a device is only written to."""
 
@@ -30,7 +56,7 @@ class Output(ExitStack):
         super().__init__()
         self.origin: dict[str, Any] = {}
         """That of the rows that are there, if any are to be kept."""
-        self.can_resume = path is not None and (path.is_file() or not path.exists())
+        self.can_resume = path is not None and not _is_a_stream(path)
         self._path = path
         self._overwrite = overwrite
         self._file: BinaryIO | None = None
@@ -41,8 +67,6 @@ class Output(ExitStack):
         path = self._path
         if path is None or not self.can_resume:
             return
-        if not path.parent.is_dir():
-            raise CommandError(f"{path}: there is no folder {path.parent}")
         if not path.exists() or not self._open().read(1) or self._overwrite:
             return
         try:
@@ -82,6 +106,16 @@ class Output(ExitStack):
                 self._refuse(f"has been changed at its row {number:,}")
             self._kept_bytes += len(row)
             yield outcome
+        self._check_cut_row(form)
+
+    def _check_cut_row(self, form: Format) -> None:
+        """What follows the whole rows will be dropped, so it has to be the start of one."""
+        assert self._file
+        self._file.seek(self._kept_bytes)
+        rest = self._file.read().rstrip(b"\0")  # A power cut may leave zeros.
+        is_header = bool(form.header) and not self._kept_bytes
+        if not (form.header.startswith(rest) if is_header else form.may_begin_a_row(rest)):
+            self._refuse("ends in text that this command did not write")
 
     def begin(self, form: Format, origin: dict[str, Any]) -> None:
         """Until now nothing has been changed, so a run that fails to start destroys nothing."""
@@ -89,7 +123,7 @@ class Output(ExitStack):
         if self._path is None:
             self._file = sys.stdout.buffer
         elif not self.can_resume:
-            self._file = self.enter_context(self._path.open("wb"))
+            self._file = self._opened("ab")
         else:
             if self._file is None and self._open().read(1):
                 self._refuse("has been begun by another run")
@@ -98,20 +132,27 @@ class Output(ExitStack):
             self._file.truncate(self._kept_bytes)
             target = origin_path(self._path)
             draft = target.with_name(f"{target.name}.new")
-            with draft.open("w", encoding="utf-8") as file:
+            with writing_to(draft), draft.open("w", encoding="utf-8") as file:
                 print(json.dumps(origin, indent=2), file=file, flush=True)
                 os.fsync(file.fileno())
             draft.replace(target)
 
     def write(self, row: bytes) -> None:
         assert self._file
-        self._file.write(self._header + row)
-        self._file.flush()
+        with writing_to(self._path):
+            self._file.write(self._header + row)
+            self._file.flush()
         self._header = b""
 
-    def _open(self) -> BinaryIO:
+    def _opened(self, mode: Literal["ab", "a+b"]) -> BinaryIO:
         assert self._path
-        self._file = file = self.enter_context(self._path.open("a+b"))
+        file = self._path.open(mode)
+        # Closing tries again to write what a full disk has refused.
+        self.callback(writing_to(self._path)(file.close))
+        return file
+
+    def _open(self) -> BinaryIO:
+        self._file = file = self._opened("a+b")
         if sys.platform != "win32":
             import fcntl
 

@@ -180,11 +180,13 @@ def _records(file: TextIO, delimiter: str) -> Iterator[tuple[int, list[str], str
         taken.append(returned.popleft() if returned else file.readline())
         return taken[-1] if len(taken) > 1 else as_text(taken[-1])
 
-    line = 1
+    line, columns = 1, 0
     while True:
         taken.clear()
         try:
             cells = next(csv.reader(iter(next_line, ""), delimiter=delimiter, strict=True))
+            if delimiter == "\t" and _are_rows(taken, columns):
+                raise csv.Error
         except StopIteration:
             return
         except csv.Error as error:
@@ -196,8 +198,15 @@ def _records(file: TextIO, delimiter: str) -> Iterator[tuple[int, list[str], str
             yield line, cells, None if delimiter == "\t" else fault
         else:
             if any(map(str.strip, cells)):
+                columns = columns or len(cells)
                 yield line, cells, None
         line += len(taken)
+
+
+def _are_rows(lines: list[str], columns: int) -> bool:
+    """Whether a quote in one row of unquoted TSV has paired up with one in a later row."""
+    tabs = {line.count("\t") for line in lines if line.strip()}
+    return len(lines) > 1 and tabs == {columns - 1} != {0}
 
 
 def _refuse(constant: str) -> NoReturn:

@@ -3,7 +3,6 @@
 import secrets
 from contextlib import closing
 from dataclasses import replace
-from itertools import islice
 from pathlib import Path
 
 from constrain.cli.batch.fields import fields_of
@@ -36,7 +35,7 @@ def run_file(
         output.check_origin(survey, identity)
 
         tally = Tally(jobs.file.name, survey.rows)
-        unanswered = islice(jobs, survey.rows)
+        unanswered = jobs.surveyed(survey)
         for outcome in output.finished(form, (job.line for job in unanswered)):
             tally.count(outcome)
         if tally.rows:
@@ -57,7 +56,8 @@ def run_file(
                     progress_bar("Generating", survey.rows - tally.rows) as advance,
                 ):
                     tally.start_clock()
-                    for job, finding, note, _ in answers:
+                    for job, found, note, _ in answers:
+                        finding = form.fitted(found)
                         output.write(form.written(job, finding))
                         tally.count(outcome_of(job.line, finding))
                         if message := finding.get("error") or note:
