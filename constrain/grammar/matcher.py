@@ -1,7 +1,7 @@
 """One request's way through a grammar."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from constrain.core import _native
 from constrain.core.masking import StagedMask, allocate_mask
@@ -63,13 +63,21 @@ def _cut(matcher: Matcher, data: bytes, is_first: bool) -> list[int]:
     return []
 
 
-def keep_canonical(matchers: Iterable[Matcher | None], mask: Any) -> list[tuple[int, int]]:
+class Doubts(NamedTuple):
+    """What only the model's scores can settle."""
+
+    pieces: list[tuple[int, int]]
+    """A row, and an odd token that stays in it because it would choose among values."""
+    cases: list[tuple[int, int, int]]
+    """A row, a token that begins a value there, and a banned one that differs only in its case."""
+
+
+def keep_canonical(matchers: Iterable[Matcher | None], mask: Any) -> Doubts:
     """Takes out of their filled rows the tokens with which the tokenizer would not begin the text.
 
-    No row becomes empty, and `accept` still takes those tokens. The ones that would choose among
-    values stay, and are returned, each with its row.
+    No row becomes empty, and `accept` still takes those tokens.
     """
-    return _native.remove_odd_tokens(matchers, mask, _cut)
+    return Doubts(*_native.remove_odd_tokens(matchers, mask, _cut))
 
 
 def start_matcher(

@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+import torch
 
 import constrain
 from constrain.grammar.matcher import keep_canonical
@@ -111,6 +112,18 @@ def test_a_piece_of_a_label_counts_only_as_the_model_s_first_choice(first, value
         answer(constrain.Choice(["yes", "true"]), Wishes(first), on_conflict="accept").value
         == value
     )
+
+
+@pytest.mark.parametrize("wanted", ["Technical", "Water"])
+def test_the_logits_processor_takes_a_label_in_another_case(wanted):
+    source = tokenizer("llama3")
+    processor = constrain.LogitsProcessor(constrain.Choice(["technical", "water", "other"]), source)
+    scores = torch.zeros(1, len(source))
+    scores[0, source.encode("other", add_special_tokens=False)] = 5
+    [token] = source.encode(wanted, add_special_tokens=False)
+    scores[0, token] = 9
+    best = processor(torch.tensor([[1]]), scores).argmax()
+    assert source.decode(best) == wanted.lower()
 
 
 def test_canonical_tokens_are_the_same_in_the_logits_processor():

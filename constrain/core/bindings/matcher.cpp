@@ -193,17 +193,18 @@ std::shared_ptr<const OddTokens> odd_tokens(nb::handle object, const nb::callabl
   }
   const auto found = std::make_shared<const OddTokens>(branches.odd_tokens(cuts));
   const size_t bytes =
-      sizeof(OddTokens) +
-      sizeof(Token) * (found->needless.size() + found->deciding.size() + found->own.size());
+      sizeof(OddTokens) + sizeof(Token) * (found->needless.size() + found->deciding.size() +
+                                           found->own.size() + 2 * found->other_cases.size());
   if (has_key) grammar.odd_tokens().store(key, found, bytes);
   return found;
 }
 
-// Returns those that it leaves because they decide something, each with its row.
-std::vector<std::pair<int64_t, Token>> remove_odd_tokens(const nb::iterable& matchers,
-                                                         nb::handle mask, const nb::callable& cut) {
+// Returns what only the scores can settle, each with its row: the deciding tokens, and the banned
+// tokens that are other cases of allowed ones.
+auto remove_odd_tokens(const nb::iterable& matchers, nb::handle mask, const nb::callable& cut) {
   const MaskRows rows(mask);
   std::vector<std::pair<int64_t, Token>> left;
+  std::vector<std::tuple<int64_t, Token, Token>> cases;
   int64_t row = -1;
   for (const nb::handle one : matchers) {
     ++row;
@@ -213,8 +214,11 @@ std::vector<std::pair<int64_t, Token>> remove_odd_tokens(const nb::iterable& mat
     if (!found->can_be_spared(words)) continue;
     for (const Token token : found->needless) clear_bit(words, token);
     for (const Token token : found->deciding) left.emplace_back(row, token);
+    for (const auto& [token, other] : found->other_cases) {
+      if (!has_bit(words, other)) cases.emplace_back(row, token, other);
+    }
   }
-  return left;
+  return std::pair(left, cases);
 }
 
 }  // namespace

@@ -51,11 +51,8 @@ class Drafter::Chooser : public Taker {
   bool keeps_last_token(std::string_view guess) const {
     if (last_token_.empty()) return true;
     const Trie& trie = cutter_.trie;
-    uint32_t node = Trie::kRoot;
-    for (const char byte : last_token_) {
-      if ((node = trie.child(node, byte)) == Trie::kNone) return true;
-    }
-    if (trie.child(node, guess[0]) == Trie::kNone) return true;
+    const uint32_t node = trie.find(last_token_);
+    if (node == Trie::kNone || trie.child(node, guess[0]) == Trie::kNone) return true;
     const CutText cut = cutter_.cut(std::string(last_token_).append(guess), 1);
     return cut.empty() || cut[0].end <= last_token_.size();
   }

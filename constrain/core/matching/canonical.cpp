@@ -24,10 +24,32 @@ bool has(const std::vector<Token>& tokens, Token token) {
   return std::find(tokens.begin(), tokens.end(), token) != tokens.end();
 }
 
+// In lower case, in capitals, and with one capital. In a short or mixed word, the case has a
+// meaning.
+std::vector<std::string> other_cases(std::string_view word) {
+  constexpr size_t kShortestWord = 3;
+  const size_t start = word.find_first_not_of(' ');
+  if (start == word.npos || word.size() - start < kShortestWord) return {};
+  std::string lower(word), upper(word), capitalized;
+  for (char& byte : lower) byte = folded(byte);
+  for (char& byte : upper)
+    byte = is_capital(static_cast<char>(byte - 32)) ? static_cast<char>(byte - 32) : byte;
+  capitalized = upper.substr(0, start + 1) + lower.substr(start + 1);
+  std::vector<std::string> cases{lower, capitalized, upper};
+  const auto end = std::remove(cases.begin(), cases.end(), word);
+  if (end == cases.end()) return {};
+  cases.erase(std::unique(cases.begin(), end), cases.end());
+  return cases;
+}
+
 }  // namespace
 
 Branches::Branches(const Grammar& grammar, const MachineState& state, bool first)
-    : machine_(grammar.machine()), trie_(grammar.index().trie(first)) {
+    : machine_(grammar.machine()),
+      trie_(grammar.index().trie(first)),
+      index_(grammar.index()),
+      is_first_(first),
+      is_at_value_(is_within_value(machine_, state)) {
   if (!follow(state, Trie::kRoot, false)) branches_.clear();
 }
 
@@ -87,7 +109,7 @@ OddTokens Branches::odd_tokens(const std::vector<std::vector<Token>>& cuts) cons
     const auto& [text, is_open, beginnings] = branches_[index];
     // The last token of an open branch may change with what comes next.
     if (cuts.at(index).size() > is_open) {
-      found.own.push_back(cuts[index].front());
+      if (!has(found.own, cuts[index].front())) found.own.push_back(cuts[index].front());
     } else {
       kept.insert(kept.end(), beginnings.begin(), beginnings.end());
     }
@@ -97,6 +119,15 @@ OddTokens Branches::odd_tokens(const std::vector<std::vector<Token>>& cuts) cons
       if (has(kept, token) || has(found.own, token)) continue;
       (has(undeciding_, token) ? found.needless : found.deciding).push_back(token);
       kept.push_back(token);
+    }
+  }
+  for (const Token token : is_at_value_ ? found.own : std::vector<Token>()) {
+    if (token >= index_.size()) continue;
+    for (const std::string& text : other_cases(index_.text(token, is_first_).value_or(""))) {
+      const uint32_t node = trie_.find(text);
+      for (uint32_t place = trie_[node].begin; node != Trie::kNone && place < trie_[node].own_end;
+           ++place)
+        found.other_cases.emplace_back(token, trie_.token(place));
     }
   }
   return found;

@@ -20,6 +20,8 @@ struct OddTokens {
   // These choose among values, which the model may mean to do.
   std::vector<Token> deciding;
   std::vector<Token> own;  // The tokenizer's choices in their place.
+  // Some of those that begin a value, each with a token that differs only in its case.
+  std::vector<std::pair<Token, Token>> other_cases;
 
   // A mask may lack one of `own` near a limit, and then needs the others.
   bool can_be_spared(const uint32_t* words) const {
@@ -53,6 +55,8 @@ class Branches {
 
   const Machine& machine_;
   const Trie& trie_;
+  const TokenIndex& index_;
+  const bool is_first_, is_at_value_;
   std::string text_;
   std::vector<Token> beginnings_, undeciding_, kept_;
   std::vector<Branch> branches_;

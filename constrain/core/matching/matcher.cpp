@@ -348,10 +348,8 @@ std::string Matcher::forced_bytes() const {
 
 bool Matcher::allows_longer_than(std::string_view text) const {
   const Trie& trie = grammar().index().trie(position() == 0);
-  uint32_t node = Trie::kRoot;
-  for (const char byte : text) {
-    if ((node = trie.child(node, byte)) == Trie::kNone) return false;
-  }
+  const uint32_t node = trie.find(text);
+  if (node == Trie::kNone && !text.empty()) return false;
   // Thousands of tokens begin with a space, and few with a byte after it that may come.
   const StatePointer after = step_.has_only_plan || machine().takes_whole_tokens(*step_.state)
                                  ? nullptr

@@ -36,6 +36,14 @@ class Trie {
   std::string_view text(uint32_t place) const { return texts_[place]; }
   bool ends_token(uint32_t node) const { return nodes_[node].own_end > nodes_[node].begin; }
   uint32_t child(uint32_t node, uint8_t byte) const;
+  // That of a text which is not empty, or `kNone` if no token begins so.
+  uint32_t find(std::string_view text) const {
+    uint32_t node = kRoot;
+    for (const char byte : text) {
+      if ((node = child(node, byte)) == kNone) break;
+    }
+    return node;
+  }
   // Calls `visit(child)` for each child whose byte is among `bytes`, in order.
   template <typename Visit>
   void each_child(uint32_t node, const ByteSet& bytes, Visit visit) const {

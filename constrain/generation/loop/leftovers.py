@@ -1,4 +1,4 @@
-"""Bans the tokens that win only because the one that the model wanted is banned.
+"""Keeps tokens from winning only because the one that the model wanted is banned.
 
 Where it wants 19.99 and may not write the point, its next choice is mostly the 9 after that. Where
 it wants to begin a sentence and may write only a label, the best is often a letter that begins many
@@ -10,12 +10,13 @@ from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
 from constrain.core.masking import StagedMask
 from constrain.core.masking.devices import upload
-from constrain.grammar.matcher import Matcher, lacks_point, vocabulary_of
+from constrain.grammar.matcher import Doubts, Matcher, lacks_point, vocabulary_of
 from constrain.vocabulary import Vocabulary, contents, token_mask
 
 
@@ -50,15 +51,29 @@ def end_numbers_at_points(
     scores.index_copy_(0, rows, ended.logits.where(wants_point, before))
 
 
-def ban_pieces(scores: Tensor, pieces: Sequence[tuple[int, int]]) -> None:
-    """Bans each of those tokens in its row, unless it is the best there."""
-    if pieces := [piece for piece in pieces if piece[1] < scores.shape[1]]:
-        rows, tokens = np.array(pieces).T
-        distinct, places = np.unique(rows, return_inverse=True)
-        own_rows, own_tokens, own_places = upload(np.array([rows, tokens, places]), scores.device)
-        best = scores.index_select(0, upload(distinct, scores.device)).argmax(dim=1)
-        kept = scores[own_rows, own_tokens].where(best[own_places] == own_tokens, -np.inf)
-        scores.index_put_((own_rows, own_tokens), kept)
+def favour_whole_labels(scores: Tensor, doubts: Doubts) -> None:
+    """A piece of a label stays only if it is the best token. "Billing" speaks for `billing`."""
+    width, device = scores.shape[1], scores.device
+    if pieces := [piece for piece in doubts.pieces if piece[1] < width]:
+        listed = np.array(pieces).T
+        distinct, places = np.unique(listed[0], return_inverse=True)
+        rows, tokens, own_places = upload(np.vstack([listed, places]), device)
+        best = scores.index_select(0, upload(distinct, device)).argmax(dim=1)
+        is_best = best[own_places] == tokens
+        scores.index_put_((rows, tokens), scores[rows, tokens].where(is_best, -np.inf))
+    if cases := [one for one in doubts.cases if max(one[1:]) < width]:
+        # A token may have two other cases, so each comes with both, or with one of them twice.
+        others: dict[tuple[int, int], list[int]] = {}
+        for row, token, other in cases:
+            others.setdefault((row, token), []).append(other)
+        columns = upload(
+            np.array([(*own, both[0], both[-1]) for own, both in others.items()]), device
+        )
+        rows, tokens = columns[:, 0], columns[:, 1]
+        alike = scores[rows[:, None], columns[:, 1:]]
+        # What a penalty has banned stays banned.
+        is_open = alike[:, 0] > torch.finfo(scores.dtype).min
+        scores.index_put_((rows, tokens), alike.amax(dim=1).where(is_open, alike[:, 0]))
 
 
 def _tokens(vocabulary: Vocabulary) -> _Tokens:

@@ -13,7 +13,7 @@ from torch import Tensor
 from constrain.core._native import Ban
 from constrain.core.masking import StagedMask
 from constrain.core.masking.devices import upload
-from constrain.generation.loop.leftovers import ban_pieces, end_numbers_at_points
+from constrain.generation.loop.leftovers import end_numbers_at_points, favour_whole_labels
 from constrain.generation.loop.scores import Ranking
 from constrain.generation.outputs.transcript import Step
 from constrain.grammar.matcher import (
@@ -55,7 +55,7 @@ class Survey:
         # A token that a penalty has banned still beats one that the mask bans. So where penalties
         # ban every legal token, all of those become equally likely.
         scores[:, :width].nan_to_num_(nan=_LOWEST, neginf=_LOWEST)
-        ban_pieces(scores, keep_canonical(canonical, mask.words))
+        favour_whole_labels(scores, keep_canonical(canonical, mask.words))
         end_numbers_at_points(scores, mask.words, matchers)
         unlimited = _best_without_limit(scores, mask, matchers, canonical)
         mask.apply()

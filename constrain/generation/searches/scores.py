@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 
 from constrain.core.masking import allocate_mask, apply_mask
-from constrain.generation.loop.leftovers import ban_pieces, end_numbers_at_points
+from constrain.generation.loop.leftovers import end_numbers_at_points, favour_whole_labels
 from constrain.grammar.matcher import Matcher, fill_masks, keep_canonical, vocabulary_of
 
 Mask = NDArray[np.int32]
@@ -34,7 +34,7 @@ def masked_scores(
     # NumPy asks for huge pages, which spares the copy of a large batch most of its page faults.
     masked = torch.from_numpy(scores.numpy().copy()) if _is_plain(scores) else scores.clone()
     if canonical_tokens:
-        ban_pieces(masked, keep_canonical(matchers, mask))
+        favour_whole_labels(masked, keep_canonical(matchers, mask))
     end_numbers_at_points(masked, mask, matchers)
     _apply(masked.numpy() if _is_plain(masked) else masked, mask, matchers)
     return _revive_empty_rows(masked, mask, matchers)
