@@ -215,8 +215,6 @@ def _named_schema(
         return find_grammar(grammar)
     if choice is not None:
         labels = [label.strip() for label in choice[0].split(",")] if len(choice) == 1 else choice
-        if "" in labels and len(choice) == 1:
-            raise CommandError(f"--choice {choice[0]!r} has an empty label")
         return NamedSchema("--choice", Choice(labels))
     if regex is not None:
         return NamedSchema("--regex", Regex(regex))

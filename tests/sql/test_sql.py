@@ -76,7 +76,7 @@ SELECT main.orders.rowid FROM main.orders INDEXED BY by_day, big NOT INDEXED
 SELECT "group", [unit price], `Group`, o.left, größe FROM "ORDER" o WHERE "unit price" > 1
 SELECT j.value, json_extract(tags, '$.a') FROM customers, json_each(customers.tags) AS j
 SELECT id FROM orders WHERE id IN codes
-SELECT worth FROM big WHERE worth IS 1
+SELECT worth FROM big WHERE worth IS 1 OR worth IS NOT "none"
 SELECT count(*)AS n,max(id)m FROM(SELECT*FROM"orders")t JOIN(SELECT 1)ON(t.id)IN(1)AND'a'LIKE'a'ORDER BY(n)DESC
 SELECT amount FROM orders UNION SELECT name FROM customers WHERE id > 1 ORDER BY amount LIMIT 1
 SELECT amount FROM orders UNION ALL SELECT 0 ORDER BY amount
@@ -84,6 +84,8 @@ SELECT 'a' AS k, (SELECT count(*) FROM orders) n UNION SELECT 'b', 2 ORDER BY n
 SELECT CAST(id AS STRING), CAST(id AS UNSIGNED BIG INT), count(ALL id) AS `a``b` FROM orders
 SELECT id FROM orders WHERE (id, day) BETWEEN (1, 'a') AND (2, 'b') OR (id, day) IS NOT (1, 'a')
 SELECT sum(id) OVER (ORDER BY id RANGE 7 * 24 PRECEDING) FROM orders WHERE day BETWEEN 'a' COLLATE NOCASE AND 'b'
+SELECT t.n FROM (customers c JOIN (SELECT id n FROM orders) t ON t.n = c.id) JOIN codes ON 1
+SELECT n FROM ((SELECT id AS n FROM orders))
 SELECT id FROM orders -- all of them
 """
 VALID = [
