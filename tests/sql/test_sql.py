@@ -133,6 +133,7 @@ SELECT TOP 1 id FROM orders
 SELECTid FROM orders
 SELECT id FROM ordersWHERE id
 SELECT 1.FROM orders
+SELECT count(*) OVER (RANGE) FROM orders
 SELECT id FROM orders UNION SELECT amount FROM customers ORDER BY amount
 ſELECT id FROM orders
 SELECT 1; SELECT 2
