@@ -2,6 +2,7 @@
 """Constrained decoding with llama-cpp-python."""
 
 import ctypes
+import functools
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -158,6 +159,25 @@ class LogitsProcessor:
         """Stand in for a `LogitsProcessorList` of one."""
         yield self
 
-    def extend(self, others: Iterable[_Callback]) -> list[_Callback]:
-        """Given `logit_bias`, llama-cpp-python goes on with what this returns: None, for a list."""
-        return [self, *others]
+
+class _Processors(llama_cpp.LogitsProcessorList):  # type: ignore[misc]
+    def extend(self, others: Iterable[_Callback]) -> "_Processors":
+        return _Processors([*self, *others])
+
+
+def _keeping_processors(original: Callable[..., Any]) -> Callable[..., Any]:
+    """With `logit_bias`, llama-cpp-python goes on with what `extend` returns: None, for a list."""
+
+    @functools.wraps(original)
+    def create(*arguments: Any, **options: Any) -> Any:
+        processors = options.get("logits_processor") or ()
+        if options.get("logit_bias") is not None and any(
+            isinstance(one, LogitsProcessor) for one in processors
+        ):
+            options["logits_processor"] = _Processors(processors)
+        return original(*arguments, **options)
+
+    return create
+
+
+llama_cpp.Llama._create_completion = _keeping_processors(llama_cpp.Llama._create_completion)

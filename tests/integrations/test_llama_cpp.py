@@ -145,6 +145,9 @@ def test_logit_bias_does_not_drop_the_processor(model):
     grammar = constrain.compile_regex("[A-Z]{4}", model_vocabulary(model))
     processor = LogitsProcessor(grammar, model)
     assert complete(model, processor, logit_bias={letter: 50, model.token_eos(): 99}) == "XXXX"
+    for listed in ([processor], llama_cpp.LogitsProcessorList([processor])):
+        assert complete(model, listed, logit_bias={letter: 50, model.token_eos(): 99}) == "XXXX"
+        assert len(listed) == 1
     assert complete(model, processor) != "XXXX"
 
 

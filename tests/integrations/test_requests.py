@@ -10,8 +10,10 @@ import pytest
 
 import constrain
 from constrain.integrations.requests import Follower, Request
+from constrain.integrations.requests.calls import OWN_TYPE
 from constrain.integrations.requests.reasoning import Effect
 from constrain.integrations.requests.spellings import Spellings
+from constrain.integrations.requests.stops import FreeText
 from constrain.integrations.vllm.arguments import read_arguments
 
 EOS, TURN, END_OF_THOUGHT = 256, 257, 258
@@ -120,6 +122,34 @@ def test_stops_that_could_cut_the_reply_are_refused():
     follow("structural_tag", free_text, stop_strings=("<|turn|>",))
     follow("structural_tag", {"format": CALL}, stop_strings=("\n",))
     follow("regex", "A*", stop_strings=("\n",))
+
+
+@pytest.mark.parametrize(
+    ("pattern", "text", "is_whole"),
+    [
+        ("AB", "AB", True),
+        (r"(A+\.)+", "AA.", True),
+        (r"(A+\. *)+", "AA. ", True),
+        ("A+", "AA", False),
+        (".*", "A ", False),
+        (".*", "Aé", False),
+    ],
+)
+def test_a_reply_at_the_limit_is_whole_unless_it_was_broken_off(pattern, text, is_whole):
+    follower = follow("regex", pattern, max_tokens=len(text.encode()))
+    assert follower.accept_all(text.encode())
+    assert follower.is_whole() == is_whole
+    assert follower.accept(EOS)
+    assert follower.is_whole() == is_whole
+
+
+@pytest.mark.parametrize(
+    ("reply", "is_free"),
+    [("Yes, no", True), ("a [1], b", True), (" [f(a=1, b=2)]", False), ("</think>[f(1,", False)],
+)
+def test_free_text_ends_where_a_call_without_an_opener_may_begin(reply, is_free):
+    form = {"type": OWN_TYPE, "triggers": [], "bare": ["["]}
+    assert FreeText.of(json.dumps({"format": form})).has(",", reply) == is_free
 
 
 @pytest.mark.parametrize(("limit", "thought"), [(3, 1), (42, 20), (1000, 742)])

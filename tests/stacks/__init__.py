@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import re
 
 import pytest
 
@@ -26,7 +27,7 @@ def require(package, target):
         pytest.skip(reason, allow_module_level=True)
 
 
-def save_small_model(folder):
+def save_small_model(folder, *markers):
     """The configuration and tokenizer of a reasoning model with 330 logits. It has no weights."""
     import tokenizers
     import transformers
@@ -42,7 +43,7 @@ def save_small_model(folder):
     )
     lines = ['{"name": "Ann", "age": 30, "tags": ["a", "é"]} yes no maybe true false null']
     backend.train_from_iterator(lines, trainer)
-    backend.add_tokens(["<think>", "</think>", "<tool_call>"])
+    backend.add_tokens(["<think>", "</think>", "<tool_call>", *markers])
     tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=backend, eos_token="<|end|>")
     tokenizer.save_pretrained(folder)
     transformers.LlamaConfig(
@@ -50,3 +51,20 @@ def save_small_model(folder):
     ).save_pretrained(folder)
     transformers.GenerationConfig(eos_token_id=[0, 1]).save_pretrained(folder)
     return tokenizer
+
+
+def tokenizer_for_parsers(*folders):
+    """All bytes, and a token for each marker that the sources name, so that any parser starts."""
+    import tokenizers
+    import transformers
+
+    sources = "".join(path.read_text() for one in folders for path in sorted(one.rglob("*.py")))
+    markers = re.findall(r"""["'](<[^<>\s"'{}()\\]{2,40}>|\[/?[A-Z_]{4,}\]|<\|"\|>)["']""", sources)
+    alphabet = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
+    model = tokenizers.models.BPE({one: token for token, one in enumerate(alphabet)}, [])
+    backend = tokenizers.Tokenizer(model)
+    backend.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
+    backend.decoder = tokenizers.decoders.ByteLevel()
+    backend.add_special_tokens(["<|the end|>"])
+    backend.add_tokens(sorted(set(markers)))
+    return transformers.PreTrainedTokenizerFast(tokenizer_object=backend, eos_token="<|the end|>")

@@ -9,6 +9,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 import openai
 import pytest
@@ -63,6 +64,19 @@ class Server:
             else:
                 extra["ebnf" if kind == "grammar" else kind] = value
         return extra
+
+
+def streamed(chunks):
+    """The message that a stream adds up to."""
+    content, calls = "", {}
+    for delta in (choice.delta for chunk in chunks for choice in chunk.choices):
+        content += delta.content or ""
+        for part in delta.tool_calls or ():
+            call = calls.setdefault(part.index, SimpleNamespace(name="", arguments=""))
+            call.name += part.function.name or ""
+            call.arguments += part.function.arguments or ""
+    calls = [SimpleNamespace(function=call) for call in calls.values()]
+    return SimpleNamespace(content=content, tool_calls=calls)
 
 
 def together(function, items):

@@ -36,7 +36,7 @@ sglang)
   store=$PWD/build/stacks/store-$port
   rm -f "$store"
   export PYTHONPATH=$PYTHONPATH:$PWD/tests/stacks/stand_ins/sglang_site TORCHDYNAMO_DISABLE=1
-  export SGLANG_USE_CPU_ENGINE=1 SGLANG_HOST_IP=127.0.0.1
+  export SGLANG_USE_CPU_ENGINE=1 SGLANG_HOST_IP=127.0.0.1 SGLANG_NATIVE_MOVE_KV_CACHE=1
   export SGLANG_DISTRIBUTED_INIT_METHOD_OVERRIDE=file://$store
   exec python -m sglang.launch_server --model-path $model --host 127.0.0.1 --port "$port" \
     --device cpu --dtype "$type" --attention-backend torch_native --context-length 1024 \

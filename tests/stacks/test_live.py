@@ -9,7 +9,6 @@ import runpy
 import sys
 from contextlib import ExitStack
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
@@ -21,7 +20,7 @@ import jsonschema
 import openai
 
 from tests.stacks.cases import AUTOMATIC_CALL, CASES, Outline, document, response_format
-from tests.stacks.live import running, together
+from tests.stacks.live import running, streamed, together
 
 GENEROUS = 64
 EOS = 2
@@ -67,19 +66,6 @@ def servers():
 
 def on(*names):
     return pytest.mark.parametrize("server", names, indirect=True)
-
-
-def streamed(chunks):
-    """The message that a stream adds up to."""
-    content, calls = "", {}
-    for delta in (choice.delta for chunk in chunks for choice in chunk.choices):
-        content += delta.content or ""
-        for part in delta.tool_calls or ():
-            call = calls.setdefault(part.index, SimpleNamespace(name="", arguments=""))
-            call.name += part.function.name or ""
-            call.arguments += part.function.arguments or ""
-    calls = [SimpleNamespace(function=call) for call in calls.values()]
-    return SimpleNamespace(content=content, tool_calls=calls)
 
 
 def reasoning_of(message):
@@ -129,6 +115,71 @@ def test_an_automatic_call_is_valid_or_not_begun(server):
 
 
 @on("vllm", "sglang")
+def test_a_stop_string_ends_free_text_beside_tools_but_no_call(server):
+    request, judge = AUTOMATIC_CALL
+    prose = {**request, "prompt": "Describe a cat."}
+    whole, cut, stream, call = together(
+        lambda options: server.chat(
+            **options, max_tokens=GENEROUS if "," in options["stop"] else 9
+        ),
+        [
+            {**prose, "stop": ["~"]},
+            {**prose, "stop": [" cat"]},
+            {**prose, "stop": [" cat"], "stream": True},
+            {**request, "stop": [",", "}"]},
+        ],
+    )
+    before, found, _ = whole.choices[0].message.content.partition(" cat")
+    assert found
+    assert (whole.choices[0].finish_reason, cut.choices[0].finish_reason) == ("length", "stop")
+    assert cut.choices[0].message.content == streamed(stream).content == before
+    judge(call.choices[0].message)
+
+
+@on("vllm", "sglang")
+def test_a_document_that_ends_at_the_limit_is_kept_by_parse(server):
+    least = server.least_limit(**CASES["recursive model"].request)
+    reply = server.client.chat.completions.parse(
+        model=SMOLLM2, messages=QUESTION, response_format=Outline, max_tokens=least
+    )
+    assert (reply.usage.completion_tokens, reply.choices[0].finish_reason) == (least, "stop")
+    assert isinstance(reply.choices[0].message.parsed, Outline)
+
+
+@on("vllm", "sglang")
+def test_no_route_drops_a_constraint(server):
+    form = response_format(PERSON)
+    for route, body in {
+        "/v1/responses": {"input": "A cat", "response_format": form},
+        "/v1/messages": {"messages": QUESTION, "max_tokens": 5, "output_format": form},
+        "/v1/completions": {"prompt": "A cat", "grammar": 'root ::= "a"'},
+    }.items():
+        with pytest.raises(openai.BadRequestError, match="would ignore the constraint"):
+            server.post(route, **body)
+    tag = CASES["structural tag"]
+    fields = [{"guided_json_object": True}, {"structural_tag": tag.request["response_format"]}]
+    if server.stack == "sglang":
+        for extra in [*fields, {"guided_json": PERSON}, {"regex": ""}]:
+            assert "would ignore" in server.refusal(extra=extra)
+        return
+    replies = together(lambda extra: server.chat(extra=extra, max_tokens=32), fields)
+    for case, reply in zip([CASES["any object"], tag], replies, strict=True):
+        case.judge(reply.choices[0].message)
+    anything = {"format": {"type": "json_schema", "schema": {}}}
+    reply = server.post("/v1/messages", messages=QUESTION, max_tokens=5, output_config=anything)
+    json.loads(reply["content"][0]["text"])
+
+
+@on("reasoning")
+def test_a_raw_prompt_is_answered_at_once(server):
+    extra = {"structured_outputs": {"choice": ["yes", "no"]}}
+    reply = server.client.completions.create(
+        model=SMOLLM2, prompt="Is it?", max_tokens=500, extra_body=extra
+    )
+    assert reply.choices[0].text in ("yes", "no")
+
+
+@on("vllm", "sglang")
 def test_the_clients_own_parser_takes_a_recursive_model(server):
     reply = server.client.chat.completions.parse(
         model=SMOLLM2,
@@ -149,7 +200,7 @@ def test_a_request_that_cannot_be_met_gets_a_400_and_the_next_is_served(server, 
         "InvalidSchema": document({"$ref": "#/$defs/absent"}).request,
         "'a' is not defined": {"extra": {"grammar": "root ::= a"}},
         "but the limit is 3": {**CASES["person"].request, "max_tokens": 3},
-        "could cut a call": {**AUTOMATIC_CALL.request, "stop": ["}"]},
+        "would ignore the constraint": {"extra": {"json_schema": PERSON}},
     }.items():
         assert reason in server.refusal(**options, stream=stream)
     assert "limit is 3" in server.refusal(

@@ -199,6 +199,36 @@ def test_a_stop_string_or_pattern_never_cuts_a_document(scheduler):
     assert scheduler.text(request) == DOCUMENT
 
 
+@pytest.mark.parametrize("stop", [{"stop": [","]}, {"stop_regex": ["[,;]"]}])
+def test_a_stop_ends_free_text_and_no_call(scheduler, tokenizer, stop):
+    call = {"begin": "<tool_call>", "schema": PERSON, "end": "."}
+    tag = json.dumps({"structures": [call], "triggers": ["<tool_call>"]})
+    whole = f"Hm<tool_call>{DOCUMENT}."
+    prose, calling = (
+        scheduler.add(structural_tag=tag, favourite=[*tokenizer.encode(text), END], **stop)
+        for text in ("Yes, and no", whole)
+    )
+    scheduler.run(prose, calling)
+    assert (scheduler.text(prose), scheduler.text(calling)) == ("Yes,", whole)
+
+
+def test_only_a_reply_that_was_broken_off_has_reached_its_length(scheduler):
+    document, prose = (
+        scheduler.add(**constraint, favourite='"XX"', max_new_tokens=4)
+        for constraint in ({"json_schema": '{"type": "string"}'}, {"regex": ".*"})
+    )
+    scheduler.run(document, prose)
+    reasons = [one.finished_reason.to_json()["type"] for one in (document, prose)]
+    assert reasons == ["stop", "length"]
+
+
+def test_a_hook_that_is_not_in_place_stops_the_server(start, monkeypatch):
+    start()
+    monkeypatch.setattr(Req, "_check_str_based_finish", Req._check_str_based_finish.__wrapped__)
+    with pytest.raises(RuntimeError, match="_check_str_based_finish has changed"):
+        start()
+
+
 @pytest.mark.parametrize(
     "tag",
     [
@@ -214,9 +244,10 @@ def test_a_tag_without_a_schema_takes_any_json(scheduler, tokenizer, tag):
     assert scheduler.text(request) == "A[1]B"
 
 
-# The two that are left out need a model's own tokenizer.
+# The first that is left out has no strict form. The others need a model's own tokenizer.
 @pytest.mark.parametrize(
-    "name", sorted(FunctionCallParser.ToolCallParserEnum.keys() - {"ergo", "response_template"})
+    "name",
+    sorted(FunctionCallParser.ToolCallParserEnum.keys() - {"beam", "ergo", "response_template"}),
 )
 @pytest.mark.parametrize("is_strict", [False, True])
 def test_every_format_of_calls_compiles(start, tokenizer, monkeypatch, name, is_strict):

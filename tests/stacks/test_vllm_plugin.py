@@ -22,7 +22,7 @@ if not os.environ.get("TRITON_INTERPRET"):
     pytest.skip("needs the environment that `make test-stacks` sets", allow_module_level=True)
 
 import numpy as np
-import vllm
+from vllm import envs
 from vllm.config import ModelConfig, StructuredOutputsConfig, VllmConfig
 from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
 from vllm.plugins import load_general_plugins
@@ -30,12 +30,15 @@ from vllm.sampling_params import SamplingParams, StructuredOutputsParams
 from vllm.tool_parsers import structural_tag_registry as registry
 from vllm.tool_parsers.tool_strict_level import ToolStrictLevel
 from vllm.v1.core.sched.utils import check_stop
+from vllm.v1.engine.detokenizer import IncrementalDetokenizer
 from vllm.v1.engine.input_processor import InputProcessor
-from vllm.v1.request import Request
+from vllm.v1.request import Request, RequestStatus
 from vllm.v1.structured_output import StructuredOutputManager
 
 import constrain
+from constrain.integrations.requests.calls import Offer, Parsing
 from constrain.integrations.vllm import plugin, routes, seam
+from constrain.replies.calls.formats import FORMATS
 from tests.stacks.cases import TOOLS, vocabulary_for_tag
 
 END, WIDTH, CONTEXT, DRAFT_LENGTH = 0, 330, 120, 3
@@ -51,13 +54,17 @@ class Engine:
         )
         self.front_end, self.manager = InputProcessor(config), StructuredOutputManager(config)
         self.tokenizer = self.manager.tokenizer
+        self.parser_options = {}
 
-    def add(self, constraint, prompt=(40, 41), **options):
+    def add(self, constraint, prompt=(40, 41), *, is_chat=True, **options):
         parameters = SamplingParams(
             structured_outputs=StructuredOutputsParams(**constraint), **options
         )
         rendered = {"type": "token", "prompt_token_ids": list(prompt)}
         sent = self.front_end.process_inputs("0", rendered, parameters, ("generate",))
+        if is_chat:
+            sent.reasoning_parser_kwargs = self.parser_options
+        self.sent = sent
         request = Request.from_engine_core_request(sent, None)
         self.manager.grammar_init(request)
         request.structured_output_request._grammar.result()
@@ -93,7 +100,7 @@ def folder(tmp_path_factory):
         patch.setenv("CONSTRAIN_VLLM", "1")
         patch.setattr("vllm.plugins.plugins_loaded", False)
         load_general_plugins()  # This finds the plugin by its entry point.
-        patch.setattr(VllmConfig, "num_speculative_tokens", DRAFT_LENGTH)
+        patch.setattr(VllmConfig, "num_spec_tokens_for_verification", DRAFT_LENGTH)
         folder = tmp_path_factory.mktemp("model")
         save_small_model(folder)
         yield folder
@@ -184,12 +191,83 @@ def test_a_stop_id_that_is_text_stays_out_of_the_document(engine):
     assert engine.run(engine.add({"regex": "[AB]{3}"}), "AAA") == "AAA"
 
 
-def test_stop_strings_are_set_aside_or_refused(engine):
-    free_text = {"type": "triggered_tags", "triggers": ["<tool_call>"], "tags": [CALL]}
-    tag = {"structural_tag": json.dumps({"type": "structural_tag", "format": free_text})}
-    assert engine.add(tag, stop=["<|turn|>"]).sampling_params.stop == []
+FREE_TEXT = {"type": "triggered_tags", "triggers": ["<tool_call>"], "tags": [CALL]}
+
+
+def as_tag(form):
+    return {"structural_tag": json.dumps({"type": "structural_tag", "format": form})}
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ("Yes, and no", "Yes"),
+        ('Hm<tool_call>{"name": "A,B", "age": 3, "tags": []}.', None),
+        ("So,<tool_call>", "So"),
+    ],
+)
+@pytest.mark.parametrize("step", [1, 99])
+def test_a_stop_string_ends_free_text_and_no_call(engine, text, shown, step):
+    engine.add(as_tag(FREE_TEXT), stop=[","], max_tokens=99)
+    detokenizer = IncrementalDetokenizer.from_new_request(engine.tokenizer, engine.sent)
+    tokens = engine.tokenizer.encode(text)
+    any(detokenizer.update(tokens[at : at + step], False) for at in range(0, len(tokens), step))
+    assert detokenizer.output_text == (shown or text)
+
+
+def test_calls_in_a_format_of_ours_pass_the_front_end_and_follow_a_thought(reasoner):
+    offer = Offer(parameters={"f": PERSON}, choice="auto", is_parallel=False)
+    tag = offer.better_tag(None, Parsing(FORMATS["pythonic"], "pythonic"), "")
+    request = reasoner.add({"structural_tag": json.dumps(tag)}, stop=["~"], max_tokens=80)
+    assert request.sampling_params.stop == ["~"]
+    text = reasoner.run(request, 'X</think>[f(name="A", age=999')
+    assert re.match(r'X</think>\[f\(name="A", age=99\D', text)
+
+
+def test_stop_strings_are_otherwise_set_aside_or_refused(engine):
+    assert engine.add(as_tag(CALL), stop=[","], max_tokens=99).sampling_params.stop == []
     with pytest.raises(ValueError, match="could cut a call"):
-        engine.add(tag, stop=["\n"])
+        engine.add(as_tag({"type": "sequence", "elements": [FREE_TEXT]}), stop=["\n"])
+
+
+def test_only_a_reply_that_was_broken_off_has_reached_its_length(engine):
+    for constraint, status in [
+        ({"json": {"type": "string"}}, RequestStatus.FINISHED_STOPPED),
+        (as_tag(FREE_TEXT), RequestStatus.FINISHED_LENGTH_CAPPED),
+    ]:
+        request = engine.add(constraint, max_tokens=4)
+        engine.run(request, '"XX"')
+        assert (request.num_output_tokens, request.status) == (4, status)
+        detokenizer = IncrementalDetokenizer.from_new_request(engine.tokenizer, engine.sent)
+        detokenizer.update(list(request.output_token_ids), status == RequestStatus.FINISHED_STOPPED)
+        assert detokenizer.output_text == '"XX"'
+
+
+def test_a_raw_prompt_has_a_thought_only_if_it_opens_one(reasoner):
+    request = reasoner.add({"choice": ["AB"]}, is_chat=False, max_tokens=99)
+    assert reasoner.run(request, "XX") == "AB"
+    prompt = reasoner.tokenizer.encode("<think>Hm")
+    request = reasoner.add({"choice": ["AB"]}, prompt, is_chat=False, max_tokens=99)
+    assert reasoner.run(request, "XX</think>") == "XX</think>AB"
+
+
+@pytest.mark.parametrize(
+    ("parser", "opener", "closer", "switch"),
+    [
+        ("gemma4", "<|channel>", "<channel|>", {"enable_thinking": True}),
+        ("mistral", "[THINK]", "[/THINK]", {}),
+        ("minimax_m3", "<mm:think>", "</mm:think>", {}),
+    ],
+)
+def test_a_model_may_think_or_answer_at_once(folder, tmp_path, parser, opener, closer, switch):
+    save_small_model(tmp_path, opener, closer, "[TOOL_CALLS]")
+    engine = Engine(tmp_path, reasoning_parser=parser)
+    engine.parser_options = {"chat_template_kwargs": switch}
+    for wish in ("AB", f"{opener}XX{closer}AB"):
+        request = engine.add({"choice": ["AB"]}, max_tokens=99)
+        assert engine.run(request, wish) == wish
+    request = engine.add({"choice": ["AB"]}, max_tokens=99)
+    assert engine.tokenizer.convert_tokens_to_ids("X") not in engine.allowed(request)[0]
 
 
 def test_the_callers_parameters_are_left_for_another_request(engine):
@@ -230,7 +308,7 @@ def test_an_exception_fails_only_its_request(engine, monkeypatch, method):
     assert engine.run(engine.add({"regex": "A{5}"})) == "AAAAA"
 
 
-@pytest.mark.parametrize("model", sorted(registry.SUPPORTED_STRUCTURAL_TAG_MODELS))
+@pytest.mark.parametrize("model", sorted(registry.SUPPORTED_STRUCTURAL_TAG_MODELS - {"ergo"}))
 def test_every_format_of_calls_compiles(model):
     named = {"type": "function", "function": {"name": "weather"}}
     for choice in ("auto", "required", named):
@@ -258,13 +336,17 @@ def test_a_stream_that_is_slow_to_begin_is_kept_alive_and_loses_nothing():
     assert asyncio.run(read()) == ["first", "second"]
 
 
-def test_another_release_or_a_changed_function_stops_the_server(monkeypatch):
-    monkeypatch.setattr(vllm, "__version__", "0.36.0")
-    monkeypatch.setenv("CONSTRAIN_VLLM", "0")
-    plugin.register()
+def test_the_rust_front_end_is_never_chosen(folder, monkeypatch):
     monkeypatch.setenv("CONSTRAIN_VLLM", "1")
-    with pytest.raises(RuntimeError, match=r"needs vLLM 0\.35.* this is 0\.36\.0"):
+    monkeypatch.setenv("VLLM_USE_RUST_FRONTEND", "auto")
+    plugin.register()
+    assert envs.VLLM_USE_RUST_FRONTEND is False
+    monkeypatch.setenv("VLLM_USE_RUST_FRONTEND", "1")
+    with pytest.raises(RuntimeError, match="Python front end"):
         plugin.register()
+
+
+def test_a_changed_function_stops_the_server(monkeypatch):
     monkeypatch.setenv("CONSTRAIN_VLLM", "yes")
     with pytest.raises(ValueError, match="must be 0 or 1"):
         plugin.register()

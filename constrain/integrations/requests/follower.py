@@ -12,10 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from constrain.grammar.grammar import Grammar
-from constrain.grammar.matcher import Matcher, keep_canonical
+from constrain.grammar.matcher import Matcher, could_go_on, keep_canonical
 from constrain.integrations.requests.reasoning import Effect, Reasoning
 from constrain.integrations.requests.request import Request
 from constrain.integrations.requests.rows import set_tokens
+from constrain.vocabulary import token_bytes
 
 
 class Follower:
@@ -30,8 +31,10 @@ class Follower:
         request.check_stops(grammar)
         self.request = request
         self.grammar = grammar
-        self.length = 0
-        """How many tokens it has accepted."""
+        self.tokens: list[int] = []
+        """Those that it has accepted."""
+        self.answer_start = 0
+        """How many of them came before the first that the matcher took."""
         self.limit_bound_at: tuple[int, ...] = ()
         """The positions of the tokens whose choice the limit narrowed."""
         self._ending_tokens = request.ending_tokens(grammar.vocabulary)
@@ -47,9 +50,36 @@ class Follower:
             self._budget = request.reasoning_budget(grammar, len(request.reasoning.marker))
 
     @property
+    def length(self) -> int:
+        return len(self.tokens)
+
+    @property
+    def matcher(self) -> Matcher | None:
+        """None while the model reasons."""
+        return self._matcher
+
+    @property
     def is_terminated(self) -> bool:
         """Whether EOS or a stop id was accepted."""
         return self._matcher is not None and self._matcher.is_terminated
+
+    def is_whole(self) -> bool:
+        """For a reply that has reached the limit: whether it has an end of its own there.
+
+        A closing brace or the end of a call makes a reply valid. Free text was valid all along, and
+        has merely been broken off.
+        """
+        if self._matcher is None:
+            return False
+        matcher, vocabulary = self._matcher.fork(), self.grammar.vocabulary
+        texts = [token_bytes(vocabulary, token, 1) for token in self.tokens[self.answer_start :]]
+        while texts and (matcher.is_terminated or texts[-1].isspace()):
+            matcher.rollback(1)
+            texts.pop()
+        if not texts or (matcher.is_complete and not could_go_on(matcher)):
+            return bool(texts) or not could_go_on(matcher)
+        matcher.rollback(1)
+        return not matcher.is_complete and texts[-1][-1:].isascii()  # It may only end a character.
 
     def accept(self, token: int) -> bool:
         """Take a token if its bit is set. Otherwise return False and change nothing."""
@@ -64,7 +94,7 @@ class Follower:
             return False
         if limit_binds:
             self.limit_bound_at += (self.length,)
-        self.length += 1
+        self.tokens.append(token)
         return True
 
     def accept_all(self, tokens: Iterable[int]) -> bool:
@@ -88,7 +118,7 @@ class Follower:
     def rollback(self, count: int) -> None:
         if not 0 <= count <= self.length:
             raise ValueError(f"cannot roll back {count} tokens after {self.length}")
-        self.length -= count
+        del self.tokens[self.length - count :]
         self.limit_bound_at = tuple(one for one in self.limit_bound_at if one < self.length)
         if self.length < self._reasoning_length:
             del self._history[self.length - self._reasoning_length :]
@@ -112,7 +142,7 @@ class Follower:
     def fork(self) -> Self:
         """An independent follower in the same state."""
         twin = copy.copy(self)
-        twin._history = list(self._history)
+        twin.tokens, twin._history = list(self.tokens), list(self._history)
         twin._matcher = None if self._matcher is None else self._matcher.fork()
         return twin
 
@@ -135,6 +165,9 @@ class Follower:
         if is_allowed:
             self._history.append(token)
             self._reasoning_length += 1
+            if self._matcher is not None:
+                is_in_answer = self._reasoning.effect(self._history[:-1], token) is not Effect.ENDS
+                self.answer_start = self._reasoning_length - is_in_answer
         return is_allowed
 
     def _try_in_reasoning(self, token: int) -> tuple[bool, Matcher | None]:

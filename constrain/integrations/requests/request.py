@@ -100,8 +100,8 @@ class Request:
         """Raise for a stop that the masks cannot keep from cutting the reply.
 
         vLLM and SGLang match stop strings on the text, where they could cut a document or a call,
-        so their adapters set them aside. A structural tag's free text would then run past one,
-        unless it names a special token, which free text lacks.
+        so their adapters set them aside, except where `FreeText` knows how calls begin. Another
+        tag's free text would run past one, unless it names a special token, which free text lacks.
         """
         known = contents(grammar.vocabulary)
         for token in self.ending_tokens(grammar.vocabulary):

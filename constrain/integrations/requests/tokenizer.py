@@ -1,15 +1,20 @@
 """The tokenizer of vLLM or SGLang, and what requests need made from it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import lru_cache, partial
 from typing import Any
 
 from constrain.errors import UnsupportedTokenizer
-from constrain.integrations.requests.request import Request
+from constrain.integrations.requests.calls import tools_in
+from constrain.integrations.requests.request import Kind, Request
 from constrain.integrations.requests.spellings import Spellings
+from constrain.replies.layout import Turn
+from constrain.replies.thoughts.detection import thinking_of
+from constrain.replies.thoughts.thinking import Thinking
 from constrain.vocabulary import Vocabulary
 from constrain.vocabulary.encoders import ExactEncoder
 from constrain.vocabulary.readers import read
+from constrain.vocabulary.templates import template_of
 
 _MOST_KEPT = 4  # Each takes a pass over all tokens to make, and clients vary little.
 
@@ -33,6 +38,28 @@ class ServedTokenizer:
         self._vocabulary_with = lru_cache(_MOST_KEPT)(make)
         self.spellings = lru_cache(_MOST_KEPT)(partial(Spellings, tokens[:size]))
         """Takes the text of a marker."""
+        self._tokenizer = tokenizer
+        names = {token: name.encode() for name, token in reading.special.items()}
+        self._texts = names | {token: data for token, data in enumerate(tokens) if data}
+
+    def text_of(self, tokens: Iterable[int]) -> str:
+        """With the names of special tokens."""
+        return b"".join([self._texts.get(token, b"") for token in tokens]).decode(errors="replace")
+
+    def constraint_of_tag(self, tag: str) -> tuple[Kind, Any]:
+        tools = tools_in(tag, self._tokenizer)
+        return ("structural_tag", tag) if tools is None else ("tools", tools)
+
+    def thought_after(
+        self, prompt: Sequence[int], opener: str, closer: str, *, is_chat: bool
+    ) -> Turn | None:
+        """The one that the prompt has opened or leaves to the model, by a parser's markers."""
+        thinking = thinking_of(template_of(self._tokenizer))
+        if thinking is None or closer.strip() not in thinking.closer:
+            thinking = Thinking(opener=opener, closer=closer, head=opener)
+        text = self.text_of(prompt)
+        turn = thinking.turn_after(text, is_new=False) or thinking.turn_after(text, is_new=is_chat)
+        return Turn(opener=turn.opener, closer=turn.closer) if turn and turn.closer else None
 
     def vocabulary_for(self, request: Request) -> Vocabulary:
         """One in which its stop ids are EOS, so that even those that are text cut no document."""

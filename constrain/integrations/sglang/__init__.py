@@ -5,28 +5,24 @@ SGLang tells a backend nothing about the request, so plugin hooks hand each requ
 and stops to its copy of the grammar. All the hooks do nothing under another backend.
 """
 
-import copy
+import inspect
+import pkgutil
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from typing import Any
 
-from fastapi import HTTPException
 from sglang.srt.constrained import base_grammar_backend as interface
-from sglang.srt.constrained.grammar_manager import GrammarManager
-from sglang.srt.environ import ToolStrictLevel, envs
+from sglang.srt.environ import envs
 from sglang.srt.plugins.hook_registry import HookRegistry, HookType
 from sglang.srt.runtime_context import get_exec
 from sglang.srt.server_args import add_grammar_backend_choices
 
-from constrain.integrations.sglang.backend import REFUSAL, bind, create_backend
+from constrain.integrations.sglang import calls, routes
+from constrain.integrations.sglang.backend import bind, create_backend, own_grammar
+from constrain.integrations.sglang.drafts import register_algorithm
 
 __all__ = ["register"]
 
 _NAME = "constrain"
-_MANAGER = "sglang.srt.constrained.grammar_manager.GrammarManager"
-_CALL_PARSER = "sglang.srt.function_call.function_call_parser.FunctionCallParser"
-_FRONT_END = "sglang.srt.managers.tokenizer_manager.TokenizerManager"
-_OLLAMA = "sglang.srt.entrypoints.ollama.serving.OllamaServing"
 
 
 def register() -> None:
@@ -35,73 +31,64 @@ def register() -> None:
         return
     interface.register_grammar_backend(_NAME, _create)
     add_grammar_backend_choices([_NAME])
-    HookRegistry.register(f"{_MANAGER}.process_req_with_grammar", _after_lookup, HookType.AFTER)
-    HookRegistry.register(f"{_MANAGER}.get_ready_grammar_requests", _after_compile, HookType.AFTER)
-    for target, hook in {
-        f"{_CALL_PARSER}.get_structure_constraint": _constrain_calls,
-        f"{_FRONT_END}._handle_abort_finish_reason": _refuse_before_streaming,
-        f"{_OLLAMA}.handle_chat": _refuse_ollama_format,
-        f"{_OLLAMA}.handle_generate": _refuse_ollama_format,
-    }.items():
-        HookRegistry.register(target, hook, HookType.AROUND)
+    for target, (hook, _) in _HOOKS.items():
+        HookRegistry.register(f"sglang.srt.{target}", _if_chosen(hook), HookType.AROUND)
+    register_algorithm(_NAME)
+
+
+def _if_chosen(hook: Callable[..., Any]) -> Callable[..., Any]:
+    def around(original: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+        if get_exec().kernel.grammar_backend != _NAME:
+            return original(*arguments, **options)
+        return hook(original, *arguments, **options)
+
+    return around
 
 
 def _create(
     server_args: Any, tokenizer: Any, vocab_size: int, eos_token_ids: Iterable[int] | None
 ) -> Any:
+    if envs.SGLANG_RUST_SERVER.get():
+        raise RuntimeError("constrain needs SGLang's Python front end; unset SGLANG_RUST_SERVER")
     # SGLang only logs a hook that it cannot place.
-    for name in ("process_req_with_grammar", "get_ready_grammar_requests"):
-        if not hasattr(getattr(GrammarManager, name, None), "__wrapped__"):
-            raise RuntimeError(f"constrain cannot work with this SGLang: {name} has changed")
+    for target, (_, parameters) in _HOOKS.items():
+        owner, _, name = target.rpartition(".")
+        function = getattr(pkgutil.resolve_name(f"sglang.srt.{owner}"), name, None)
+        expected = parameters.split()
+        found = list(inspect.signature(function).parameters) if function else []
+        if not hasattr(function, "__wrapped__") or found[: len(expected)] != expected:
+            raise RuntimeError(f"constrain cannot work with this SGLang: {target} has changed")
     return create_backend(tokenizer, vocab_size, eos_token_ids)
 
 
-def _after_lookup(queued: bool, manager: Any, req: Any) -> None:
+def _look_up(original: Callable[..., Any], manager: Any, req: Any) -> Any:
+    is_queued = original(manager, req)
     bind(req)
+    return is_queued
 
 
-def _after_compile(requests: Iterable[Any], manager: Any) -> None:
+def _take_compiled(original: Callable[..., Any], manager: Any) -> Any:
+    requests = original(manager)
     for request in requests:
         bind(request)
+    return requests
 
 
-def _constrain_calls(
-    original: Callable[..., Any], parser: Any, tool_choice: Any, *arguments: Any, **options: Any
-) -> Any:
-    if not _is_ours():
-        return original(parser, tool_choice, *arguments, **options)
-    parser = copy.copy(parser)
-    # In the older formats, SGLang would allow any tool where the request names one.
-    if named := getattr(tool_choice, "function", None):
-        parser.tools = [tool for tool in parser.tools if tool.function.name == named.name]
-    # By SGLang's default, a tool's arguments are free unless it says `strict`.
-    if not envs.SGLANG_TOOL_STRICT_LEVEL.is_set():
-        strict = copy.copy(parser)
-        strict.tool_strict_level = ToolStrictLevel.PARAMETER
-        with suppress(ValueError):  # SGLang has no strict form of this model's calls.
-            return original(strict, tool_choice, *arguments, **options)
-    return original(parser, tool_choice, *arguments, **options)
+def _check_stops(original: Callable[..., Any], req: Any, *arguments: Any, **options: Any) -> Any:
+    has_stopped = original(req, *arguments, **options)
+    if has_stopped and (grammar := own_grammar(req)) and grammar.overrules_stop(req):
+        req.finished_reason = req.finished_len = None
+        req.sampling_params.stop_strs, req.sampling_params.stop_regex_strs = [], []
+        return False
+    return has_stopped
 
 
-def _refuse_before_streaming(
-    original: Callable[..., Any], front_end: Any, out: Any, state: Any, is_stream: bool
-) -> Any:
-    """SGLang would send a stream's refusal as an event, after the status 200."""
-    message = out["meta_info"]["finish_reason"].get("message") or ""
-    is_refusal = message.startswith((REFUSAL, "Failed to compile")) and _is_ours()
-    return original(front_end, out, state, is_stream and not is_refusal)
-
-
-def _refuse_ollama_format(
-    original: Callable[..., Any], serving: Any, request: Any, *arguments: Any, **options: Any
-) -> Any:
-    """SGLang takes this field and answers without a constraint."""
-    if request.format is not None and _is_ours():
-        raise HTTPException(
-            400, f"{REFUSAL}: SGLang drops `format`; use response_format in /v1/chat/completions"
-        )
-    return original(serving, request, *arguments, **options)
-
-
-def _is_ours() -> bool:
-    return bool(get_exec().kernel.grammar_backend == _NAME)
+_MANAGER = "constrained.grammar_manager.GrammarManager"
+_HOOKS: dict[str, tuple[Callable[..., Any], str]] = {
+    f"{_MANAGER}.process_req_with_grammar": (_look_up, "self req"),
+    f"{_MANAGER}.get_ready_grammar_requests": (_take_compiled, "self"),
+    "managers.req.Req._check_str_based_finish": (_check_stops, "self"),
+    **calls.HOOKS,
+    **routes.HOOKS,
+}
+"""For each function, what goes around it, and the names with which its parameters must begin."""

@@ -2,6 +2,7 @@
 """The grammar backend, and the object that follows one request."""
 
 import copy
+import re
 import weakref
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
@@ -13,6 +14,7 @@ from sglang.srt.constrained.reasoner_grammar_backend import (
     ReasonerGrammarBackend,
     ReasonerGrammarObject,
 )
+from sglang.srt.managers.req import FINISH_LENGTH, FINISH_MATCHED_STR, FINISH_MATCHED_TOKEN
 from sglang.srt.parser.reasoning_parser import ReasoningParser
 from sglang.srt.runtime_context import get_disagg, get_serving
 
@@ -20,11 +22,12 @@ from constrain.core.masking import apply_mask
 from constrain.errors import ConstrainError
 from constrain.grammar.grammar import tokens_needed
 from constrain.integrations.requests import Follower, Kind, Request, ServedTokenizer
+from constrain.integrations.requests.drafts import Drafting
 from constrain.integrations.requests.rows import set_tokens
+from constrain.integrations.requests.stops import FreeText
 from constrain.integrations.sglang.reasoning import guard_end_of_reasoning, limit_reasoning
 from constrain.integrations.sglang.tags import in_standard_form
 from constrain.schema.tables.options import Whitespace
-from constrain.vocabulary import Vocabulary
 
 REFUSAL = "constrain cannot serve this request"
 _ANY_JSON = "$$ANY$$"
@@ -49,7 +52,7 @@ def create_backend(tokenizer: Any, vocab_size: int, eos_token_ids: Iterable[int]
     ]
     served = ServedTokenizer(tokenizer, vocab_size, stop_ids)
     is_compact = serving.constrained_json_disable_any_whitespace
-    backend = _Backend(served.vocabulary, "compact" if is_compact else "flexible")
+    backend = _Backend(served, "compact" if is_compact else "flexible")
     if not serving.reasoning_parser:
         return backend
     # SGLang wraps only its built-in backends.
@@ -101,9 +104,9 @@ class _Masks:
 class _Backend(_Masks, interface.BaseGrammarBackend):
     is_support_token_filter = True
 
-    def __init__(self, vocabulary: Vocabulary, whitespace: Whitespace) -> None:
+    def __init__(self, tokenizer: ServedTokenizer, whitespace: Whitespace) -> None:
         super().__init__()
-        self._vocabulary = vocabulary
+        self._tokenizer = tokenizer
         self._whitespace = whitespace
 
     def dispatch_json(self, key_string: str) -> Any:
@@ -119,12 +122,15 @@ class _Backend(_Masks, interface.BaseGrammarBackend):
         return self._build("structural_tag", in_standard_form(key_string))
 
     def _build(self, kind: Kind, constraint: str | bool) -> Any:
-        request = Request(kind, constraint, whitespace=self._whitespace)
         try:
-            grammar = request.compile(self._vocabulary)
+            wanted = kind, constraint
+            if kind == "structural_tag":
+                wanted = self._tokenizer.constraint_of_tag(str(constraint))
+            request = Request(*wanted, whitespace=self._whitespace)
+            grammar = request.compile(self._tokenizer.vocabulary)
             # Planning can be slow, and this runs in SGLang's thread pool, away from the scheduler.
             tokens_needed(grammar)
-            return _GrammarObject(Follower(request, grammar))
+            return _GrammarObject(Follower(request, grammar), self._tokenizer, str(constraint))
         except ConstrainError as error:
             return interface.InvalidGrammarObject(f"{type(error).__name__}: {error}")
 
@@ -132,8 +138,13 @@ class _Backend(_Masks, interface.BaseGrammarBackend):
 class _GrammarObject(_Masks, interface.BaseGrammarObject):
     """SGLang caches one for a constraint, and each request binds its own copy."""
 
-    def __init__(self, follower: Follower) -> None:
+    def __init__(self, follower: Follower, tokenizer: ServedTokenizer, source: str) -> None:
         super().__init__()
+        self._tokenizer = tokenizer
+        self._characters = len(source)
+        is_tag = follower.request.kind in ("structural_tag", "tools")
+        self._free_text = FreeText.of(source) if is_tag else None
+        self._drafting: Drafting | None = None
         self._follower = follower
         self._sglang_request: Any = None
         self._spent_on_reasoning: Callable[[], int] | None = None
@@ -146,10 +157,11 @@ class _GrammarObject(_Masks, interface.BaseGrammarObject):
         # A prefill server's limit is 1 whatever the request said. A limit of 0 only scores.
         has_limit = parameters.max_new_tokens and get_disagg().disaggregation_mode != "prefill"
         grammar = self._follower.grammar
+        stops = (*parameters.stop_strs, *parameters.stop_regex_strs)
         request = replace(
             self._follower.request,
             stop_ids=frozenset(parameters.stop_token_ids or ()),
-            stop_strings=(*parameters.stop_strs, *parameters.stop_regex_strs),
+            stop_strings=() if self._free_text else stops,
             max_tokens=parameters.max_new_tokens if has_limit else None,
         )
         if (
@@ -160,7 +172,24 @@ class _GrammarObject(_Masks, interface.BaseGrammarObject):
             self._spent_on_reasoning = limit_reasoning(weakref.proxy(reasoner), request, grammar)
         self._follower = Follower(request, grammar)
         self._sglang_request = weakref.ref(sglang_request)
-        parameters.stop_strs, parameters.stop_regex_strs = [], []
+        if not self._free_text:
+            parameters.stop_strs, parameters.stop_regex_strs = [], []
+
+    def overrules_stop(self, sglang_request: Any) -> bool:
+        """Whether the stop that has just ended the request lies after the beginning of a call."""
+        reason = sglang_request.finished_reason
+        if self._free_text is None or not isinstance(getattr(reason, "matched", None), str):
+            return False
+        is_string = isinstance(reason, FINISH_MATCHED_STR)
+        pattern = re.escape(reason.matched) if is_string else reason.matched
+        return not self._free_text.has(pattern, self._tokenizer.text_of(sglang_request.output_ids))
+
+    def drafting(self, sglang_request: Any) -> Drafting | None:
+        # Until the answer's first token, the model may be reasoning.
+        if self._drafting is None and (length := self._follower.length):
+            context = [*sglang_request.origin_input_ids, *sglang_request.output_ids]
+            self._drafting = Drafting(self._follower, context[:-length], self._tokenizer)
+        return self._drafting
 
     @property
     def finished(self) -> bool:
@@ -170,9 +199,11 @@ class _GrammarObject(_Masks, interface.BaseGrammarObject):
     def finished(self, finished: bool) -> None:
         """SGLang sets this after each step, before it sends the step's output."""
         self._finished = finished
-        if not (finished and self._follower.limit_bound_at):
+        if not (finished and self._sglang_request and (owner := self._sglang_request())):
             return
-        if (owner := self._sglang_request()) is not None:
+        if isinstance(owner.finished_reason, FINISH_LENGTH) and self._follower.is_whole():
+            owner.finished_reason = FINISH_MATCHED_TOKEN(matched=None)
+        if self._follower.limit_bound_at:
             reasoning = [False] * (len(owner.output_ids) - self._follower.length)
             positions = set(self._follower.limit_bound_at)
             bound = reasoning + [one in positions for one in range(self._follower.length)]
@@ -211,20 +242,23 @@ class _GrammarObject(_Masks, interface.BaseGrammarObject):
 
     def copy(self) -> Self:
         twin = copy.copy(self)
-        twin._follower = self._follower.fork()
+        twin._follower, twin._drafting = self._follower.fork(), None
         return twin
 
     def memory_size_bytes(self) -> int:
-        characters = len(str(self._follower.request.constraint))
-        return _BYTES_PER_GRAMMAR + _BYTES_PER_CHARACTER * characters
+        return _BYTES_PER_GRAMMAR + _BYTES_PER_CHARACTER * self._characters
+
+
+def own_grammar(sglang_request: Any) -> _GrammarObject | None:
+    grammar = sglang_request.grammar
+    if isinstance(grammar, ReasonerGrammarObject):
+        grammar = grammar.grammar
+    return grammar if isinstance(grammar, _GrammarObject) else None
 
 
 def bind(sglang_request: Any) -> None:
     """Hand a request's settings to its copy of the grammar, or refuse the request."""
-    grammar = sglang_request.grammar
-    if isinstance(grammar, ReasonerGrammarObject):
-        grammar = grammar.grammar
-    if isinstance(grammar, _GrammarObject):
+    if grammar := own_grammar(sglang_request):
         try:
             grammar.bind(sglang_request)
         except Exception as error:  # It would stop the scheduler.

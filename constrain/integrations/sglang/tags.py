@@ -3,6 +3,8 @@
 import json
 from typing import Any
 
+from constrain.integrations.requests.calls import OWN_TYPE
+
 _STRING_KEYWORDS = {"type", "enum", "const", "minLength", "maxLength"}
 _WITHOUT_EFFECT = {"$defs", "definitions", "title", "description", "default", "examples"}
 
@@ -18,7 +20,7 @@ def in_standard_form(tag: str) -> str:
 def _standard(part: Any, holder: str) -> Any:
     if isinstance(part, list):
         return [_standard(one, holder) for one in part]
-    if not isinstance(part, dict):
+    if not isinstance(part, dict) or part.get("type") == OWN_TYPE:
         return part
     if holder != "structures" and part.get("type") not in ("json_schema", "qwen_xml_parameter"):
         return {name: _standard(one, name) for name, one in part.items()}

@@ -9,12 +9,11 @@ from collections.abc import Callable
 from typing import Any
 
 from vllm.exceptions import VLLMValidationError
-from vllm.tool_parsers.abstract_tool_parser import ToolParser
-from vllm.tool_parsers.tool_strict_level import ToolStrictLevel
 from vllm.v1.engine.input_processor import InputProcessor
 from vllm.v1.structured_output import backend_xgrammar
 
-from constrain.integrations.vllm.seam import STOP_STRINGS, require, wrap
+from constrain.integrations.requests.stops import FreeText
+from constrain.integrations.vllm.seam import STOP_STRINGS, wrap
 from constrain.integrations.vllm.shared import CONFLICTS
 
 
@@ -22,9 +21,6 @@ def install() -> None:
     # vLLM asks xgrammar about every constraint, after its own checks. The engine's compile decides.
     wrap(backend_xgrammar, "validate_xgrammar_grammar", lambda *_: None, "sampling_params")
     wrap(InputProcessor, "process_inputs", _process_inputs, "self request_id prompt params")
-    # By vLLM's default, a tool's arguments are free unless it says `strict`.
-    require(ToolParser, "default_tool_strict_level")
-    ToolParser.default_tool_strict_level = ToolStrictLevel.PARAMETER
 
 
 def _process_inputs(
@@ -57,7 +53,7 @@ def _process_inputs(
     # An engine that lacks the plugin fails a request with this name, and does not serve it its way.
     parameters.structured_outputs = copy.copy(parameters.structured_outputs)
     parameters.structured_outputs._backend = "constrain"
-    if parameters.stop:
+    if parameters.stop and not FreeText.of(parameters.structured_outputs.structural_tag):
         parameters.extra_args = {**(parameters.extra_args or {}), STOP_STRINGS: parameters.stop}
         parameters.stop, parameters.output_text_buffer_length = [], 0
     return request

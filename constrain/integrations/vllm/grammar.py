@@ -7,6 +7,7 @@ An exception here would stop the engine, so it fails the request.
 import weakref
 from typing import Any
 
+from vllm.v1.request import RequestStatus
 from vllm.v1.structured_output.backend_types import StructuredOutputGrammar
 
 from constrain.integrations.requests import Follower
@@ -26,6 +27,9 @@ class ScheduledGrammar(StructuredOutputGrammar):
         try:
             if self._has_failed or not self._follower.accept_all(tokens):
                 return False
+            is_capped = self._vllm_request.status == RequestStatus.FINISHED_LENGTH_CAPPED
+            if is_capped and self._follower.is_whole():
+                self._vllm_request.status = RequestStatus.FINISHED_STOPPED
         except Exception:
             self._fail()
             return False

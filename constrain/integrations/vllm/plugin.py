@@ -9,7 +9,7 @@ import functools
 import os
 
 _SWITCH = "CONSTRAIN_VLLM"
-_RELEASE = "0.35"
+_RUST = "VLLM_USE_RUST_FRONTEND"
 
 
 def register() -> None:
@@ -20,23 +20,21 @@ def register() -> None:
     if switch != "1":
         return
 
-    import vllm
     from vllm import envs
 
-    if vllm.__version__.split(".")[:2] != _RELEASE.split("."):
-        raise RuntimeError(
-            f"{_SWITCH}=1 needs vLLM {_RELEASE}, whose private functions it wraps, but this is "
-            f"{vllm.__version__}. Unset it, or install vllm=={_RELEASE}.*"
-        )
     if envs.VLLM_USE_RUST_FRONTEND:
-        raise RuntimeError(f"{_SWITCH}=1 needs the Python front end; unset VLLM_USE_RUST_FRONTEND")
+        raise RuntimeError(f"{_SWITCH}=1 needs the Python front end; unset {_RUST}")
+    # With "auto", vLLM decides later and writes its choice here, where child processes read it too.
+    os.environ[_RUST] = "0"
     _install()
 
 
 @functools.cache
 def _install() -> None:
-    from constrain.integrations.vllm import admission, backend, routes
+    try:
+        from constrain.integrations.vllm import admission, backend, calls, drafts, routes, stops
+    except ImportError as error:
+        raise RuntimeError(f"{_SWITCH}=1 cannot work with this build of vLLM: {error}") from error
 
-    admission.install()
-    backend.install()
-    routes.install()
+    for module in (admission, backend, calls, drafts, routes, stops):
+        module.install()

@@ -1,7 +1,10 @@
+# mypy: disable-error-code="import-not-found"
 """Where a reply's reasoning ends, as vLLM's reasoning parser sees it."""
 
 from collections.abc import Sequence
 from typing import Any
+
+from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
 
 from constrain.integrations.requests.reasoning import Effect, Reasoning
 from constrain.integrations.requests.spellings import Spellings
@@ -33,3 +36,16 @@ class ParsedReasoning(Reasoning):
     def doubtful_tokens(self, history: list[int]) -> set[int]:
         openers = self._parser.implicit_reasoning_end_token_ids
         return self._spellings.completing(history).union(openers)
+
+
+def takes_direct_answers(parser: Any) -> bool:
+    """Whether a reply without markers reaches the client as content. Some parsers call it thought.
+
+    The parser is of no further use afterwards.
+    """
+    text = "An answer, at once."
+    tokens = parser.model_tokenizer.encode(text, add_special_tokens=False)
+    delta = parser.extract_reasoning_streaming("", text, text, [], tokens, tokens)
+    if delta is not None and delta.reasoning:
+        return False
+    return bool(parser.extract_reasoning(text, ChatCompletionRequest(messages=[]))[1] == text)

@@ -20,9 +20,14 @@ from vllm.entrypoints.serve.engine.protocol import ErrorInfo, ErrorResponse
 from vllm.exceptions import VLLMValidationError
 from vllm.sampling_params import StructuredOutputsParams
 
+from constrain.integrations.requests.fields import refuse_dropped
+from constrain.integrations.vllm.arguments import PREFIX
 from constrain.integrations.vllm.seam import LIMIT_REASON, wrap
 
-_GUIDED_KINDS = ("json", "regex", "choice", "grammar", "whitespace_pattern")
+_GUIDED_KINDS = ("json", "json_object", "regex", "choice", "grammar", "whitespace_pattern")
+_REMOVED_FIELDS = {f"guided_{kind}": kind for kind in _GUIDED_KINDS} | {
+    "structural_tag": "structural_tag"
+}
 _EVENTS_BEFORE_ANSWER = ("response.created", "response.in_progress")
 _ERROR_EVENT = 'data: {"error"'
 _MESSAGES_ERROR_EVENT = "event: error\ndata: "
@@ -36,6 +41,21 @@ def install() -> None:
         wrap(request_type, "to_beam_search_params", _to_beam_search, "self max_tokens")
     wrap(BatchChatCompletionRequest, "to_chat_completion_request", _from_batch, "self messages")
     wrap(messages, "_to_anthropic_stop_reason", _messages_stop_reason, "finish_reason stop_reason")
+    wrap(messages.AnthropicServingMessages, "create_messages", _create_messages, "self request")
+
+
+async def _create_messages(
+    original: Callable[..., Any], serving: Any, request: Any, raw_request: Any = None
+) -> Any:
+    if raw_request is not None:  # Its model keeps no unknown fields.
+        try:
+            refuse_dropped(await raw_request.json(), (), "output_config.format")
+        except ValueError as error:
+            return serving.create_error_response(error)
+    form = request.output_config and request.output_config.format
+    if form and not form.json_schema:  # vLLM would take an empty schema for none.
+        form.json_schema = {"description": "Any JSON"}
+    return await original(serving, request, raw_request)
 
 
 def _from_batch(original: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
@@ -54,7 +74,8 @@ def _messages_stop_reason(
 def _to_beam_search(
     original: Callable[..., Any], request: Any, *arguments: Any, **options: Any
 ) -> Any:
-    if request.extract_structured_outputs() is not None:
+    has_arguments = any(name.startswith(PREFIX) for name in request.vllm_xargs or ())
+    if has_arguments or request.extract_structured_outputs() is not None:
         raise VLLMValidationError(
             "beam search would drop the constraint", parameter="use_beam_search"
         )
@@ -78,15 +99,20 @@ async def _create(
 def _read_guided_fields(request: Any) -> None:
     """vLLM has removed these fields, and answers a request that has one without a constraint."""
     extras = request.model_extra or {}
+    is_responses = hasattr(request, "text")
+    remedy = f"{'text.format' if is_responses else 'response_format'} or structured_outputs"
+    refuse_dropped(extras, _REMOVED_FIELDS, remedy)
     given = {
-        kind: extras[f"guided_{kind}"]
-        for kind in _GUIDED_KINDS
-        if extras.get(f"guided_{kind}") is not None
+        kind: extras[name]
+        for name, kind in _REMOVED_FIELDS.items()
+        if extras.get(name) not in (None, False)
     }
+    if isinstance(given.get("structural_tag"), dict):
+        given["structural_tag"] = json.dumps(given["structural_tag"])
     if not given:
         return
     if request.extract_structured_outputs() is not None:
-        raise ValueError("a guided_* field cannot be combined with another constraint")
+        raise ValueError("guided_* and structural_tag cannot be combined with another constraint")
     request.structured_outputs = StructuredOutputsParams(**given)
 
 

@@ -8,6 +8,9 @@ from typing import Any
 STOP_STRINGS = "constrain.stop_strings"
 """The key of `extra_args` under which the front end hands the engine what it has set aside."""
 
+REASONING = "constrain.reasoning"
+"""The key under which the engine hands the worker what the front end said of reasoning."""
+
 LIMIT_REASON = "token_limit"
 """The `stop_reason` of a reply in which the token limit ruled out some token."""
 

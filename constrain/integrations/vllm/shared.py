@@ -15,5 +15,9 @@ logger = logging.getLogger("vllm.constrain")
 
 def served_tokenizer(tokenizer: Any, model_config: Any, size: int) -> ServedTokenizer:
     ends = token_list(model_config.try_get_generation_config().get("eos_token_id"))
-    unwrapped = getattr(tokenizer, "transformers_tokenizer", tokenizer)
-    return ServedTokenizer(unwrapped, size, [getattr(tokenizer, "eos_token_id", None), *ends])
+    eos = getattr(tokenizer, "eos_token_id", None)
+    return ServedTokenizer(unwrapped(tokenizer), size, [eos, *ends])
+
+
+def unwrapped(tokenizer: Any) -> Any:
+    return getattr(tokenizer, "transformers_tokenizer", tokenizer)

@@ -1,0 +1,116 @@
+"""Every tool parser that SGLang ships, from a request to the calls that the parser reads."""
+
+# ruff: noqa: E402
+
+import json
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from tests.stacks import require, tokenizer_for_parsers
+from tests.stacks.stand_ins import sglang_stand_ins
+
+require("sglang", "test-stacks")
+sglang_stand_ins.install()
+
+import sglang
+from sglang.srt.entrypoints.openai.protocol import ChatCompletionRequest
+from sglang.srt.function_call.function_call_parser import FunctionCallParser
+from sglang.srt.plugins import load_plugins
+from sglang.srt.runtime_context import get_context
+
+from constrain.integrations.requests import Request, ServedTokenizer
+from constrain.integrations.sglang.calls import HOOKS
+from constrain.integrations.sglang.tags import in_standard_form
+from tests.stacks.calls import ARGUMENTS, shortest_call, tools
+
+# These need a model's own tokenizer.
+UNTESTED = {"ergo", "response_template"}
+# Without the model's chat template, there is no format that these read.
+ALWAYS_REFUSED = {"beam", "hunyuan", "muse"}
+REFUSED_WITH_AUTO = ALWAYS_REFUSED | {
+    *("cohere_command4", "dots", "gigachat3", "gigachat35", "gigachat4", "glm", "iquest_q1"),
+    *("k2_horizon", "lfm2", "mimo", "minicpm5", "step3", "zyphra_xml"),
+}
+
+
+@pytest.fixture(scope="module")
+def tokenizer():
+    load_plugins()
+    with get_context().override_server_args(grammar_backend="constrain"):
+        yield tokenizer_for_parsers(Path(sglang.__file__).parent / "srt" / "function_call")
+
+
+@pytest.fixture(scope="module")
+def served(tokenizer):
+    return ServedTokenizer(tokenizer, len(tokenizer), [tokenizer.eos_token_id])
+
+
+def constraint_for(name, tokenizer, request):
+    """What the hook around the server's `_process_messages` makes of the parser's own."""
+
+    def original(serving, request):
+        parser = FunctionCallParser(request.tools, name, tokenizer=tokenizer)
+        constraint = parser.get_structure_constraint(request.tool_choice)
+        return SimpleNamespace(tool_call_constraint=constraint, uses_response_template=False)
+
+    serving = SimpleNamespace(
+        tool_call_parser=name,
+        tokenizer_manager=SimpleNamespace(tokenizer=tokenizer),
+        _effective_tools=lambda request: request.tools,
+    )
+    [hook] = [hook for target, (hook, _) in HOOKS.items() if target.endswith("_process_messages")]
+    return hook(original, serving, request).tool_call_constraint
+
+
+@pytest.mark.parametrize("choice", ["auto", "required", "named"])
+@pytest.mark.parametrize("name", sorted(FunctionCallParser.ToolCallParserEnum.keys() - UNTESTED))
+def test_a_call_is_held_to_its_schema_and_read_or_else_refused(tokenizer, served, name, choice):
+    named = {"type": "function", "function": {"name": "trip"}}
+    request = ChatCompletionRequest(
+        messages=[], tools=tools(), tool_choice=named if choice == "named" else choice
+    )
+    if name in (REFUSED_WITH_AUTO if choice == "auto" else ALWAYS_REFUSED):
+        with pytest.raises(ValueError, match="cannot be enforced"):
+            constraint_for(name, tokenizer, request)
+        return
+    kind, value = constraint_for(name, tokenizer, request)
+    if kind == "json_schema":
+        assert json.dumps(ARGUMENTS, separators=",:") in shortest_call(
+            tokenizer, served, "schema", value, choice
+        )
+        return
+    tag = in_standard_form(value.model_dump_json(by_alias=True))
+    text = shortest_call(tokenizer, served, kind, tag, choice)
+    if name == "gpt-oss":  # The server puts the end of the prompt back.
+        text = f"<|start|>assistant{text}"
+    parser = FunctionCallParser(request.tools, name, tokenizer, request.tool_choice)
+    calls = [(one.name, json.loads(one.parameters)) for one in parser.parse_non_stream(text)[1]]
+    assert calls == [("trip", ARGUMENTS)], text
+
+
+def test_a_tag_that_spells_the_keys_out_serves_only_for_simple_schemas(tokenizer):
+    request = ChatCompletionRequest(messages=[], tools=tools())
+    request.tools[0].function.parameters["dependentRequired"] = {"city": ["days"]}
+    with pytest.raises(ValueError, match="cannot be enforced"):
+        constraint_for("qwen4", tokenizer, request)
+
+
+@pytest.mark.parametrize(
+    ("name", "reply"),
+    [
+        ("pythonic", 'Well: [trip(city="Oslo", days=999)]'),
+        ("qwen3_coder", "<tool_call><function=trip>\n<parameter=days>\n999"),
+    ],
+)
+def test_a_call_that_begins_in_an_unusual_way_is_no_free_text(tokenizer, served, name, reply):
+    _, tag = constraint_for(name, tokenizer, ChatCompletionRequest(messages=[], tools=tools()))
+    grammar = Request(*served.constraint_of_tag(tag.model_dump_json())).compile(served.vocabulary)
+    assert not all(map(grammar.matcher().accept, tokenizer.encode(reply)))
+
+
+def test_the_operator_may_leave_arguments_free(tokenizer, monkeypatch):
+    monkeypatch.setenv("SGLANG_TOOL_STRICT_LEVEL", "0")
+    request = ChatCompletionRequest(messages=[], tools=tools())
+    assert constraint_for("step3", tokenizer, request) is None

@@ -1,0 +1,135 @@
+"""Every tool parser that vLLM ships, from a request to the calls that the parser reads."""
+
+# ruff: noqa: E402
+
+import json
+import os
+from pathlib import Path
+
+import pytest
+
+from tests.stacks import require, tokenizer_for_parsers
+
+require("vllm", "test-stacks")
+if not os.environ.get("TRITON_INTERPRET"):
+    pytest.skip("needs the environment that `make test-stacks` sets", allow_module_level=True)
+
+import vllm
+from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
+from vllm.entrypoints.openai.responses.protocol import ResponsesRequest
+from vllm.exceptions import VLLMValidationError
+from vllm.parser.parser_manager import ParserManager
+from vllm.tool_parsers import ToolParserManager
+
+from constrain.integrations.requests import Request, ServedTokenizer
+from constrain.integrations.vllm import plugin
+from tests.stacks.calls import ARGUMENTS, TRIP, shortest_call, tools
+
+# These need a model's own tokenizer, or another package.
+UNTESTED = {"beam", "cohere_command3", "cohere_command4", "ergo", "hf", "hy_v3", "hy_v4", "openai"}
+# Without the model's chat template, there is no format that these read.
+ALWAYS_REFUSED = {"dots", "inkling", "k2_horizon", "muse", "muse_glimmer", "musespark"}
+REFUSED_WITH_AUTO = ALWAYS_REFUSED | {
+    *("apertus", "gigachat3", "granite", "granite-20b-fc", "hunyuan_a13b", "internlm", "lfm2"),
+    *("minicpm5", "olmo3", "phi4_mini_json", "seed_oss", "step3", "xlam", "zaya", "zaya_xml"),
+}
+
+
+@pytest.fixture(scope="module")
+def tokenizer():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CONSTRAIN_VLLM", "1")
+        plugin.register()
+    root = Path(vllm.__file__).parent
+    return tokenizer_for_parsers(root / "parser", root / "tool_parsers")
+
+
+@pytest.fixture(scope="module")
+def served(tokenizer):
+    return ServedTokenizer(tokenizer, len(tokenizer), [tokenizer.eos_token_id])
+
+
+def adjusted(name, tokenizer, request, **settings):
+    parser = ParserManager.get_parser(name, enable_auto_tools=True, **settings)
+    return parser(tokenizer, request.tools).adjust_request(request), parser
+
+
+def constraint_of(request):
+    outputs = request.extract_structured_outputs()
+    return ("schema", outputs.json) if outputs.json else ("structural_tag", outputs.structural_tag)
+
+
+@pytest.mark.parametrize("choice", ["auto", "required", "named"])
+@pytest.mark.parametrize("name", sorted(set(ToolParserManager.list_registered()) - UNTESTED))
+def test_a_call_is_held_to_its_schema_and_read_or_else_refused(tokenizer, served, name, choice):
+    named = {"type": "function", "function": {"name": "trip"}}
+    request = ChatCompletionRequest(
+        messages=[], tools=tools(), tool_choice=named if choice == "named" else choice
+    )
+    if name in (REFUSED_WITH_AUTO if choice == "auto" else ALWAYS_REFUSED):
+        with pytest.raises(VLLMValidationError, match="cannot be enforced"):
+            adjusted(name, tokenizer, request)
+        return
+    request, parser = adjusted(name, tokenizer, request)
+    text = shortest_call(tokenizer, served, *constraint_of(request), choice)
+    if (
+        name == "mimo"
+    ):  # Its tag has Qwen's style, but its parser keeps the newlines around a value.
+        text = text.replace("\n", "")
+    *_, calls = parser(tokenizer, request.tools).parse(text, request, True, tokenizer.encode(text))
+    assert [(one.name, json.loads(one.arguments)) for one in calls or ()] == [
+        ("trip", ARGUMENTS)
+    ], text
+
+
+@pytest.mark.parametrize(
+    ("name", "opener", "is_guided"),
+    [
+        ("qwen3_coder", "<tool_call>", True),
+        ("deepseek_v4", "<｜DSML｜tool_calls>", False),
+        ("minimax_m2", "<minimax:tool_call>", False),
+    ],
+)
+def test_a_call_without_its_opener_is_no_free_text(tokenizer, served, name, opener, is_guided):
+    request, _ = adjusted(name, tokenizer, ChatCompletionRequest(messages=[], tools=tools()))
+    text = shortest_call(tokenizer, served, *constraint_of(request), "auto")
+    grammar = Request(*constraint_of(request)).compile(served.vocabulary)
+    bare = text.removeprefix(opener).lstrip()
+    for reply, is_valid in [(bare, is_guided), (bare.replace("77", "999"), False)]:
+        assert all(map(grammar.matcher().accept, tokenizer.encode(reply))) == is_valid
+
+
+def test_the_responses_route_is_held_too(tokenizer, served):
+    tool = {"type": "function", "name": "trip", "parameters": TRIP}
+    request, _ = adjusted("gemma4", tokenizer, ResponsesRequest(input="", tools=[tool]))
+    assert shortest_call(tokenizer, served, *constraint_of(request), "auto").startswith(
+        "<|tool_call>"
+    )
+
+
+def test_a_document_may_take_the_place_of_calls(tokenizer, served):
+    form = {"type": "json_schema", "json_schema": {"name": "answer", "schema": {"type": "boolean"}}}
+    request = ChatCompletionRequest(messages=[], tools=tools(), response_format=form)
+    _, given = served.constraint_of_tag(constraint_of(adjusted("gemma4", tokenizer, request)[0])[1])
+    assert (given.tool_choice, given.response_schema) == ("auto", {"type": "boolean"})
+
+
+def test_the_operator_may_leave_arguments_free(tokenizer):
+    request = ChatCompletionRequest(messages=[], tools=tools())
+    request, _ = adjusted("xlam", tokenizer, request, tool_strict_level="auto")
+    assert request.extract_structured_outputs() is None
+
+
+def test_the_chat_templates_format_serves_a_parser_that_reads_no_known_one(tokenizer, monkeypatch):
+    template = (
+        "{% for message in messages %}{{ message.role }}: {{ message.content or '' }}"
+        "{% for call in message.tool_calls or [] %}<longcat_tool_call>{{ call.function | tojson }}"
+        "</longcat_tool_call>{% endfor %}<|the end|>{% endfor %}"
+        "{% if add_generation_prompt %}assistant: {% endif %}"
+    )
+    monkeypatch.setattr(tokenizer, "chat_template", template)
+    monkeypatch.setattr(ToolParserManager.get_tool_parser("longcat"), "structural_tag_model", None)
+    served = ServedTokenizer(tokenizer, len(tokenizer), [tokenizer.eos_token_id])
+    request, _ = adjusted("longcat", tokenizer, ChatCompletionRequest(messages=[], tools=tools()))
+    text = shortest_call(tokenizer, served, *constraint_of(request), "auto")
+    assert text.startswith("<longcat_tool_call>")
