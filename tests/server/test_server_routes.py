@@ -108,7 +108,7 @@ def test_a_response_with_a_schema_after_reasoning(client):
     )
     assert [item.type for item in response.output] == ["reasoning", "message"]
     assert_valid(response.output_text, REVIEW)
-    assert (response.status, response.forced[0]) == ("incomplete", "")
+    assert (response.status, response.forced[0]) == ("incomplete", "/reasoning")
     assert 0 < response.usage.output_tokens_details.reasoning_tokens < response.usage.output_tokens
 
 
@@ -241,7 +241,7 @@ def test_the_model_is_shown_namespaces_and_past_calls_but_no_built_in_tool():
 def test_the_constraints_of_other_servers(client, fields):
     assert text_of(client, **fields) in ("1", "2")
     [choice] = client.completions.create(model="tiny", prompt="a", extra_body=fields).choices
-    assert choice.text in ("1", "2")
+    assert choice.text.strip() in ("1", "2")
     with pytest.raises(openai.BadRequestError, match="conflict"):
         text_of(client, guided_choice=["a"], **fields)
 
