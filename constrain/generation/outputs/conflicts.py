@@ -44,7 +44,7 @@ class Wish(NamedTuple):
     text: str
     is_whole: bool
     is_preamble: bool
-    """Whether it is rather a sentence or a list of one that was to hold the answer."""
+    """Whether it is rather a sentence, or a list of one or of objects, that was to hold the answer."""
     is_met: bool
     """Whether the value that was written says the same."""
 
@@ -119,7 +119,7 @@ def wish_of(transcript: Transcript, conflict: Conflict, continuation: bytes) -> 
     match = next(filter(None, (pattern.match(text) for pattern in patterns)))
     is_whole = match["end"] is not None
     if text.startswith("[") and span.kind != "text":
-        is_preamble = "," not in match[0]
+        is_preamble = "," not in match[0] or text[1:].lstrip().startswith("{")
     elif span.pointer or start > span.start:
         is_preamble = False
     elif span.kind == "text":
