@@ -41,7 +41,7 @@ test: build $(VENV)/with-test build/oldest-transformers
 	OMP_NUM_THREADS=1 $(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --dist worksteal
 
 test-long: build $(VENV)/with-test $(VENV)/with-benchmark build/downloaded
-	CONSTRAIN_LONG=1 CONSTRAIN_EXAMPLES=20000 OMP_NUM_THREADS=1 $(BIN)/pytest --quiet \
+	CONSTRAIN_LONG=1 CONSTRAIN_EXAMPLES=20000 OMP_NUM_THREADS=1 $(BIN)/pytest --quiet -W default \
 		--numprocesses auto --maxprocesses 4 --dist worksteal $(wildcard $(LONG_TESTS:%=tests/*/test_%.py)) tests/test_examples.py
 
 build/oldest-transformers: pyproject.toml | build
@@ -106,5 +106,5 @@ gpu:
 	@$(GPU_PYTHON) -c 'import constrain.core._native, fastapi, llama_models, openai, pytest, xgrammar' || \
 		{ echo "Install the package with its test extra and xgrammar; see docs/development.md"; exit 1; }
 	@$(GPU_PYTHON) -c 'import sys, torch; sys.exit(None if torch.cuda.is_available() else "no CUDA device")'
-	HF_HUB_OFFLINE=1 $(GPU_PYTHON) -m pytest --quiet $(wildcard tests/*/test_*_cuda.py)
+	HF_HUB_OFFLINE=1 $(GPU_PYTHON) -m pytest --quiet -W default $(wildcard tests/*/test_*_cuda.py)
 	HF_HUB_OFFLINE=1 $(GPU_PYTHON) -m benchmarks.gpu $(FUNCTION_CALLS) $(MASKBENCH)

@@ -10,4 +10,4 @@ if [ "$(cat "$folder/installed" 2>/dev/null)" != "${packages[*]}" ]; then
   "$folder/bin/python" -m pip install --quiet --no-compile "${packages[@]}"
   echo "${packages[*]}" >"$folder/installed"
 fi
-CLIENTS_PYTHON=$folder/bin/python python -m pytest --quiet -rP tests/server/test_clients.py "$@"
+CLIENTS_PYTHON=$folder/bin/python python -m pytest --quiet -W default -rP tests/server/test_clients.py "$@"

@@ -17,4 +17,4 @@ fi
 tests=(compile python_types source_yaml validation masking processor generate stress)
 # A plugin for pytest may belong to a newer release that these now hide.
 export PYTHONPATH=$folder OMP_NUM_THREADS=1 PYTEST_DISABLE_PLUGIN_AUTOLOAD=1
-python -m pytest --quiet $(printf 'tests/*/test_%s.py ' "${tests[@]}") "$@"
+python -m pytest --quiet -W default $(printf 'tests/*/test_%s.py ' "${tests[@]}") "$@"

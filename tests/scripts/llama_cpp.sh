@@ -25,4 +25,4 @@ if [ ! -e "$folder/built" ]; then
 fi
 
 export PYTHONPATH=$folder/packages CONSTRAIN_NO_SKIP=1 OMP_NUM_THREADS=1
-python -m pytest --quiet tests/integrations/test_llama_cpp.py "$@"
+python -m pytest --quiet -W default tests/integrations/test_llama_cpp.py "$@"

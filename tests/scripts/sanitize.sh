@@ -28,4 +28,4 @@ export ASAN_OPTIONS=detect_leaks=0:malloc_context_size=8
 export TSAN_OPTIONS="halt_on_error=1 ignore_noninstrumented_modules=1"
 export OMP_NUM_THREADS=1
 setarch --addr-no-randomize env LD_PRELOAD="$runtimes" "$(command -v python)" \
-  -m tests.fuzz.with_core "$folder"/_native*.so pytest --quiet --capture=sys "${tests[@]}"
+  -m tests.fuzz.with_core "$folder"/_native*.so pytest --quiet -W default --capture=sys "${tests[@]}"

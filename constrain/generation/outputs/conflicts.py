@@ -44,7 +44,7 @@ class Wish(NamedTuple):
     text: str
     is_whole: bool
     is_preamble: bool
-    """Whether it is rather a sentence, or a list of one or of objects, that was to hold the answer."""
+    """Whether it rather wraps the answer: a sentence, a list of one, or a list of objects."""
     is_met: bool
     """Whether the value that was written says the same."""
 
