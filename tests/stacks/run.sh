@@ -5,7 +5,8 @@ tests/stacks/install.sh
 
 # Each patches torch or transformers as it is imported, so each gets a process.
 export PYTHONPATH=$PWD/build/stacks CONSTRAIN_NO_SKIP=1 OMP_NUM_THREADS=1
-check() { python -m pytest --quiet --disable-warnings "$@"; }
+# They also warn as they are imported, which is no error of ours.
+check() { python -m pytest --quiet -W default --disable-warnings "$@"; }
 check tests/stacks/test_sglang.py tests/stacks/test_sglang_calls.py
 # With an empty list of devices, vLLM keeps Triton although it finds no driver.
 export CUDA_VISIBLE_DEVICES='' VLLM_TARGET_DEVICE=cpu

@@ -31,7 +31,7 @@ UNTESTED = {"ergo", "response_template"}
 ALWAYS_REFUSED = {"beam", "hunyuan", "muse"}
 REFUSED_WITH_AUTO = ALWAYS_REFUSED | {
     *("cohere_command4", "dots", "gigachat3", "gigachat35", "gigachat4", "glm", "iquest_q1"),
-    *("k2_horizon", "lfm2", "mimo", "minicpm5", "step3", "zyphra_xml"),
+    *("k2_horizon", "lfm2", "minicpm5", "step3", "zyphra_xml"),
 }
 
 
@@ -102,12 +102,24 @@ def test_a_tag_that_spells_the_keys_out_serves_only_for_simple_schemas(tokenizer
     [
         ("pythonic", 'Well: [trip(city="Oslo", days=999)]'),
         ("qwen3_coder", "<tool_call><function=trip>\n<parameter=days>\n999"),
+        ("inkling", '<|content_invoke_tool_json|>{"name":"trip","args":{"days":999'),
+        ("inkling2", '<|message_model|><|content_invoke_tool_json|>{"name":"go"'),
+        ("inkling", "<|content_invoke_tool_text|>Go."),
     ],
 )
 def test_a_call_that_begins_in_an_unusual_way_is_no_free_text(tokenizer, served, name, reply):
     _, tag = constraint_for(name, tokenizer, ChatCompletionRequest(messages=[], tools=tools()))
     grammar = Request(*served.constraint_of_tag(tag.model_dump_json())).compile(served.vocabulary)
     assert not all(map(grammar.matcher().accept, tokenizer.encode(reply)))
+
+
+def test_a_response_format_that_is_not_strict_holds_too(tokenizer):
+    schema = {"name": "answer", "schema": {"type": "boolean"}, "strict": False}
+    form = {"type": "json_schema", "json_schema": schema}
+    request = ChatCompletionRequest(messages=[], tools=tools(), response_format=form)
+    constraint_for("qwen", tokenizer, request)
+    parameters = request.to_sampling_params([], {}, renderer_handles_response_format=True)
+    assert json.loads(parameters["json_schema"]) == {"type": "boolean"}
 
 
 def test_the_operator_may_leave_arguments_free(tokenizer, monkeypatch):

@@ -59,6 +59,10 @@ def constraint_of(request):
     return ("schema", outputs.json) if outputs.json else ("structural_tag", outputs.structural_tag)
 
 
+def grammar_of(request, served):
+    return Request(*served.constraint_of_tag(constraint_of(request)[1])).compile(served.vocabulary)
+
+
 @pytest.mark.parametrize("choice", ["auto", "required", "named"])
 @pytest.mark.parametrize("name", sorted(set(ToolParserManager.list_registered()) - UNTESTED))
 def test_a_call_is_held_to_its_schema_and_read_or_else_refused(tokenizer, served, name, choice):
@@ -72,10 +76,6 @@ def test_a_call_is_held_to_its_schema_and_read_or_else_refused(tokenizer, served
         return
     request, parser = adjusted(name, tokenizer, request)
     text = shortest_call(tokenizer, served, *constraint_of(request), choice)
-    if (
-        name == "mimo"
-    ):  # Its tag has Qwen's style, but its parser keeps the newlines around a value.
-        text = text.replace("\n", "")
     *_, calls = parser(tokenizer, request.tools).parse(text, request, True, tokenizer.encode(text))
     assert [(one.name, json.loads(one.arguments)) for one in calls or ()] == [
         ("trip", ARGUMENTS)
@@ -87,16 +87,57 @@ def test_a_call_is_held_to_its_schema_and_read_or_else_refused(tokenizer, served
     [
         ("qwen3_coder", "<tool_call>", True),
         ("deepseek_v4", "<｜DSML｜tool_calls>", False),
+        ("deepseek_v41", "<｜DSML｜ calls>", False),
+        ("mimo", "<tool_call>", False),
         ("minimax_m2", "<minimax:tool_call>", False),
     ],
 )
 def test_a_call_without_its_opener_is_no_free_text(tokenizer, served, name, opener, is_guided):
     request, _ = adjusted(name, tokenizer, ChatCompletionRequest(messages=[], tools=tools()))
     text = shortest_call(tokenizer, served, *constraint_of(request), "auto")
-    grammar = Request(*constraint_of(request)).compile(served.vocabulary)
+    grammar = grammar_of(request, served)
     bare = text.removeprefix(opener).lstrip()
     for reply, is_valid in [(bare, is_guided), (bare.replace("77", "999"), False)]:
         assert all(map(grammar.matcher().accept, tokenizer.encode(reply))) == is_valid
+
+
+@pytest.mark.parametrize("name", ["deepseek_v3", "deepseek_v31"])
+def test_a_later_call_without_its_opener_is_no_free_text(tokenizer, served, name):
+    request, _ = adjusted(name, tokenizer, ChatCompletionRequest(messages=[], tools=tools()))
+    text = shortest_call(tokenizer, served, *constraint_of(request), "auto")
+    grammar = grammar_of(request, served)
+    later = text.removeprefix("<｜tool▁calls▁begin｜>").replace("77", "999")
+    assert not all(map(grammar.matcher().accept, tokenizer.encode(text + later)))
+
+
+def test_a_parser_that_keeps_padding_gets_none(tokenizer, served):
+    request, _ = adjusted("mimo", tokenizer, ChatCompletionRequest(messages=[], tools=tools()))
+    text = shortest_call(tokenizer, served, *constraint_of(request), "auto")
+    grammar = grammar_of(request, served)
+    for padded in ("\nOslo", "Oslo\n"):
+        reply = text.replace("Oslo", padded)
+        assert not all(map(grammar.matcher().accept, tokenizer.encode(reply)))
+
+
+@pytest.mark.parametrize("name", ["pythonic", "xlam"])
+def test_a_named_tool_may_have_the_schema_of_the_response_format(tokenizer, name):
+    request = ChatCompletionRequest(
+        messages=[],
+        tools=tools(),
+        tool_choice={"type": "function", "function": {"name": "trip"}},
+        response_format={"type": "json_schema", "json_schema": {"name": "trip", "schema": TRIP}},
+    )
+    assert constraint_of(adjusted(name, tokenizer, request)[0]) == ("schema", TRIP)
+
+
+@pytest.mark.parametrize("mode", ["auto", "required"])
+def test_allowed_tools_are_held_to_their_schemas(tokenizer, served, mode):
+    offered = [{"type": "function", "name": name, "parameters": TRIP} for name in ("go", "trip")]
+    allowed = [{"type": "function", "name": "trip"}]
+    choice = {"type": "allowed_tools", "mode": mode, "tools": allowed}
+    request = ResponsesRequest(input="", tools=offered, tool_choice=choice)
+    request, _ = adjusted("hermes", tokenizer, request)
+    assert '"trip"' in shortest_call(tokenizer, served, *constraint_of(request), mode)
 
 
 def test_the_responses_route_is_held_too(tokenizer, served):

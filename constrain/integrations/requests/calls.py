@@ -16,7 +16,8 @@ from typing import Any, NamedTuple
 from constrain.errors import InvalidSchema, UnsupportedTokenizer
 from constrain.grammar.constraints import Tools
 from constrain.replies.calls.detection import call_format
-from constrain.replies.calls.formats import BLANKS, FORMATS, NAME, CallFormat, named_format
+from constrain.replies.calls.formats import ARGUMENTS, BLANKS, FORMATS, NAME, CallFormat
+from constrain.replies.styles.style import STYLES, flat_style
 from constrain.replies.styles.writing import write_object
 
 OWN_TYPE = "constrain_tools"
@@ -37,6 +38,32 @@ _OF_A_FLAT_OBJECT = {"type", "properties", "required", "additionalProperties", *
 # What `spaced` makes of a line break.
 _LOOSE_BREAK = re.compile(re.escape(f"(?:{BLANKS}|") + r"((?:\\\s)+)\)")
 
+_V4 = FORMATS["deepseek_v4"]
+_FORMATS = {
+    **FORMATS,
+    "deepseek_v4_1": replace(
+        _V4,
+        name="deepseek_v4_1",
+        opener="<｜DSML｜ calls>",
+        calls=tuple(one.replace("｜invoke", "｜ invoke") for one in _V4.calls),
+        end=_V4.end.replace("｜tool_calls", "｜ calls"),
+        style=STYLES["deepseek_v4_1_xml"],
+    ),
+}
+"""Those that a parser is tried with."""
+_UNPADDED = CallFormat(
+    name="unpadded_xml",
+    opener="<tool_call>",
+    begin=BLANKS,
+    calls=(f"<function={NAME}>{BLANKS}{ARGUMENTS}{BLANKS}</function>",),
+    separator=f"{BLANKS}</tool_call>{BLANKS}<tool_call>{BLANKS}",
+    end=f"{BLANKS}</tool_call>{BLANKS}",
+    style=flat_style("<parameter=", ">", "</parameter>"),
+)
+"""Qwen's XML, for a parser that takes the newlines around a string for a part of it."""
+# Inkling's parser sees a call at either of these, whatever came before.
+_INKLING_HEADS = "<|content_invoke_tool_json|>", "<|content_invoke_tool_text|>"
+
 Parse = Callable[[str], list[tuple[str, str]]]
 """A server's parser, given `SAMPLE_TOOL`: from a reply to each call's name and arguments."""
 
@@ -52,22 +79,26 @@ class Parsing(NamedTuple):
 
 
 def parsing_of(parse: Parse, tokenizer: Any) -> Parsing:
-    def reads(text: str) -> bool:
+    def reads(text: str, count: int = 1, **changed: str) -> bool:
         with suppress(Exception):  # Parsers raise all kinds for text in another format.
             calls = [(name, json.loads(arguments)) for name, arguments in parse(text)]
-            return calls == [(_SAMPLE_NAME, _SAMPLE_VALUES)]
+            return calls == [(_SAMPLE_NAME, _SAMPLE_VALUES | changed)] * count
         return False
 
+    if reads(_sample(FORMATS["qwen_xml"]), city=f"\n{_SAMPLE_VALUES['city']}\n"):
+        return Parsing(_UNPADDED, _UNPADDED.name, ("<function=",))
     own = None
     with suppress(UnsupportedTokenizer):
         own = call_format(tokenizer)
-    heads, fitting = set(), []
-    for name, form in [(None, own), *FORMATS.items()] if own else FORMATS.items():
+    payload = json.dumps({"name": _SAMPLE_NAME, "args": _SAMPLE_VALUES})
+    is_inkling = reads(f"{_INKLING_HEADS[0]}{payload}<|end_message|>") and not reads(payload)
+    heads, fitting = set(_INKLING_HEADS if is_inkling else ()), []
+    for name, form in [(None, own), *_FORMATS.items()] if own else _FORMATS.items():
         text = _sample(form)
         inner = text.removeprefix(form.opener).lstrip()
         needs_opener = bool(form.bare) or not reads(inner)
         head, _, rest = inner.partition(_SAMPLE_NAME)
-        if head.startswith("<") and not needs_opener:
+        if head.startswith("<") and (not needs_opener or reads(text + inner, 2)):
             heads.add(head)
         elif head.startswith("<") and text != form.opener + inner:
             gaps = [gap for gap in ("", " ", " \n") if reads(form.opener + gap + inner)]
@@ -111,7 +142,8 @@ class Offer:
         form = parsing.format
         heads = [head.replace(NAME, name) for head in parsing.heads for name in self.parameters]
         parsing = parsing._replace(heads=tuple(dict.fromkeys(heads)))
-        if tag is not None and self._has_every_schema(tag):
+        # No tag has a style for strings without padding.
+        if tag is not None and parsing.name != _UNPADDED.name and self._has_every_schema(tag):
             # A legacy tag knows one way to begin a call, and takes any other for free text.
             misses_calls = "format" not in tag or (form and form.bare and self.choice == "auto")
             if form is None or form.asides or not misses_calls:
@@ -155,7 +187,7 @@ class Offer:
 
 def _with_heads(tag: Mapping[str, Any], heads: tuple[str, ...]) -> dict[str, Any] | None:
     """Free text must not hold one. It begins a call if the tag shows how, and else it is banned."""
-    form = dict(tag.get("format", ()))
+    form = dict(tag.get("format") or _from_legacy(tag))
     if not heads or form.get("type") != "triggered_tags":
         return None
     for head in heads:
@@ -170,7 +202,17 @@ def _with_heads(tag: Mapping[str, Any], heads: tuple[str, ...]) -> dict[str, Any
             form |= {"triggers": [*form["triggers"], head], "tags": form["tags"] + tags}
         else:
             form["excludes"] = [*form.get("excludes", ()), head]
-    return {**tag, "format": form}
+    return {"type": "structural_tag", "format": form}
+
+
+def _from_legacy(tag: Mapping[str, Any]) -> dict[str, Any]:
+    tags = [
+        {"type": "tag", "begin": one["begin"], "end": one["end"]}
+        | {"content": {"type": "json_schema", "json_schema": one["schema"]}}
+        for one in tag["structures"]
+    ]
+    options = {name: tag[name] for name in ("triggers", "at_least_one") if name in tag}
+    return {"type": "triggered_tags", "tags": tags, **options}
 
 
 def _is_plain_string(schema: Any) -> bool:
@@ -198,9 +240,10 @@ def tools_in(tag: str, tokenizer: Any) -> Tools | None:
     except (ValueError, TypeError, KeyError, RecursionError):
         return None  # The compiler of tags explains what is wrong.
     name = fields.get("call_format")
-    if name not in (None, *FORMATS):
+    known = {**_FORMATS, _UNPADDED.name: _UNPADDED}
+    if name not in (None, *known):
         raise InvalidSchema(f"no call format is named {name!r:.60}", "/format/call_format")
-    form = _with_exact_breaks(call_format(tokenizer) if name is None else named_format(name))
+    form = _with_exact_breaks(call_format(tokenizer) if name is None else known[name])
     excludes = fields.get("excludes", [])
     if not (isinstance(excludes, list) and all(one and isinstance(one, str) for one in excludes)):
         raise InvalidSchema("excludes is a list of texts", "/format/excludes")

@@ -38,6 +38,9 @@ def _process_messages(
     original: Callable[..., Any], serving: Any, request: Any, *arguments: Any, **options: Any
 ) -> Any:
     result = original(serving, request, *arguments, **options)
+    # Where the prompt shows the schema, SGLang would drop one that says `"strict": false`.
+    if form := getattr(request.response_format, "json_schema", None):
+        form.strict = True
     if serving.tool_call_parser and _is_enforcing():
         # Such a template has a grammar for the whole turn, which no format can stand in for.
         tokenizer = None if result.uses_response_template else serving.tokenizer_manager.tokenizer

@@ -41,7 +41,11 @@ def _get_parser(original: Callable[..., Any], *arguments: Any, **options: Any) -
         return _parsing_of(base, tokenizer)
 
     def adjust_request(parser: Any, request: Any) -> Any:
-        offer, own = _offer(request), request.extract_structured_outputs()
+        offer = _offer(request)
+        if offer is not None and offer.choice != "auto":
+            # The reply is only calls. What the parser asks for must not pass for the client's.
+            _set_constraint(request, None)
+        own = request.extract_structured_outputs()
         request = base.adjust_request(parser, request)
         if offer is not None:
             _enforce(request, offer, own, parsing(parser.model_tokenizer))
@@ -67,9 +71,12 @@ def _parsing_of(parser_class: Any, tokenizer: Any) -> Parsing:
 
 def _offer(request: Any) -> Offer | None:
     """None where the reply is not searched for calls."""
-    choice = request.tool_choice or "auto"
+    choice: Any = request.tool_choice or "auto"
     name = getattr(getattr(choice, "function", choice), "name", None)
     functions = [getattr(one, "function", one) for one in get_function_tools(request.tools or ())]
+    if getattr(choice, "type", None) == "allowed_tools":
+        allowed = [one.get("name") for one in choice.tools]
+        choice, functions = choice.mode, [one for one in functions if one.name in allowed]
     # vLLM takes `$defs` out of some schemas.
     parameters = {
         one.name: copy.copy(one.parameters) for one in functions if name in (None, one.name)
@@ -90,7 +97,7 @@ def _enforce(request: Any, offer: Offer, own: Any, parsing: Parsing) -> None:
     """`own` is the constraint that the client gave, before the parser had its say."""
     given = request.extract_structured_outputs()
     if offer.choice != "auto":
-        if given is not None and given != own and given.json is not None:
+        if given is not None and given.json is not None:
             return  # The calls are plain JSON, which has their schemas and is read as such.
     elif own is not None and (parsing.format is None or offer.response_schema is None):
         if given == own:
@@ -104,6 +111,11 @@ def _enforce(request: Any, offer: Offer, own: Any, parsing: Parsing) -> None:
     except ValueError as error:
         raise VLLMValidationError(str(error), parameter="tool_choice") from None
     if tag is not None:
-        request.structured_outputs = StructuredOutputsParams(structural_tag=json.dumps(tag))
-        setattr(request, "text" if hasattr(request, "text") else "response_format", None)
+        _set_constraint(request, StructuredOutputsParams(structural_tag=json.dumps(tag)))
         request._grammar_from_parser = False  # Mistral's would have covered the thought too.
+
+
+def _set_constraint(request: Any, constraint: Any) -> None:
+    if request.extract_structured_outputs() is not None:
+        setattr(request, "text" if hasattr(request, "text") else "response_format", None)
+    request.structured_outputs = constraint
