@@ -42,7 +42,7 @@ def test_every_link_leads_somewhere():
         headings = re.findall(r"(?m)^#+ (.*)", page.read_text("utf-8"))
         return {re.sub(r"[^\w -]", "", one.lower()).replace(" ", "-") for one in headings}
 
-    for page in [ROOT / "README.md", ROOT / "benchmarks/README.md", *ROOT.glob("docs/*.md")]:
+    for page in [*ROOT.glob("*.md"), ROOT / "benchmarks/README.md", *ROOT.glob("docs/*.md")]:
         prose = re.sub(r"(?s)```.*?```|`[^`\n]*`", "code", page.read_text("utf-8"))
         for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
             target = page.parent / path if path else page
