@@ -47,7 +47,7 @@ def test_the_oldest_release():
     program = f"""
 import sys, pytest, transformers
 assert transformers.__version__.startswith("{oldest}."), transformers.__version__
-sys.exit(pytest.main(["--quiet", "--disable-warnings", *{CHECKS}]))
+sys.exit(pytest.main(["--quiet", "-Wdefault", "--disable-warnings", *{CHECKS}]))
 """
     finished = subprocess.run(
         [sys.executable, "-c", program],
