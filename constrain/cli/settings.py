@@ -26,7 +26,6 @@ class Settings:
             **{name: getattr(self, name) for name in ("system", "raw", "describe", "confidence")},
             "score": self.scores,
             **self.compiling,
-            "all_keys": self.compiling["all_keys"] or None,  # A record may lack it.
             **{name: self.decoding.get(name) for name in ("temperature", "top_p", "top_k")},
             "reasoning_tokens": self.decoding["reasoning_tokens"],
             "max_new_tokens": self.decoding["max_new_tokens"],

@@ -69,6 +69,10 @@ def as_turn(after: After) -> Turn | None:
     return after if isinstance(after, Turn | None) else Turn(closer=after)
 
 
+def unless_empty(turn: Turn | None) -> Turn | None:
+    return None if turn and turn.is_empty else turn
+
+
 def without_ends(turn: Turn | None) -> Turn | None:
     """For a grammar, whose last terminal might swallow one. EOS ends it instead."""
     return turn and replace(turn, ends=("",))
@@ -136,7 +140,7 @@ def bare_layout(after: After, *, may_have_space: bool = False) -> Layout:
     """
     layout = Layout(turn=(turn := as_turn(after)), response=False)
     if turn is None or not turn.has_gap:
-        layout = replace(layout, turn=None if turn and turn.is_empty else turn)
+        layout = replace(layout, turn=unless_empty(turn))
         return replace(layout, gaps=(" ", "")) if may_have_space else layout
     closer = turn.closer or ""
     most = max(0, 2 - (len(closer) - len(closer.rstrip("\n"))))

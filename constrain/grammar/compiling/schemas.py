@@ -18,7 +18,7 @@ from constrain.context_free.reading.replies import (
 from constrain.grammar.compiling.shared import cached, stored_options
 from constrain.grammar.description import Description
 from constrain.grammar.grammar import Grammar, Quotes
-from constrain.replies.layout import After, Layout, as_turn
+from constrain.replies.layout import After, Layout, as_turn, unless_empty
 from constrain.replies.reading.validation import answer_of
 from constrain.schema.places import Place
 from constrain.schema.references import Resources
@@ -79,9 +79,7 @@ def schema_grammar(
     source: str | None,
 ) -> Grammar:
     turn = as_turn(after)
-    layout = Layout(
-        turn=None if turn and turn.is_empty else turn
-    )  # JSON may begin with a gap anyway.
+    layout = Layout(turn=unless_empty(turn))  # JSON may begin with a gap anyway.
     budget = Budget(options.limits)
     loaded = load_within(schema, budget)
     documents = load_registry(registry, budget)

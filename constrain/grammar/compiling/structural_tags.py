@@ -13,7 +13,7 @@ from constrain.grammar.compiling.shared import cached, check_vocabulary, stored_
 from constrain.grammar.description import Description
 from constrain.grammar.grammar import Grammar, keeps_warnings
 from constrain.limits import Limits
-from constrain.replies.layout import After, Layout, as_turn, without_ends
+from constrain.replies.layout import After, Layout, as_turn, unless_empty, without_ends
 from constrain.replies.reading.validation import validate_bare
 from constrain.schema.source.bulk import Budget
 from constrain.schema.source.loading import load_within
@@ -47,7 +47,7 @@ def compile_structural_tag(
     source = load_within(tag, Budget(options.limits), unwrap=False)
     read = partial(read_tag, source.document, options)
     turn = without_ends(as_turn(after))
-    layout = Layout(turn=None if turn and turn.is_empty else turn, response=False)
+    layout = Layout(turn=unless_empty(turn), response=False)
     build = partial(build_grammar, read, before_answer(layout.turn, EMPTY), vocabulary, options)
     key = "structural tag", layout, source.key, options
     built = cached(vocabulary, key, len(source.key), build)

@@ -20,7 +20,7 @@ from constrain.grammar.description import Description
 from constrain.grammar.grammar import Grammar, keeps_warnings
 from constrain.limits import Limits
 from constrain.regex.languages import Atom, parsed, writable
-from constrain.replies.layout import After, Layout, as_turn, bare_layout, without_ends
+from constrain.replies.layout import After, Layout, as_turn, bare_layout, unless_empty, without_ends
 from constrain.replies.reading.validation import answer_of, validate_bare
 from constrain.schema.normal_form.form import StringShape
 from constrain.schema.source.bulk import check_size
@@ -109,7 +109,7 @@ def text_grammar(
     check_vocabulary(vocabulary)
     options = checked_options(limits=limits)
     layout = bare_layout(after, may_have_space=may_have_space)
-    turn = None if layout.turn and layout.turn.is_empty else layout.turn
+    turn = unless_empty(layout.turn)
     gaps = ("",) if turn else layout.gaps  # The others belong to the grammar around it.
     if isinstance(constraint, Regex):
         pattern = constraint.pattern

@@ -118,9 +118,9 @@ def probe_of(template: Template, manner: Manner, values: dict[str, Any]) -> Prob
     ]
     extra = {"thinking": "", "reasoning_content": ""} if manner.has_reasoning else {}
     reply = {"role": "assistant", **extra}
-    called = _after_question(template, {**reply, "content": manner.content, "tool_calls": calls})
-    prompt = _after_question(template)
-    before, _, after = _after_question(template, {**reply, "content": _ANSWER}).partition(_ANSWER)
+    called = _with_tools(template, {**reply, "content": manner.content, "tool_calls": calls})
+    prompt = _with_tools(template)
+    before, _, after = _with_tools(template, {**reply, "content": _ANSWER}).partition(_ANSWER)
     start = len(common_start(before, called))
     lead = before[start:]
     # The prompt may hold more than an answer has before it, such as empty reasoning.
@@ -129,8 +129,12 @@ def probe_of(template: Template, manner: Manner, values: dict[str, Any]) -> Prob
     return Probe(called[start:], names, lead, after, manner)
 
 
-def _after_question(template: Template, *replies: dict[str, Any]) -> str:
-    return rendered(template, [QUESTION, *replies], tools=_TOOLS).rpartition(QUESTION["content"])[2]
+def _with_tools(template: Template, *replies: dict[str, Any]) -> str:
+    return after_question(rendered(template, [QUESTION, *replies], tools=_TOOLS))
+
+
+def after_question(text: str) -> str:
+    return text.rpartition(QUESTION["content"])[2]
 
 
 def rendered(template: Template, messages: list[dict[str, Any]], **options: Any) -> str:

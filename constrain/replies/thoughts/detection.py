@@ -15,7 +15,15 @@ from typing import Any, NamedTuple
 from constrain.errors import UnsupportedTokenizer
 from constrain.replies.calls.detection import format_of_template
 from constrain.replies.calls.formats import FORMATS
-from constrain.replies.calls.probes import IDENTIFIERS, MARKER, NAMES, QUESTION, atoms, rendered
+from constrain.replies.calls.probes import (
+    IDENTIFIERS,
+    MARKER,
+    NAMES,
+    QUESTION,
+    after_question,
+    atoms,
+    rendered,
+)
 from constrain.replies.thoughts.thinking import Thinking
 from constrain.vocabulary.markers import END_OF_REASONING
 from constrain.vocabulary.templates import Template
@@ -56,7 +64,7 @@ def thinking_of(template: Template | None) -> Thinking | None:
     if template is None or not _SIGN.search(template[0]):
         return None
     whole = [rendered(template, [QUESTION], **switch) for switch in (*_SWITCHES, {})]
-    prompts = sorted(map(_after_question, filter(None, whole)), key=len)
+    prompts = sorted(map(after_question, filter(None, whole)), key=len)
     plain = _reply(template, {"content": _ANSWER})
     written = next(_written_thoughts(template), None)
     if written is None:
@@ -94,11 +102,7 @@ def thinking_of(template: Template | None) -> Thinking | None:
 
 def _reply(template: Template, reply: dict[str, Any]) -> str:
     messages = [QUESTION, {"role": "assistant", **reply}]
-    return _after_question(rendered(template, messages, **_SWITCHES[0]))
-
-
-def _after_question(text: str) -> str:
-    return text.rpartition(QUESTION["content"])[2]
+    return after_question(rendered(template, messages, **_SWITCHES[0]))
 
 
 def _written_thoughts(template: Template) -> Iterator[_Written]:
