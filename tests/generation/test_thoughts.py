@@ -266,8 +266,25 @@ STATES = {
 }
 
 
+def served(client, schema, switch):
+    """The thought and the values in the server's reply."""
+    fields = (
+        {"guided_json": COUNT} if schema is COUNT else {"guided_choice": ["technical", "billing"]}
+    )
+    if isinstance(schema, constrain.Tools):
+        fields = {"tools": [TOOL]}
+    fields["chat_template_kwargs"] = switch
+    [choice] = client.chat.completions.create(
+        model="tiny", messages=CHAT, temperature=0, max_tokens=300, extra_body=fields
+    ).choices
+    message = choice.message
+    texts = [call.function.arguments for call in message.tool_calls or ()] or [message.content]
+    values = texts if schema is LABELS else list(map(json.loads, texts))
+    return getattr(message, "reasoning", None), values
+
+
 def test_real_templates(downloaded):
-    """Each one that thinks gives its own shape back for a schema, a choice and tools."""
+    """Each one that thinks gives its own shape back, from `generate` and from the server."""
     found, wrong = {}, []
     for path in sorted((downloaded / "templates").glob("*.jinja")):
         text = path.read_text("utf-8")
@@ -279,28 +296,31 @@ def test_real_templates(downloaded):
             form = constrain.call_format(source)
             arguments = write_object(form.style, {"n": 7}) if form.style else '{"n": 7}'
             kinds.append((constrain.Tools([TOOL]), form.written([("rm", arguments)])))
-        for thinks in (True, False):
-            switch = dict.fromkeys(["enable_thinking", "thinking"], thinks)
-            turn = thinking.turn_after(rendered((text, ()), [QUESTION], **switch), is_new=True)
-            state = "closed" if not turn.closer else "left" if turn.opener else "open"
-            found[path.stem] = (*found.get(path.stem, ()), state)
-            thought = f"{turn.opener}Hm.{turn.closer}" if turn.closer else ""
-            for schema, answer in kinds:
-                is_call = isinstance(schema, constrain.Tools)
-                model.recite(
-                    thought + (answer if is_call else turn.begins[0] + answer + turn.ends[0])
-                )
-                [result] = constrain.generate(
-                    model, source, CHAT, schema, chat_template_kwargs=switch, max_new_tokens=300
-                )
-                value = result.value
-                value = [call.arguments for call in value.calls] if is_call else [value]
-                is_same = (result.text, result.reasoning) == (
-                    model.text,
-                    "Hm." if thought else None,
-                )
-                if not (is_same and value in ([{"n": 7}], ["billing"])):
-                    wrong.append((path.stem, model.text, result.text, result.reasoning))
+        with serving(source, model, chat_template=None) as client:
+            for thinks in (True, False):
+                switch = dict.fromkeys(["enable_thinking", "thinking"], thinks)
+                turn = thinking.turn_after(rendered((text, ()), [QUESTION], **switch), is_new=True)
+                state = "closed" if not turn.closer else "left" if turn.opener else "open"
+                found[path.stem] = (*found.get(path.stem, ()), state)
+                thought = f"{turn.opener}Hm.{turn.closer}" if turn.closer else ""
+                for schema, answer in kinds:
+                    is_call = isinstance(schema, constrain.Tools)
+                    model.recite(
+                        thought + (answer if is_call else turn.begins[0] + answer + turn.ends[0])
+                    )
+                    [result] = constrain.generate(
+                        model, source, CHAT, schema, chat_template_kwargs=switch, max_new_tokens=300
+                    )
+                    value = result.value
+                    value = [call.arguments for call in value.calls] if is_call else [value]
+                    is_same = (result.text, result.reasoning) == (
+                        model.text,
+                        "Hm." if thought else None,
+                    )
+                    if not (is_same and value in ([{"n": 7}], ["billing"])):
+                        wrong.append((path.stem, model.text, result.text, result.reasoning))
+                    if (got := served(client, schema, switch)) != (result.reasoning, value):
+                        wrong.append((path.stem, model.text, "served", got))
     assert not wrong, "\n".join(map(repr, wrong))
     assert found.items() >= STATES.items() and not found.keys() & THOUGHTLESS and len(found) > 45
 
