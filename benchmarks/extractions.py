@@ -113,14 +113,17 @@ def main(
     cases = cases[not tuning :: 2][::every]
     loaded = transformers.AutoModelForCausalLM.from_pretrained(model, dtype="float32")
     tokenizer = transformers.AutoTokenizer.from_pretrained(model, padding_side="left")
+    passes: list[None] = []
+    loaded.register_forward_pre_hook(lambda *_: passes.append(None))
     rows = []
     for name in engines.split(","):
+        passes.clear()
         if name == "llguidance":
             answers = _by_llguidance(loaded, tokenizer, cases)
         else:
             answers = _by_constrain(loaded, tokenizer, cases, name)
-        rows.append([name, *_scores(cases, answers)])
-    headers = ["", "field F1", "right values reported", "wrong values reported"]
+        rows.append([name, *_scores(cases, answers), str(len(passes))])
+    headers = ["", "field F1", "right values reported", "wrong values reported", "passes"]
     Console().print(table(f"{len(cases)} texts", headers, rows))
 
 

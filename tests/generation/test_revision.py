@@ -18,9 +18,9 @@ def nullable(schema):
     return {"anyOf": [schema, {"type": "null"}]}
 
 
-def written(text, schema, **options):
+def written(text, schema, prompt="Go:", **options):
     options = {"max_new_tokens": 99, "on_limit": "accept", "on_conflict": "accept", **options}
-    arguments = ScriptedModel(text), small_tokenizer(), "Go:\n", schema
+    arguments = ScriptedModel(text), small_tokenizer(), f"{prompt}\n", schema
     [result] = constrain.generate(*arguments, **options)
     *partial, streamed = constrain.stream(*arguments, **options)
     assert (streamed, streamed.conflicts) == (result, result.conflicts)
@@ -52,11 +52,14 @@ OVERRULED = [
     ({"enum": ["http", "ftp"]}, '"https"', "http"),
     (STRING | {"pattern": "^[A-Za-z ]+$", "maxLength": 6}, '"little a"', "little"),
     (INTEGER, "-0.5", 0),
+    (INTEGER, '"5 km"', 5),
     ({"const": "yes"}, '"yellow"', "yes"),
 ]
 RESPELLED = [
     (INTEGER, '"19"', 19),
     (INTEGER, "19.0", 19),
+    (INTEGER, '"14th"', 14),
+    (INTEGER, '"5 a"', 5),
     (nullable(INTEGER), "[5]", 5),
     (STRING, "19", "19"),
     (STRING, "'it'", "it"),
@@ -85,6 +88,17 @@ def test_another_spelling_leads_to_its_value(schema, wanted, value):
     result = written(f'{{"a": {wanted}, "b": 7}}', closed(a=schema, b=INTEGER))
     assert (result.value, result.conflicts) == ({"a": value, "b": 7}, {})
     assert min(result.confidence.values()) > 0.5
+
+
+@pytest.mark.parametrize(
+    ("wanted", "is_reported"),
+    [("York near here", False), ("York Times", True), ("York 2", True), ("York or so", True)],
+)
+def test_a_label_after_which_the_model_goes_on_copying(wanted, is_reported):
+    schema = closed(a=nullable({"enum": ["York", "Leeds"]}))
+    result = written(f'{{"a": "{wanted}"}}', schema, f"In {wanted}.")
+    assert bool(result.conflicts) == is_reported
+    assert is_reported or result.value == {"a": "York"}
 
 
 def test_a_step_at_which_penalties_banned_every_legal_token_is_reported():

@@ -20,13 +20,15 @@ from constrain.grammar.matcher import Doubts, Matcher, lacks_point, vocabulary_o
 from constrain.vocabulary import Vocabulary, contents, token_mask
 
 
-class _Tokens(NamedTuple):
+class NumberTokens(NamedTuple):
     point: int
     others: NDArray[np.int32]
     """A mask of those that do not begin with a digit."""
+    enders: NDArray[np.int32]
+    """A mask of those that may follow a number or a word without making it longer."""
 
 
-_known: WeakKeyDictionary[Vocabulary, _Tokens] = WeakKeyDictionary()
+_known: WeakKeyDictionary[Vocabulary, NumberTokens] = WeakKeyDictionary()
 
 
 def end_numbers_at_points(
@@ -36,7 +38,7 @@ def end_numbers_at_points(
     found = {}
     for row, matcher in enumerate(matchers):
         if matcher is not None and lacks_point(matcher):
-            point, others = _tokens(vocabulary_of(matcher))
+            point, others, _ = number_tokens(vocabulary_of(matcher))
             if point >= 0 and (words[row, : len(others)] & others).any():
                 found[row] = point, others
     if not found:
@@ -76,12 +78,13 @@ def favour_whole_labels(scores: Tensor, doubts: Doubts) -> None:
         scores.index_put_((rows, tokens), alike.amax(dim=1).where(is_open, alike[:, 0]))
 
 
-def _tokens(vocabulary: Vocabulary) -> _Tokens:
+def number_tokens(vocabulary: Vocabulary) -> NumberTokens:
     if vocabulary not in _known:
         pieces = contents(vocabulary).spelling.tokens
-        # A byte fallback token comes before the one that a model writes.
-        point = max((token for token, piece in enumerate(pieces) if piece == b"."), default=-1)
-        _known[vocabulary] = _Tokens(
-            point, token_mask(vocabulary, lambda one: not one[:1].isdigit())
+        _known[vocabulary] = NumberTokens(
+            # A byte fallback token comes before the one that a model writes.
+            max((token for token, piece in enumerate(pieces) if piece == b"."), default=-1),
+            token_mask(vocabulary, lambda one: not one[:1].isdigit()),
+            token_mask(vocabulary, lambda one: one[:1] in b" \t\n,]})<"),
         )
     return _known[vocabulary]

@@ -146,6 +146,9 @@ class News(NamedTuple):
 
 
 def drafter_for(grammar: Grammar, prompt: Sequence[int], caller: Caller) -> Drafter:
+    return Drafter(grammar, prompt_text(grammar, prompt), caller.habits)
+
+
+def prompt_text(grammar: Grammar, prompt: Sequence[int]) -> str:
     size = grammar.vocabulary.size  # The places of an image may have ids past it.
-    text = grammar.vocabulary.decode(one for one in prompt if 0 <= one < size)
-    return Drafter(grammar, text, caller.habits)
+    return grammar.vocabulary.decode(one for one in prompt if 0 <= one < size)

@@ -18,14 +18,18 @@ def confidence(transcript: Transcript) -> dict[str, float]:
     found: dict[str, float] = {}
     for span in transcript.spans:
         if span.kind != "container":
-            factors = (_factor(transcript, span, at) for at in _steps(transcript, span))
             # The reasoning or the content of a reply may come in several messages.
-            found[span.pointer] = math.prod(factors, start=found.get(span.pointer, 1.0))
+            found[span.pointer] = found.get(span.pointer, 1.0) * confidence_of(transcript, span)
     # Being the only choice left is no sign of being right.
     for (position, span), _ in reported(transcript):
         if span.pointer in found:
             found[span.pointer] *= 1 - transcript.steps[position].favourite_probability
     return found
+
+
+def confidence_of(transcript: Transcript, span: Span) -> float:
+    """That of one scalar, whatever its conflicts. The output need not be whole."""
+    return math.prod(_factor(transcript, span, at) for at in _steps(transcript, span))
 
 
 def _steps(transcript: Transcript, span: Span) -> range:

@@ -24,6 +24,7 @@ _SCALAR = re.compile(r"""["'\d-]|(?i:true|false|null|none)\b""")
 _MOST_WORDS_OF_A_LABEL = 3
 _WORDS_OF_A_QUERY = 3  # Enough to find the place.
 _WORDS = re.compile(r"[A-Z]+(?![a-z])|[^\W\d_][^\WA-Z\d_]*|[^\s\"'_-]")
+_QUALIFIERS = re.compile(r"\b(?:and|or|but|to|not?|nor|never|if|than|free|less)\b|n't")
 _SPELLINGS = [
     (re.compile(r"(?<=\w\w[bt])re$"), "er"),
     (re.compile(r"(?<=\w{3})our"), "or"),
@@ -104,7 +105,9 @@ def find_conflicts(transcript: Transcript) -> Iterator[Conflict]:
             yield Conflict(position, span)
 
 
-def wish_of(transcript: Transcript, conflict: Conflict, continuation: bytes) -> Wish | None:
+def wish_of(
+    transcript: Transcript, conflict: Conflict, continuation: bytes, prompt: str = ""
+) -> Wish | None:
     """`continuation` is what the model would have written from the conflict's step on."""
     span, start = conflict.span, transcript.offsets[conflict.position]
     if start <= span.start:
@@ -126,14 +129,20 @@ def wish_of(transcript: Transcript, conflict: Conflict, continuation: bytes) -> 
         is_preamble = not is_whole or len(match[0].split()) > _MOST_WORDS_OF_A_LABEL
     else:
         is_preamble = not _SCALAR.match(text)
-    is_met = _says_the_same(transcript, span, match[0], is_whole)
+    is_met = _says_the_same(transcript, span, match[0], is_whole, prompt)
     return Wish(match[0], is_whole, is_preamble, is_met) if match[0] else None
 
 
-def _says_the_same(transcript: Transcript, span: Span, wanted: str, is_whole: bool) -> bool:
+def _says_the_same(
+    transcript: Transcript, span: Span, wanted: str, is_whole: bool, prompt: str
+) -> bool:
     written = transcript.data[span.start : span.end].decode(errors="replace")
     if written.startswith(wanted) and not is_whole:  # Only the cut into tokens was banned.
         return True
+    key = next((one for one in span.pointer.split("/")[::-1] if not one.isdigit()), "")
+    if span.kind == "number":  # A unit that the key does not name may be the wrong one.
+        unit = is_whole and re.fullmatch(rf"{re.escape(written)} ?([a-zA-Z]+)", wanted.strip("\"'"))
+        return bool(unit and unit[1].lower() in _words(key))
     if span.kind not in ("string", "text") or not written[-2:-1].isalpha():
         return False
     before = transcript.data[: span.end - 2].decode(errors="replace")
@@ -146,10 +155,22 @@ def _says_the_same(transcript: Transcript, span: Span, wanted: str, is_whole: bo
     label, words = _words(written), _words(wanted)
     if words == label:
         return is_whole and _letters(written) != _letters(wanted)
+    if _copies_on(written.strip("\"'"), wanted.strip("\"'"), prompt):
+        return True
     # "Chinese food" for the key `food` is the label with the noun that it stands for.
-    key = next((one for one in span.pointer.split("/")[::-1] if not one.isdigit()), "")
     following = words[len(label)] if len(words) > len(label) else None
     return words[: len(label)] == label and following in _words(key)
+
+
+def _copies_on(label: str, wanted: str, prompt: str) -> bool:
+    """Whether the model only went on copying the prompt, as in "riverside near the hotel".
+
+    A capital or a digit would make it a longer name, as in "New York Times".
+    """
+    begun = re.match(rf"{re.escape(label)} ([^\W\d_]+)", wanted)
+    if not begun or not begun[1].islower() or _QUALIFIERS.search(wanted.lower()):
+        return False
+    return begun[0].lower() in prompt.lower()
 
 
 def _words(text: str) -> list[str]:

@@ -11,7 +11,8 @@ from constrain.generation.outputs.transcript import Transcript
 from constrain.grammar.constraints import Choice
 from constrain.grammar.grammar import description_of, may_begin_with
 
-_NUMBER = re.compile(r"(-?\d+)(?:\.0{0,2})?|(-?\d+\.(?!000$)\d+)")  # 1.000 may be a thousand.
+# 1.000 may be a thousand.
+_NUMBER = re.compile(r"(-?\d+)(?:\.0{0,2}|st|nd|rd|th)?|(-?\d+\.(?!000$)\d+)")
 _DECIMAL = re.compile(r"(-?[0-9]{1,99})\.[0-9]+")
 _FIRST_WORDS = re.compile(r"(?P<mark>[.,!?;:*`\"']+(?=\s|$))|(?<=\w\w)(?= )")
 _SENTENCE = re.compile(r"[^?\n]*?(?:[.!][\"'*`]*(?=\s|$)|\n)")

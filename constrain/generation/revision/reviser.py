@@ -8,31 +8,34 @@ There are two reasons to go back, each with a new row that begins with the steps
   never changed. Now it goes on with one, from where that first binds.
 
 What has been passed on is never taken back, so steps that might be are held until that is known.
+On their way out, they lose the members that `inventions.py` finds.
 """
 
 import math
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from itertools import accumulate
-from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
 
 from constrain.core._native import Ban
 from constrain.core.masking import allocate_mask
-from constrain.generation.loop.rows import AFTER_A_CONFLICT, News, Row, Sampling, drafter_for
+from constrain.generation.loop.leftovers import number_tokens
+from constrain.generation.loop.rows import AFTER_A_CONFLICT, News, Row, Sampling, prompt_text
 from constrain.generation.outputs.conflicts import Conflict, Wish, find_conflicts, wish_of
 from constrain.generation.outputs.forced import Cause, forced_values
 from constrain.generation.outputs.transcript import Step, Transcript, transcript_of
+from constrain.generation.revision.inventions import Inventions
 from constrain.generation.revision.repairs import Repair, repairs
 from constrain.grammar.constraints import Choice
+from constrain.grammar.drafts import Drafter
 from constrain.grammar.grammar import Grammar, description_of
 from constrain.grammar.matcher import Matcher, ending_of
 from constrain.grammar.room import Room
-from constrain.vocabulary import Vocabulary, token_bytes, token_mask, tokens_of
+from constrain.vocabulary import token_bytes, tokens_of
 
 # A value may be replaced from its start while it is one word of at most so many tokens.
 _LONGEST_WORD = 6
@@ -72,11 +75,12 @@ class Revisions:
         if news.error is not None:
             return news._replace(row=reviser.first)
         row = reviser.take(news) if news.has_ended else reviser.note(news)
-        if row is not None:
+        steps = reviser.release(has_ended=row is None)
+        if (row := row or reviser.write_rest_again()) is not None:
             self._revisers[row] = reviser
             if row is not news.row:
                 self._add([row])
-        return News(reviser.first, reviser.release(has_ended=row is None), row is None, None)
+        return News(reviser.first, steps, row is None, None)
 
 
 class _Reviser:
@@ -102,6 +106,12 @@ class _Reviser:
         self._asked: tuple[Transcript, Conflict] | None = None
         self._paused: Matcher | None = None
         """That of the steps, unless they are a whole output."""
+        self._prompt = cache(partial(prompt_text, grammar, row.prompt.tokens))
+        # The text of a prompt does not tell what its images or sounds hold.
+        may_invent = description_of(grammar).layout.is_document and not row.prompt.features
+        self._inventions = (
+            Inventions(grammar, start(reserve=False), self._prompt) if may_invent else None
+        )
 
     def note(self, news: News) -> Row:
         if self._asked is None:
@@ -130,7 +140,27 @@ class _Reviser:
         if not has_ended:
             end = min(self._word_start(self._next_conflict(start)), self._first_bound())
         self._released = max(start, end)
-        return steps[start:end]
+        if (inventions := self._inventions) is None:
+            return steps[start:end]
+        kept = inventions.take(steps[start:end], has_ended=has_ended)
+        if has_ended and inventions.has_cut and not inventions.is_stuck and self._is_at_limit:
+            kept.append(Step(self.first.caller.eos[0], 0.0))  # The limit no longer ends it.
+        return kept
+
+    def write_rest_again(self) -> Row | None:
+        """After the last row, if its steps turned out to need a member that was left out."""
+        if (inventions := self._inventions) is None or not inventions.is_stuck:
+            return None
+        self._inventions = self._reserving = self._narrowing = None
+        self._steps, self._has_reserve = inventions.output, False
+        self._released = self._settled = len(self._steps)
+        self._last_asked = len(self._text(self._steps))
+        return self._attempt(inventions.matcher)
+
+    @property
+    def _is_at_limit(self) -> bool:
+        steps, first = self._steps, self.first
+        return len(steps) == first.limit and steps[-1].token not in first.caller.eos
 
     def _next_conflict(self, start: int = 0) -> int:
         """The first step with one that has not been dealt with, or else the number of steps."""
@@ -155,10 +185,7 @@ class _Reviser:
         return self._followed
 
     def _go_back_for_reserve(self) -> Row | None:
-        steps = self._steps
-        is_at_limit = (
-            len(steps) == self.first.limit and steps[-1].token not in self.first.caller.eos
-        )
+        steps, is_at_limit = self._steps, self._is_at_limit
         if not (is_at_limit or any(step.overruled for step in steps)):
             return None
         if (position := self._first_bound()) == len(steps):
@@ -222,7 +249,7 @@ class _Reviser:
         position = conflict.position
         has_ended = free[-1].token in self.first.caller.eos
         text = self._text(free) + b"\n" * has_ended
-        wish = wish_of(transcript, conflict, text)
+        wish = wish_of(transcript, conflict, text, self._prompt())
         for repair in repairs(transcript, conflict, wish) if wish and not wish.is_met else ():
             assert wish is not None
             if row := self._repaired(transcript, conflict, wish, repair, free):
@@ -264,10 +291,9 @@ class _Reviser:
         if len(all_tokens) >= self.first.limit or not all(map(matcher.accept, all_tokens)):
             return None
         is_open = span.kind == "text" or repair.value[-1] not in "\"'"
-        narrowing = (len(all_tokens), _enders(self._grammar.vocabulary)) if is_open else None
-        if narrowing and not _can_end(
-            matcher, self._grammar, narrowing[1], is_root=not span.pointer
-        ):
+        enders = number_tokens(self._grammar.vocabulary).enders
+        narrowing = (len(all_tokens), enders) if is_open else None
+        if narrowing and not _can_end(matcher, self._grammar, enders, is_root=not span.pointer):
             return None
 
         steps = self._steps[:start] + [Step(token, 0.0) for token in tokens]
@@ -292,7 +318,7 @@ class _Reviser:
         return first.after(
             self._steps,
             matcher=matcher,
-            drafter=first.drafter and drafter_for(self._grammar, first.prompt.tokens, first.caller),
+            drafter=first.drafter and Drafter(self._grammar, self._prompt(), first.caller.habits),
             narrowing=self._narrowing,
             pause_at=min(pause_at or first.limit, first.limit),
         )
@@ -320,16 +346,6 @@ class _Reviser:
 
     def _bytes(self, token: int) -> bytes:
         return token_bytes(self._grammar.vocabulary, token, 1)
-
-
-_known_enders: WeakKeyDictionary[Vocabulary, NDArray[np.int32]] = WeakKeyDictionary()
-
-
-def _enders(vocabulary: Vocabulary) -> NDArray[np.int32]:
-    """A mask of the tokens that may follow a number or a word without making it longer."""
-    if vocabulary not in _known_enders:
-        _known_enders[vocabulary] = token_mask(vocabulary, lambda one: one[:1] in b" \t\n,]})<")
-    return _known_enders[vocabulary]
 
 
 def _can_end(matcher: Matcher, grammar: Grammar, enders: NDArray[np.int32], is_root: bool) -> bool:
