@@ -44,7 +44,8 @@ def test_a_space_comes_alone_only_where_the_tokenizer_might_leave_it_so(items, t
 @pytest.mark.parametrize("family", ["llama3", "smollm2", "sentencepiece"])
 def test_canonical_masks_allow_the_tokenizer_s_cut_of_a_document(family):
     known = vocabulary(family)
-    value = {"first name": "Ann 7 б", "is_new": True, "sizes": [1, -2.5, None, "x", {}, []]}
+    value = {"_id": 1, "$ref": 2, "first name": "Ann 7 б", "is_new": True}
+    value["sizes"] = [1, -2.5, None, "x", {}, []]
     schema = {"properties": {key: {} for key in value}, "required": list(value)}
     schema["properties"] |= {"first name": {"type": "string"}, "is_new": {"type": "boolean"}}
     mask, narrowed = constrain.allocate_mask(1, known), 0

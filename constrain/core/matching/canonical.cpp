@@ -20,6 +20,12 @@ bool are_alike(char left, char right) {
   return kind(left) != 0 && kind(left) == kind(right);
 }
 
+// A tokenizer joins a mark to the word after it, unless another mark comes before: `_id` is one
+// token, and `{"_id` is three. A branch is cut without the text before it, so both have to stay.
+bool begins_with_mark_and_word(std::string_view text) {
+  return text.size() > 1 && !is_word_byte(text[0]) && !is_blank(text[0]) && is_letter(text[1]);
+}
+
 bool has(const std::vector<Token>& tokens, Token token) {
   return std::find(tokens.begin(), tokens.end(), token) != tokens.end();
 }
@@ -112,6 +118,10 @@ OddTokens Branches::odd_tokens(const std::vector<std::vector<Token>>& cuts) cons
       if (!has(found.own, cuts[index].front())) found.own.push_back(cuts[index].front());
     } else {
       kept.insert(kept.end(), beginnings.begin(), beginnings.end());
+    }
+    if (!begins_with_mark_and_word(text)) continue;
+    for (const Token token : beginnings) {
+      if (index_.text(token, is_first_) == text.substr(0, 1)) kept.push_back(token);
     }
   }
   for (const Branch& branch : branches_) {
