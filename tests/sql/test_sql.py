@@ -219,6 +219,7 @@ def test_what_a_grammar_cannot_rule_out_fails_validation(grammar, query, reason)
 def test_no_walk_is_a_syntax_error(shop):
     grammar = constrain.compile(shop, awkward_vocabulary())
     faults = "syntax error|unrecognized token|incomplete input|no such function|number of arguments"
+    faults += "|no tables specified"
     with connected() as connection:
         for seed in range(150):
             text = grammar.vocabulary.decode(walk(grammar, seed, max_tokens=150))
@@ -228,6 +229,30 @@ def test_no_walk_is_a_syntax_error(shop):
                 assert not re.search(faults, str(error)), text
                 assert not is_valid(grammar, text)
     walk(grammar, 0, max_tokens=40, check=mask_equals_accept(grammar.vocabulary))
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "SELECT*",
+        "SELECT 1 AS n, *",
+        "SELECT id FROM big UNION SELECT * ORDER BY 1",
+        "SELECT (SELECT *) FROM big b",
+        "SELECT * FROM (SELECT 1 AS n, *)",
+        "WITH t AS (SELECT *) SELECT 1",
+        "WITH t AS (SELECT 1) SELECT t.*",
+    ],
+)
+def test_a_star_needs_a_table(grammar, query):
+    assert not accepts(grammar, query)
+
+
+def test_the_tightest_limit_gives_a_query_that_runs(grammar):
+    with pytest.raises(constrain.TokenLimitTooSmall) as caught:
+        grammar.matcher(max_tokens=1)
+    for seed in range(20):
+        tokens = walk(grammar, seed, max_tokens=caught.value.needed)
+        assert is_valid(grammar, grammar.vocabulary.decode(tokens))
 
 
 def test_a_where_that_has_to_wait_for_a_join_begins_no_alias(grammar):
