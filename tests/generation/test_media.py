@@ -63,8 +63,8 @@ def test_an_image_is_encoded_as_its_processor_would_in_any_form(tmp_path):
         return_dict=True,
         return_tensors="pt",
     )
-    parts = [{"type": "image", "image": image}, {"type": "image", "path": path}]
-    parts.append({"type": "image_url", "image_url": {"url": str(path)}})
+    parts = [{"type": "image", "image": image}, {"type": "image", "path": str(path)}]
+    parts.append({"type": "image_url", "image_url": {"url": path}})
 
     for prompt in encode_prompts(reader, list_prompts(list(map(asked, parts)), reader)):
         assert prompt.tokens == expected["input_ids"][0].tolist()
@@ -112,6 +112,23 @@ def test_an_address_is_fetched_only_if_the_caller_allows_it(image_server, tmp_pa
     assert constrain.generate(model, reader, asked(part), CODE, fetch_urls=True) == expected
     assert constrain.classify(model, reader, asked(part), ["red", "blue"], fetch_urls=True)
     assert requests == ["/red.png"] * 2
+
+
+def test_a_url_opens_no_file_unless_the_caller_allows_it(tmp_path, monkeypatch):
+    reader = processor(SMOLVLM)
+    monkeypatch.chdir(tmp_path)
+    for name in ("red.png", "like/base64"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        Image.new("RGB", (9, 9), "red").save(name, "PNG")
+        parts = [{"type": "image", key: name} for key in ("url", "base64")]
+        parts += [{"type": "image_url", "image_url": {"url": name}}]
+        parts += [{"type": "image_url", "path": name}, {"type": "image", "image": {"url": name}}]
+        for part in parts:
+            with pytest.raises(ValueError, match="give a file as a pathlib.Path"):
+                list_prompts(asked(part), reader)
+            assert list_prompts(asked(part), reader, fetch_urls=True)
+    data = base64.b64encode((tmp_path / "red.png").read_bytes()).decode()
+    assert list_prompts(asked({"type": "image", "base64": data}), reader)
 
 
 def test_images_and_text_share_a_call_and_each_gets_its_own_answer():

@@ -21,6 +21,7 @@ _READERS = {"image": "image_processor", "audio": "feature_extractor", "video": "
 _SOURCES = ("url", "path", "base64")
 # Any scheme but `data`, since the readers of audio and video know many. One letter is a drive.
 _ADDRESS = re.compile(r"\s*(?!data:)[a-z][a-z0-9+.-]+:", re.IGNORECASE)
+_INLINE = re.compile(r"(data:[^,]*,)?[\w\s+/=-]*", re.ASCII)
 
 
 def is_processor(preprocessor: Any) -> bool:
@@ -72,9 +73,12 @@ def _part(processor: Any, part: Mapping[str, Any], fetch_urls: bool) -> dict[str
     if (reader := _reader(processor, kind)) is None:
         raise ValueError(f"{type(processor).__name__} cannot read {kind}")
     names = (kind, f"{kind}_url", f"input_{kind}", *_SOURCES)
-    source: Any = next((part[name] for name in names if part.get(name) is not None), None)
+    key = next((name for name in names if part.get(name) is not None), kind)
+    source: Any = part.get(key)
+    # Services fill the other fields, and all of OpenAI's, with what their users have sent.
+    may_name_a_file = part["type"] == kind and key in (kind, "path")
     if isinstance(source, Mapping) and "sampling_rate" not in source:  # as OpenAI nests it
-        source = source.get("url", source.get("data"))
+        source, may_name_a_file = source.get("url", source.get("data")), False
     if source is None:
         raise ValueError(f"a part of type {kind!r} needs {kind!r}, 'url' or 'path'")
     if isinstance(source, os.PathLike):
@@ -82,7 +86,7 @@ def _part(processor: Any, part: Mapping[str, Any], fetch_urls: bool) -> dict[str
             raise ValueError(f"there is no file {source}")
         source = os.path.abspath(source)
     elif not fetch_urls:
-        _refuse_addresses(source)
+        _check_untrusted(source, may_name_a_file)
     if kind == "audio":
         source = _samples(reader, source, part.get("sampling_rate"))
     elif kind == "image" and (isinstance(source, str) or _is_picture(source)):
@@ -90,16 +94,22 @@ def _part(processor: Any, part: Mapping[str, Any], fetch_urls: bool) -> dict[str
     return {"type": kind, kind: source}
 
 
-def _refuse_addresses(source: Any) -> None:
-    """Whoever wrote the message could make this machine call any host that it can reach."""
-    if isinstance(source, str) and _ADDRESS.match(source) and not os.path.isfile(source):
+def _check_untrusted(source: Any, may_name_a_file: bool) -> None:
+    """Whoever wrote it could make this machine call any host that it can reach, or read a file."""
+    # A video may be a list of frames.
+    for inner in source if isinstance(source, list | tuple) else ():
+        _check_untrusted(inner, may_name_a_file)
+    if not isinstance(source, str) or (may_name_a_file and os.path.isfile(source)):
+        return
+    if _ADDRESS.match(source):
         raise ValueError(
             f"{source!r:.100} is an address; to have it fetched, pass fetch_urls=True, "
             "but only if you trust the messages"
         )
-    # A video may be a list of frames.
-    for inner in source if isinstance(source, list | tuple) else ():
-        _refuse_addresses(inner)
+    if not may_name_a_file and (not _INLINE.fullmatch(source) or os.path.exists(source)):
+        raise ValueError(
+            f"{source!r:.100} is neither a data: URL nor base64; give a file as a pathlib.Path"
+        )
 
 
 def _samples(extractor: Any, source: Any, rate: int | None) -> NDArray[np.float32]:
