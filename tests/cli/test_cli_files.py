@@ -137,12 +137,22 @@ def test_columns_pass_through_and_text_stays_text(generate, tmp_path):
         "conflicts",
         "error",
     ]
-    assert [row[:2] for row in rows] == [*ROWS[1:], ["'@x", "'=SUM(A1)"]]
+    assert [row[:2] for row in rows] == [*ROWS[1:], ["@x", "'=SUM(A1)"]]
     assert [row[2:6] for row in rows] == [["'=1+1", "[1]", "-2", line] for line in "2356"]
     assert "'text' is empty" in empty[-1]
     assert finished.status == 1
     assert "in.csv, line 7: 'text' is empty" in finished.errors
     assert "5 of 5 rows" in finished.errors and "1 failed" in finished.errors
+
+
+def test_a_cell_that_passes_through_is_changed_only_if_it_could_run_something():
+    harmless = ["@anna hi!", "+1 (555) 123-4567", "- item", "-A1", "a=SUM(A1)"]
+    harmful = ["=A1", " =A1", "@SUM(A1)", "-1+LOG10 (2)", "+cmd|'/c x'!A0", "+'other.xls'!A1"]
+    form = Table(["@id"], "\t", Fields([], True), has_spans=False, has_confidence=False, labels=[])
+    assert form.header.startswith(b"@id\t")
+    for text in harmless + harmful:
+        row = form.written(Job(columns={"@id": text}), {"value": "@x"}).decode().split("\t")
+        assert row[:2] == ["'" * (text in harmful) + text, "'@x"]
 
 
 def test_json_lines_keep_their_columns_and_a_bad_byte_fails_alone(generate, tmp_path):
@@ -189,6 +199,36 @@ def test_a_run_that_is_cut_anywhere_ends_as_an_unbroken_one(generate, tmp_path, 
         finished = generate(*arguments, "-o", name, "--batch-size", 1 + end % 3)
         assert output.read_bytes() == whole
         assert finished.status == 1 and "10 of 10 rows" in finished.errors
+
+
+@pytest.mark.parametrize("name", ["out.jsonl", "out.csv"])
+def test_rows_that_failed_in_the_model_are_tried_again(generate, monkeypatch, tmp_path, name):
+    write(tmp_path / "in.csv", table([*ROWS, ["8"], *ROWS[1:] * 2]))
+    arguments = "--regex", '[a-z\n"]{3}', "-t", "{text}", "--temperature", 5, "--seed", 1
+    arguments += "-i", "in.csv", "-o"
+    generate(*arguments, f"whole-{name}")
+    generated, asked = Writer._generated, []
+
+    def run_out_of_memory(writer, jobs, engine):
+        if jobs[0].prompt != ROWS[2][1]:
+            raise MemoryError("out of memory")
+        return generated(writer, jobs, engine)
+
+    def record(writer, jobs, engine):
+        asked.extend(job.line for job in jobs)
+        return generated(writer, jobs, engine)
+
+    monkeypatch.setattr(Writer, "_generated", run_out_of_memory)
+    assert "7 failed" in generate(*arguments, name).errors
+    output = tmp_path / name
+    write(output, output.read_bytes()[:-3]).chmod(0o600)
+    monkeypatch.setattr(Writer, "_generated", record)
+    assert "10 of 10 rows" in (errors := generate(*arguments, name).errors) and "1 failed" in errors
+
+    assert output.read_bytes() == (tmp_path / f"whole-{name}").read_bytes()
+    assert sorted(asked) == [2, 5, 7, 10, 11, 14]
+    assert output.stat().st_mode & 0o077 == 0 or sys.platform == "win32"
+    assert not list(tmp_path.glob("*.new"))
 
 
 def test_finished_rows_are_lost_only_on_request(generate, command, tmp_path):

@@ -18,6 +18,8 @@ _KEYS = ("value", "closed_early", "forced", "conflicts", "spans", "confidence", 
 _KEYS_OF_A_FAILURE = ("error", "text")
 _FORMULA = re.compile(r"\s*[=+@-].", re.DOTALL)
 _SIGNED_NUMBER = re.compile(r"\s*[+-][\d.,]+([eE][+-]?\d+)?%?\s*")
+# What lets a formula do harm: a function, another program as in `cmd|...!A0`, or another file.
+_ACTION = re.compile(r"^\s*=|[^\W\d]\d*+\s*+\(|\||!\S")
 
 
 class Outcome(NamedTuple):
@@ -117,7 +119,7 @@ class Table:
         names = _free_names(ours, columns)
         self.names = dict(zip(ours, names, strict=True))
         shown = ("" if isinstance(name, Unnamed) else name for name in columns)
-        self.header = self._row([*shown, *names])
+        self.header = self._row(shown, names)
 
     def fitted(self, finding: Finding) -> Finding:
         _, rest = self._split(finding.get("value"))
@@ -131,13 +133,13 @@ class Table:
         error = finding.get("error")
         if "text" in finding:
             error = f"{error}; the text was {as_json(finding['text'])}"
-        cells = [job.columns.get(name) for name in self._columns]
-        cells += [*map(members.get, names), *[rest] * may_be_more]
+        cells = [*map(members.get, names), *[rest] * may_be_more]
         if self._has_confidence:
             cells += self._confidences(finding.get("confidence", {}))
         cells += map(finding.get("scores", {}).get, self._labels)
         notes = {**finding, "line": job.line, "error": error}
-        return self._row(cells + [notes.get(key) or None for key in self._notes])
+        cells += (notes.get(key) or None for key in self._notes)
+        return self._row(map(job.columns.get, self._columns), cells)
 
     def whole_rows(self, lines: Iterable[bytes]) -> Iterator[bytes]:
         row, quotes = [], 0
@@ -180,9 +182,10 @@ class Table:
             least[column] = min(probability, least.get(column, 1.0))
         return list(map(least.get, [*names, *[None] * may_be_more]))
 
-    def _row(self, values: Iterable[Any]) -> bytes:
+    def _row(self, passed: Iterable[Any], ours: Iterable[Any]) -> bytes:
         text = io.StringIO()
-        csv.writer(text, delimiter=self._delimiter).writerow(map(_as_text_cell, values))
+        cells = *map(_as_passed_cell, passed), *map(_as_text_cell, ours)
+        csv.writer(text, delimiter=self._delimiter).writerow(cells)
         return _encoded(text.getvalue())
 
 
@@ -190,6 +193,12 @@ def _as_text_cell(value: Any) -> str:
     """An apostrophe keeps a spreadsheet from running the text as a formula."""
     cell = as_cell(value)
     return f"'{cell}" if _FORMULA.match(cell) and not _SIGNED_NUMBER.fullmatch(cell) else cell
+
+
+def _as_passed_cell(value: Any) -> str:
+    """A cell such as `@anna` or `+47 22 33` may be a key to other data, and can run nothing."""
+    cell = as_cell(value)
+    return _as_text_cell(cell) if _ACTION.search(cell) else cell
 
 
 def _encoded(text: str) -> bytes:

@@ -2,18 +2,20 @@
 
 Rows are appended in the input's order, so the file itself says how far a run has come. A small file
 beside it says what the rows are the answers to. That is written only when a run begins.
+Rows that are tried again go into a copy of the output, which takes its place once it is whole.
 """
 
 import json
 import os
+import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO, Literal, NoReturn
 
 from constrain.cli.batch.formats import Format, Outcome
-from constrain.cli.batch.jobs import Survey
+from constrain.cli.batch.jobs import Job, Survey
 from constrain.cli.terminal import CommandError
 
 _REMEDY = "give another --output, or --overwrite to begin again"
@@ -57,6 +59,8 @@ class Output(ExitStack):
         self.origin: dict[str, Any] = {}
         """That of the rows that are there, if any are to be kept."""
         self.can_resume = path is not None and not _is_a_stream(path)
+        self.to_retry: set[int] = set()
+        """The lines of the rows that have failed with no fault in the input."""
         self._path = path
         self._overwrite = overwrite
         self._file: BinaryIO | None = None
@@ -86,8 +90,8 @@ class Output(ExitStack):
                 shown = f" ({earlier!r:.80})" if earlier is not None and option[0] == "-" else ""
                 self._refuse(f"was written with another {option}{shown}")
 
-    def finished(self, form: Format, lines: Iterator[int]) -> Iterator[Outcome]:
-        """The rows that are there. Each takes one of `lines`, and has to be the answer to it."""
+    def finished(self, form: Format, jobs: Iterator[Job]) -> Iterator[Outcome]:
+        """The rows that will stay. Each row takes one of `jobs`, and has to be the answer to it."""
         if not self.origin:
             return
         assert self._file
@@ -102,10 +106,14 @@ class Output(ExitStack):
                 outcome = form.outcome(row)
             except (ValueError, TypeError, LookupError):
                 outcome = None
-            if outcome is None or outcome.line != next(lines, None):
+            job = next(jobs, None)
+            if outcome is None or job is None or outcome.line != job.line:
                 self._refuse(f"has been changed at its row {number:,}")
             self._kept_bytes += len(row)
-            yield outcome
+            if outcome.has_failed and not job.error:
+                self.to_retry.add(job.line)
+            else:
+                yield outcome
         self._check_cut_row(form)
 
     def _check_cut_row(self, form: Format) -> None:
@@ -136,6 +144,28 @@ class Output(ExitStack):
                 print(json.dumps(origin, indent=2), file=file, flush=True)
                 os.fsync(file.fileno())
             draft.replace(target)
+
+    def replace_failed(self, form: Format, new_rows: Iterable[bytes]) -> None:
+        """`new_rows` has one for each of `to_retry`, in order."""
+        assert self._file and self._path
+        target = self._path.resolve()
+        draft, replacements = target.with_name(f"{target.name}.new"), iter(new_rows)
+        self._file.seek(0)
+        rows = form.whole_rows(self._file)
+        try:
+            with writing_to(draft), draft.open("wb") as file:
+                shutil.copymode(target, draft)
+                file.write(next(rows) if form.header else b"")
+                for row in rows:
+                    is_replaced = form.outcome(row).line in self.to_retry
+                    file.write(next(replacements) if is_replaced else row)
+                file.flush()
+                os.fsync(file.fileno())
+            self._file.close()  # Windows replaces no file that is open.
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+        self._open()
 
     def write(self, row: bytes) -> None:
         assert self._file

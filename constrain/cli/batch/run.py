@@ -1,9 +1,11 @@
 """One run over a file, from where the last one stopped."""
 
 import secrets
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from constrain.cli.batch.fields import fields_of
 from constrain.cli.batch.formats import Format, JsonLines, Table, outcome_of
@@ -13,6 +15,9 @@ from constrain.cli.batch.tally import Tally
 from constrain.cli.settings import Settings
 from constrain.cli.terminal import complain, progress_bar
 from constrain.grammar.constraints import Choice
+
+if TYPE_CHECKING:
+    from constrain.cli.writer import Answer
 
 
 def run_file(
@@ -36,10 +41,12 @@ def run_file(
 
         tally = Tally(jobs.file.name, survey.rows)
         unanswered = jobs.surveyed(survey)
-        for outcome in output.finished(form, (job.line for job in unanswered)):
+        for outcome in output.finished(form, unanswered):
             tally.count(outcome)
         if tally.rows:
             complain(f"{path} already has {tally.rows:,} rows, which are kept", level="note")
+        if output.to_retry:
+            complain(f"{len(output.to_retry):,} rows that failed are tried again", level="note")
         tally.start_clock()
         if tally.rows < survey.rows:
             from constrain.cli.writer import Writer  # It loads torch.
@@ -52,25 +59,35 @@ def run_file(
             try:
                 with (
                     writer.running() as engine,
-                    closing(writer.answers(unanswered, engine)) as answers,
                     progress_bar("Generating", survey.rows - tally.rows) as advance,
                 ):
                     tally.start_clock()
-                    for job, found, note, _ in answers:
-                        finding = form.fitted(found)
-                        output.write(form.written(job, finding))
-                        tally.count(outcome_of(job.line, finding))
-                        if message := finding.get("error") or note:
-                            level = "error" if "error" in finding else "note"
-                            tally.name_row(job.line, message, level)
-                        tally.log_if_due()
-                        advance(1)
+                    if lines := output.to_retry:
+                        failed = (job for job in jobs.surveyed(survey) if job.line in lines)
+                        with closing(writer.answers(failed, engine)) as answers:
+                            output.replace_failed(form, _rows(answers, form, tally, advance))
+                    with closing(writer.answers(unanswered, engine)) as answers:
+                        for row in _rows(answers, form, tally, advance):
+                            output.write(row)
             except KeyboardInterrupt:
                 again = "; the same command goes on from here" * output.can_resume
                 complain(tally.summary() + again, level="stopped")
                 raise
         complain(tally.summary(), level="done")
         return tally.failed
+
+
+def _rows(
+    answers: Iterable["Answer"], form: Format, tally: Tally, advance: Callable[[int], object]
+) -> Iterator[bytes]:
+    for job, found, note, _ in answers:
+        finding = form.fitted(found)
+        tally.count(outcome_of(job.line, finding))
+        if message := finding.get("error") or note:
+            tally.name_row(job.line, message, "error" if "error" in finding else "note")
+        tally.log_if_due()
+        advance(1)
+        yield form.written(job, finding)
 
 
 def _format(jobs: Jobs, survey: Survey, settings: Settings, delimiter: str | None) -> Format:
