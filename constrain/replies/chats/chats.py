@@ -176,8 +176,10 @@ def _text_before_calls(chat: Chat) -> Chat:
     messages: list[Message] = []
     for message in chat.messages:
         if message.get("tool_calls") and message.get("content"):
-            messages.append({key: value for key, value in message.items() if key != "tool_calls"})
-            message = {"role": message["role"], "content": "", "tool_calls": message["tool_calls"]}
+            # gpt-oss shows its `thinking` only beside a call.
+            calls = {key: message[key] for key in ("tool_calls", "thinking") if key in message}
+            messages.append({key: value for key, value in message.items() if key not in calls})
+            message = {"role": message["role"], "content": "", **calls}
         messages.append(message)
     return chat._replace(messages=messages)
 

@@ -10,6 +10,7 @@ import json
 import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import cache, partial
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -17,7 +18,8 @@ from constrain.replies.calls.tools import INPUT
 from constrain.replies.chats.messages import Message, called_function
 
 _SHORT_IDENTIFIER = re.compile("[0-9A-Za-z]{9}")
-_KEY, _VALUE = "qzkey", "qzvalue"
+_KEY, _VALUE, _THOUGHT = "qzkey", "qzvalue", "qzthought"
+_THOUGHT_KEYS = ("reasoning_content", "reasoning", "thinking")
 _GARBLED = re.compile(rf"'{_KEY}': '|{_KEY}\\")
 _SAMPLE: Sequence[Message] = (
     {"role": "user", "content": "Hello"},
@@ -53,7 +55,26 @@ def with_fitting_calls(
         return messages
     spellings = [_Spelling(*one) for one in product((False, True), repeat=3)]
     spelling = next((one for one in spellings if _shows_well(one, render)), spellings[0])
-    return [_respelled(message, spelling) for message in messages]
+    messages = [_respelled(message, spelling) for message in messages]
+    # A model that goes on after a call needs the thought that led to it.
+    shown_key = cache(partial(_key_for_thoughts, spelling, render))
+    for index, message in enumerate(messages):
+        thought = next(filter(None, map(message.get, _THOUGHT_KEYS)), None)
+        if thought and message.get("tool_calls") and (key := shown_key()):
+            messages[index] = {**message, key: thought}
+    return messages
+
+
+def _key_for_thoughts(
+    spelling: _Spelling, render: Callable[[Sequence[Message]], str]
+) -> str | None:
+    question, reply, result = _SAMPLE
+    for key in _THOUGHT_KEYS:
+        sample = question, {**reply, key: _THOUGHT}, result
+        with suppress(Exception):  # templates raise whatever they like
+            if _THOUGHT in render([_respelled(message, spelling) for message in sample]):
+                return key
+    return None
 
 
 def _shows_well(spelling: _Spelling, render: Callable[[Sequence[Message]], str]) -> bool:
