@@ -84,7 +84,7 @@ def test_a_shared_processor_gives_each_thread_its_sequential_output():
 
 def test_a_step_waits_for_the_device_only_to_read_the_tokens():
     source = tokenizer(FAMILY)
-    processor = constrain.LogitsProcessor(REVIEW, source, max_new_tokens=20).for_call()
+    processor = constrain.LogitsProcessor(REVIEW, source, max_new_tokens=200).for_call()
     scores = torch.zeros(4, len(source), device=DEVICE)
     rows = torch.ones(4, 1, dtype=torch.long)  # on the host, which takes the one wait away
     processor(rows, scores)  # compiles the kernel and allocates its buffers

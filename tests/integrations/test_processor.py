@@ -5,6 +5,7 @@ import gc
 import pickle
 import random
 import tracemalloc
+import warnings
 from types import SimpleNamespace
 
 import pytest
@@ -298,3 +299,19 @@ def test_bad_use_is_named_and_leaves_the_processor_usable():
     with pytest.raises(ValueError, match="shape"):
         processor(torch.tensor(PROMPT), torch.zeros(257))
     assert allowed(processor, [PROMPT] * 2) == [expected(GRAMMAR, []), expected(TREE, [])]
+
+
+def test_a_limit_that_overrules_the_model_gives_a_warning():
+    grammar = constrain.compile({"type": "string"}, VOCABULARY)
+
+    def step(output, wanted):
+        processor = constrain.LogitsProcessor(grammar, max_new_tokens=3).for_call(len(PROMPT))
+        scores = torch.zeros(1, 257).index_fill(1, torch.tensor(ord(wanted)), 1.0)
+        processor(torch.tensor([PROMPT + list(output)]), scores)
+
+    with warnings.catch_warnings(action="error"):
+        step(b'"', "a")
+        step(b'"a', '"')
+        step(b'"a', "\x00")  # The schema bans that with any limit.
+    with pytest.warns(UserWarning, match="a limit overruled the model"):
+        step(b'"a', "b")

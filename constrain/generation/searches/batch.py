@@ -11,10 +11,11 @@ from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
+from torch import Tensor
 
 from constrain.generation.searches.scores import Mask, masks_of
 from constrain.grammar.grammar import Grammar
-from constrain.grammar.matcher import Matcher
+from constrain.grammar.matcher import Matcher, vocabulary_of
 from constrain.grammar.room import Room
 
 Tokens = NDArray[np.int64]
@@ -67,6 +68,20 @@ class Batch:
             for token in grammar.vocabulary.eos:
                 words[token // 32] |= 1 << token % 32
         return mask
+
+    def limit_overrules(self, scores: Tensor, mask: Mask) -> bool:
+        """Whether the token limit alone bans some row's best token, other than spacing."""
+        matchers = enumerate(self.matchers)
+        bound = {row: one for row, one in matchers if one is not None and one.limit_binds}
+        best = scores.argmax(dim=1).tolist() if bound else []
+        for row in bound.keys() - self.stopped_rows():
+            vocabulary, unlimited = vocabulary_of(bound[row]), np.empty_like(mask[:1])
+            bound[row].fill_mask(unlimited, ignore_limit=True)
+            banned, (word, bit) = unlimited[0] & ~mask[row], divmod(best[row], 32)
+            is_banned = best[row] < vocabulary.size and banned.item(word) >> bit & 1
+            if is_banned and vocabulary.decode([best[row]]).strip():
+                return True
+        return False
 
     def parents(self, tokens: Tokens) -> Sequence[int] | None:
         """For each row of `tokens`, a known row that starts with all but its last token."""

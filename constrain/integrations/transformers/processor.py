@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import threading
+import warnings
 from collections.abc import Iterable
 from typing import Any
 
@@ -27,6 +28,10 @@ from constrain.vocabulary import token_list
 # Calls are kept apart by the width of their scores, because an assistant with its own tokenizer
 # shows the same processor other token ids.
 _CallsByWidth = dict[int, InferredCalls | KnownCall]
+_OVERRULED = (
+    "a limit overruled the model, so some values are not its own answer: raise max_new_tokens, "
+    "or use constrain.generate, which names them"
+)
 
 
 class _ThreadCalls(threading.local):
@@ -108,12 +113,13 @@ class LogitsProcessor(transformers.LogitsProcessor):
             )
         if not any(self._grammars):
             return scores
-        # The step's one wait for the device.
+        # The step's one wait for the device, until the token limit binds.
         tokens = input_ids.numpy(force=True).astype(np.int64, copy=False)
         batch = self._calls(scores.shape[1]).follow(tokens)
-        return masked_scores(
-            scores, batch.mask(), batch.matchers, canonical_tokens=self._canonical_tokens
-        )
+        mask = batch.mask()
+        if self._max_new_tokens is not None and batch.limit_overrules(scores, mask):
+            warnings.warn(_OVERRULED, stacklevel=2)
+        return masked_scores(scores, mask, batch.matchers, canonical_tokens=self._canonical_tokens)
 
     def _calls(self, width: int) -> InferredCalls | KnownCall:
         shared = self._single_call is None
