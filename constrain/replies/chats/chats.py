@@ -23,7 +23,7 @@ from constrain.replies.chats.messages import (
     media_kind,
     text_key,
 )
-from constrain.replies.chats.past_calls import with_fitting_calls
+from constrain.replies.chats.past_calls import THOUGHT_KEYS, with_fitting_calls
 
 
 class Chat(NamedTuple):
@@ -176,8 +176,8 @@ def _text_before_calls(chat: Chat) -> Chat:
     messages: list[Message] = []
     for message in chat.messages:
         if message.get("tool_calls") and message.get("content"):
-            # gpt-oss shows its `thinking` only beside a call.
-            calls = {key: message[key] for key in ("tool_calls", "thinking") if key in message}
+            # gpt-oss shows a past thought only beside a call.
+            calls = {key: message[key] for key in ("tool_calls", *THOUGHT_KEYS) if key in message}
             messages.append({key: value for key, value in message.items() if key not in calls})
             message = {"role": message["role"], "content": "", **calls}
         messages.append(message)

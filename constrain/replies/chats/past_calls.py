@@ -19,7 +19,7 @@ from constrain.replies.chats.messages import Message, called_function
 
 _SHORT_IDENTIFIER = re.compile("[0-9A-Za-z]{9}")
 _KEY, _VALUE, _THOUGHT = "qzkey", "qzvalue", "qzthought"
-_THOUGHT_KEYS = ("reasoning_content", "reasoning", "thinking")
+THOUGHT_KEYS = ("reasoning_content", "reasoning", "thinking")
 _GARBLED = re.compile(rf"'{_KEY}': '|{_KEY}\\")
 _SAMPLE: Sequence[Message] = (
     {"role": "user", "content": "Hello"},
@@ -59,7 +59,7 @@ def with_fitting_calls(
     # A model that goes on after a call needs the thought that led to it.
     shown_key = cache(partial(_key_for_thoughts, spelling, render))
     for index, message in enumerate(messages):
-        thought = next(filter(None, map(message.get, _THOUGHT_KEYS)), None)
+        thought = next(filter(None, map(message.get, THOUGHT_KEYS)), None)
         if thought and message.get("tool_calls") and (key := shown_key()):
             messages[index] = {**message, key: thought}
     return messages
@@ -69,7 +69,7 @@ def _key_for_thoughts(
     spelling: _Spelling, render: Callable[[Sequence[Message]], str]
 ) -> str | None:
     question, reply, result = _SAMPLE
-    for key in _THOUGHT_KEYS:
+    for key in THOUGHT_KEYS:
         sample = question, {**reply, key: _THOUGHT}, result
         with suppress(Exception):  # templates raise whatever they like
             if _THOUGHT in render([_respelled(message, spelling) for message in sample]):
