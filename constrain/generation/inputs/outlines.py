@@ -6,14 +6,13 @@ it to give one where the text has none, so those are left to the masks.
 
 import json
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any
 
 from referencing import Registry
-from referencing.exceptions import Unresolvable
 from referencing.jsonschema import DRAFT202012
 
 from constrain.regex.syntax import without_dialect
+from constrain.schema.branches import listed, parts, resolver_within
 
 LONGEST_PATTERN = 120
 """Longer ones spell out a type such as a URL or a date, and would tell a model nothing."""
@@ -43,43 +42,31 @@ class _Outline:
         """An object that is used again, or within itself, has its keys named once."""
 
     def notes(self, schema: Any, resolver: Any, *, is_required: bool) -> list[str]:
-        parts = list(_parts(schema, resolver, set()))
-        notes = [note for part, _ in parts for note in _own_notes(part)]
-        labels = [json.dumps(one, ensure_ascii=False) for part, _ in parts for one in _labels(part)]
+        found = list(parts(schema, resolver))
+        notes = [note for part, _ in found for note in _own_notes(part)]
+        labels = [json.dumps(one, ensure_ascii=False) for part, _ in found for one in _labels(part)]
         if is_required and 0 < len(labels) <= _MOST_LABELS:
             notes.append(" or ".join(dict.fromkeys(labels)))
-        new = [(part, inner) for part, inner in parts if id(part) not in self._outlined]
+        new = [(part, inner) for part, inner in found if id(part) not in self._outlined]
         self._outlined.update(id(part) for part, _ in new)
-        required = [key for part, _ in parts for key in _listed(part.get("required"))]
+        required = [key for part, _ in found for key in listed(part.get("required"))]
         keys: dict[str, list[str]] = {"keys": [], "possible keys": []}
         for part, inner in new:
             for key, value in (part.get("properties") or {}).items():
-                said = "; ".join(self.notes(value, inner, is_required=key in required))
+                said = self._said(value, inner, is_required=key in required)
                 keys["keys" if key in required else "possible keys"].append(
                     f"{key} ({said})" if said else key
                 )
-            for items in (*_listed(part.get("prefixItems")), *_listed(part.get("items"))):
-                said = "; ".join(self.notes(items, inner, is_required=is_required))
+            for items in (*listed(part.get("prefixItems")), *listed(part.get("items"))):
+                said = self._said(items, inner, is_required=is_required)
                 notes.append(f"a list, each with {said}" if said else "a list")
         notes += (f"{name}: {', '.join(dict.fromkeys(one))}" for name, one in keys.items() if one)
         return list(dict.fromkeys(notes))
 
-
-def _parts(schema: Any, resolver: Any, seen: set[int]) -> Iterator[tuple[dict[str, Any], Any]]:
-    """It and the schemas that it combines or refers to, each with the resolver of its place."""
-    if not isinstance(schema, dict) or id(schema) in seen:
-        return
-    seen.add(id(schema))
-    if isinstance(schema.get("$id"), str):
-        resolver = resolver.in_subresource(DRAFT202012.create_resource(schema))
-    yield schema, resolver
-    for keyword in ("allOf", "anyOf", "oneOf", "then", "else"):
-        for part in _listed(schema.get(keyword)):
-            yield from _parts(part, resolver, seen)
-    if isinstance(schema.get("$ref"), str):
-        with suppress(Unresolvable):  # Compiling reads more kinds of reference than this does.
-            found = resolver.lookup(schema["$ref"])
-            yield from _parts(found.contents, found.resolver, seen)
+    def _said(self, member: Any, resolver: Any, *, is_required: bool) -> str:
+        return "; ".join(
+            self.notes(member, resolver_within(member, resolver), is_required=is_required)
+        )
 
 
 def _own_notes(schema: dict[str, Any]) -> Iterator[str]:
@@ -93,8 +80,4 @@ def _own_notes(schema: dict[str, Any]) -> Iterator[str]:
 
 
 def _labels(schema: dict[str, Any]) -> list[Any]:
-    return [schema["const"]] if "const" in schema else _listed(schema.get("enum"))
-
-
-def _listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value] * isinstance(value, dict)
+    return [schema["const"]] if "const" in schema else listed(schema.get("enum"))
