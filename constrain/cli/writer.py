@@ -2,7 +2,6 @@
 
 import gc
 import math
-import re
 import secrets
 from collections import deque
 from collections.abc import Generator, Iterator, Sequence
@@ -20,6 +19,7 @@ from constrain.cli.terminal import CommandError, complain, describe
 from constrain.generation.classification import classify
 from constrain.generation.engine import Engine
 from constrain.generation.functions import generate
+from constrain.generation.inputs.faults import AboutPrompt
 from constrain.generation.inputs.prompts import Prompt, default_source, runs_on
 from constrain.generation.loop.loop import Closed
 from constrain.generation.outputs.forced import Cause
@@ -32,7 +32,6 @@ _MOST_UNWRITTEN = 256  # rows that wait behind a slow one, unless the batch is l
 # The masks of one row's quotes are of no use to the next, and would fill a cache of any size.
 _CACHE_FOR_QUOTES = 24_000_000
 _DIGITS = 4  # Later ones of a probability depend on the shape of the batch.
-_PROMPT_NUMBER = re.compile(r"(?:^|(?<=\bof ))prompt \d+")
 
 
 class Answer(NamedTuple):
@@ -126,7 +125,7 @@ class Writer:
                 is_scored = self._is_scored(jobs[0])
                 answers = self._scored(jobs) if is_scored else self._generated(jobs, engine)
             for message in warnings:
-                if _PROMPT_NUMBER.search(message):  # as when its logits held NaN
+                if isinstance(message, AboutPrompt):  # as when its logits held NaN
                     raise CommandError(message)
                 self._warn_once(message)
         except Closed:  # That is no fault of the rows, so a later run has to try them.
@@ -135,7 +134,10 @@ class Writer:
             if len(jobs) > 1:
                 halves = jobs[: len(jobs) // 2], jobs[len(jobs) // 2 :]
                 return [one for half in halves for one in self._isolated(half, engine)]
-            message = _PROMPT_NUMBER.sub("the prompt", describe(error))
+            said = error.args[0] if error.args else None
+            message = (
+                said.calling_it("the prompt") if isinstance(said, AboutPrompt) else describe(error)
+            )
             if engine is None:
                 raise CommandError(message) from error
             return [Answer(jobs[0], {"error": message})]

@@ -22,6 +22,7 @@ from constrain.generation.inputs.facts import (
     model_vocabulary,
     turning_point,
 )
+from constrain.generation.inputs.faults import AboutPrompt
 from constrain.generation.inputs.media import tokenizer_of
 from constrain.generation.inputs.prompts import (
     Encoded,
@@ -102,8 +103,11 @@ def classify(
     for index, room in enumerate(settings.token_limits([len(each.tokens) for each in encoded])):
         if room < longest:
             raise LimitExceeded(
-                f"prompt {index} leaves {room} tokens of the model's context, "
-                f"but the longest label has {longest}"
+                AboutPrompt(
+                    index,
+                    f" leaves {room} tokens of the model's context, "
+                    f"but the longest label has {longest}",
+                )
             )
 
     eos = ending_tokens([vocabulary], width)

@@ -14,6 +14,7 @@ from functools import partial
 from itertools import islice
 
 from constrain.generation.call import Call
+from constrain.generation.inputs.faults import AboutPrompt
 from constrain.generation.inputs.requests import Task
 from constrain.generation.loop.loop import Closed, Loop
 from constrain.generation.loop.rows import News, Row
@@ -52,7 +53,9 @@ class Job:
         if self._error is not None:
             raise self._error
         for index in sorted(self._with_nan):
-            warn(f"the logits of prompt {index} held NaN, so its answer is not the model's")
+            warn(
+                AboutPrompt(index, " held NaN, so its answer is not the model's", "the logits of ")
+            )
         results = [self._results[place] for place in sorted(self._results)]
         report_limits(results, self.call.on_limit)
         report_conflicts(results, self.call.on_conflict)

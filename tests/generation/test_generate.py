@@ -2,6 +2,7 @@
 
 import copy
 import json
+import pickle
 
 import pydantic
 import pytest
@@ -10,7 +11,7 @@ import transformers
 
 import constrain
 from constrain.errors import InvalidOutput, InvalidSchema, LimitExceeded, TokenLimitTooSmall
-from constrain.generation.inputs.prompts import encode_prompts
+from constrain.generation.inputs.prompts import encode_prompts, list_prompts
 from tests.support.models import (
     BUNDLED,
     REVIEW,
@@ -340,3 +341,11 @@ def test_a_prompt_gets_one_bos_even_if_it_is_empty_or_has_its_own():
     source.add_bos_token = True
     for prompt in encode_prompts(source, ["", "Hello", "<s>Hello"]):
         assert prompt.tokens.count(source.bos_token_id) == 1
+
+
+def test_an_error_knows_its_prompt():
+    with pytest.raises(TypeError, match="^prompt 1 is neither") as caught:
+        list_prompts(["a", 7])
+    [message] = pickle.loads(pickle.dumps(caught.value)).args
+    assert message.prompt_index == 1
+    assert message.calling_it("line 9").startswith("line 9 is neither")

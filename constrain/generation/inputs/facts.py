@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from constrain.generation.inputs.faults import AboutPrompt
 from constrain.generation.inputs.prompts import Encoded
 from constrain.vocabulary import Vocabulary, shared_vocabulary, token_list
 
@@ -85,16 +86,22 @@ def check_input(model: Any, prompt: Encoded, index: int) -> None:
     hears = model.main_input_name != "input_ids" and model.config.is_encoder_decoder
     if hears and not prompt.features:
         raise ValueError(
-            f"prompt {index} is text, but the model reads {model.main_input_name}; "
-            "pass its processor, and an array, an image or a pathlib.Path"
+            AboutPrompt(
+                index,
+                f" is text, but the model reads {model.main_input_name}; "
+                "pass its processor, and an array, an image or a pathlib.Path",
+            )
         )
     # The places of an image may have ids past the embeddings.
     embeddings = None if prompt.features else model.get_input_embeddings()
     count = getattr(embeddings, "num_embeddings", None)
     if count is not None and max(prompt.tokens) >= count:
         raise ValueError(
-            f"prompt {index} has token {max(prompt.tokens)}, but the model knows only {count} "
-            "tokens; is the tokenizer the model's own?"
+            AboutPrompt(
+                index,
+                f" has token {max(prompt.tokens)}, but the model knows only {count} "
+                "tokens; is the tokenizer the model's own?",
+            )
         )
 
 

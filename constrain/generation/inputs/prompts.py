@@ -14,6 +14,7 @@ from transformers import PreTrainedTokenizerBase
 
 from constrain.errors import LimitExceeded
 from constrain.generation.inputs import media
+from constrain.generation.inputs.faults import AboutPrompt
 from constrain.replies.calls.formats import FORMATS, CallFormat
 from constrain.replies.chats.chats import Chat, fit_chat
 from constrain.replies.chats.messages import check_message, media_kind
@@ -104,18 +105,21 @@ def checked_prompt(prompt: Any, index: int, preprocessor: Any, fetch_urls: bool 
     if part := media.bare_part(processor, prompt):
         if processor is None:
             raise TypeError(
-                f"prompt {index} is a {type(prompt).__name__}, not text; for images and audio, "
-                "pass the model's processor in place of its tokenizer"
+                AboutPrompt(
+                    index,
+                    f" is a {type(prompt).__name__}, not text; for images and audio, "
+                    "pass the model's processor in place of its tokenizer",
+                )
             )
         prompt = [{"role": "user", "content": [part]}]
     if isinstance(prompt, str):
         return prompt
     if not _is_chat(prompt):
-        raise TypeError(f"prompt {index} is neither a string nor a list of chat messages")
+        raise TypeError(AboutPrompt(index, " is neither a string nor a list of chat messages"))
     messages = []
     for number, message in enumerate(prompt):
         if not isinstance(message.get("role"), str):
-            raise ValueError(f"prompt {index} has a chat message without a role")
+            raise ValueError(AboutPrompt(index, " has a chat message without a role"))
         has_media = bool(media.media_parts([message]))
         try:
             if has_media and processor is not None:
@@ -126,7 +130,7 @@ def checked_prompt(prompt: Any, index: int, preprocessor: Any, fetch_urls: bool 
                 check_message(message)
         except ValueError as error:
             hint = "; media need the model's processor" if has_media and not processor else ""
-            raise ValueError(f"prompt {index}, message {number}: {error}{hint}") from None
+            raise ValueError(AboutPrompt(index, f", message {number}: {error}{hint}")) from None
         messages.append(message)
     return messages
 
@@ -213,12 +217,14 @@ def encode_prompts(
                 continue
             tokens = _encode(preprocessor, prompt, options, offer)
         except UnicodeEncodeError as error:
-            raise ValueError(f"prompt {index} has a lone surrogate, which is not text") from error
+            raise ValueError(
+                AboutPrompt(index, " has a lone surrogate, which is not text")
+            ) from error
         except (LimitExceeded, ValueError) as error:
             kind = LimitExceeded if isinstance(error, LimitExceeded) else ValueError
-            raise kind(f"prompt {index}: {error}") from error
+            raise kind(AboutPrompt(index, f": {error}")) from error
         if not tokens and tokenizer.bos_token_id is None:
-            raise ValueError(f"prompt {index} is empty, and the tokenizer has no BOS token")
+            raise ValueError(AboutPrompt(index, " is empty, and the tokenizer has no BOS token"))
         encoded.append(Encoded(tokens or [tokenizer.bos_token_id]))
     return encoded
 

@@ -9,6 +9,7 @@ from transformers import Cache, GenerationConfig, StoppingCriteriaList, StopStri
 
 from constrain.errors import LimitExceeded
 from constrain.generation.inputs.facts import context_size, decoder_context, is_whisper
+from constrain.generation.inputs.faults import AboutPrompt
 
 # transformers' own default, 20, is too few for most documents.
 DEFAULT_MAX_NEW_TOKENS = 1024
@@ -175,6 +176,9 @@ def _check_fit(lengths: Sequence[int], context: int | None, *, spare: int) -> No
     for index, length in enumerate(lengths):
         if context is not None and length + spare > context:
             raise LimitExceeded(
-                f"prompt {index} has {length} tokens, which leaves no room for an answer in the "
-                f"model's context of {context}"
+                AboutPrompt(
+                    index,
+                    f" has {length} tokens, which leaves no room for an answer in the "
+                    f"model's context of {context}",
+                )
             )
