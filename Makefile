@@ -57,7 +57,7 @@ test-load: build $(VENV)/with-test
 test-clients test-llama-cpp test-installs test-floors: test-%: build $(VENV)/with-test
 	PATH="$(BIN):$$PATH" tests/scripts/$(subst -,_,$*).sh
 
-test-stacks: build $(VENV)/with-test
+test-stacks: build $(VENV)/with-test build/downloaded
 	PATH="$(BIN):$$PATH" tests/stacks/run.sh
 
 serve-vllm serve-sglang serve-llama: serve-%: build $(VENV)/with-test

@@ -14,20 +14,18 @@ TRIP = {
     "required": ["city", "days"],
 }
 ARGUMENTS = {"city": "Oslo", "days": 77}
+LOOSE = [None, {}, {"properties": {"city": {"type": "string"}}}]
+"""Parameters that do not say that the arguments are an object."""
 
 
-def tools():
+def tools(parameters=TRIP):
     """New ones each time, since the servers change them."""
-    return json.loads(
-        json.dumps([{"type": "function", "function": {"name": "trip", "parameters": TRIP}}])
-    )
+    function = {"name": "trip", "description": "Plan one.", "parameters": parameters}
+    return json.loads(json.dumps([{"type": "function", "function": function}]))
 
 
-def shortest_call(tokenizer, served, kind, constraint, choice):
-    """The text of a reply with a call, after a check that a wrong value in it would be masked.
-
-    It would lack an argument, if the masks let it.
-    """
+def shortest_reply(tokenizer, served, kind, constraint, choice):
+    """The text of one with a call, and the grammar."""
     opener = ""
     if kind == "structural_tag":
         fields = json.loads(constraint)
@@ -41,9 +39,35 @@ def shortest_call(tokenizer, served, kind, constraint, choice):
     grammar = Request(kind, constraint).compile(served.vocabulary)
     matcher, start = grammar.matcher(), tokenizer.encode(opener)
     assert all(map(matcher.accept, start))
-    text = served.text_of([*start, *ending_of(matcher)])
+    return served.text_of([*start, *ending_of(matcher)]), grammar
+
+
+def shortest_call(tokenizer, served, kind, constraint, choice):
+    """The text of a reply with a call, after a check that a wrong value in it would be masked.
+
+    It would lack an argument, if the masks let it.
+    """
+    text, grammar = shortest_reply(tokenizer, served, kind, constraint, choice)
     assert "77" in text
     for changed in (text, text.replace("77", "999"), text.replace("Oslo", "Rome")):
         tokens = [*tokenizer.encode(changed), tokenizer.eos_token_id]
         assert (grammar.matcher().count_valid(tokens) == len(tokens)) == (changed == text)
     return text
+
+
+def awkward_calls(tokenizer, served, constraint_for):
+    """Parameters, their only valid arguments, which a parser might misread, and such a reply."""
+    inner = {"type": "object", "properties": {"days": {"type": "integer", "const": 7}}}
+    inner["required"] = ["days"]
+    strings = {f"text{index}": one for index, one in enumerate(["a&lt;", "null", "7", '"a"'])}
+    properties = {key: {"type": "string", "enum": [one]} for key, one in strings.items()}
+    properties["inner"] = {"$ref": "#/$defs/inner"}
+    for arguments in ({"inner": {"days": 7}}, strings):
+        parameters = {
+            "type": "object",
+            "properties": {key: properties[key] for key in arguments},
+            "required": list(arguments),
+            "$defs": {"inner": inner},
+        }
+        text, _ = shortest_reply(tokenizer, served, *constraint_for(parameters), "auto")
+        yield parameters, arguments, text

@@ -59,11 +59,11 @@ WIDTH = 330
 class Scheduler:
     """The scheduler's part, around a model that gives random logits."""
 
-    def __init__(self, tokenizer):
+    def __init__(self, tokenizer, width=WIDTH, ends=(END, TURN)):
         self.tokenizer = tokenizer
         self.server_args = get_context().server_args
         self.model_config = SimpleNamespace(
-            vocab_size=WIDTH, hf_eos_token_id={END, TURN}, think_end_ids=None
+            vocab_size=width, hf_eos_token_id=set(ends), think_end_ids=None
         )
         self.dp_tp_group = SimpleNamespace(world_size=1, first_rank=0, is_first_rank=True)
         self.dp_tp_cpu_group = self.pp_group = None
@@ -82,7 +82,7 @@ class Scheduler:
             parameters,
             require_reasoning=reasoning,
             eos_token_ids={END, TURN},
-            vocab_size=WIDTH,
+            vocab_size=self.model_config.vocab_size,
         )
         request.tokenizer = self.tokenizer
         is_text = isinstance(favourite, str)

@@ -23,12 +23,14 @@ from sglang.srt.runtime_context import get_context
 from constrain.integrations.requests import Request, ServedTokenizer
 from constrain.integrations.sglang.calls import HOOKS
 from constrain.integrations.sglang.tags import in_standard_form
-from tests.stacks.calls import ARGUMENTS, shortest_call, tools
+from tests.stacks.calls import ARGUMENTS, LOOSE, awkward_calls, shortest_call, shortest_reply, tools
 
-# These need a model's own tokenizer.
-UNTESTED = {"ergo", "response_template"}
+# `test_sglang_families.py` has those that need a tokenizer of their own.
+PARSERS = sorted(
+    FunctionCallParser.ToolCallParserEnum.keys() - {"beam", "ergo", "response_template"}
+)
 # Without the model's chat template, there is no format that these read.
-ALWAYS_REFUSED = {"beam", "hunyuan", "muse"}
+ALWAYS_REFUSED = {"hunyuan", "muse"}
 REFUSED_WITH_AUTO = ALWAYS_REFUSED | {
     *("cohere_command4", "dots", "gigachat3", "gigachat35", "gigachat4", "glm", "iquest_q1"),
     *("k2_horizon", "lfm2", "minicpm5", "step3", "zyphra_xml"),
@@ -53,10 +55,12 @@ def constraint_for(name, tokenizer, request):
     def original(serving, request):
         parser = FunctionCallParser(request.tools, name, tokenizer=tokenizer)
         constraint = parser.get_structure_constraint(request.tool_choice)
-        return SimpleNamespace(tool_call_constraint=constraint, uses_response_template=False)
+        return SimpleNamespace(tool_call_constraint=constraint)
 
     serving = SimpleNamespace(
         tool_call_parser=name,
+        _reasoning_detector=None,
+        is_gpt_oss=False,
         tokenizer_manager=SimpleNamespace(tokenizer=tokenizer),
         _effective_tools=lambda request: request.tools,
     )
@@ -65,7 +69,7 @@ def constraint_for(name, tokenizer, request):
 
 
 @pytest.mark.parametrize("choice", ["auto", "required", "named"])
-@pytest.mark.parametrize("name", sorted(FunctionCallParser.ToolCallParserEnum.keys() - UNTESTED))
+@pytest.mark.parametrize("name", PARSERS)
 def test_a_call_is_held_to_its_schema_and_read_or_else_refused(tokenizer, served, name, choice):
     named = {"type": "function", "function": {"name": "trip"}}
     request = ChatCompletionRequest(
@@ -83,11 +87,65 @@ def test_a_call_is_held_to_its_schema_and_read_or_else_refused(tokenizer, served
         return
     tag = in_standard_form(value.model_dump_json(by_alias=True))
     text = shortest_call(tokenizer, served, kind, tag, choice)
-    if name == "gpt-oss":  # The server puts the end of the prompt back.
-        text = f"<|start|>assistant{text}"
+    assert calls_in(name, tokenizer, request, text) == [("trip", ARGUMENTS)], text
+
+
+def calls_in(name, tokenizer, request, text):
+    text = f"<|start|>assistant{text}" if name == "gpt-oss" else text  # The server puts this back.
     parser = FunctionCallParser(request.tools, name, tokenizer, request.tool_choice)
-    calls = [(one.name, json.loads(one.parameters)) for one in parser.parse_non_stream(text)[1]]
-    assert calls == [("trip", ARGUMENTS)], text
+    return [(one.name, json.loads(one.parameters)) for one in parser.parse_non_stream(text)[1]]
+
+
+@pytest.mark.parametrize("parameters", LOOSE)
+@pytest.mark.parametrize("name", sorted(set(PARSERS) - ALWAYS_REFUSED))
+def test_arguments_are_an_object_whatever_the_schema_leaves_open(
+    tokenizer, served, name, parameters
+):
+    request = ChatCompletionRequest(messages=[], tools=tools(parameters), tool_choice="required")
+    kind, value = constraint_for(name, tokenizer, request)
+    assert request.tools[0].function.parameters == parameters
+    if kind == "json_schema":
+        [call] = json.loads(shortest_reply(tokenizer, served, "schema", value, "required")[0])
+        assert call["parameters"] == {}
+        return
+    tag = in_standard_form(value.model_dump_json(by_alias=True))
+    text, _ = shortest_reply(tokenizer, served, kind, tag, "required")
+    assert calls_in(name, tokenizer, request, text) == [("trip", {})], text
+
+
+@pytest.mark.parametrize(
+    ("schema", "text", "value"),
+    [
+        ({"type": "string", "minLength": 4}, "&lt;", "&lt;"),
+        ({"type": "string"}, "null", "null"),
+        ({"type": "array"}, '["&quot;"]', ["&quot;"]),
+        ({"type": ["integer", "null"]}, "7", 7),
+        ({"anyOf": [{"type": "boolean"}, {"type": "array"}]}, "[]", []),
+    ],
+)
+def test_mimo_hands_on_the_value_that_the_masks_passed(tokenizer, schema, text, value):
+    request = ChatCompletionRequest(messages=[], tools=tools({"properties": {"a": schema}}))
+    reply = (
+        f"<tool_call>\n<function=trip>\n<parameter=a>{text}</parameter>\n</function>\n</tool_call>"
+    )
+    assert calls_in("mimo", tokenizer, request, reply) == [("trip", {"a": value})]
+
+
+@pytest.mark.parametrize("name", sorted(set(PARSERS) - REFUSED_WITH_AUTO - {"qwen4"}))
+def test_the_client_gets_the_values_that_the_masks_passed(tokenizer, served, name):
+    def tag_for(parameters):
+        request = ChatCompletionRequest(messages=[], tools=tools(parameters))
+        kind, tag = constraint_for(name, tokenizer, request)
+        return kind, in_standard_form(tag.model_dump_json(by_alias=True))
+
+    for parameters, arguments, text in awkward_calls(tokenizer, served, tag_for):
+        request = ChatCompletionRequest(messages=[], tools=tools(parameters))
+        assert calls_in(name, tokenizer, request, text) == [("trip", arguments)]
+        if "inner" in arguments and name in ("qwen3_coder", "glm47", "mimo"):
+            stream = FunctionCallParser(request.tools, name, tokenizer)
+            pieces = map(tokenizer.decode, tokenizer.encode(text))
+            calls = [call for one in pieces for call in stream.parse_stream_chunk(one)[1]]
+            assert json.loads("".join(one.parameters for one in calls)) == arguments
 
 
 def test_a_tag_that_spells_the_keys_out_serves_only_for_simple_schemas(tokenizer):

@@ -2,6 +2,7 @@
 
 # ruff: noqa: E402
 
+import asyncio
 import json
 import os
 from pathlib import Path
@@ -22,11 +23,21 @@ from vllm.parser.parser_manager import ParserManager
 from vllm.tool_parsers import ToolParserManager
 
 from constrain.integrations.requests import Request, ServedTokenizer
+from constrain.integrations.requests.calls import only_counting
 from constrain.integrations.vllm import plugin
-from tests.stacks.calls import ARGUMENTS, TRIP, shortest_call, tools
+from tests.stacks.calls import (
+    ARGUMENTS,
+    LOOSE,
+    TRIP,
+    awkward_calls,
+    shortest_call,
+    shortest_reply,
+    tools,
+)
+from tests.stacks.families import PARSED_IN_VLLM
 
-# These need a model's own tokenizer, or another package.
-UNTESTED = {"beam", "cohere_command3", "cohere_command4", "ergo", "hf", "hy_v3", "hy_v4", "openai"}
+# `test_vllm_families.py` has those that need a tokenizer of their own.
+PARSERS = sorted(ToolParserManager.list_registered() - PARSED_IN_VLLM.keys())
 # Without the model's chat template, there is no format that these read.
 ALWAYS_REFUSED = {"dots", "inkling", "k2_horizon", "muse", "muse_glimmer", "musespark"}
 REFUSED_WITH_AUTO = ALWAYS_REFUSED | {
@@ -64,7 +75,7 @@ def grammar_of(request, served):
 
 
 @pytest.mark.parametrize("choice", ["auto", "required", "named"])
-@pytest.mark.parametrize("name", sorted(set(ToolParserManager.list_registered()) - UNTESTED))
+@pytest.mark.parametrize("name", PARSERS)
 def test_a_call_is_held_to_its_schema_and_read_or_else_refused(tokenizer, served, name, choice):
     named = {"type": "function", "function": {"name": "trip"}}
     request = ChatCompletionRequest(
@@ -138,6 +149,74 @@ def test_allowed_tools_are_held_to_their_schemas(tokenizer, served, mode):
     request = ResponsesRequest(input="", tools=offered, tool_choice=choice)
     request, _ = adjusted("hermes", tokenizer, request)
     assert '"trip"' in shortest_call(tokenizer, served, *constraint_of(request), mode)
+
+
+@pytest.mark.parametrize("parameters", LOOSE)
+@pytest.mark.parametrize("name", sorted(set(PARSERS) - ALWAYS_REFUSED))
+def test_arguments_are_an_object_whatever_the_schema_leaves_open(
+    tokenizer, served, name, parameters
+):
+    request = ChatCompletionRequest(messages=[], tools=tools(parameters), tool_choice="required")
+    request, parser = adjusted(name, tokenizer, request)
+    assert request.tools[0].function.parameters == parameters
+    text, _ = shortest_reply(tokenizer, served, *constraint_of(request), "required")
+    *_, calls = parser(tokenizer, request.tools).parse(text, request, True, tokenizer.encode(text))
+    assert [json.loads(one.arguments) for one in calls or ()] == [{}], text
+
+
+@pytest.mark.parametrize("name", sorted(set(PARSERS) - REFUSED_WITH_AUTO))
+def test_the_client_gets_the_values_that_the_masks_passed(tokenizer, served, name):
+    def constraint_for(parameters):
+        request = ChatCompletionRequest(messages=[], tools=tools(parameters))
+        return constraint_of(adjusted(name, tokenizer, request)[0])
+
+    for parameters, arguments, text in awkward_calls(tokenizer, served, constraint_for):
+        request = ChatCompletionRequest(messages=[], tools=tools(parameters))
+        _, parser = adjusted(name, tokenizer, request)
+        tokens = tokenizer.encode(text)
+        [call] = parser(tokenizer, request.tools).parse(text, request, True, tokens)[2]
+        assert json.loads(call.arguments) == arguments
+        if "inner" in arguments and name in ("qwen3_coder", "glm47", "gemma4", "minimax_m2"):
+            stream = parser(tokenizer, request.tools)
+            deltas = [
+                stream.parse_delta(tokenizer.decode(one), [one], request, [], finished=False)
+                for one in tokens
+            ]
+            calls = [call for one in deltas if one for call in one.tool_calls]
+            assert json.loads("".join(one.function.arguments or "" for one in calls)) == arguments
+
+
+def test_parameters_of_another_type_are_refused(tokenizer):
+    request = ChatCompletionRequest(messages=[], tools=tools({"type": "integer"}))
+    with pytest.raises(VLLMValidationError, match="'trip' must be an object"):
+        adjusted("hermes", tokenizer, request)
+
+
+@pytest.mark.parametrize(
+    "choice",
+    [
+        {"type": "web_search_preview"},
+        {"type": "mcp", "server_label": "wiki", "name": "search"},
+        {
+            "type": "allowed_tools",
+            "mode": "auto",
+            "tools": [{"type": "mcp", "server_label": "wiki"}],
+        },
+    ],
+)
+def test_functions_are_held_where_the_choice_names_a_hosted_tool(tokenizer, served, choice):
+    offered = [{"type": "function", "name": "trip", "parameters": TRIP}]
+    offered += [{"type": "web_search_preview"}, {"type": "mcp", "server_label": "wiki"}]
+    request = ResponsesRequest(input="", tools=offered, tool_choice=choice)
+    request, _ = adjusted("hermes", tokenizer, request)
+    assert '"trip"' in shortest_call(tokenizer, served, *constraint_of(request), "auto")
+
+
+def test_counting_tokens_needs_no_constraint(tokenizer):
+    async def count():
+        return adjusted("xlam", tokenizer, ChatCompletionRequest(messages=[], tools=tools()))[0]
+
+    assert asyncio.run(only_counting(count)).extract_structured_outputs() is None
 
 
 def test_the_responses_route_is_held_too(tokenizer, served):

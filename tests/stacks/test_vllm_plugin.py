@@ -54,13 +54,13 @@ class Engine:
         )
         self.front_end, self.manager = InputProcessor(config), StructuredOutputManager(config)
         self.tokenizer = self.manager.tokenizer
-        self.parser_options = {}
+        self.parser_options, self.prompt = {}, (40, 41)
 
-    def add(self, constraint, prompt=(40, 41), *, is_chat=True, **options):
+    def add(self, constraint, prompt=None, *, is_chat=True, **options):
         parameters = SamplingParams(
             structured_outputs=StructuredOutputsParams(**constraint), **options
         )
-        rendered = {"type": "token", "prompt_token_ids": list(prompt)}
+        rendered = {"type": "token", "prompt_token_ids": list(prompt or self.prompt)}
         sent = self.front_end.process_inputs("0", rendered, parameters, ("generate",))
         if is_chat:
             sent.reasoning_parser_kwargs = self.parser_options
@@ -113,7 +113,9 @@ def engine(folder):
 
 @pytest.fixture(scope="module")
 def reasoner(folder):
-    return Engine(folder, reasoning_parser="qwen3")
+    engine = Engine(folder, reasoning_parser="qwen3")
+    engine.prompt = engine.tokenizer.encode("X<think>")
+    return engine
 
 
 def assert_person(text):
@@ -244,7 +246,7 @@ def test_only_a_reply_that_was_broken_off_has_reached_its_length(engine):
 
 
 def test_a_raw_prompt_has_a_thought_only_if_it_opens_one(reasoner):
-    request = reasoner.add({"choice": ["AB"]}, is_chat=False, max_tokens=99)
+    request = reasoner.add({"choice": ["AB"]}, (40, 41), is_chat=False, max_tokens=99)
     assert reasoner.run(request, "XX") == "AB"
     prompt = reasoner.tokenizer.encode("<think>Hm")
     request = reasoner.add({"choice": ["AB"]}, prompt, is_chat=False, max_tokens=99)

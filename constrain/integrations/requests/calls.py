@@ -8,16 +8,17 @@ of a type that only this package knows.
 
 import json
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from constrain.errors import InvalidSchema, UnsupportedTokenizer
 from constrain.grammar.constraints import Tools
+from constrain.integrations.requests.formats import BY_NAME, HOSTED_HARMONY, TRIED, UNPADDED
 from constrain.replies.calls.detection import call_format
-from constrain.replies.calls.formats import ARGUMENTS, BLANKS, FORMATS, NAME, CallFormat
-from constrain.replies.styles.style import STYLES, flat_style
+from constrain.replies.calls.formats import BLANKS, FORMATS, NAME, CallFormat
 from constrain.replies.styles.writing import write_object
 
 OWN_TYPE = "constrain_tools"
@@ -37,32 +38,11 @@ _ANNOTATIONS = {"title", "description", "default", "examples"}
 _OF_A_FLAT_OBJECT = {"type", "properties", "required", "additionalProperties", *_ANNOTATIONS}
 # What `spaced` makes of a line break.
 _LOOSE_BREAK = re.compile(re.escape(f"(?:{BLANKS}|") + r"((?:\\\s)+)\)")
-
-_V4 = FORMATS["deepseek_v4"]
-_FORMATS = {
-    **FORMATS,
-    "deepseek_v4_1": replace(
-        _V4,
-        name="deepseek_v4_1",
-        opener="<｜DSML｜ calls>",
-        calls=tuple(one.replace("｜invoke", "｜ invoke") for one in _V4.calls),
-        end=_V4.end.replace("｜tool_calls", "｜ calls"),
-        style=STYLES["deepseek_v4_1_xml"],
-    ),
-}
-"""Those that a parser is tried with."""
-_UNPADDED = CallFormat(
-    name="unpadded_xml",
-    opener="<tool_call>",
-    begin=BLANKS,
-    calls=(f"<function={NAME}>{BLANKS}{ARGUMENTS}{BLANKS}</function>",),
-    separator=f"{BLANKS}</tool_call>{BLANKS}<tool_call>{BLANKS}",
-    end=f"{BLANKS}</tool_call>{BLANKS}",
-    style=flat_style("<parameter=", ">", "</parameter>"),
-)
-"""Qwen's XML, for a parser that takes the newlines around a string for a part of it."""
 # Inkling's parser sees a call at either of these, whatever came before.
 _INKLING_HEADS = "<|content_invoke_tool_json|>", "<|content_invoke_tool_text|>"
+
+IS_COUNTING = ContextVar("is_counting", default=False)
+"""Whether the request only asks how many tokens its prompt has. Then no call needs enforcing."""
 
 Parse = Callable[[str], list[tuple[str, str]]]
 """A server's parser, given `SAMPLE_TOOL`: from a reply to each call's name and arguments."""
@@ -76,6 +56,26 @@ class Parsing(NamedTuple):
     """That of the format, or None for the one of the tokenizer's chat template."""
     heads: tuple[str, ...] = ()
     """Texts such as `<function=`, where it sees a call although no opener came right before."""
+    thought: tuple[str, str] | None = None
+    """The markers of a thought that may come first, where the server leaves that to the grammar."""
+
+
+async def only_counting(
+    original: Callable[..., Awaitable[Any]], *arguments: Any, **options: Any
+) -> Any:
+    """It goes around a route that counts tokens."""
+    token = IS_COUNTING.set(True)
+    try:
+        return await original(*arguments, **options)
+    finally:
+        IS_COUNTING.reset(token)
+
+
+def harmony_parsing(tools: Iterable[Any]) -> Parsing:
+    """For gpt-oss, whose replies both servers read with OpenAI's library."""
+    has_hosted = any(one.type not in ("function", "custom", "namespace") for one in tools)
+    form = HOSTED_HARMONY if has_hosted else FORMATS["harmony"]
+    return Parsing(form, form.name)
 
 
 def parsing_of(parse: Parse, tokenizer: Any) -> Parsing:
@@ -86,14 +86,14 @@ def parsing_of(parse: Parse, tokenizer: Any) -> Parsing:
         return False
 
     if reads(_sample(FORMATS["qwen_xml"]), city=f"\n{_SAMPLE_VALUES['city']}\n"):
-        return Parsing(_UNPADDED, _UNPADDED.name, ("<function=",))
+        return Parsing(UNPADDED, UNPADDED.name, ("<function=",))
     own = None
     with suppress(UnsupportedTokenizer):
         own = call_format(tokenizer)
     payload = json.dumps({"name": _SAMPLE_NAME, "args": _SAMPLE_VALUES})
     is_inkling = reads(f"{_INKLING_HEADS[0]}{payload}<|end_message|>") and not reads(payload)
     heads, fitting = set(_INKLING_HEADS if is_inkling else ()), []
-    for name, form in [(None, own), *_FORMATS.items()] if own else _FORMATS.items():
+    for name, form in [(None, own), *TRIED.items()] if own else TRIED.items():
         text = _sample(form)
         inner = text.removeprefix(form.opener).lstrip()
         needs_opener = bool(form.bare) or not reads(inner)
@@ -143,7 +143,7 @@ class Offer:
         heads = [head.replace(NAME, name) for head in parsing.heads for name in self.parameters]
         parsing = parsing._replace(heads=tuple(dict.fromkeys(heads)))
         # No tag has a style for strings without padding.
-        if tag is not None and parsing.name != _UNPADDED.name and self._has_every_schema(tag):
+        if tag is not None and parsing.name != UNPADDED.name and self._has_every_schema(tag):
             # A legacy tag knows one way to begin a call, and takes any other for free text.
             misses_calls = "format" not in tag or (form and form.bare and self.choice == "auto")
             if form is None or form.asides or not misses_calls:
@@ -153,6 +153,11 @@ class Offer:
                 f"the arguments of tool calls cannot be enforced with tool_choice {self.choice!r}: "
                 "the server does not describe them for this tool parser, and the parser reads "
                 f"neither the calls of the chat template nor a known format. {remedy}"
+            )
+        if form is HOSTED_HARMONY and self.response_schema is not None:
+            raise ValueError(
+                "the arguments of tool calls cannot be enforced beside both hosted tools and a "
+                f"response format. {remedy}"
             )
         return {"type": "structural_tag", "format": self._in_own_type(form, parsing)}
 
@@ -178,6 +183,7 @@ class Offer:
             "parallel_tool_calls": self.is_parallel,
             "response_schema": self.response_schema,
             "call_format": parsing.name,
+            "thought": parsing.thought,
             "excludes": [one for one in parsing.heads if not one.startswith(form.opener)],
         }
         if self.choice == "auto" and self.response_schema is None:  # These are for `stops.py`.
@@ -240,13 +246,15 @@ def tools_in(tag: str, tokenizer: Any) -> Tools | None:
     except (ValueError, TypeError, KeyError, RecursionError):
         return None  # The compiler of tags explains what is wrong.
     name = fields.get("call_format")
-    known = {**_FORMATS, _UNPADDED.name: _UNPADDED}
-    if name not in (None, *known):
+    if name not in (None, *BY_NAME):
         raise InvalidSchema(f"no call format is named {name!r:.60}", "/format/call_format")
-    form = _with_exact_breaks(call_format(tokenizer) if name is None else known[name])
+    form = _with_exact_breaks(call_format(tokenizer) if name is None else BY_NAME[name])
     excludes = fields.get("excludes", [])
     if not (isinstance(excludes, list) and all(one and isinstance(one, str) for one in excludes)):
         raise InvalidSchema("excludes is a list of texts", "/format/excludes")
+    match fields.get("thought"):
+        case [str(opener), str(closer)] if opener and closer and not form.asides:
+            form = replace(form, asides=(("reasoning", opener, closer),))
     return Tools(
         fields.get("tools"),
         fields.get("tool_choice"),

@@ -88,8 +88,7 @@ class Follower:
             is_allowed = self._accept_in_reasoning(token)
         else:
             limit_binds = self._matcher.limit_binds
-            eos = self.grammar.vocabulary.eos[0]
-            is_allowed = self._matcher.accept(eos if token in self._other_stops else token)
+            is_allowed = self._matcher.accept(self._as_eos(token))
         if not is_allowed:
             return False
         if limit_binds:
@@ -134,6 +133,11 @@ class Follower:
                 set_tokens(mask[row], self._other_stops, allowed=True)
         elif (forced := self._forced_token()) is not None:
             set_tokens(mask[row], [forced], allowed=True, only=True)
+        elif (openings := self._reasoning.openings(self._history)) is not None:
+            answering = self.fork()
+            answering._matcher = self.request.matcher(self.grammar, spent=self._reasoning_length)
+            answering.fill_mask(mask, row)
+            set_tokens(mask[row], openings, allowed=True)
         else:
             doubtful = self._reasoning.doubtful_tokens(self._history) | self._ending_tokens
             banned = [token for token in doubtful if not self._try_in_reasoning(token)[0]]
@@ -172,11 +176,17 @@ class Follower:
 
     def _try_in_reasoning(self, token: int) -> tuple[bool, Matcher | None]:
         """Whether the token is allowed, and the document's matcher if it ends reasoning."""
-        if token in self._ending_tokens or not 0 <= token < self.grammar.vocabulary.size:
+        may_end = self._reasoning.openings(self._history) is not None  # The answer may be empty.
+        is_known = 0 <= token < self.grammar.vocabulary.size
+        if not is_known or (token in self._ending_tokens and not may_end):
             return False, None
         effect = self._reasoning.effect(self._history, token)
         if effect in (Effect.CONTINUES, Effect.MISSPELLS_END):
             return effect is Effect.CONTINUES, None
         spent = self._reasoning_length + (effect is Effect.ENDS)
         matcher = self.request.matcher(self.grammar, spent=spent)
-        return (True, matcher) if effect is Effect.ENDS or matcher.accept(token) else (False, None)
+        is_allowed = effect is Effect.ENDS or matcher.accept(self._as_eos(token))
+        return (True, matcher) if is_allowed else (False, None)
+
+    def _as_eos(self, token: int) -> int:
+        return self.grammar.vocabulary.eos[0] if token in self._other_stops else token

@@ -25,3 +25,7 @@ class Reasoning(Protocol):
 
     def doubtful_tokens(self, history: list[int]) -> set[int]:
         """All that might begin the answer or misspell the end here."""
+
+    def openings(self, history: list[int]) -> set[int] | None:
+        """Where the model may still skip its thought: the only tokens that begin no answer."""
+        return None

@@ -25,6 +25,9 @@ from constrain.vocabulary import Vocabulary, contents
 
 Kind = Literal["schema", "regex", "choice", "grammar", "structural_tag", "tools"]
 
+QUICK_LIMITS = Limits(schema_bytes=250_000, pattern_states=10_000, work=100_000)
+"""For compiling on a thread that all requests share."""
+
 _COMPILERS: dict[Kind, Callable[..., Grammar]] = {
     "schema": compile,
     "regex": compile_regex,

@@ -17,8 +17,8 @@ class FreeText:
     def __init__(self, triggers: list[str], bare: list[str]) -> None:
         # A stop must not part `<tool_call>` from the rest of a longer trigger.
         openers = [found[0] if (found := MARKER.match(one)) else one for one in triggers]
-        # A call without an opener stands at the start, or after the marker that ends a thought.
-        starts = [rf"(?:\A|(?<=[>\]]))\s*{re.escape(one)}" for one in bare]
+        # A call without an opener stands at the start of a message, or right after a thought.
+        starts = [rf"(?:\A|(?<=[>\]])|(?<=>assistant))\s*{re.escape(one)}" for one in bare]
         self._call = re.compile("|".join([*map(re.escape, openers), *starts]))
 
     @classmethod

@@ -1,6 +1,6 @@
 """The tokenizer of vLLM or SGLang, and what requests need made from it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from functools import lru_cache, partial
 from typing import Any
 
@@ -28,7 +28,7 @@ class ServedTokenizer:
         ends = sorted({token for token in eos if token is not None and 0 <= token < size})
         if not ends:
             raise UnsupportedTokenizer("neither the model nor its tokenizer names an EOS token")
-        reading = read(tokenizer)
+        reading = read(_readable(tokenizer))
         tokens = reading.spelling.tokens
         # A server decodes the reply as the prompt's continuation, so the first token keeps its
         # leading space: there are no `first_tokens`.
@@ -50,20 +50,29 @@ class ServedTokenizer:
         tools = tools_in(tag, self._tokenizer)
         return ("structural_tag", tag) if tools is None else ("tools", tools)
 
-    def thought_after(
-        self, prompt: Sequence[int], opener: str, closer: str, *, is_chat: bool
-    ) -> Turn | None:
-        """The one that the prompt has opened or leaves to the model, by a parser's markers."""
-        thinking = thinking_of(template_of(self._tokenizer))
-        if thinking is None or closer.strip() not in thinking.closer:
-            thinking = Thinking(opener=opener, closer=closer, head=opener)
-        text = self.text_of(prompt)
-        turn = thinking.turn_after(text, is_new=False) or thinking.turn_after(text, is_new=is_chat)
-        return Turn(opener=turn.opener, closer=turn.closer) if turn and turn.closer else None
-
     def vocabulary_for(self, request: Request) -> Vocabulary:
         """One in which its stop ids are EOS, so that even those that are text cut no document."""
         ends = request.ending_tokens(self.vocabulary)
         if len(ends) == len(self.vocabulary.eos):
             return self.vocabulary
         return self._vocabulary_with(eos=tuple(sorted(ends)))
+
+
+def thought_after(
+    tokenizer: Any, prompt: str, opener: str, closer: str, *, is_chat: bool
+) -> Turn | None:
+    """The one that the prompt has opened or leaves to the model, by a parser's markers."""
+    thinking = thinking_of(template_of(tokenizer))
+    if thinking is None or closer.strip() not in thinking.closer:
+        thinking = Thinking(opener=opener, closer=closer, head=opener)
+    turn = thinking.turn_after(prompt, is_new=False) or thinking.turn_after(prompt, is_new=is_chat)
+    if not (turn and turn.closer):
+        return None
+    return Turn(opener=turn.opener, closer=turn.closer, again=turn.again if turn.opener else None)
+
+
+def _readable(tokenizer: Any) -> Any:
+    """For Ergo, each server has a class of its own around SentencePiece."""
+    if any(one.__name__ == "ErgoTokenizer" for one in type(tokenizer).__mro__):
+        return tokenizer.sp if hasattr(tokenizer, "sp") else tokenizer.sp_model
+    return tokenizer

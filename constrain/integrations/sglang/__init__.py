@@ -19,6 +19,7 @@ from sglang.srt.server_args import add_grammar_backend_choices
 from constrain.integrations.sglang import calls, routes
 from constrain.integrations.sglang.backend import bind, create_backend, own_grammar
 from constrain.integrations.sglang.drafts import register_algorithm
+from constrain.integrations.sglang.reasoning import make_reasoning_parser
 
 __all__ = ["register"]
 
@@ -88,6 +89,10 @@ _HOOKS: dict[str, tuple[Callable[..., Any], str]] = {
     f"{_MANAGER}.process_req_with_grammar": (_look_up, "self req"),
     f"{_MANAGER}.get_ready_grammar_requests": (_take_compiled, "self"),
     "managers.req.Req._check_str_based_finish": (_check_stops, "self"),
+    "parser.reasoning_parser.ReasoningParser.__init__": (
+        make_reasoning_parser,
+        "self model_type stream_reasoning force_reasoning request",
+    ),
     **calls.HOOKS,
     **routes.HOOKS,
 }

@@ -25,7 +25,11 @@ from constrain.integrations.requests import Follower, Kind, Request, ServedToken
 from constrain.integrations.requests.drafts import Drafting
 from constrain.integrations.requests.rows import set_tokens
 from constrain.integrations.requests.stops import FreeText
-from constrain.integrations.sglang.reasoning import guard_end_of_reasoning, limit_reasoning
+from constrain.integrations.sglang.reasoning import (
+    await_opener,
+    guard_end_of_reasoning,
+    limit_reasoning,
+)
 from constrain.integrations.sglang.tags import in_standard_form
 from constrain.schema.tables.options import Whitespace
 
@@ -169,6 +173,7 @@ class _GrammarObject(_Masks, interface.BaseGrammarObject):
             and sglang_request.require_reasoning
             and not reasoner.reasoning_in_grammar
         ):
+            await_opener(reasoner, parameters.custom_params, grammar)
             self._spent_on_reasoning = limit_reasoning(weakref.proxy(reasoner), request, grammar)
         self._follower = Follower(request, grammar)
         self._sglang_request = weakref.ref(sglang_request)

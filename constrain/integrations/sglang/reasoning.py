@@ -6,9 +6,54 @@ from typing import Any
 
 import torch
 from sglang.srt.constrained.reasoner_grammar_backend import ReasonerGrammarObject
+from sglang.srt.parser.reasoning_parser import Qwen3Detector
 
 from constrain.grammar.grammar import Grammar
 from constrain.integrations.requests import Request, ServedTokenizer
+from constrain.integrations.requests.tokenizer import thought_after
+
+_OPENER = "constrain.optional_opener"
+"""The key in `custom_params` of the token with which the model may begin a thought, or not."""
+
+
+def let_thought_be_skipped(serving: Any, request: Any, rendered: Any) -> None:
+    """For a constrained chat whose prompt opens no thought. SGLang would take it to have one.
+
+    It lets only the first token decide. Qwen writes its opener there, but other models may not.
+    """
+    detector, tokenizer = serving._reasoning_detector, serving.tokenizer_manager.tokenizer
+    is_forced = serving.template_manager.force_reasoning or request.continue_final_message
+    if type(detector) is not Qwen3Detector or is_forced or not rendered.require_reasoning:
+        return
+    markers, prompt = (detector.think_start_token, detector.think_end_token), rendered.prompt_ids
+    text = prompt if isinstance(prompt, str) else tokenizer.decode(prompt) or rendered.prompt
+    turn = thought_after(tokenizer, text, *markers, is_chat=True)
+    opener = tokenizer.encode(markers[0], add_special_tokens=False)
+    if turn and turn.opener and len(opener) == 1:
+        request.custom_params = {**(request.custom_params or {}), _OPENER: opener[0]}
+
+
+def make_reasoning_parser(
+    original: Callable[..., None],
+    parser: Any,
+    model_type: str | None = None,
+    stream_reasoning: bool = True,
+    force_reasoning: bool | None = None,
+    request: Any = None,
+    *others: Any,
+    **options: Any,
+) -> None:
+    if _OPENER in (getattr(request, "custom_params", None) or ()):
+        force_reasoning = False
+    original(parser, model_type, stream_reasoning, force_reasoning, request, *others, **options)
+
+
+def await_opener(reasoner: Any, custom_params: Any, grammar: Grammar) -> None:
+    """The scheduler's side of `let_thought_be_skipped`."""
+    opener = custom_params.get(_OPENER) if isinstance(custom_params, dict) else None
+    if isinstance(opener, int) and 0 <= opener < grammar.vocabulary.size:
+        reasoner.think_start_id = opener
+        reasoner.maybe_init_reasoning(True)
 
 
 def limit_reasoning(reasoner: Any, request: Request, grammar: Grammar) -> Callable[[], int] | None:

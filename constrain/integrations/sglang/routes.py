@@ -6,6 +6,7 @@ from typing import Any
 
 from fastapi import HTTPException
 
+from constrain.integrations.requests.calls import only_counting
 from constrain.integrations.requests.fields import refuse_dropped
 from constrain.integrations.sglang.backend import REFUSAL
 
@@ -24,11 +25,11 @@ async def _refuse_dropped_fields(
 ) -> Any:
     # Its models keep no unknown fields. Other callers than the HTTP server have no body.
     is_json = hasattr(raw_request, "json") and "json" in raw_request.headers.get("content-type", "")
-    generates = hasattr(request, "temperature")
+    generates = "temperature" in getattr(type(request), "model_fields", ())
     try:
         if generates and is_json and isinstance(body := await raw_request.json(), dict):
             refuse_dropped(body, type(request).model_fields, remedy)
-        if getattr(request, "regex", None) == "":
+        if generates and getattr(request, "regex", None) == "":
             raise ValueError("SGLang would ignore an empty `regex`; leave it out, or use `()`")
     except ValueError as error:
         raise HTTPException(400, f"{REFUSAL}: {error}") from None
@@ -51,12 +52,17 @@ _REMEDIES = {
     "openai.serving_responses.OpenAIServingResponses.create_responses": "text.format",
     "anthropic.serving.AnthropicServing.handle_messages": "output_config.format",
 }
+_COUNTERS = (
+    "anthropic.serving.AnthropicServing.handle_count_tokens",
+    "openai.serving_tokenize.OpenAIServingTokenize._tokenize_chat_request",
+)
 _OLLAMA = "entrypoints.ollama.serving.OllamaServing"
 HOOKS: dict[str, tuple[Callable[..., Any], str]] = {
     "managers.tokenizer_manager.TokenizerManager._handle_abort_finish_reason": (
         _refuse_before_streaming,
         "self out state is_stream",
     ),
+    **{f"entrypoints.{target}": (only_counting, "self request") for target in _COUNTERS},
     f"{_OLLAMA}.handle_chat": (_refuse_ollama_format, "self request"),
     f"{_OLLAMA}.handle_generate": (_refuse_ollama_format, "self request"),
     **{

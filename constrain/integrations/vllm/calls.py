@@ -3,6 +3,7 @@
 
 import copy
 import json
+import operator
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -11,12 +12,23 @@ from vllm import envs
 from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
 from vllm.exceptions import VLLMValidationError
 from vllm.parser.abstract_parser import Parser
+from vllm.parser.harmony import HarmonyParser
 from vllm.parser.parser_manager import ParserManager
+from vllm.parser.response_template import ResponseTemplateParser
 from vllm.sampling_params import StructuredOutputsParams
 from vllm.tool_parsers.tool_strict_level import ToolStrictLevel
 from vllm.tool_parsers.utils import get_function_tools
 
-from constrain.integrations.requests.calls import SAMPLE_TOOL, Offer, Parsing, parsing_of
+from constrain.integrations.requests.calls import (
+    IS_COUNTING,
+    SAMPLE_TOOL,
+    Offer,
+    Parsing,
+    harmony_parsing,
+    parsing_of,
+)
+from constrain.integrations.requests.parameters import taking_objects
+from constrain.integrations.requests.rereading import reread, with_plain_types
 from constrain.integrations.vllm.seam import require, wrap
 from constrain.integrations.vllm.shared import unwrapped
 
@@ -31,29 +43,66 @@ def install() -> None:
 
 def _get_parser(original: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
     base = original(*arguments, **options)
-    if base is None or base.tool_parser_cls is None or not envs.VLLM_ENFORCE_STRICT_TOOL_CALLING:
+    if base is None or not envs.VLLM_ENFORCE_STRICT_TOOL_CALLING:
+        return base
+    # `/v1/responses` reads the calls of gpt-oss even without a tool parser.
+    is_harmony = issubclass(base, HarmonyParser)
+    if base.tool_parser_cls is None and not is_harmony:
         return base
     if base.tool_strict_level not in (None, ToolStrictLevel.PARAMETER):
         return base
 
     @cache
-    def parsing(tokenizer: Any) -> Parsing:
+    def parsing_with(tokenizer: Any) -> Parsing:
         return _parsing_of(base, tokenizer)
 
-    def adjust_request(parser: Any, request: Any) -> Any:
-        offer = _offer(request)
-        if offer is not None and offer.choice != "auto":
-            # The reply is only calls. What the parser asks for must not pass for the client's.
-            _set_constraint(request, None)
-        own = request.extract_structured_outputs()
-        request = base.adjust_request(parser, request)
-        if offer is not None:
-            _enforce(request, offer, own, parsing(parser.model_tokenizer))
-        return request
+    class Enforcing(base):  # type: ignore[misc, valid-type]
+        # By vLLM's default, a tool's arguments are free unless it says `strict`.
+        tool_strict_level = ToolStrictLevel.PARAMETER
 
-    # By vLLM's default, a tool's arguments are free unless it says `strict`.
-    members = {"tool_strict_level": ToolStrictLevel.PARAMETER, "adjust_request": adjust_request}
-    return type(base.__name__, (base,), members)
+        def __init__(self, tokenizer: Any, tools: Any = None, *others: Any, **named: Any) -> None:
+            self._plain_tools = tools and list(map(with_plain_types, tools))
+            super().__init__(tokenizer, self._plain_tools, *others, **named)
+
+        def adjust_request(self, request: Any) -> Any:
+            tools, adjust = request.tools or (), super().adjust_request
+            if IS_COUNTING.get() or not tools or request.tool_choice == "none":
+                return _as_sole_answer(request, adjust)
+            parsing = harmony_parsing(tools) if is_harmony else parsing_with(self.model_tokenizer)
+            members = (one for tool in tools for one in getattr(tool, "tools", [tool]))
+            try:
+                with taking_objects(getattr(one, "function", one) for one in members):
+                    return _adjusted(request, adjust, self, parsing)
+            except ValueError as error:
+                raise VLLMValidationError(str(error), parameter="tools") from None
+
+        def parse(self, model_output: str, request: Any, *others: Any, **named: Any) -> Any:
+            read = super().parse(model_output, self._plain(request), *others, **named)
+            if (calls := read[2]) and not is_harmony:
+                parameters = {one.name: one.parameters for one in _functions(request)}
+                form = parsing_with(self.model_tokenizer).format
+                texts = reread(model_output, form, parameters, (call.name for call in calls))
+                for call, text in zip(calls, texts or (), strict=False):
+                    call.arguments = text
+            return read
+
+        def parse_delta(
+            self, delta_text: str, delta_token_ids: Any, request: Any, *others: Any, **named: Any
+        ) -> Any:
+            request = self._plain(request)
+            return super().parse_delta(delta_text, delta_token_ids, request, *others, **named)
+
+        def _plain(self, request: Any) -> Any:
+            """Some parsers take the tools from here."""
+            tools = self._plain_tools
+            is_same = not tools or all(map(operator.is_, tools, request.tools or ()))
+            return request if is_same else request.model_copy(update={"tools": tools})
+
+    return Enforcing
+
+
+def _functions(request: Any) -> list[Any]:
+    return [getattr(one, "function", one) for one in get_function_tools(request.tools or ())]
 
 
 def _parsing_of(parser_class: Any, tokenizer: Any) -> Parsing:
@@ -69,19 +118,59 @@ def _parsing_of(parser_class: Any, tokenizer: Any) -> Parsing:
     return parsing_of(parse, unwrapped(tokenizer))
 
 
+def _as_sole_answer(request: Any, adjust: Callable[[Any], Any]) -> Any:
+    """Cohere's parser puts the client's schema into a tag whose free text could take its place."""
+    own = request.extract_structured_outputs()
+    request = adjust(request)
+    given = request.extract_structured_outputs()
+    if own and not own.structural_tag and given and given.structural_tag:
+        tag = json.loads(given.structural_tag)
+        if tag.get("format", {}).get("type") == "triggered_tags":
+            tag["format"] |= {"at_least_one": True, "stop_after_first": True}
+            _set_constraint(request, StructuredOutputsParams(structural_tag=json.dumps(tag)))
+    return request
+
+
+def _adjusted(request: Any, adjust: Callable[[Any], Any], parser: Any, parsing: Parsing) -> Any:
+    offer = _offer(request)
+    if offer is None:
+        return _as_sole_answer(request, adjust)
+    if offer.choice != "auto":
+        # The reply is only calls. What the parser asks for must not pass for the client's.
+        _set_constraint(request, None)
+    own = request.extract_structured_outputs()
+    # A parser of response templates would refuse most choices, and the tag for Harmony lets free
+    # text hold a call. So they do not get to see the tools.
+    needs_format = isinstance(parser, ResponseTemplateParser | HarmonyParser)
+    tools = request.tools
+    if needs_format and (own is None or offer.response_schema is not None):
+        request.tools = []
+    try:
+        request = adjust(request)
+    finally:
+        request.tools = tools
+    _enforce(request, offer, own, parsing)
+    return request
+
+
 def _offer(request: Any) -> Offer | None:
-    """None where the reply is not searched for calls."""
+    """None where no function can be called."""
     choice: Any = request.tool_choice or "auto"
-    name = getattr(getattr(choice, "function", choice), "name", None)
-    functions = [getattr(one, "function", one) for one in get_function_tools(request.tools or ())]
-    if getattr(choice, "type", None) == "allowed_tools":
-        allowed = [one.get("name") for one in choice.tools]
-        choice, functions = choice.mode, [one for one in functions if one.name in allowed]
+    kind, name = getattr(choice, "type", None), None
+    functions = _functions(request)
+    if kind == "allowed_tools":
+        names = [one.get("name") for one in choice.tools]
+        allowed = [one for one in functions if one.name in names]
+        choice, functions = (choice.mode, allowed) if allowed else ("auto", functions)
+    elif kind in ("function", "custom"):
+        name = getattr(choice, "function", choice).name
+    elif kind is not None:  # It names a hosted tool, and vLLM lets the model call any other too.
+        choice = "auto"
     # vLLM takes `$defs` out of some schemas.
     parameters = {
         one.name: copy.copy(one.parameters) for one in functions if name in (None, one.name)
     }
-    if not parameters or not (name or choice in ("auto", "required")):
+    if not parameters:
         return None
     own = request.extract_structured_outputs()
     schema = own and ({"type": "object"} if own.json_object else own.json)
@@ -104,18 +193,19 @@ def _enforce(request: Any, offer: Offer, own: Any, parsing: Parsing) -> None:
             return  # The client's constraint holds for the whole reply.
         parsing = parsing._replace(format=None)
     has_tag = given is not None and given != own and given.structural_tag is not None
-    try:
-        tag = offer.better_tag(
-            json.loads(given.structural_tag) if has_tag else None, parsing, _REMEDY
-        )
-    except ValueError as error:
-        raise VLLMValidationError(str(error), parameter="tool_choice") from None
-    if tag is not None:
-        _set_constraint(request, StructuredOutputsParams(structural_tag=json.dumps(tag)))
-        request._grammar_from_parser = False  # Mistral's would have covered the thought too.
+    tag = offer.better_tag(json.loads(given.structural_tag) if has_tag else None, parsing, _REMEDY)
+    if tag is None:
+        return
+    is_whole_turn = bool(parsing.format and parsing.format.asides)
+    if is_whole_turn and getattr(request, "continue_final_message", False):
+        raise ValueError(f"tool calls cannot be enforced with continue_final_message. {_REMEDY}")
+    _set_constraint(request, StructuredOutputsParams(structural_tag=json.dumps(tag)))
+    request._grammar_from_parser = is_whole_turn  # It says whether the tag covers the thought too.
 
 
 def _set_constraint(request: Any, constraint: Any) -> None:
     if request.extract_structured_outputs() is not None:
         setattr(request, "text" if hasattr(request, "text") else "response_format", None)
+    if hasattr(request, "_parser_structured_outputs"):
+        request._parser_structured_outputs = None
     request.structured_outputs = constraint

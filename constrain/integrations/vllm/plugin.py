@@ -32,9 +32,17 @@ def register() -> None:
 @functools.cache
 def _install() -> None:
     try:
-        from constrain.integrations.vllm import admission, backend, calls, drafts, routes, stops
+        from constrain.integrations.vllm import (
+            admission,
+            answers,
+            backend,
+            calls,
+            drafts,
+            routes,
+            stops,
+        )
     except ImportError as error:
         raise RuntimeError(f"{_SWITCH}=1 cannot work with this build of vLLM: {error}") from error
 
-    for module in (admission, backend, calls, drafts, routes, stops):
+    for module in (admission, answers, backend, calls, drafts, routes, stops):
         module.install()

@@ -16,6 +16,7 @@ from vllm.v1.worker.gpu.sample import logits_processor as interface
 from constrain.core.masking import allocate_mask, apply_mask
 from constrain.errors import ConstrainError, UnsupportedTokenizer
 from constrain.integrations.requests import Follower
+from constrain.integrations.requests.request import QUICK_LIMITS
 from constrain.integrations.requests.rows import set_tokens
 from constrain.integrations.vllm.arguments import PREFIX, read_arguments
 from constrain.integrations.vllm.shared import CONFLICTS, logger, served_tokenizer
@@ -49,7 +50,7 @@ class LogitsProcessor(interface.LogitsProcessor):
     Compiling holds up the other requests, so `limits` is tight. A subclass can change it.
     """
 
-    limits: ClassVar[Limits] = Limits(schema_bytes=250_000, pattern_states=10_000, work=100_000)
+    limits: ClassVar[Limits] = QUICK_LIMITS
 
     def __init__(self, vllm_config: Any, req_states: Any) -> None:
         model = vllm_config.model_config

@@ -20,6 +20,7 @@ from vllm.entrypoints.serve.engine.protocol import ErrorInfo, ErrorResponse
 from vllm.exceptions import VLLMValidationError
 from vllm.sampling_params import StructuredOutputsParams
 
+from constrain.integrations.requests.calls import only_counting
 from constrain.integrations.requests.fields import refuse_dropped
 from constrain.integrations.vllm.arguments import PREFIX
 from constrain.integrations.vllm.seam import LIMIT_REASON, wrap
@@ -42,6 +43,7 @@ def install() -> None:
     wrap(BatchChatCompletionRequest, "to_chat_completion_request", _from_batch, "self messages")
     wrap(messages, "_to_anthropic_stop_reason", _messages_stop_reason, "finish_reason stop_reason")
     wrap(messages.AnthropicServingMessages, "create_messages", _create_messages, "self request")
+    wrap(messages.AnthropicServingMessages, "count_tokens", only_counting, "self request")
 
 
 async def _create_messages(

@@ -12,7 +12,12 @@ from vllm.tokenizers import cached_tokenizer_from_config
 from vllm.v1.structured_output.request import get_structured_output_key
 
 from constrain.integrations.requests import Follower, Kind, Request
-from constrain.integrations.vllm.reasoning import ParsedReasoning, takes_direct_answers
+from constrain.integrations.vllm.reasoning import (
+    ParsedReasoning,
+    optional_thought,
+    takes_direct_answers,
+    thought_of,
+)
 from constrain.integrations.vllm.seam import REASONING, STOP_STRINGS
 from constrain.integrations.vllm.shared import served_tokenizer
 
@@ -92,12 +97,15 @@ class Translator:
         parser, is_chat = new_parser(), has_ended is not None or options is not None
         if has_ended is None and parser.is_reasoning_end(prompt):
             return {}
-        opener, closer = parser.reasoning_start_str, parser.reasoning_end_str or ""
-        if opener and closer:
-            turn = self.tokenizer.thought_after(prompt, opener, closer, is_chat=is_chat)
-            is_open = turn is not None and not turn.opener
-            if not is_open and (not is_chat or takes_direct_answers(new_parser())):
-                return {"after": turn}
-        marker = self._vllm_tokenizer.encode(closer, add_special_tokens=False) if closer else []
+        turn, closer = thought_of(parser, prompt, is_chat=is_chat), parser.reasoning_end_str or ""
+        optional = optional_thought(parser, turn) if is_chat else None
+        is_open = turn is not None and not turn.opener
+        has_markers = closer and parser.reasoning_start_str
+        may_be_in_grammar = has_markers and not (is_open or optional)
+        if may_be_in_grammar and (not is_chat or takes_direct_answers(new_parser())):
+            return {"after": turn}
+        marker = [parser.vocab[closer]] if closer in parser.vocab else []
+        if closer and not marker:
+            marker = self._vllm_tokenizer.encode(closer, add_special_tokens=False)
         spellings = self.tokenizer.spellings(closer)
-        return {"reasoning": ParsedReasoning(parser, prompt, marker, spellings)}
+        return {"reasoning": ParsedReasoning(parser, prompt, marker, spellings, optional)}
