@@ -63,6 +63,16 @@ def _cut(matcher: Matcher, data: bytes, is_first: bool) -> list[int]:
     return []
 
 
+def _sure_cut(matcher: Matcher, data: bytes, is_first: bool) -> list[int]:
+    """No tokens where a special one may part the text, as it parts ` <` in ` <|constrain|>`."""
+    if (start := data.find(b"<", 1)) > 0:
+        rest = data[start:].decode(errors="ignore")
+        names = contents(matcher._vocabulary).usable_special
+        if any(name.startswith(rest) or rest.startswith(name) for name in names):
+            return []
+    return _cut(matcher, data, is_first)
+
+
 class Doubts(NamedTuple):
     """What only the model's scores can settle."""
 
@@ -77,7 +87,7 @@ def keep_canonical(matchers: Iterable[Matcher | None], mask: Any) -> Doubts:
 
     No row becomes empty, and `accept` still takes those tokens.
     """
-    return Doubts(*_native.remove_odd_tokens(matchers, mask, _cut))
+    return Doubts(*_native.remove_odd_tokens(matchers, mask, _sure_cut))
 
 
 def start_matcher(

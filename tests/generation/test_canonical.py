@@ -41,6 +41,19 @@ def test_a_space_comes_alone_only_where_the_tokenizer_might_leave_it_so(items, t
     assert (result.text, len(result.token_ids), result.forced) == (text, tokens, ())
 
 
+def test_a_space_may_come_alone_before_a_special_token():
+    known = vocabulary("llama3")
+    grammar = constrain.compile_grammar(
+        'root ::= "a" (" json" | " <|python_tag|>" | " <b>")', known
+    )
+    tokens = [contents(known).encode(text)[0] for text in ("a", " ")]
+    matcher, mask = grammar.matcher(), constrain.allocate_mask(1, known)
+    assert matcher.accept(tokens[0])
+    matcher.fill_mask(mask, 0)
+    keep_canonical([matcher], mask[0])
+    assert mask[0, tokens[1] // 32] >> tokens[1] % 32 & 1
+
+
 @pytest.mark.parametrize("family", ["llama3", "smollm2", "sentencepiece"])
 def test_canonical_masks_allow_the_tokenizer_s_cut_of_a_document(family):
     known = vocabulary(family)

@@ -29,6 +29,7 @@ from sglang.srt.parser.template_manager import TemplateManager
 from sglang.srt.plugins import load_plugins
 from sglang.srt.runtime_context import get_context, get_parallel
 from sglang.srt.tokenizer.ergo_tokenizer import ErgoTokenizer
+from starlette.requests import Request
 from transformers import AutoConfig, AutoTokenizer
 
 from tests.stacks.calls import ARGUMENTS, TRIP, tools
@@ -175,6 +176,25 @@ def test_a_chat_may_be_answered_without_a_thought(serve, start):
     assert server.calls_in(start + call, request_for("chat", "auto")) == [("trip", ARGUMENTS)]
     assert all(server.allows(start + one) for one in ("Hello.", call))
     assert not any(server.allows(start + one) for one in wrong_calls(call))
+
+
+def test_a_property_named_strict_stays_in_its_schema(serve):
+    server = serve("qwen3", "qwen", "qwen3")
+    schema = {"type": "object", "properties": {"strict": {"type": "boolean"}}}
+    body = {"messages": QUESTION, "response_format": {"type": "json_schema", "schema": schema}}
+
+    async def ask():
+        async def receive():
+            return {"type": "http.request", "body": json.dumps(body).encode()}
+
+        raw = Request(
+            {"type": "http", "headers": [(b"content-type", b"application/json")]}, receive
+        )
+        await server.chat.handle_request(ChatCompletionRequest(**await raw.json()), raw)
+
+    server.reply = "{}"
+    asyncio.run(ask())
+    assert json.loads(server.sent.sampling_params["json_schema"]) == schema
 
 
 def test_counting_tokens_needs_no_constraint(serve):

@@ -37,9 +37,16 @@ def register() -> None:
     register_algorithm(_NAME)
 
 
+def _is_chosen() -> bool:
+    try:
+        return bool(get_exec().kernel.grammar_backend == _NAME)
+    except ValueError:  # A parser is used where no server has been set up.
+        return False
+
+
 def _if_chosen(hook: Callable[..., Any]) -> Callable[..., Any]:
     def around(original: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
-        if get_exec().kernel.grammar_backend != _NAME:
+        if not _is_chosen():
             return original(*arguments, **options)
         return hook(original, *arguments, **options)
 

@@ -86,7 +86,8 @@ def _enforce(result: Any, serving: Any, request: Any, functions: Sequence[Any]) 
     parameters = {one.name: one.parameters for one in functions if name in (None, one.name)}
     if not parameters:
         return
-    kind, value = result.tool_call_constraint or (None, None)
+    given: tuple[str | None, Any] = result.tool_call_constraint or (None, None)
+    kind, value = given
     if kind == "json_schema":  # The calls are plain JSON, which has their schemas.
         if name and isinstance(value.get("items"), dict):  # SGLang would also take `[0]`.
             result.tool_call_constraint = (
@@ -203,7 +204,7 @@ def _make_parser(
 
 def _read_mimo_call(original: Callable[..., Any], detector: Any, body: str, tools: Any) -> Any:
     """This parser holds a call back until it is whole, so even that of a stream is read again."""
-    name = (original(detector, body, []) or {}).get("name")
+    name = (original(detector, body, []) or {}).get("name", "")
     parameters = {tool.function.name: tool.function.parameters for tool in tools}
     if texts := reread(f"<tool_call>{body}</tool_call>", UNPADDED, parameters, [name]):
         return {"name": name, "parameters": json.loads(texts[0])}

@@ -1,5 +1,6 @@
 """The hooks in SGLang's HTTP routes, where a constraint could be dropped or its refusal hidden."""
 
+import json
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -29,11 +30,21 @@ async def _refuse_dropped_fields(
     try:
         if generates and is_json and isinstance(body := await raw_request.json(), dict):
             refuse_dropped(body, type(request).model_fields, remedy)
+            _restore_schema(request, await raw_request.body())
         if generates and getattr(request, "regex", None) == "":
             raise ValueError("SGLang would ignore an empty `regex`; leave it out, or use `()`")
     except ValueError as error:
         raise HTTPException(400, f"{REFUSAL}: {error}") from None
     return await original(serving, request, raw_request)
+
+
+def _restore_schema(request: Any, body: bytes) -> None:
+    """SGLang takes a property named `strict` out of a `schema` that has no `json_schema` around."""
+    form = getattr(getattr(request, "response_format", None), "json_schema", None)
+    if form and b'"strict"' in body:
+        sent = json.loads(body)["response_format"]
+        if not sent.get("json_schema"):
+            form.schema_ = sent["schema"]
 
 
 def _refuse_ollama_format(

@@ -110,5 +110,5 @@ class _DirectAnswers(Parser):  # type: ignore[misc]
         return text.removeprefix(thought.breaks[tokens[0]]) if rest != tokens else text, rest
 
     def _closer(self) -> str:
-        needs_one = _needs_closer(type(self.reasoning_parser), self.model_tokenizer)
+        needs_one = _needs_closer(self.reasoning_parser_cls, self.model_tokenizer)
         return str(self.reasoning_parser.reasoning_end_str) if needs_one else ""
