@@ -42,6 +42,9 @@ class Thought:
         effects = {C: Effect.BEGINS_ANSWER, ord("!"): Effect.MISSPELLS_END}
         return effects.get(token, Effect.CONTINUES)
 
+    def openings(self, history):
+        return None
+
     def doubtful_tokens(self, history):
         return {C, ord("!")}
 
