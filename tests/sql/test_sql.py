@@ -380,6 +380,9 @@ def test_sqlite_prepares_every_walk_through_the_small_part_of_the_bundled_gramma
     text = bundled(f"%override query: select{source}\n%override subquery: select_one{source}\n")
     grammar = constrain.compile_grammar(text, awkward_vocabulary())
     assert accepts(grammar, "SELECT COUNT(*) FROM orders WHERE amount > 3 LIMIT 1;")
+    for column in ("amount", "orders.id"):
+        assert accepts(grammar, f"SELECT {column} OR({column}) FROM orders")
+        assert not accepts(grammar, f"SELECT {column}OR(1) FROM orders")
     with connected() as connection:
         for query in check_walks(grammar, range(20), slack=(10, 150)):
             connection.execute(f"EXPLAIN {query}")
