@@ -2,11 +2,24 @@
 
 from collections.abc import Iterator
 from functools import cached_property
+from weakref import WeakKeyDictionary
 
 from constrain.context_free.form import Token
 from constrain.errors import UnsupportedTokenizer
 from constrain.vocabulary import Vocabulary, contents
 from constrain.vocabulary.markers import is_placeholder
+
+_Names = dict[int, str]
+_names: WeakKeyDictionary[Vocabulary, tuple[_Names, _Names]] = WeakKeyDictionary()
+
+
+def _names_of(vocabulary: Vocabulary) -> tuple[_Names, _Names]:
+    """Of the special tokens that may be written, and of those among them that mean something."""
+    if vocabulary not in _names:
+        names = {token: name for name, token in contents(vocabulary).usable_special.items()}
+        real = {token: name for token, name in names.items() if name and not is_placeholder(name)}
+        _names[vocabulary] = names, real
+    return _names[vocabulary]
 
 
 class Tokens:
@@ -19,12 +32,8 @@ class Tokens:
         self.lexicon = known.lexicon
         self._spelling = known.spelling
         self._special = known.special
-        self._special_names = {token: name for name, token in known.usable_special.items()}
-        self.unnamed = {
-            token: name
-            for token, name in (self._special_names.items() if takes_any_marker else ())
-            if name and not is_placeholder(name)
-        }
+        self._special_names, unnamed = _names_of(vocabulary)
+        self.unnamed = unnamed if takes_any_marker else {}
         """Those that are allowed whether or not they are named."""
         self._eos = frozenset(vocabulary.eos)
         self._ids: dict[Token, frozenset[int]] = {}

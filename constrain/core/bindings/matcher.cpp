@@ -96,6 +96,7 @@ bool accept(Matcher& self, nb::handle token) {
   // NumPy integers and one-element tensors are token ids too.
   const Py_ssize_t number = PyNumber_AsSsize_t(token.ptr(), nullptr);
   if (number == -1 && PyErr_Occurred()) throw nb::python_error();
+  if (self.accept_if_known(number)) return true;
   if (!self.may_be_slow()) return self.accept(number);
   Matcher copy = self;
   bool accepted = false;

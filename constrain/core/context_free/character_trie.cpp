@@ -46,6 +46,15 @@ std::optional<Kind> kind_of(std::string_view text) {
 
 size_t length_from(uint8_t lead) { return lead < 0x80 ? 1 : lead < 0xE0 ? 2 : lead < 0xF0 ? 3 : 4; }
 
+Unfinished unfinished_of(std::string_view bytes) {
+  Decoder decoder;
+  for (const char byte : bytes) decoder.feed(byte);
+  const CharacterRange range = decoder.candidates()[0];
+  Outlook blocks = Outlook::of({range});
+  blocks.remove(Outlook::kUnfinished);
+  return {bytes, decoder, range, blocks};
+}
+
 }  // namespace
 
 CharacterTrie::CharacterTrie(const Trie& bytes, size_t mask_words) : nodes_(1 + kKinds) {
@@ -58,7 +67,7 @@ CharacterTrie::CharacterTrie(const Trie& bytes, size_t mask_words) : nodes_(1 + 
     } else if (const auto kind = kind_of(text)) {
       places[*kind].push_back(place);
     } else if (is_continuation(text[0])) {
-      continuing_.push_back(bytes.token(place));
+      continuing_.emplace_back(text[0], bytes.token(place));
     }
   }
   std::vector<std::string_view> texts;
@@ -75,15 +84,26 @@ CharacterTrie::CharacterTrie(const Trie& bytes, size_t mask_words) : nodes_(1 + 
   }
   nodes_.shrink_to_fit();
   for (const CharacterNode& node : nodes_) bits_.push_back(node.bit);
-  lengths_.resize(nodes_.size()), long_tokens_.resize(mask_words);
+  lengths_.resize(nodes_.size());
   for (uint32_t kind = 0; kind < kKinds; ++kind) mark_lengths(1 + kind, 0);
+  each_child(kRoot, Outlook::of_first_bytes(ByteSet::all()), [&](uint32_t node) {
+    nodes_[node].from_here().each([&](uint8_t bit) { first_nodes_[bit].push_back(node); });
+  });
+}
+
+const std::vector<uint32_t>& CharacterTrie::first_nodes_with(const Outlook& outlook) const {
+  const std::vector<uint32_t>* shortest = nullptr;
+  outlook.each([&](uint8_t bit) {
+    if (!shortest || first_nodes_[bit].size() < shortest->size()) shortest = &first_nodes_[bit];
+  });
+  return *shortest;
 }
 
 bool CharacterTrie::mark_lengths(uint32_t index, uint32_t characters) {
   const CharacterNode& node = nodes_[index];
   const bool is_long = characters > kShort;
   for (uint32_t place = node.begin; is_long && place < node.own_end; ++place)
-    set_bit(long_tokens_.data(), tokens_[place]);
+    long_tokens_.push_back(tokens_[place]);
   bool leads_to_long = false;
   for (uint32_t child = node.first_child; child < node.children_end; ++child)
     leads_to_long |= mark_lengths(child, characters + 1);
@@ -113,11 +133,9 @@ void CharacterTrie::build(uint32_t node, const std::vector<std::string_view>& te
       if (bytes.size() == length_from(bytes[0])) {
         child.character = character_at(bytes, 0), child.bit = Outlook::bit_of(child.character);
       } else {
-        child.character = static_cast<uint32_t>(unfinished_.size());
-        child.bit = Outlook::kUnfinished;
-        Decoder decoder;
-        for (const char byte : bytes) decoder.feed(byte);
-        unfinished_.push_back({bytes, decoder, decoder.candidates()[0]});
+        const auto [known, is_new] = unfinished_numbers_.try_emplace(bytes, unfinished_.size());
+        child.character = known->second, child.bit = Outlook::kUnfinished;
+        if (is_new) unfinished_.push_back(unfinished_of(bytes));
       }
     }
     nodes_.back().end = place + 1;

@@ -6,6 +6,8 @@
 // after the first are all small letters.
 #pragma once
 
+#include <map>
+
 #include "context_free/outlook.hpp"
 #include "tokens/bits.hpp"
 #include "tokens/token_index.hpp"
@@ -21,13 +23,18 @@ struct CharacterNode {
 
   bool is_unfinished() const { return bit == Outlook::kUnfinished; }
   bool ends_token() const { return own_end > begin; }
+  Outlook from_here() const {
+    Outlook all = below;
+    return all.add(bit), all;
+  }
 };
 
 // The bytes with which some tokens end within a character.
 struct Unfinished {
   std::string_view bytes;
   Decoder decoder;
-  CharacterRange range;  // What it may become.
+  CharacterRange range;  // What it may become ...
+  Outlook blocks;        // ... and the same as an outlook.
 };
 
 // The tokens between two places of the trie.
@@ -53,18 +60,33 @@ class CharacterTrie {
   template <typename Visit>
   void each_child(uint32_t index, const Outlook& outlook, const Visit& visit) const {
     const CharacterNode& node = nodes_[index];
+    if (index != kRoot) return each_child(node, outlook, visit);
+    for (uint32_t kind = node.first_child; kind < node.children_end; ++kind) {
+      if (nodes_[kind].below.meets(outlook)) each_child(nodes_[kind], outlook, visit);
+    }
+  }
+  template <typename Visit>
+  void each_child(const CharacterNode& node, const Outlook& outlook, const Visit& visit) const {
+    if (node.children_end - node.first_child > kFewChildren && outlook.has_at_most(kFewBits)) {
+      const std::string_view bits(bits_.data(), node.children_end);
+      return outlook.each([&](char bit) {
+        for (size_t child = node.first_child; (child = bits.find(bit, child)) != bits.npos;)
+          visit(static_cast<uint32_t>(child++));
+      });
+    }
     // Whatever has a character beyond ASCII also has the unfinished one.
     const bool is_narrow = !outlook.has(Outlook::kUnfinished);
     for (uint32_t child = node.first_child; child < node.children_end; ++child) {
-      if (index == kRoot) {
-        if (nodes_[child].below.meets(outlook)) each_child(child, outlook, visit);
-      } else if (outlook.has(bits_[child])) {
+      if (outlook.has(bits_[child])) {
         visit(child);
       } else if (is_narrow && !Outlook::is_ascii(bits_[child])) {
         return;
       }
     }
   }
+  // Among these are all the root's characters below which a token has the whole outlook, which is
+  // not empty.
+  const std::vector<uint32_t>& first_nodes_with(const Outlook& outlook) const;
   const Unfinished& unfinished(const CharacterNode& node) const {
     return unfinished_[node.character];
   }
@@ -74,14 +96,16 @@ class CharacterTrie {
   // Whether the node has a long token or leads to one, and whether all its tokens are long.
   bool has_long(uint32_t node) const { return lengths_[node] != Lengths::kShort; }
   bool has_only_long(uint32_t node) const { return lengths_[node] == Lengths::kLong; }
-  const Bits& long_tokens() const { return long_tokens_; }
+  const std::vector<Token>& long_tokens() const { return long_tokens_; }
   // These are not in the trie: the tokens that begin within a character, and those without text.
   const std::vector<Token>& empty_tokens() const { return empty_; }
-  const std::vector<Token>& continuing() const { return continuing_; }
+  const std::vector<std::pair<uint8_t, Token>>& continuing() const { return continuing_; }
 
  private:
   // From about so many tokens on, merging a whole mask is quicker than setting their bits.
   static constexpr uint32_t kManyTokens = 2000;
+  // With more children and no more bits than these, a search for each bit is the quicker way.
+  static constexpr uint32_t kFewChildren = 24, kFewBits = 6;
 
   void build(uint32_t node, const std::vector<std::string_view>& texts, size_t offset,
              size_t mask_words);
@@ -91,14 +115,17 @@ class CharacterTrie {
 
   enum class Lengths : uint8_t { kShort, kBoth, kLong };
   std::vector<Lengths> lengths_;
-  Bits long_tokens_;
+  std::vector<Token> long_tokens_;
   std::vector<CharacterNode> nodes_;
-  std::vector<uint8_t> bits_;
+  std::string bits_;
+  std::array<std::vector<uint32_t>, 128> first_nodes_;  // By a bit that their tokens have.
   std::vector<Token> tokens_;
   std::vector<Unfinished> unfinished_;
+  std::map<std::string_view, uint32_t> unfinished_numbers_;
   // The subtrees with many tokens, each before those within it.
   std::vector<std::pair<Stretch, Bits>> large_;
-  std::vector<Token> continuing_, empty_;
+  std::vector<std::pair<uint8_t, Token>> continuing_;  // Each with its first byte.
+  std::vector<Token> empty_;
 };
 
 class CharacterTries {

@@ -91,6 +91,7 @@ Language::Language(const Blueprint& blueprint, const TokenIndex& index)
 }
 
 void Language::spell(char32_t character, std::string& text) const {
+  if (character < 0x80 && !quoting) return text.push_back(static_cast<char>(character));
   Decoder().spell(character, quoting && must_escape(character), text);
 }
 
@@ -214,6 +215,7 @@ void Language::find_followers() {
 }
 
 void Language::append_shortest(int32_t node, std::vector<int32_t>& characters) const {
+  characters.reserve(characters.size() + std::min(text_distances[node], kLackingWeight));
   for (; text.nodes[node].kind != Node::Kind::kEnd; node = onward_[node]) {
     if (text.nodes[node].kind != Node::Kind::kCharacter) continue;
     characters.push_back(cheapest_class_[text.nodes[node].number]);

@@ -59,8 +59,10 @@ int32_t Lexer::state_of(std::vector<int32_t>& waiting) {
     found_.erase(std::remove_if(found_.begin(), found_.end(), std::not_fn(is_lazy_end)),
                  found_.end());
   }
-  language_.text.copies.drop_outdone(found_);
-  std::sort(found_.begin(), found_.end());
+  if (found_.size() > 1) {
+    language_.text.copies.drop_outdone(found_);
+    std::sort(found_.begin(), found_.end());
+  }
   const int32_t number = members_.number(found_);
   if (number < size()) return number;
 
@@ -82,33 +84,35 @@ void Lexer::expand(int32_t number) {
     const Node& node = language_.text.nodes[at];
     if (node.kind != Node::Kind::kCharacter) continue;
     for (const int32_t member : language_.classes->of_set[node.number]) {
+      if (moved_[member].empty()) taken_.push_back(member);
       moved_[member].push_back(node.next);
     }
   }
+  std::sort(taken_.begin(), taken_.end());
   LexerState state = states_[number];
   state.is_expanded = true, state.table = table_.size(), state.wide_begin = wide_.size();
-  state.leaves.add(Outlook::kUnfinished);
+  table_.resize(table_.size() + narrow_, kNothing);
   // Most classes move the same nodes as some other, such as the letters that begin no keyword.
-  std::vector<int32_t> last;
-  int32_t last_target = kNothing;
-  for (int32_t member = 0; member < language_.class_count(); ++member) {
-    int32_t target = kNothing;
-    if (!moved_[member].empty()) {
-      if (moved_[member] != last) last = moved_[member], last_target = state_of(moved_[member]);
-      target = last_target;
-      moved_[member].clear();
-    }
-    if (member < narrow_) {
-      table_.push_back(target);
-    } else if (target != kNothing) {
-      wide_.push_back(pair_of(member, target));
-    }
-    if (target != kNothing) state.takes.unite(language_.class_outlooks[member]);
-    if (target != number && member != Alphabet::kSurrogates)
-      state.leaves.unite(language_.class_outlooks[member]);
+  last_moved_.clear();
+  int32_t target = kNothing;
+  for (const int32_t member : taken_) {
+    if (moved_[member] != last_moved_)
+      last_moved_ = moved_[member], target = state_of(moved_[member]);
+    moved_[member].clear();
+    if (target == kNothing) continue;
+    if (member < narrow_) table_[state.table + member] = target;
+    if (member >= narrow_) wide_.push_back(pair_of(member, target));
+    state.takes.unite(language_.class_outlooks[member]);
     state.loops |= target == number;
   }
+  taken_.clear();
   state.wide_end = wide_.size();
+  state.leaves = state.loops ? Outlook() : Outlook::of_first_bytes(ByteSet::all());
+  state.leaves.add(Outlook::kUnfinished);
+  for (int32_t member = 0; state.loops && member < language_.class_count(); ++member) {
+    if (member != Alphabet::kSurrogates && next(state, member) != number)
+      state.leaves.unite(language_.class_outlooks[member]);
+  }
   states_[number] = state;
 }
 
@@ -151,7 +155,8 @@ const std::vector<int32_t>& Lexer::words_of(int32_t terminal) {
   const int32_t first = start({terminal});
   for (int32_t member = 0; first != kNothing && member < language_.class_count(); ++member) {
     const int32_t second = next(first, member);
-    if (second == kNothing) continue;
+    // A character that leads nowhere new serves only to part the word from a greedy one.
+    if (second == kNothing || (second == first && !language_.has_greedy)) continue;
     uint64_t nearest = UINT64_MAX;
     for (const int32_t node : members_[second]) {
       nearest = std::min(nearest, pair_of(language_.text_distances[node], node));

@@ -101,7 +101,7 @@ class Lexer {
   std::vector<std::optional<std::vector<int32_t>>> terminal_words_;
   size_t other_bytes_ = 0;
   std::vector<std::vector<int32_t>> moved_;
-  std::vector<int32_t> found_, matched_, waiting_;
+  std::vector<int32_t> found_, matched_, waiting_, taken_, last_moved_;
 };
 
 }  // namespace constrain::context_free

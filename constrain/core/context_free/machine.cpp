@@ -189,6 +189,7 @@ bool ContextFreeMachine::describe(const MachineState& state, Detail detail, Key&
   const Readings& readings = session.readings(state);
   key.add(session.stepper().identity, readings.decoder.pending() ? readings.decoder.identity() : 0);
   key.add_pair(readings.plain.size(), readings.has_dropped + 2 * readings.needs_quote);
+  if (detail == Detail::kAll) key.add(readings.judged);
   for (const Reading reading : readings.plain) key.add_pair(reading.row, reading.state);
   bool is_cached = true;
   if (base) *base = {};

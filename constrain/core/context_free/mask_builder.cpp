@@ -19,7 +19,10 @@ MaskFacts MaskBuilder::build(const Readings& readings) {
     for (uint32_t kind = root.first_child; kind < root.children_end; ++kind)
       finish_escape(readings, kind);
   } else if (readings.decoder.pending()) {
-    for (const Token token : trie_.continuing()) take_singly(readings, token);
+    const ByteSet candidates = stepper_.candidates(readings);
+    for (const auto& [byte, token] : trie_.continuing()) {
+      if (candidates.has(byte)) take_singly(readings, token);
+    }
   } else {
     for (const DocumentReading& reading : readings.documents)
       descend_document(reading, CharacterTrie::kRoot, true);
@@ -55,24 +58,43 @@ bool MaskBuilder::fits(int32_t row, const Run::Group& group) {
   return false;
 }
 
+bool MaskBuilder::take_groups(int32_t row, const std::vector<Run::Group>& groups,
+                              const Run& owner) {
+  SmallVector<const Run::Group*, 32> fitting;
+  bool all_fit = true;
+  for (const Run::Group& group : groups) {
+    if (may_work(0) && fits(row, group)) {
+      fitting.push_back(&group);
+    } else {
+      all_fit &= group.unfinished != kNothing;
+    }
+  }
+  if (owner.all && fitting.size() == groups.size()) return writer_.add({owner.all, {}}), true;
+  for (const Run::Group* group : fitting) {
+    if (group->dense) writer_.add({group->dense, {}});
+  }
+  for (const Run::Group* group : fitting) {
+    for (uint32_t place = group->begin; place < group->end; ++place)
+      writer_.allow(owner.tokens[place]);
+  }
+  return all_fit;
+}
+
 template <typename Find>
 void MaskBuilder::take_run(int32_t row, Find find) {
   if (!may_work(0)) return;
   const Run* run = &find(false);
   bool all_fit = true;
-  for (const Run::Group& group : run->groups) {
-    if (!may_work(0)) return;
-    if (!fits(row, group)) {
-      all_fit &= group.unfinished != kNothing;
-    } else if (group.dense && group.is_inherited) {
-      writer_.add_without(group.dense, run->left_out);
-    } else if (group.dense) {
-      writer_.add({group.dense, {}});
-    } else {
-      for (uint32_t place = group.begin; place < group.end; ++place)
-        writer_.allow(run->tokens[place]);
+  if (run->base) {
+    SmallVector<Token, 64> absent;
+    for (const Token token : run->left_out) {
+      if (!writer_.has(token)) absent.push_back(token);
     }
+    all_fit = take_groups(row, run->inherited, *run->base);
+    for (const Token token : absent) writer_.forbid(token);
   }
+  all_fit &= take_groups(row, run->groups, *run);
+  if (!may_work(0)) return;
   may_work(run->steps);
   if (!all_fit && run->lacks_exits) may_work((run = &find(true))->steps);
   for (const Run::Exit exit : run->exits) {
@@ -258,18 +280,25 @@ void MaskBuilder::descend_document(const DocumentReading& reading, uint32_t inde
   const Outlook candidates = Outlook::of_first_bytes(prospects.candidates);
   const auto visit = [&](uint32_t child) {
     const CharacterNode& next = trie_[child];
-    Outlook ahead = next.below;
-    ahead.add(next.bit);
-    if (!may_leave(ahead, next.below)) return;
+    if (!may_leave(next.from_here(), next.below)) return;
     const std::string bytes = trie_.text(next);
     if (!prospects.candidates.has(bytes[0]) || !may_work(kDocumentSteps)) return;
     if (StatePointer state = machine.after(*reading.state, bytes))
       enter_document({reading.row, reading.terminal, std::move(state)}, child, exits_only);
   };
   const auto visit_children = [&](uint32_t node) {
-    if (may_leave(trie_[node].below, trie_[node].below)) trie_.each_child(node, candidates, visit);
+    const Outlook& below = trie_[node].below;
+    if (below.meets(candidates) && may_leave(below, below))
+      trie_.each_child(node, candidates, visit);
   };
   if (index != CharacterTrie::kRoot) return visit_children(index);
+  // Within a string, any character may come next, but few tokens have the bracket after it.
+  if (exits_only && !needed.empty()) {
+    for (const uint32_t child : trie_.first_nodes_with(needed)) {
+      if (candidates.has(trie_.bit(child))) visit(child);
+    }
+    return;
+  }
   for (uint32_t kind = trie_[index].first_child; kind < trie_[index].children_end; ++kind)
     visit_children(kind);
 }

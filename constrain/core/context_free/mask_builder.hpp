@@ -25,6 +25,9 @@ class MaskBuilder {
   bool fits(Cost cost);
   bool fits(int32_t row, const Run::Group& group);
 
+  // Takes those that fit, of groups whose tokens are the owner's. Returns whether those were all
+  // that end with a whole character.
+  bool take_groups(int32_t row, const std::vector<Run::Group>& groups, const Run& owner);
   // `find(all_exits)` gives the run.
   template <typename Find>
   void take_run(int32_t row, Find find);

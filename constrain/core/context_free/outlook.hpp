@@ -49,6 +49,17 @@ class Outlook {
   void add(uint8_t bit) { words_[bit >> 6] |= uint64_t{1} << (bit & 63); }
   bool has(uint8_t bit) const { return words_[bit >> 6] >> (bit & 63) & 1; }
   bool empty() const { return (words_[0] | words_[1]) == 0; }
+  void remove(uint8_t bit) { words_[bit >> 6] &= ~(uint64_t{1} << (bit & 63)); }
+  bool has_at_most(int bits) const {
+    for (uint64_t word : words_) {
+      for (; word != 0 && bits >= 0; word &= word - 1) --bits;
+    }
+    return bits >= 0;
+  }
+  template <typename Visit>
+  void each(Visit visit) const {
+    ByteSet{{words_[0], words_[1]}}.each(visit);
+  }
   bool meets(const Outlook& other) const {
     return ((words_[0] & other.words_[0]) | (words_[1] & other.words_[1])) != 0;
   }

@@ -15,6 +15,8 @@ constexpr uint32_t kMostDiffering = 2000;
 // for.
 constexpr int64_t kSlowSteps = 20'000;
 constexpr size_t kMostSlowStates = 8, kMostPairs = 2000;
+// Passing over more children than these takes no longer.
+constexpr uint32_t kMostSkipped = 128;
 // For a walk that ran out of work. It is not kept.
 const Run kNoRun;
 constexpr std::u32string_view kShortlyEscaped = U"\n\"\\\t\r\b\f";
@@ -80,20 +82,14 @@ class Runs::Walk {
     if (node.children_end == node.first_child + 1 && !wants_only_long_)
       return ++steps_,
              matters.has(trie_[node.first_child].bit) && step(node.first_child, state, from);
-    // Whatever takes a character beyond ASCII also takes an unfinished one.
-    const bool is_narrow = !matters.has(Outlook::kUnfinished);
-    bool all_stay = true;
     SmallVector<uint32_t, 64> children;
-    for (uint32_t child = node.first_child; child < node.children_end; ++child, ++steps_) {
-      if (wants_only_long_ && !trie_.has_long(child)) continue;
-      const uint8_t bit = trie_.bit(child);
-      if (matters.has(bit)) {
+    trie_.each_child(node, matters, [&](uint32_t child) {
+      if (!wants_only_long_ || trie_.has_long(child))
         children.push_back(child), prefetch(trie_[child]);
-        continue;
-      }
-      all_stay = false;
-      if (is_narrow && !Outlook::is_ascii(bit)) break;
-    }
+    });
+    const uint32_t count = node.children_end - node.first_child;
+    steps_ += std::max(children.size(), std::min(count, kMostSkipped));
+    bool all_stay = children.size() == count;
     // A leaf's first child would lie past the end, so this begins one node early.
     for (const uint32_t child : children) prefetch(trie_[trie_[child].first_child - 1]);
     for (const uint32_t child : children) all_stay &= step(child, state, from);
@@ -102,8 +98,12 @@ class Runs::Walk {
 
   bool step(uint32_t index, int32_t state, const LexerState& from) {
     const CharacterNode& node = trie_[index];
-    if (node.is_unfinished())
-      return hold(index, false, state, runs_.unfinished_number(node)), false;
+    if (node.is_unfinished()) {
+      const Outlook& blocks = trie_.unfinished(node).blocks;
+      if (blocks.meets(from.takes) || blocks.meets(from.followers))
+        hold(index, false, state, runs_.unfinished_number(node));
+      return false;
+    }
     const int32_t member = runs_.language_.class_of(node.character),
                   next = lexer_.next(from, member);
     const bool stays = next != kNothing && enter(index, next);
@@ -129,7 +129,7 @@ class Runs::Walk {
         run_.groups[last_].unfinished != unfinished) {
       if ((last_ = groups_.find(state, unfinished)) == kUnknown) {
         groups_.add(state, unfinished, last_ = static_cast<int32_t>(run_.groups.size()));
-        run_.groups.push_back({state, unfinished, nullptr, 0, 0, false});
+        run_.groups.push_back({state, unfinished, nullptr, 0, 0});
       }
     }
     const CharacterNode& node = trie_[index];
@@ -149,13 +149,8 @@ class Runs::Walk {
     const LexerState &from = lexer_.expanded(state), &other = lexer_.expanded(like);
     Outlook exits = from.followers;
     exits.unite(other.followers);
-    Outlook differing = from.matched == other.matched ? Outlook() : exits;
     const Language& language = runs_.language_;
-    for (int32_t member = 0; member < language.class_count(); ++member) {
-      if (lexer_.next(state, member) != lexer_.next(like, member))
-        differing.unite(language.class_outlooks[member]);
-    }
-    steps_ += language.class_count() / 8;
+    const Outlook differing = differences(state, like, exits);
     bool are_few = true;
     trie_.each_child(index, differing, [&](uint32_t child) {
       const CharacterNode& node = trie_[child];
@@ -179,26 +174,25 @@ class Runs::Walk {
 
   // Takes over the run of a like state for all the tokens that are not left out.
   void take_over(const Run& base) {
-    Bits& walked = runs_.walked_;
-    walked.assign(runs_.language_.index.mask_words(), 0);
-    for (const Token token : run_.left_out) set_bit(walked.data(), token);
-    inherit(base, walked, nullptr);
+    if (!base.exits.empty()) std::sort(run_.left_out.begin(), run_.left_out.end());
+    inherit(base, [&](uint32_t node) {
+      const Token token = trie_.token(trie_[node].begin);
+      return std::binary_search(run_.left_out.begin(), run_.left_out.end(), token);
+    });
+    run_.inherited = base.groups;
   }
 
   // The same for a parallel state and the short tokens. The long ones are walked.
   void take_over_parallel(const Run& base, int32_t state, const PairMap& counterparts) {
     wants_only_long_ = true;
     enter_root(state);
-    const Bits& long_tokens = trie_.long_tokens();
-    const auto has_long = [&](const Run::Group& one) {
-      return one.dense && meet(*one.dense, long_tokens);
-    };
-    if (std::any_of(base.groups.begin(), base.groups.end(), has_long)) {
-      for (Token token = 0; token < runs_.language_.index.size(); ++token) {
-        if (has_bit(long_tokens.data(), token)) run_.left_out.push_back(token);
-      }
+    run_.left_out = trie_.long_tokens();
+    inherit(base, [&](uint32_t node) { return trie_.has_only_long(node); });
+    for (Run::Group group : base.groups) {
+      // Only long tokens reach a state that has no counterpart.
+      group.state = counterparts.find(group.state, 0);
+      if (group.state != kUnknown) run_.inherited.push_back(std::move(group));
     }
-    inherit(base, long_tokens, &counterparts);
   }
 
   void enter_root(int32_t state) {
@@ -211,46 +205,53 @@ class Runs::Walk {
   Run finish() {
     pack_groups();
     pack_exits();
-    run_.steps = steps_ + static_cast<int64_t>(run_.groups.size());
-    runs_.other_bytes_ += sizeof(Run) + run_.groups.capacity() * sizeof(Run::Group) +
-                          4 * (run_.tokens.size() + run_.left_out.capacity()) +
-                          run_.exits.capacity() * sizeof(Run::Exit);
+    run_.steps = steps_ + static_cast<int64_t>(run_.groups.size() + run_.inherited.size());
+    runs_.other_bytes_ +=
+        sizeof(Run) + (run_.groups.capacity() + run_.inherited.capacity()) * sizeof(Run::Group) +
+        4 * (run_.tokens.size() + run_.left_out.capacity()) +
+        run_.exits.capacity() * sizeof(Run::Exit);
     return std::move(run_);
   }
 
  private:
-  // Adds what the base has for all but the tokens that were walked.
-  void inherit(const Run& base, const Bits& walked, const PairMap* counterparts) {
+  // The characters that two states read differently. A walk meets each pair in several branches.
+  Outlook differences(int32_t state, int32_t like, const Outlook& exits) {
+    for (const Difference& known : differences_) {
+      if (known.state == state && known.like == like) return known.characters;
+    }
+    const LexerState &from = lexer_[state], &other = lexer_[like];
+    Outlook differing = from.matched == other.matched ? Outlook() : exits;
+    const Language& language = runs_.language_;
+    for (int32_t member = 0; member < language.class_count(); ++member) {
+      if (lexer_.next(from, member) != lexer_.next(other, member))
+        differing.unite(language.class_outlooks[member]);
+    }
+    steps_ += language.class_count() / 8;
+    if (differences_.size() < kKeptDifferences) differences_.push_back({state, like, differing});
+    return differing;
+  }
+
+  // Adds the exits of the base, but for those at nodes whose tokens were walked.
+  template <typename WasWalked>
+  void inherit(const Run& base, WasWalked was_walked) {
     for (const Run::Exit exit : base.exits) {
       const List list = runs_.entries(exit.entries);
       for (size_t index = 0; index < list.size(); index += 2) {
-        const int32_t node = list[index + 1];
-        const bool was_walked = counterparts
-                                    ? trie_.has_only_long(node)
-                                    : has_bit(walked.data(), trie_.token(trie_[node].begin));
-        if (!was_walked) exits_.push_back({exit.terminals, list[index], node});
+        if (!was_walked(list[index + 1]))
+          exits_.push_back({exit.terminals, list[index], list[index + 1]});
       }
     }
-    pack_groups();
-    const size_t own = run_.groups.size();
-    for (Run::Group group : base.groups) {
-      // Only long tokens reach a state that has no counterpart.
-      if (counterparts && (group.state = counterparts->find(group.state, 0)) == kUnknown) continue;
-      const auto begin = static_cast<uint32_t>(run_.tokens.size());
-      for (uint32_t place = group.begin; place < group.end; ++place) {
-        if (!has_bit(walked.data(), base.tokens[place])) run_.tokens.push_back(base.tokens[place]);
-      }
-      group.begin = begin, group.end = static_cast<uint32_t>(run_.tokens.size());
-      group.is_inherited = true;
-      if (group.dense || group.begin < group.end) run_.groups.push_back(std::move(group));
+    run_.base = &base, run_.lacks_exits |= base.lacks_exits, steps_ += base.steps;
+    if (base.all) return;
+    const auto all = std::make_shared<Bits>(runs_.language_.index.mask_words());
+    for (const Token token : base.tokens) set_bit(all->data(), token);
+    for (const Run::Group& group : base.groups) {
+      if (group.dense) unite(all->data(), *group.dense);
     }
-    // They come first, so that a mask can be stored as its difference from their sets.
-    std::rotate(run_.groups.begin(), run_.groups.begin() + own, run_.groups.end());
-    run_.lacks_exits |= base.lacks_exits, steps_ += base.steps;
+    base.all = all, runs_.other_bytes_ += 4 * all->size();
   }
 
   void pack_groups() {
-    if (std::exchange(is_packed_, true)) return;
     // So far, a group's end is the number of its tokens.
     uint32_t sparse = 0;
     std::map<int32_t, std::vector<Stretch>> dense;
@@ -317,6 +318,13 @@ class Runs::Walk {
     }
   }
 
+  struct Difference {
+    int32_t state, like;
+    Outlook characters;
+  };
+  static constexpr uint32_t kKeptDifferences = 32;
+
+  SmallVector<Difference, kKeptDifferences> differences_;
   Runs& runs_;
   Lexer& lexer_;
   const CharacterTrie& trie_;
@@ -324,7 +332,7 @@ class Runs::Walk {
   Run run_;
   PairMap& groups_ = runs_.groups_;
   int32_t last_ = 0;
-  bool is_packed_ = false, wants_only_long_ = false;
+  bool wants_only_long_ = false;
   std::vector<Held>& held_ = runs_.held_;
   std::vector<Exit>& exits_ = runs_.exits_;
   int64_t steps_ = 0;
@@ -332,7 +340,7 @@ class Runs::Walk {
 
 size_t Runs::bytes() const {
   return known_.bytes() + known_unfinished_.bytes() + entries_.bytes() + unfinished_.bytes() +
-         firsts_.capacity() * sizeof(Outlook) + other_bytes_;
+         4 * unfinished_numbers_.capacity() + firsts_.capacity() * sizeof(Outlook) + other_bytes_;
 }
 
 const Run* Runs::known(int32_t source, int32_t state, bool all_exits) const {
@@ -359,14 +367,14 @@ const Run& Runs::below(uint32_t index, int32_t state, bool all_exits) {
   const Run* base = like == kNothing ? nullptr : &below(index, like, all_exits);
   return find(source, state, all_exits, [&](Walk& walk) {
     if (!is_root) return void(walk.descend(trie_[index], state, lexer_.expanded(state)));
-    // A run that leaves tokens out of its sets is not taken over in turn.
-    if (base && base->left_out.empty() && walk.walk_differences(index, state, like))
+    // A run that has taken over another is not taken over in turn.
+    if (base && base != &kNoRun && !base->base && walk.walk_differences(index, state, like))
       return walk.take_over(*base);
     walk.start_again();
     for (const int32_t earlier : slow_states_) {
       const Run* run = known(source, earlier, all_exits);
       PairMap counterparts;
-      if (run && run->left_out.empty() && are_parallel(earlier, state, counterparts))
+      if (run && !run->base && are_parallel(earlier, state, counterparts))
         return walk.take_over_parallel(*run, state, counterparts);
     }
     walk.enter_root(state);
@@ -421,19 +429,25 @@ const Run& Runs::entering(int32_t entries, int32_t start, bool all_exits) {
 }
 
 int32_t Runs::unfinished_number(const CharacterNode& node) {
-  const CharacterRange range = trie_.unfinished(node).range;
+  if (node.character >= unfinished_numbers_.size())
+    unfinished_numbers_.resize(2 * node.character + 1, kUnknown);
+  int32_t& number = unfinished_numbers_[node.character];
+  return number == kUnknown ? number = number_of(trie_.unfinished(node)) : number;
+}
+
+int32_t Runs::number_of(const Unfinished& unfinished) {
+  const CharacterRange range = unfinished.range;
   // Most ranges lie within one class, and are then alike if they lack as many bytes.
   const Alphabet& alphabet = language_.classes->alphabet;
   int32_t parts = 0;
   alphabet.any_in(range, [&](uint32_t, CharacterRange) { return ++parts > 1; });
   const bool is_plain = parts == 1 && language_.has_all_continuations;
   const int32_t first = is_plain ? -1 - language_.class_of(range.first) : range.first;
-  const int32_t second =
-      is_plain ? utf8_length(range.first) - trie_.unfinished(node).bytes.size() : range.last;
+  const int32_t second = is_plain ? utf8_length(range.first) - unfinished.bytes.size() : range.last;
   int32_t number = known_unfinished_.find(first, second);
   if (number != kUnknown) return number;
   std::vector<int32_t> pairs;
-  for (const Completion& completion : completions_of(language_, trie_.unfinished(node).decoder)) {
+  for (const Completion& completion : completions_of(language_, unfinished.decoder)) {
     pairs.push_back(completion.character_class), pairs.push_back(completion.tokens);
   }
   known_unfinished_.add(first, second, number = unfinished_.number(pairs));

@@ -24,13 +24,18 @@ struct Run {
     int32_t unfinished;  // What the last character may become, or `kNothing`.
     std::shared_ptr<const Bits> dense;
     uint32_t begin, end;  // In `tokens`, unless it is dense.
-    bool is_inherited;    // Then its dense set is another run's, and lacks the tokens `left_out`.
   };
   struct Exit {
     int32_t terminals, entries;
   };
   std::vector<Group> groups;
-  std::vector<Token> tokens, left_out;
+  std::vector<Token> tokens;
+  // It may take over the groups of another run, with their states as they are here, for all the
+  // tokens but some.
+  const Run* base = nullptr;
+  std::vector<Group> inherited;
+  std::vector<Token> left_out;
+  mutable std::shared_ptr<const Bits> all;  // The tokens of its groups, once it is taken over.
   std::vector<Exit> exits;
   // Whether it lacks the exits of tokens that can also stay. They matter only if those do not fit.
   bool lacks_exits = false;
@@ -74,6 +79,7 @@ class Runs {
   // `.{1,80}` do. Each state that the first can reach so gets a counterpart.
   bool are_parallel(int32_t earlier, int32_t state, PairMap& counterparts);
   int32_t unfinished_number(const CharacterNode& node);
+  int32_t number_of(const Unfinished& unfinished);
 
   const Language& language_;
   Lexer& lexer_;
@@ -82,6 +88,7 @@ class Runs {
   PairMap known_unfinished_;
   Stable<Run> runs_;
   Lists entries_, unfinished_;
+  std::vector<int32_t> unfinished_numbers_;  // By those of the trie.
   std::vector<Outlook> firsts_;
   std::vector<int32_t> slow_states_;  // The latest whose walk of all tokens took long.
   size_t other_bytes_ = 0;
@@ -91,7 +98,6 @@ class Runs {
   std::vector<Held> held_;
   std::vector<Exit> exits_;
   std::vector<std::vector<int32_t>> exit_lists_;
-  Bits walked_;
 };
 
 }  // namespace constrain::context_free

@@ -229,13 +229,35 @@ Outlook Stepper::outlook(const Readings& readings) {
   return next;
 }
 
+ByteSet Stepper::continuations(const Readings& readings) {
+  ByteSet bytes;
+  if (readings.plain.empty()) return bytes;
+  const CharacterRange all = readings.decoder.candidates()[0];
+  // The next byte has the six bits above those of the bytes after it.
+  const size_t shift = 6 * (utf8_length(all.first) - readings.decoder.pending_utf8().size() - 1);
+  language.classes->alphabet.any_in(all, [&](int32_t member, CharacterRange part) {
+    bool is_taken = false;
+    for (const Reading reading : readings.plain)
+      step(reading, member, [&](Reading) { is_taken = true; }, [](int32_t) {});
+    for (char32_t bits = part.first >> shift; is_taken && bits <= part.last >> shift; ++bits)
+      bytes.add(0x80 | (bits & 0x3F));
+    return false;
+  });
+  return bytes;
+}
+
 ByteSet Stepper::candidates(const Readings& readings) {
   if (readings.needs_quote) return ByteSet::of("\"");
-  if (readings.decoder.pending()) return ByteSet::all();
-  const Outlook next = outlook(readings);
-  ByteSet bytes = ByteSet::of(language.quoting ? "\\" : "");
-  for (int byte = 0; byte < 256; ++byte) {
-    if (next.has(byte < 0x80 ? Outlook::bit_of(byte) : Outlook::kUnfinished)) bytes.add(byte);
+  if (readings.decoder.escaping()) return ByteSet::all();
+  ByteSet bytes;
+  if (readings.decoder.pending()) {
+    bytes = continuations(readings);
+  } else {
+    const Outlook next = outlook(readings);
+    if (language.quoting) bytes.add('\\');
+    for (int byte = 0; byte < 256; ++byte) {
+      if (next.has(byte < 0x80 ? Outlook::bit_of(byte) : Outlook::kUnfinished)) bytes.add(byte);
+    }
   }
   for (const DocumentReading& reading : readings.documents)
     bytes |= document(reading.terminal).candidates(*reading.state);

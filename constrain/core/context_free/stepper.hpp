@@ -104,6 +104,8 @@ class Stepper {
   // a terminal begins.
   template <typename Visit, typename Begin>
   void step(Reading reading, int32_t character_class, Visit visit, Begin begin);
+  // The bytes with which the plain readings may go on within a character.
+  ByteSet continuations(const Readings& readings);
   // The cost where a document has only brackets left, since one token may close it and go on.
   int64_t tokens_across_end(const DocumentReading& reading);
   // Where nothing else is under way, a document reads on by itself until it may end.

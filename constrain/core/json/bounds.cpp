@@ -24,8 +24,32 @@ Cost bound_after_key(const Tables& tables, const Frame& frame, const Thread& thr
   return Cost{2} + value + progress.bound() + frame.parent->closing;
 }
 
-template <typename Visit>
-bool each_word(const Stepper& stepper, const State& state, const Scanner& scanner, Visit visit) {
+Cost bound_in_scalar(const Stepper& stepper, const State& state) {
+  const Frame& frame = *state.frame;
+  const Scanner& first = state.scanners[0];
+  if (state.phase == Phase::kKeyword)
+    return Cost{static_cast<int64_t>(stepper.keyword_rest(state).size())} + frame.closing;
+  if (state.phase == Phase::kNumber) {
+    const auto ending = stepper.number_ending(frame, first.shape, state.text);
+    return Cost{ending ? static_cast<int64_t>(ending->size()) : kUnbounded} + frame.closing;
+  }
+  // Any one reading gives a bound. That of a rule is the quicker to find.
+  for (const Scanner& scanner : state.scanners) {
+    if (scanner.rule) return bound_in_string(stepper, state, scanner);
+  }
+  Cost best{kUnbounded};
+  int left = state.in_key ? kKeysCompared : 1;
+  any_word_bound(stepper, state, first, [&](uint32_t, Cost cost) {
+    if (cost.tokens < best.tokens) best = cost;
+    return --left == 0;
+  });
+  return best;
+}
+
+}  // namespace
+
+bool any_word_bound(const Stepper& stepper, const State& state, const Scanner& scanner,
+                    const std::function<bool(uint32_t, Cost)>& visit) {
   const Tables& tables = stepper.tables;
   const Frame& frame = *state.frame;
   const Shape& shape = tables.shapes[scanner.shape];
@@ -55,38 +79,6 @@ bool each_word(const Stepper& stepper, const State& state, const Scanner& scanne
       return bound_after_key(tables, frame, after, shape.properties[property].member);
     });
   });
-}
-
-Cost bound_in_scalar(const Stepper& stepper, const State& state) {
-  const Frame& frame = *state.frame;
-  const Scanner& first = state.scanners[0];
-  if (state.phase == Phase::kKeyword) {
-    const Kind kind = stepper.tables.shapes[first.shape].kind;
-    return Cost{static_cast<int64_t>(kKeywords[static_cast<int>(kind)].size()) - state.length} +
-           frame.closing;
-  }
-  if (state.phase == Phase::kNumber) {
-    const auto ending = stepper.number_ending(frame, first.shape, state.text);
-    return Cost{ending ? static_cast<int64_t>(ending->size()) : kUnbounded} + frame.closing;
-  }
-  // Any one reading gives a bound. That of a rule is the quicker to find.
-  for (const Scanner& scanner : state.scanners) {
-    if (scanner.rule) return bound_in_string(stepper, state, scanner);
-  }
-  Cost best{kUnbounded};
-  int left = state.in_key ? kKeysCompared : 1;
-  each_word(stepper, state, first, [&](uint32_t, Cost cost) {
-    if (cost.tokens < best.tokens) best = cost;
-    return --left == 0;
-  });
-  return best;
-}
-
-}  // namespace
-
-bool any_word_bound(const Stepper& stepper, const State& state, const Scanner& scanner,
-                    const std::function<bool(uint32_t, Cost)>& visit) {
-  return each_word(stepper, state, scanner, visit);
 }
 
 Cost bound_in_string(const Stepper& stepper, const State& state, const Scanner& scanner) {

@@ -10,14 +10,14 @@
 namespace constrain {
 
 // Whether a bound holds. Otherwise an ending has to be searched for, or written out.
-inline bool is_plain(const Tables& tables, const State& state) {
-  return tables.spellable && !state.needs_search();
+inline bool is_plain(const Stepper& stepper, const State& state) {
+  return stepper.speller.is_spellable() && !state.needs_search();
 }
 
 Cost bound_of(const Stepper& stepper, const State& state);
 // The quick answer to whether a state fits. Without one, `Endings::judge` has to be asked.
 inline std::optional<Cost> bound_within(const Stepper& stepper, const State& state, Budget budget) {
-  if (!is_plain(stepper.tables, state)) return std::nullopt;
+  if (!is_plain(stepper, state)) return std::nullopt;
   const Cost bound = bound_of(stepper, state);
   return budget.covers(bound) ? std::optional(bound) : std::nullopt;
 }

@@ -15,17 +15,15 @@ namespace constrain {
 class Closer {
  public:
   explicit Closer(const Stepper& stepper)
-      : counter(stepper.index, stepper.speller, stepper.tables.spellable,
-                stepper.tables.counts_bytes),
+      : counter(stepper.index, stepper.speller, stepper.tables.counts_bytes),
         stepper_(stepper),
         tables_(stepper.tables) {}
 
   Counter counter;
 
-  Piece counted(const State& state);
   // `actual` is the state that the document's bytes lead to. It may have more readings than
   // `state`, and knows which items a set really has.
-  Piece written_out(const State& state, const State& actual, int64_t most_bytes);
+  void add_ending(Piece& piece, const State& state, const State& actual);
 
   // The cheapest value of a node that nests at most `room` deep.
   void add_value(Piece& piece, int32_t node, int32_t room);
@@ -44,7 +42,6 @@ class Closer {
     Piece piece;
   };
 
-  void add_ending(Piece& piece, const State& state);
   void add_ending(Piece& piece, const State& state, const Thread& thread);
   void add_closing(Piece& piece, const Frame& frame, const Thread& thread, Place place);
   // The cheapest closing of a frame whose current member turns out to have this shape.

@@ -30,16 +30,14 @@ std::vector<std::string> Closer::unused_strings(
 
 Piece Closer::member(const Piece& like, std::string_view spelled_name, const Member& value,
                      int32_t room, bool is_followed) {
-  Piece piece = like.is_written_out ? Piece::written_out(like.most_bytes) : Piece();
+  Piece piece = like.part();
   counter.add(piece, std::string(spelled_name) + "\":");
   // Options differ only for a demand, and an object that has met its demands may take any.
   const auto room_of = [&](Option option) {
     return room < 0 ? tables_.nodes[option.node].height : room;
   };
   const Option option =
-      *std::min_element(value.begin(), value.end(), [&](Option left, Option right) {
-        return tables_.price(left.node, room_of(left)) < tables_.price(right.node, room_of(right));
-      });
+      cheapest(value, [&](Option one) { return tables_.price(one.node, room_of(one)); });
   add_value(piece, option.node, room_of(option));
   if (is_followed) counter.add(piece, ",\"");
   return piece;
@@ -161,7 +159,7 @@ void Closer::add_items(Piece& piece, const Frame& frame, const Thread& thread, P
     add_item(shape.items[index][0].node, progress.priced_room());
   }
   if (missing > 0 && !piece.has_failed()) {
-    Piece item = piece.is_written_out ? Piece::written_out(piece.most_bytes / missing) : Piece();
+    Piece item = piece.part(missing);
     add_value(item, shape.items.back()[0].node, progress.priced_room());
     // The sum counts short items with tokens that run from one into the next, so they are not cut.
     std::string row;

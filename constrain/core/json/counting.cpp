@@ -16,7 +16,7 @@ struct Item {
 std::unique_ptr<Pool> pool_of(std::vector<Item> items, size_t wanted, Counter& counter) {
   auto pool = std::make_unique<Pool>();
   const auto is_string = [](const Item& item) { return item.text[0] == '"'; };
-  if (std::all_of(items.begin(), items.end(), is_string)) pool->quote = "\"";
+  if (has_only(items, is_string)) pool->quote = "\"";
   const size_t quotes = pool->quote.size();
   pool->comma_tokens = counter.count(pool->quote + ',' + pool->quote);
   for (Item& item : items) {
@@ -57,7 +57,7 @@ std::unique_ptr<const Pool> pool_of_scalars(const Stepper& stepper, Counter& cou
         add('"' + speller.spell(item.words[rank]) + '"', item.words[rank]);
       }
     } else if (item.kind < Kind::kNumber) {
-      add(std::string(kKeywords[static_cast<int>(item.kind)]), captured_keyword(item.kind));
+      add(std::string(item.keyword()), captured_keyword(item.kind));
     } else if (times(shape.minimum, plus(length, 2)) > kLongestEnding) {
       is_exhaustive = false;
     } else if (item.kind == Kind::kNumber) {
@@ -85,8 +85,7 @@ std::unique_ptr<const Pool> pool_of_scalars(const Stepper& stepper, Counter& cou
 std::unique_ptr<const Pool> pool_of_witness(const Stepper& stepper, Counter& counter,
                                             int32_t number) {
   const Shape& shape = stepper.tables.shapes[number];
-  State state = stepper.start(0, shape.height);
-  stepper.begin_value(state, number);
+  State state = stepper.opened(number, shape.height);
   std::vector<Item> items(1);
   for (const char byte : std::string_view(shape.witness).substr(1, shape.witness.size() - 2)) {
     const bool separates =

@@ -42,21 +42,16 @@ std::optional<Way> Endings::way_after(const State& open, const State& closed) {
 
 Endings::NewNumber& Endings::new_number(const State& open, int32_t shape) {
   NewNumber& known = new_numbers_[{open.frame.get(), shape}];
-  if (known.frame) return known;
+  if (known.frame || !is_spellable_) return known;
   known.frame = open.frame, known.closed = open;
   if (stepper_.end_anonymous_number(known.closed, shape)) known.way = way_after(open, known.closed);
   if (known.way) known.written = numbers_in(known.way->searched);
   return known;
 }
 
-const Way* Endings::way_after_new_number(const State& open, int32_t shape) {
-  const std::optional<Way>& way = new_number(open, shape).way;
-  return way ? &*way : nullptr;
-}
-
 bool Endings::pads(const State& open, const TextRule& rule, const TextPlace& place) const {
   return rule.dfa().universal() && rule.minimum() - place.length > kLongestWrittenPadding &&
-         is_plain(tables_, open) && !open.keeps_text;
+         is_plain(stepper_, open) && !open.keeps_text;
 }
 
 bool Endings::end_string(Way& way, const State& open, const TextRule& rule,
@@ -82,7 +77,7 @@ std::optional<bool> Endings::try_ending(const State& state, uint32_t scanner,
   way->bytes = bytes;
   way->may_begin_with_space = bytes.empty() && state.phase == Phase::kNumber;
   // A way that the vocabulary cannot write is none.
-  if (!tables_.spellable && !cost(*way)) return std::nullopt;
+  if (!is_spellable_ && !cost(*way)) return std::nullopt;
   return visit(*way);
 }
 
@@ -108,7 +103,7 @@ bool Endings::any_way_by_arithmetic(const State& state, uint32_t index, const Vi
       if (std::find(chosen.begin(), chosen.end(), words[at]) == chosen.end())
         chosen.push_back(words[at]);
     }
-    return std::any_of(chosen.begin(), chosen.end(), [&](const auto& one) {
+    return has_any(chosen, [&](const auto& one) {
       const std::string_view word = tables_.shapes[scanner.shape].words[one.second];
       return try_ending(state, index, speller.spell(word.substr(state.offset), state.decoder),
                         visit) == true;
@@ -119,9 +114,9 @@ bool Endings::any_way_by_arithmetic(const State& state, uint32_t index, const Vi
   const TextPlace place = state.place(scanner);
   if (pads(state, rule, place)) {
     State closed = state;
-    closed.scanners.keep_only(index), closed.decoder = {};
+    closed.scanners.keep_only(index);
     std::optional<Way> way =
-        stepper_.close_string(closed) ? way_after(state, closed) : std::nullopt;
+        stepper_.end_anonymous_string(closed) ? way_after(state, closed) : std::nullopt;
     return way && end_string(*way, state, rule, place) && visit(*way);
   }
   std::optional<std::string> bytes;
@@ -141,9 +136,9 @@ bool Endings::any_way_by_search(const State& state, uint32_t index, const Visit&
   const Scanner& scanner = state.scanners[index];
   const Frame& frame = *state.frame;
   // All the numbers that are new share one search.
-  if (state.phase == Phase::kNumber && frame.capture && tables_.spellable) {
+  if (state.phase == Phase::kNumber && frame.capture) {
     if (NewNumber& known = new_number(state, scanner.shape); known.way) {
-      const size_t used = frame.memory.size() + frame.mentioned().size() + known.written.size();
+      const size_t used = frame.used() + known.written.size();
       const auto is_used = [&](double value) {
         const std::string number = captured_number(value);
         return frame.memory.contains(number) || frame.mentioned().contains(number) ||
@@ -174,7 +169,7 @@ bool Endings::any_way_by_search(const State& state, uint32_t index, const Visit&
 bool Endings::any_way(const State& state, const Visit& visit) {
   if (state.in_scalar()) {
     // The planner's moves also know how to get round what a vocabulary lacks.
-    const bool searches = !is_plain(tables_, state);
+    const bool searches = !is_plain(stepper_, state);
     for (uint32_t scanner = 0; scanner < state.scanners.size(); ++scanner) {
       if (searches ? any_way_by_search(state, scanner, visit)
                    : any_way_by_arithmetic(state, scanner, visit))
@@ -197,8 +192,7 @@ bool Endings::any_way(const State& state, const Visit& visit) {
     if (state.phase == Phase::kKey) return stepper_.step(closed, '"') && from_scalar(closed);
     if (awaits_unused_scalar(tables_, state)) return stepper_.any_scalar_item(state, from_scalar);
     if (state.phase == Phase::kKeyword) {
-      bytes = kKeywords[static_cast<int>(tables_.shapes[state.scanners[0].shape].kind)].substr(
-          state.length);
+      bytes = stepper_.keyword_rest(state);
       if (!stepper_.step(closed, bytes)) return false;
     }
   }
@@ -208,15 +202,10 @@ bool Endings::any_way(const State& state, const Visit& visit) {
   return visit(*way);
 }
 
-std::optional<std::string> Endings::text_of(const Way& way) const {
-  if (way.padding > kLongestEnding) return std::nullopt;
-  return way.bytes + std::string(way.padding, 'a').append(way.quote).append(way.searched);
-}
-
 // Cuts the whole of an ending into tokens.
 int64_t Endings::split(const Way& way, const std::string& text, bool first) {
   std::vector<bool> gaps;
-  if (!tables_.spellable && tables_.whitespace && !text.empty()) {
+  if (!is_spellable_ && tables_.whitespace && !text.empty()) {
     // Whitespace may stand next to any punctuation outside strings.
     const auto punctuation = [](char byte) { return ByteSet::of("{}[],:").has(byte); };
     const size_t scalar = way.bytes.size() + way.quote.size();
@@ -234,11 +223,13 @@ int64_t Endings::split(const Way& way, const std::string& text, bool first) {
 }
 
 std::optional<Cost> Endings::cost(Way& way) {
-  if (!tables_.spellable) {
+  if (!is_spellable_) {
     // Pieces of such an ending say little about the whole.
-    if (!way.rest) way.rest = closer_.written_out(*way.stop, *way.stop, kLongestEnding);
+    if (!way.rest)
+      closer_.add_ending(way.rest.emplace(Piece::written_out(kLongestEnding)), *way.stop,
+                         *way.stop);
     if (way.rest->has_failed()) return std::nullopt;
-    const std::string text = *text_of(way) + way.rest->head;
+    const std::string text = way.text() + way.rest->head;
     // Writing a byte is cheaper than a step of the search, which copies a state.
     planner.spend(static_cast<int64_t>(text.size()) / 4);
     const int64_t tokens = split(way, text, false);
@@ -246,7 +237,8 @@ std::optional<Cost> Endings::cost(Way& way) {
   }
   Counter& counter = closer_.counter;
   if (!way.rest) {
-    Piece closing = closer_.counted(*way.stop);
+    Piece closing;
+    closer_.add_ending(closing, *way.stop, *way.stop);
     // The bound may cut the same text at better places, and a cost must never be above it.
     if (const int64_t most = bound_of(stepper_, *way.stop).tokens; counter.count(closing) > most) {
       counter.skip(closing = Piece(), most);
@@ -263,6 +255,7 @@ std::optional<Cost> Endings::cost(Way& way) {
 }
 
 Cost Endings::bound(const Way& way) const {
+  if (!is_spellable_) return {kUnbounded};
   const auto bytes =
       static_cast<int64_t>(way.bytes.size() + way.quote.size() + way.searched.size());
   return {plus(plus(bytes, way.padding), bound_of(stepper_, *way.stop).tokens)};
@@ -271,7 +264,7 @@ Cost Endings::bound(const Way& way) const {
 std::optional<Cost> Endings::judge(const State& state, Budget budget) {
   if (const std::optional<Cost> bound = bound_within(stepper_, state, budget)) return bound;
   std::optional<Cost> best;
-  bool may_bound = tables_.spellable && state.needs_search();
+  bool may_bound = is_spellable_ && state.needs_search();
   any_way(state, [&](Way& way) {
     // The first way of a search has a bound too.
     if (std::exchange(may_bound, false) && budget.covers(bound(way)))
@@ -294,15 +287,16 @@ std::optional<Endings::Written> Endings::written(const State& state, bool first)
       best = way, stop = *way.stop, least = found->tokens;
     return false;
   });
-  std::optional<std::string> text = best ? text_of(*best) : std::nullopt;
+  if (!best || best->padding > kLongestEnding) return std::nullopt;
+  const std::string text = best->text();
   State actual = state;
-  if (!text || !stepper_.step(actual, *text)) return std::nullopt;
+  if (!stepper_.step(actual, text)) return std::nullopt;
   // Later on, a limit has already let the ending in, and that bounds its length.
-  const int64_t most_bytes = first || least > kMostTokens ? kLongestEnding : kUnbounded;
-  const Piece rest = closer_.written_out(stop, actual, most_bytes);
+  Piece rest = Piece::written_out(first || least > kMostTokens ? kLongestEnding : kUnbounded);
+  closer_.add_ending(rest, stop, actual);
   if (rest.has_failed()) return std::nullopt;
   best->stop = nullptr;
-  return Written{*text + rest.head, std::move(*best)};
+  return Written{text + rest.head, std::move(*best)};
 }
 
 std::optional<std::vector<Token>> Endings::tokens(const State& state, bool first) {

@@ -23,6 +23,10 @@ struct Way {
   const State* stop = nullptr;  // Where the closer takes over.
   bool may_begin_with_space = false;
   std::optional<Piece> rest;  // What follows the scalar, once it is known.
+
+  std::string text() const {
+    return bytes + std::string(padding, 'a').append(quote).append(searched);
+  }
 };
 
 class Endings {
@@ -47,11 +51,18 @@ class Endings {
   // `closed` is the state after that scalar, and has to outlive the way.
   std::optional<Way> way_after(const State& open, const State& closed);
   // The same after a number that equals no other.
-  const Way* way_after_new_number(const State& open, int32_t shape);
+  const std::optional<Way>& way_after_new_number(const State& open, int32_t shape) {
+    return new_number(open, shape).way;
+  }
   // Gives the way the shortest ending from this place of the open string, if there is one.
   bool end_string(Way& way, const State& open, const TextRule& rule, const TextPlace& place) const;
   std::optional<Cost> cost(Way& way);
+  // Enough for the way with any other scalar, besides the bytes of that. `kUnbounded` if no sum
+  // tells.
   Cost bound(const Way& way) const;
+  Cost bound(Way& way, bool is_close) {
+    return is_close && is_spellable_ ? *cost(way) : bound(way);
+  }
 
  private:
   using Visit = std::function<bool(Way&)>;
@@ -71,11 +82,11 @@ class Endings {
                                  const Visit& visit);
   bool pads(const State& open, const TextRule& rule, const TextPlace& place) const;
   NewNumber& new_number(const State& open, int32_t shape);
-  std::optional<std::string> text_of(const Way& way) const;
   int64_t split(const Way& way, const std::string& text, bool first);
 
   const Stepper& stepper_;
   const Tables& tables_;
+  const bool is_spellable_ = stepper_.speller.is_spellable();
   Closer closer_;
   Splitter splitter_{stepper_.index};
   std::map<std::pair<const Frame*, int32_t>, NewNumber> new_numbers_;

@@ -2,12 +2,16 @@
 
 #include <map>
 
+#include "json/bounds.hpp"
+
 namespace constrain {
 namespace {
 
 // A likeness raises the headroom to the object's dearest member, rounded up to a step. Past the
 // most, that would make too many masks count as near the limit.
 constexpr int64_t kHeadroomStep = 16, kMostHeadroom = 64;
+// An object with more undeclared keys than this is not worth a place in a cache.
+constexpr size_t kMostDescribedKeys = 16;
 
 // A count as far as its bounds will ever care.
 int64_t counted(int64_t count, int64_t minimum, int64_t maximum) {
@@ -23,7 +27,7 @@ bool describe_string(const Stepper& stepper, const State& state, Detail detail, 
     key.add_pair(scanner.shape, scanner.thread << 1 | (scanner.rule != nullptr));
     if (scanner.rule) {
       const TextRule& rule = *scanner.rule;
-      const bool any_room = for_ending && !stepper.tables.spellable;
+      const bool any_room = for_ending && !is_plain(stepper, state);
       rule.describe(state.place(scanner), any_room ? kLongestEnding : stepper.index.longest_token(),
                     key);
       if (for_ending) key.add(std::max<int64_t>(rule.minimum() - state.length, 0));
@@ -107,7 +111,7 @@ bool chooses_key(const State& state) {
     return !one.rule && one.span.end > one.span.begin + 1;
   };
   return state.phase == Phase::kOpened || state.phase == Phase::kKey ||
-         (state.in_key && std::any_of(state.scanners.begin(), state.scanners.end(), has_choice));
+         (state.in_key && has_any(state.scanners, has_choice));
 }
 
 // `open_keys` is 1 within a key, which will be one of those that are counted here.
@@ -163,8 +167,16 @@ bool describe_state(const Stepper& stepper, const State& state, Detail detail, K
   const Tables& tables = stepper.tables;
   const Frame* frame = state.frame.get();
   if (frame->needs_search() || frame->capture) return false;
+  if (detail == Detail::kAll) {
+    key.add(state.decoder.pending() ? state.decoder.identity() : 0), key.add_text(state.text);
+    for (; frame; frame = frame->parent.get()) {
+      if (frame->memory.size() > kMostDescribedKeys) return false;
+      key.add(frame->count + 1), key.add_text(frame->memory.joined());
+    }
+    return key.add(0), describe_state(stepper, state, Detail::kFuture, key);
+  }
   // Where tokens are missing, even a mask without a limit depends on the whole ending.
-  if (!tables.spellable && detail == Detail::kMask) detail = Detail::kEnding;
+  if (!is_plain(stepper, state) && detail == Detail::kMask) detail = Detail::kEnding;
 
   const bool whole_stack = detail != Detail::kMask;
   const int64_t room =

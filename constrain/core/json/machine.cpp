@@ -1,18 +1,21 @@
 #include "json/machine.hpp"
 
-#include "json/caps.hpp"
 #include "json/identity.hpp"
 #include "json/mask_builder.hpp"
-#include "json/reserves.hpp"
-#include "json/settle.hpp"
 
 namespace constrain {
 namespace {
 
-const State& own(const MachineState& state) { return static_cast<const State&>(state); }
-
-Tables surveyed(Tables tables, const Survey& survey) {
+Tables surveyed(Tables tables, Lexicon& lexicon) {
+  const Survey& survey = lexicon.survey<Survey>();
   tables.survey = std::make_shared<Survey>(tables.counts_bytes ? survey.in_bytes() : survey);
+  const Speller speller(lexicon.index, tables.quoted, false);
+  // Escapes can write any character.
+  const auto is_writable = [&](const Shape& shape) {
+    return tables.quoted || (speller.can_write(shape.words) &&
+                             (!shape.text || speller.can_write(shape.text->dfa().alphabet())));
+  };
+  tables.is_spellable = survey.complete && has_only(tables.shapes, is_writable);
   return tables;
 }
 
@@ -37,26 +40,20 @@ int64_t most_readings(const Tables& tables) {
 
 JsonMachine::JsonMachine(Tables tables, std::shared_ptr<Lexicon> lexicon)
     : lexicon_(std::move(lexicon)),
-      tables_(surveyed(std::move(tables), lexicon_->survey<Survey>())),
+      tables_(surveyed(std::move(tables), *lexicon_)),
       stepper_(tables_, lexicon_->index) {
-  settle(tables_, lexicon_->index);
+  settle();
   start_ = std::make_shared<const State>(stepper_.start());
-  is_spellable_ = tables_.spellable, takes_special_tokens_ = false;
+  is_spellable_ = tables_.is_spellable, takes_special_tokens_ = false;
   full_reserve_ = tables_.nodes[tables_.root].reserve;
-  may_search_ = tables_.plans || !tables_.spellable;
+  may_search_ = tables_.plans || !is_spellable_;
   may_run_out_ = may_search_ ||
                  times(most_readings(tables_), lexicon_->index.trie().size()) > tables_.mask_steps;
 }
 
 std::optional<std::string> JsonMachine::example() const {
-  State state = stepper_.start();
   Piece piece = Piece::written_out(kLongestEnding);
-  Closer closer(stepper_);
-  if (state.in_scalar()) {
-    closer.add_value(piece, tables_.root, 0);
-  } else {
-    piece = closer.written_out(state, state, kLongestEnding);
-  }
+  Closer(stepper_).add_value(piece, tables_.root, tables_.max_depth);
   if (piece.has_failed()) return std::nullopt;
   return piece.head;
 }
@@ -84,11 +81,6 @@ StatePointer JsonMachine::after_tokens(const MachineState& state, const Token* b
   return next;
 }
 
-Ban JsonMachine::why_refused(const MachineState& state, uint8_t byte) const {
-  if (ends_bare_text(stepper_, own(state), byte)) return Ban::kGrammar;
-  return constrain::why_refused(tables_, own(state), byte);
-}
-
 Prospects JsonMachine::prospects(const MachineState& machine_state) const {
   const State& state = own(machine_state);
   ByteSet needed;
@@ -102,26 +94,29 @@ bool JsonMachine::takes_eos(const MachineState& state, std::optional<Token>) con
   return stepper_.is_complete(own(state));
 }
 
-bool JsonMachine::describe(const MachineState& state, Detail detail, Key& key, Cost* base) const {
-  if (base) *base = base_cost_of(stepper_, own(state));
-  return describe_state(stepper_, own(state), detail, key);
+bool JsonMachine::describe(const MachineState& machine_state, Detail detail, Key& key,
+                           Cost* base) const {
+  const State& state = own(machine_state);
+  int64_t missing = 0;
+  for (const Scanner& scanner : state.scanners) {
+    if (base && scanner.rule)
+      missing = std::max(missing, missing_length_tokens(stepper_, state, scanner));
+  }
+  if (base) *base = state.frame->closing + Cost{missing};
+  return describe_state(stepper_, state, detail, key);
 }
 
 // Without a limit, an ending may be too long to count.
 bool JsonMachine::fits(const MachineState& machine_state, Budget budget) const {
   if (budget.is_limited()) return Machine::fits(machine_state, budget);
   const State& state = own(machine_state);
-  return is_plain(tables_, state) || Endings(stepper_).judge(state, budget);
+  return is_plain(stepper_, state) || Endings(stepper_).judge(state, budget);
 }
 
 Cost JsonMachine::cost(const MachineState& machine_state, Budget budget) const {
   const State& state = own(machine_state);
   if (const std::optional<Cost> bound = bound_within(stepper_, state, budget)) return *bound;
   return Endings(stepper_).judge(state, budget).value_or(Cost{kUnbounded});
-}
-
-OpenValues JsonMachine::open_values(const MachineState& state) const {
-  return constrain::open_values(tables_, own(state));
 }
 
 std::optional<std::vector<Token>> JsonMachine::ending(const MachineState& state, bool first,

@@ -8,7 +8,6 @@ namespace constrain {
 
 class JsonMachine final : public Machine {
  public:
-  // It settles the tables.
   JsonMachine(Tables tables, std::shared_ptr<Lexicon> lexicon);
   JsonMachine(const JsonMachine&) = delete;
 
@@ -33,6 +32,10 @@ class JsonMachine final : public Machine {
                  MaskWriter& writer) const override;
 
  private:
+  static const State& own(const MachineState& state) { return static_cast<const State&>(state); }
+  // Works out which shapes have a value at all, how deep it nests and how many tokens it takes.
+  void settle();
+
   std::shared_ptr<Lexicon> lexicon_;
   Tables tables_;
   Stepper stepper_;

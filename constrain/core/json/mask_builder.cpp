@@ -9,33 +9,12 @@ namespace {
 // A subtree with fewer tokens than this is quicker to step through than to look up.
 constexpr uint32_t kWorthLookingUp = 4;
 
-// The next byte of a string that can only be one word, unless an escape could take its place.
-std::optional<uint8_t> only_next_byte(const Stepper& stepper, const State& state) {
-  if (state.phase != Phase::kString || state.scanners.size() != 1 || state.decoder.pending())
-    return std::nullopt;
-  const Scanner& scanner = state.scanners[0];
-  const Shape& shape = stepper.tables.shapes[scanner.shape];
-  if (scanner.rule || scanner.span.end != scanner.span.begin + 1 || shape.words_may_escape)
-    return std::nullopt;
-  const std::string& word = shape.words[scanner.span.begin];
-  return state.offset < word.size() ? word[state.offset] : '"';
-}
-
 std::string_view text_between(const Trie& trie, uint32_t node, uint32_t below) {
   const size_t depth = trie[node].depth;
   return below == node ? "" : trie.text(trie[below].begin).substr(depth, trie[below].depth - depth);
 }
 
 }  // namespace
-
-Cost base_cost_of(const Stepper& stepper, const State& state) {
-  if (!stepper.tables.spellable) return {};
-  int64_t missing = 0;
-  for (const Scanner& scanner : state.scanners) {
-    if (scanner.rule) missing = std::max(missing, missing_length_tokens(stepper, state, scanner));
-  }
-  return state.frame->closing + Cost{missing};
-}
 
 MaskBuilder::MaskBuilder(const Tables& tables, Lexicon& lexicon, Budget budget, int64_t most_steps,
                          MaskWriter& writer)
@@ -52,17 +31,13 @@ MaskBuilder::MaskBuilder(const Tables& tables, Lexicon& lexicon, Budget budget, 
 MaskFacts MaskBuilder::build(const State& state, bool first) {
   origin_ = &state;
   const Trie& trie = lexicon_.index.trie(first);
-  if (trie.ends_token(Trie::kRoot)) {
-    visit(trie, Trie::kRoot, state);
-  } else {
-    descend(trie, Trie::kRoot, state);
-  }
+  visit(trie, Trie::kRoot, state);
   if (stepper_.is_complete(state)) {
     for (const Token token : lexicon_.index.eos()) writer_.allow(token);
   }
   finish();
   // Other states with this key differ in the frames that no token reaches, and so in their base.
-  const Cost base = tables_.spellable ? state.frame->closing : Cost();
+  const Cost base = state.frame->closing;
   int64_t& rise = facts_.headroom.tokens;
   rise = base.tokens == kUnbounded
              ? kUnbounded
@@ -70,10 +45,10 @@ MaskFacts MaskBuilder::build(const State& state, bool first) {
   return facts_;
 }
 
-MaskFacts MaskBuilder::build_within(const State& state) {
+MaskFacts MaskBuilder::build_within(const State& state, uint32_t node) {
   quoted_ = kBare, stays_within_ = true;
-  if (state.phase == Phase::kString) take_string(lexicon_.index.trie(), Trie::kRoot, state);
-  if (state.phase == Phase::kNumber) take_number(lexicon_.index.trie(), Trie::kRoot, state);
+  if (state.phase == Phase::kString) take_string(lexicon_.index.trie(), node, state);
+  if (state.phase == Phase::kNumber) take_number(lexicon_.index.trie(), node, state);
   finish();
   return facts_;
 }
@@ -92,13 +67,11 @@ Endings& MaskBuilder::endings() {
 }
 
 bool MaskBuilder::admits(const State& state) {
-  const bool is_in_gap = !state.in_scalar() && state.phase != Phase::kKeyword;
-  // A vocabulary that is not spellable may need the gap for a token that begins with a space.
-  if (!is_in_gap || !tables_.spellable) return judge(state);
-  if (last_verdict_.frame != state.frame || last_verdict_.phase != state.phase) {
-    last_verdict_ = {state.frame, state.phase, judge(state)};
-  }
-  return last_verdict_.fits;
+  if (state.in_scalar() || state.phase == Phase::kKeyword) return judge(state);
+  const bool has_gap = !is_plain(state) && state.gap != Gap::kEmpty;
+  const auto place = std::tie(state.frame, state.phase, has_gap);
+  if (place != last_place_) last_place_ = place, last_verdict_ = judge(state);
+  return last_verdict_;
 }
 
 bool MaskBuilder::judge(const State& state) {
@@ -106,34 +79,27 @@ bool MaskBuilder::judge(const State& state) {
   return (is_plain(state) || may_work(1)) && fits(endings().judge(state, budget_));
 }
 
-void MaskBuilder::take_own(const Trie& trie, uint32_t node, const State& state) {
+void MaskBuilder::visit(const Trie& trie, uint32_t node, const State& state) {
   if (trie.ends_token(node) && admits(state))
     writer_.set(trie, trie[node].begin, trie[node].own_end);
-}
-
-void MaskBuilder::visit(const Trie& trie, uint32_t node, const State& state) {
-  take_own(trie, node, state);
-  if (trie[node].own_end < trie[node].end) descend(trie, node, state);
-}
-
-void MaskBuilder::descend(const Trie& trie, uint32_t node, const State& state) {
+  if (trie[node].own_end == trie[node].end) return;
   // The key of a cached mask does not hold an open key's text, so that is never stepped through.
   const bool many = node == Trie::kRoot || trie[node].end - trie[node].own_end >= kWorthLookingUp;
   // Two strings in one token that are both remembered have to be compared.
   const bool compared = anonymous_ && state.keeps_text;
   if (state.phase == Phase::kString && many && !compared && state.has_rule()) {
     take_string(trie, node, state);
-  } else if (state.phase == Phase::kNumber && many && tables_.spellable) {
+  } else if (state.phase == Phase::kNumber && many) {
     take_number(trie, node, state);
   } else if (node == Trie::kRoot && state.phase == Phase::kValue && !state.frame->capture &&
              is_plain(state)) {
     // The tokens that begin a number are looked up at once, and not once for each first digit.
-    static const ByteSet kNumberStart = ByteSet::of("-0123456789");
+    const ByteSet& digits = first_bytes(Kind::kNumber);
     const ByteSet candidates = stepper_.candidates(state);
-    if (!(candidates & kNumberStart).empty()) {
+    if (!(candidates & digits).empty()) {
       if (State begun = state; stepper_.begin_number(begun)) take_number(trie, node, begun);
     }
-    step_children(trie, node, state, candidates & ~kNumberStart);
+    step_children(trie, node, state, candidates & ~digits);
   } else {
     step_children(trie, node, state, stepper_.candidates(state));
   }
@@ -143,22 +109,15 @@ void MaskBuilder::step_children(const Trie& trie, uint32_t node, const State& st
                                 const ByteSet& candidates) {
   trie.each_child(node, candidates, [&](uint32_t child) {
     State next = state;
-    // Where only one byte can follow, the state need not be copied again.
-    while (may_step(next) && stepper_.step(next, trie.byte(child))) {
-      const std::optional<uint8_t> only = only_next_byte(stepper_, next);
-      if (!only) return visit(trie, child, next);
-      take_own(trie, child, next);
-      if ((child = trie.child(child, *only)) == Trie::kNone) return;
-    }
+    if (may_step(next) && stepper_.step(next, trie.byte(child))) visit(trie, child, next);
   });
 }
 
 void MaskBuilder::take_number(const Trie& trie, uint32_t node, const State& state) {
-  static const Followers followers{ByteSet::of(",]} \n")};
   for (const Scanner& scanner : state.scanners) {
     const NumberRule& rule = *tables_.shapes[scanner.shape].number;
     const std::shared_ptr<const Run> run =
-        lexicon_.number_run(trie, node, rule, state.text, followers);
+        lexicon_.number_run(trie, node, rule, state.text, kFollowers);
     if (!may_work(run->steps) && writer_.has_begun()) return;
     take_digits(trie, node, state, scanner.shape, *run);
     if (stays_within_) continue;
@@ -183,9 +142,8 @@ void MaskBuilder::take_digits(const Trie& trie, uint32_t node, const State& stat
   // Most tokens share what follows the number. If its value matters, those are the tokens that can
   // still become a new one, and otherwise those that may end it.
   const auto split = lexicon_.number_split(trie, node, rule, state.text, frame.capture != nullptr);
-  const Way* shared = endings().way_after_new_number(state, shape);
-  if (!frame.capture && !shared) return;
-  if (!frame.capture) {
+  const std::optional<Way>& shared = endings().way_after_new_number(state, shape);
+  if (shared && !frame.capture) {
     if (Way way = *shared; fits(endings().cost(way))) writer_.add(split->alike);
   } else if (shared && surely_fits((is_plain(state) ? frame.closing : endings().bound(*shared)) +
                                    Cost{NumberRule::kCountingBytes})) {

@@ -14,8 +14,7 @@
 
 namespace constrain {
 
-// What the headroom of the state's mask is measured from.
-Cost base_cost_of(const Stepper& stepper, const State& state);
+inline const Followers kFollowers{ByteSet::of(",:]} \n")};
 
 class MaskBuilder {
  public:
@@ -25,9 +24,9 @@ class MaskBuilder {
               MaskWriter& writer);
 
   MaskFacts build(const State& state, bool first);
-  // Only the tokens that stay within the open number, or within the open string read as bare text.
-  // The headroom is their whole cost.
-  MaskFacts build_within(const State& state);
+  // Only the tokens below the node that stay within the open number, or within the open string read
+  // as bare text. The headroom is their whole cost.
+  MaskFacts build_within(const State& state, uint32_t node);
 
  private:
   void finish();
@@ -44,7 +43,7 @@ class MaskBuilder {
                     (state.in_scalar() ? 0 : state.frame->threads.size())) ||
            !writer_.has_begun();
   }
-  bool is_plain(const State& state) const { return constrain::is_plain(tables_, state); }
+  bool is_plain(const State& state) const { return constrain::is_plain(stepper_, state); }
   // Whether the budget covers a cost. It notes the verdict for the facts.
   bool fits(std::optional<Cost> cost) { return cost && facts_.note(*cost, budget_); }
   // The same for a bound, which says nothing if it does not fit.
@@ -54,9 +53,7 @@ class MaskBuilder {
   bool admits(const State& state);
   bool judge(const State& state);
 
-  void take_own(const Trie& trie, uint32_t node, const State& state);
   void visit(const Trie& trie, uint32_t node, const State& state);
-  void descend(const Trie& trie, uint32_t node, const State& state);
   void step_children(const Trie& trie, uint32_t node, const State& state,
                      const ByteSet& candidates);
   void take_number(const Trie& trie, uint32_t node, const State& state);
@@ -76,7 +73,6 @@ class MaskBuilder {
   void take_tails(const Trie& tails, State state);
   // `hidden` is for a remembered string whose text may not be in the key of the cached mask.
   void visit_after_string(const Trie& trie, uint32_t node, const State& state, bool hidden);
-  bool close_anonymous(State& state) const;
 
   // What the corrections below one string's trie node have to look at.
   struct Corrections {
@@ -99,12 +95,9 @@ class MaskBuilder {
   MaskFacts facts_;
   const State* origin_ = nullptr;
   std::optional<Endings> endings_;  // Few masks need it.
-  // Whitespace changes no cost, so the many tokens that differ only in that share a verdict.
-  struct {
-    std::shared_ptr<const Frame> frame;
-    Phase phase;
-    bool fits;
-  } last_verdict_{};
+  // The many tokens that differ only in how much whitespace they end with share a verdict.
+  std::tuple<std::shared_ptr<const Frame>, Phase, bool> last_place_;
+  bool last_verdict_ = false;
   std::vector<std::string> log_;
   bool anonymous_ = false;
 };

@@ -2,13 +2,9 @@
 #include <utility>
 
 #include "json/mask_builder.hpp"
+#include "support/numbering.hpp"
 
 namespace constrain {
-namespace {
-
-const Followers kFollowers{ByteSet::of(",:]} \n")};
-
-}  // namespace
 
 void MaskBuilder::take_string(const Trie& trie, uint32_t node, const State& state) {
   Corrections corrections{{}, false, false, false};
@@ -48,8 +44,7 @@ void MaskBuilder::take_string(const Trie& trie, uint32_t node, const State& stat
     take_closing_tokens(trie, std::move(readings), runs);
 
   if (state.keeps_text) {
-    std::sort(log_.begin(), log_.end());
-    log_.erase(std::unique(log_.begin(), log_.end()), log_.end());
+    sort_unique(log_);
     for (const std::string& text : log_) {
       if (starts_with(text, state.text)) corrections.compared.add(text);
     }
@@ -66,19 +61,12 @@ bool MaskBuilder::surely_fits_within(const State& state, const Scanner& scanner)
   return fits(bound);
 }
 
-// What follows a string is the same for every text that equals no other string.
-bool MaskBuilder::close_anonymous(State& state) const {
-  state.decoder = {};
-  if (state.keeps_text) state.text = kAnonymousString;
-  return stepper_.close_string(state);
-}
-
 // A union of readings may end otherwise than each does alone, so a token is judged for all the
 // readings that it closes at once.
 void MaskBuilder::take_closing_tokens(const Trie& trie, State readings,
                                       const std::vector<std::shared_ptr<const Run>>& runs) {
   const auto is_like_first = [&](const auto& run) { return run->tails == runs[0]->tails; };
-  if (std::all_of(runs.begin(), runs.end(), is_like_first)) {
+  if (has_only(runs, is_like_first)) {
     if (runs[0]->tails) take_tails(runs[0]->tails->trie, std::move(readings));
     return;
   }
@@ -95,7 +83,7 @@ void MaskBuilder::take_closing_tokens(const Trie& trie, State readings,
 
 void MaskBuilder::take_tails(const Trie& tails, State state) {
   const bool remembered = state.keeps_text;
-  if (!close_anonymous(state)) return;
+  if (!stepper_.end_anonymous_string(state)) return;
   const bool was_anonymous = std::exchange(anonymous_, anonymous_ || remembered);
   visit_after_string(tails, Trie::kRoot, state, remembered);
   anonymous_ = was_anonymous;
@@ -114,17 +102,14 @@ void MaskBuilder::take_by_ending(const Trie& trie, uint32_t node, const State& s
                                  const Run& run, bool repeated) {
   State closed = state;
   std::optional<Way> way =
-      close_anonymous(closed) ? endings().way_after(state, closed) : std::nullopt;
+      stepper_.end_anonymous_string(closed) ? endings().way_after(state, closed) : std::nullopt;
   if (!way) return;
   const TextRule& rule = *state.scanners[0].rule;
   const TextPlace start = state.place(state.scanners[0]);
-  Cost rest{kUnbounded};
-  if (tables_.spellable) {
-    // Counting the rest also tells which strings it writes, and the corrections have to know.
-    rest = budget_.is_limited() ? *endings().cost(*way) : endings().bound(*way);
-    if (surely_fits(rest + Cost{tables_.survey->ending_tokens(rule, start, false)}))
-      return writer_.add(run.inside);
-  }
+  // Counting the rest also tells which strings it writes, and the corrections have to know.
+  const Cost rest = endings().bound(*way, budget_.is_limited());
+  if (surely_fits(rest + Cost{tables_.survey->ending_tokens(rule, start, false)}))
+    return writer_.add(run.inside);
 
   const auto groups = lexicon_.text_groups(trie, node, rule.dfa(), start, quoted_);
   steps_left_ -= repeated ? 0 : groups->steps;
@@ -167,7 +152,8 @@ ByteSet MaskBuilder::doubtful_bytes(const State& state, const Corrections& corre
     if (state.frame->capture) follow(state.frame->mentioned());
     follow(corrections.compared);
     // Half a character is not yet part of the text, and its first ending may have no tokens.
-    if (known && (state.decoder.pending() || !tables_.spellable)) return ByteSet::all();
+    if (known && (state.decoder.pending() || !stepper_.speller.is_spellable()))
+      return ByteSet::all();
     if (known) bytes |= ByteSet::of("\"\\");
   }
   for (const Scanner& scanner : state.scanners) {

@@ -49,8 +49,9 @@ Cost Progress::items_bound() const {
   return {plus(in_tuple + price().brackets, times(beyond, price().item))};
 }
 
-Cost Progress::general_bound() const {
-  Cost cost = frame_.is_object ? required_bound() : items_bound();
+Cost Progress::bound() const {
+  Cost cost = frame_.is_object ? Cost{1} : items_bound();
+  if (thread_.missing > 0) cost = {thread_.unwritten.tokens + price().brackets};
   if (frame_.is_object && shortfall() > 0) {
     cost = cost + Cost{plus(times(shortfall(), shape.filler_tokens), std::strlen(",\""))};
   }

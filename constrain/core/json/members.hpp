@@ -29,8 +29,7 @@ class Progress {
   // Whether it still needs members that arithmetic cannot vouch for.
   bool needs_search_to_close() const {
     if (!shape.quotas.empty()) return (unmet_quotas() || shortfall() > 0) && !cover();
-    return shortfall() > 0 &&
-           ((shape.unique && !shape.is_set) || (shape.keys_can_run_out && shape.minimum > 1));
+    return shortfall() > 0 && shape.has_distinct_members() && !shape.is_set;
   }
   // The items that meet an array's quotas, if they and some fillers are sure to end it.
   const Cover* cover() const {
@@ -49,7 +48,7 @@ class Progress {
            !shape.passes_maximum(thread_.counts, option);
   }
   bool usable(const Member& member) const {
-    return std::any_of(member.begin(), member.end(), [&](Option one) { return usable(one); });
+    return has_any(member, [&](Option one) { return usable(one); });
   }
   // The thread once the option is taken.
   Thread taking(Option option) const {
@@ -113,11 +112,7 @@ class Progress {
   // The nesting within which the price chose its members.
   int32_t priced_room() const { return shape.height - 1 + shape.price_index(frame_.room + 1); }
   // Enough for the members that it still needs after the current one, and its bracket.
-  Cost bound() const {
-    const bool is_simple = frame_.count >= shape.minimum && shape.quotas.empty() && !shape.pool &&
-                           !frame_.can_add_new_string;
-    return is_simple ? required_bound() : general_bound();
-  }
+  Cost bound() const;
 
   int64_t reserve() const {
     return plus(thread_.reserve, times(shortfall(), shape.filler_reserve));
@@ -135,11 +130,6 @@ class Progress {
     return tables_.key_order == KeyOrder::kRequired && property.required &&
            property.required_from < thread_.missing;
   }
-  Cost required_bound() const {
-    if (thread_.missing == 0) return {1};
-    return {thread_.unwritten.tokens + price().brackets};
-  }
-  Cost general_bound() const;
   Cost items_bound() const;
 
   // Whether, after this key, the count can still end within its bounds.

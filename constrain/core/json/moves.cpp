@@ -10,11 +10,9 @@ constexpr int64_t kTier = int64_t{1} << 40;
 
 std::vector<Move> best_first(std::vector<std::pair<int64_t, Move>> ranked, size_t wanted) {
   const auto better = [](const auto& left, const auto& right) { return left.first < right.first; };
+  if (wanted == 1 && !ranked.empty())
+    return {std::min_element(ranked.begin(), ranked.end(), better)->second};
   std::vector<Move> moves;
-  if (wanted == 1 && !ranked.empty()) {
-    moves.push_back(std::move(std::min_element(ranked.begin(), ranked.end(), better)->second));
-    return moves;
-  }
   std::stable_sort(ranked.begin(), ranked.end(), better);
   for (auto& entry : ranked) moves.push_back(std::move(entry.second));
   return moves;
@@ -30,7 +28,7 @@ bool is_outdone(const Tables& tables, const State& state, const Thread& thread) 
     return state.phase == Phase::kValue && !thread.helps && progress.unmet_quotas() &&
            frame.count >= static_cast<int64_t>(progress.shape.items.size());
   }
-  return std::any_of(frame.threads.begin(), frame.threads.end(), [&](const Thread& other) {
+  return has_any(frame.threads, [&](const Thread& other) {
     return other.shape == thread.shape && other.counts != thread.counts &&
            progress.shape.as_good(other.counts, thread.counts);
   });
@@ -59,10 +57,8 @@ std::vector<Move> Moves::from(const State& state, size_t wanted) const {
     }
     return best_first(std::move(ranked), wanted);
   }
-  if (state.phase == Phase::kKeyword) {
-    const Kind kind = tables_.shapes[state.scanners[0].shape].kind;
-    return {{Action::kWrite, std::string(kKeywords[static_cast<int>(kind)].substr(state.length))}};
-  }
+  if (state.phase == Phase::kKeyword)
+    return {{Action::kWrite, std::string(stepper_.keyword_rest(state))}};
   if (frame.threads.size() > 1) {
     for (int32_t thread = 0; thread < static_cast<int32_t>(frame.threads.size()); ++thread) {
       if (is_outdone(tables_, state, frame.threads[thread])) continue;
@@ -111,36 +107,23 @@ bool Moves::worth_another_member(const State& state) const {
   // In a unique array that already has `[1]`, the next `[1` needs one more member to differ.
   if (progress.may_close()) return frame.is_captured;
   const Shape& shape = progress.shape;
-  if (frame.is_object) {
-    uint32_t unmet = progress.unmet_quotas();
-    const auto meet = [&](const Member& member) {
-      for (const Option option : member) unmet &= progress.usable(option) ? ~option.quotas : unmet;
-    };
-    for (const KeyClass& key_class : shape.classes) {
-      const Scanner scanner{key_class.rule.get(), 0, {}, thread.shape, 0, 0};
-      State at_key;
-      at_key.frame = state.frame;
-      if (unmet && stepper_.has_unused_ending(at_key, scanner)) meet(key_class.member);
-    }
-    for (uint32_t property = 0; unmet && property < shape.properties.size(); ++property) {
-      if (!progress.written(property)) meet(shape.properties[property].member);
-    }
-    return !unmet;
+  // Otherwise some later member has to count towards each quota that is unmet.
+  uint32_t unmet = progress.unmet_quotas();
+  const auto meet = [&](const Member& member) {
+    for (const Option option : member) unmet &= progress.usable(option) ? ~option.quotas : unmet;
+  };
+  if (!frame.is_object && frame.count < shape.tuple_size()) return true;
+  if (!frame.is_object) meet(shape.items.back());
+  for (const KeyClass& key_class : shape.classes) {
+    const Scanner scanner{key_class.rule.get(), 0, {}, thread.shape, 0, 0};
+    State at_key;
+    at_key.frame = state.frame;
+    if (unmet && stepper_.has_unused_ending(at_key, scanner)) meet(key_class.member);
   }
-  for (size_t index = 0; index < shape.quotas.size(); ++index) {
-    const Quota& quota = shape.quotas[index];
-    const int64_t need = quota.minimum - quota.count(thread.counts);
-    if (need <= 0) continue;
-    const auto counts = [&](Option option) {
-      return option.quotas >> index & 1 && progress.usable(option);
-    };
-    const Member& rest = shape.items.back();
-    if (frame.count + 1 >= static_cast<int64_t>(shape.items.size()) &&
-        std::none_of(rest.begin(), rest.end(), counts)) {
-      return false;
-    }
+  for (uint32_t property = 0; unmet && property < shape.properties.size(); ++property) {
+    if (!progress.written(property)) meet(shape.properties[property].member);
   }
-  return true;
+  return !unmet;
 }
 
 int64_t Moves::remaining_cost(const State& state, const Thread& thread) const {
@@ -153,10 +136,8 @@ int64_t Moves::remaining_cost(const State& state, const Thread& thread) const {
   total = plus(total, thread.unwritten.tokens);
   const int64_t filler = frame.is_object ? 4 : plus(1, cost(shape.item(frame.count), frame.room));
   total = plus(total, times(progress.shortfall(), filler));
-  for (const Quota& quota : shape.quotas) {
-    const int64_t need = std::max<int64_t>(quota.minimum - quota.count(thread.counts), 0);
-    total = plus(total, times(need, 1 << 16));
-  }
+  for (const Quota& quota : shape.quotas)
+    total = plus(total, times(quota.need(thread.counts), 1 << 16));
   return total;
 }
 
@@ -216,9 +197,7 @@ void Moves::rank_endings(const State& state, int32_t index, size_t wanted, Ranke
   if (state.phase == Phase::kNumber) {
     std::vector<std::string> endings;
     if (!takes_fresh) {
-      // The vocabulary may lack the first digit that comes to mind.
-      endings = shape.number->endings(state.text,
-                                      tables_.spellable ? wanted : std::max<size_t>(wanted, 10));
+      endings = shape.number->endings(state.text, stepper_.speller.numbers_to_try(wanted));
     } else if (const auto value = fresh_.first(state, scanner)) {
       endings.push_back(*value);
     }
@@ -265,14 +244,10 @@ void Moves::rank_words(const State& state, int32_t index, size_t wanted, Ranked&
     const std::string& word = shape.words[rank];
     if (!speller.continues_with(state.decoder, word, state.offset)) return;
     const std::string_view rest = std::string_view(word).substr(state.offset);
-    const bool plain = !shape.words_may_escape && tables_.spellable;
-    const int64_t order = base + (!by_length ? 0
-                                  : plain    ? static_cast<int64_t>(rest.size())
-                                             : speller.cost(speller.spell(rest)));
-    if (wanted == 1 && ranked.size() > first) {
-      if (order >= ranked.back().first) return;
-      ranked.pop_back();
-    }
+    int64_t order = base;
+    if (by_length)
+      order += shape.words_may_escape ? speller.cost(speller.spell(rest)) : speller.cost(rest);
+    if (wanted == 1 && ranked.size() > first && order >= ranked.back().first) return;
     ranked.push_back({order, {Action::kEndScalar, speller.spell(rest, state.decoder), index}});
   };
   if (!state.in_key) {
@@ -315,7 +290,7 @@ bool Moves::apply(State& state, const Move& move, std::string& text) const {
       const Kind kind = tables_.shapes[move.choice].kind;
       if (kind > Kind::kNumber)
         text += kind == Kind::kObject ? '{' : kind == Kind::kArray ? '[' : '"';
-      return stepper_.begin_value(state, move.choice);
+      return stepper_.begin_value(state, {move.choice});
   }
 }
 

@@ -16,10 +16,7 @@ int64_t weight_of(const State& state) {
   const Frame& frame = *state.frame;
   int64_t weight = 8 + frame.threads.size();
   // A value that is remembered copies a path of each set.
-  for (size_t left = frame.memory.size() + (frame.capture ? frame.mentioned().size() : 0); left;
-       left /= 2) {
-    weight += 6;
-  }
+  for (size_t left = frame.used(); left; left /= 2) weight += 6;
   for (const Scanner& scanner : state.scanners) {
     weight += 1 + (state.in_key ? 0 : scanner.span.end - scanner.span.begin);
   }
@@ -43,7 +40,7 @@ int64_t least_bytes(const Tables& tables, const State& state) {
   const Shape& shape = tables.shapes[frame.threads[0].shape];
   int64_t members = std::max<int64_t>(shape.minimum - frame.count, 0);
   for (const Quota& quota : shape.quotas) {
-    members = std::max(members, quota.minimum - quota.count(frame.threads[0].counts));
+    members = std::max(members, quota.need(frame.threads[0].counts));
   }
   return times(members, frame.is_object ? 5 : 2);
 }
@@ -84,7 +81,7 @@ const Search& Planner::search(const State& state) {
   steps_ += weight_of(state);
   const auto [entry, added] = searched_.try_emplace(identity_of(tables_, state));
   if (added) entry->second = {state.frame, search_afresh(state)};
-  gave_up_ |= entry->second.second.status > Status::kNone;
+  gave_up_ |= entry->second.second.status == Status::kAbandoned;
   return entry->second.second;
 }
 
@@ -115,10 +112,8 @@ Search Planner::search_afresh(const State& start) {
 
   while (to_the_end_ ? !state.finished() : !is_safe(state)) {
     const Frame& frame = *state.frame;
-    if (steps_ > most_steps_) return {Status::kAbandoned};
-    if (static_cast<int64_t>(text.size()) + least_bytes(tables_, state) > kLongestEnding) {
-      return {Status::kTooLong};
-    }
+    const int64_t bytes = static_cast<int64_t>(text.size()) + least_bytes(tables_, state);
+    if (steps_ > most_steps_ || bytes > kLongestEnding) return {Status::kAbandoned};
     if (state.phase == Phase::kAfter && !frame.needs_search() && !frame.capture) {
       choices.clear();
       patience = kPatience;

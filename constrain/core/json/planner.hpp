@@ -11,7 +11,7 @@
 namespace constrain {
 
 struct Search {
-  enum class Status : uint8_t { kFound, kNone, kTooLong, kAbandoned };
+  enum class Status : uint8_t { kFound, kNone, kAbandoned };
   Status status;
   std::string text = "";
   State stop = {};  // Where the text leads.

@@ -72,8 +72,8 @@ void Pricer::price_members(const Shape& shape, int32_t room, Price& price) {
   for (size_t index = 0; index < shape.properties.size(); ++index) {
     const Property& property = shape.properties[index];
     if (!property.required) continue;
-    Piece piece = closer_.member({}, stepper_.speller.spell(shape.words[property.rank]),
-                                 property.member, room, false);
+    Piece piece = closer_.member({}, speller_.spell(shape.words[property.rank]), property.member,
+                                 room, false);
     const int64_t as_last = std::min(counter.count(piece), kDearestTerm);
     counter.add(piece, ",\"");
     price.required += price.members[index] = std::min(counter.count(piece), kDearestTerm);
@@ -120,33 +120,27 @@ int64_t Pricer::member_tokens(std::string_view spelled_name, const Member& value
 int64_t Pricer::key_tokens(const Shape& shape, const TextRule& rule) {
   if (shape.minimum > TextRule::kMostUsed / 2) return kUnbounded;
   if (shape.minimum > kMostListedKeys) return tables_.survey->ending_tokens(rule, {0, 0, {}}, true);
-  const Speller& speller = stepper_.speller;
   const auto is_declared = [&](const std::string& key) { return shape.words.contains(key); };
   int64_t most = 0, bytes = 0;
   for (const auto& key :
-       speller.unused_strings(rule, shape.minimum + 1, is_declared, kLongestEnding)) {
+       speller_.unused_strings(rule, shape.minimum + 1, is_declared, kLongestEnding)) {
     if ((bytes += key.size()) > kLongestEnding) return kUnbounded;
-    most = std::max(most, closer_.counter.count(speller.spell_ending(rule, {0, 0, {}}, key)));
+    most = std::max(most, closer_.counter.count(speller_.spell_ending(rule, {0, 0, {}}, key)));
   }
   return most;
 }
 
 void Pricer::price_fillers(Shape& shape, int32_t room) {
   if (shape.kind != Kind::kObject || shape.minimum <= shape.required) return;
-  const auto height_of = [&](const Member& member) {
-    int32_t least = kNeverFits;
-    for (const Option option : member) least = std::min(least, tables_.nodes[option.node].height);
-    return least;
-  };
   int64_t dearest = 0, always_enough = kUnbounded;
   for (Property& property : shape.properties) {
-    if (property.required || height_of(property.member) > room) continue;
+    if (property.required || tables_.height(property.member) > room) continue;
     property.filler_tokens =
-        member_tokens(stepper_.speller.spell(shape.words[property.rank]), property.member);
+        member_tokens(speller_.spell(shape.words[property.rank]), property.member);
     dearest = std::max(dearest, property.filler_tokens);
   }
   for (KeyClass& key_class : shape.classes) {
-    const int32_t height = height_of(key_class.member);
+    const int32_t height = tables_.height(key_class.member);
     if (height > room) continue;
     key_class.filler_tokens =
         plus(key_tokens(shape, *key_class.rule), member_tokens("", key_class.member));

@@ -10,8 +10,8 @@ namespace constrain {
 
 class Pricer {
  public:
-  Pricer(Tables& tables, const Stepper& stepper, Closer& closer)
-      : tables_(tables), stepper_(stepper), closer_(closer) {}
+  Pricer(Tables& tables, const Speller& speller, Closer& closer)
+      : tables_(tables), speller_(speller), closer_(closer) {}
 
   // Call this for each height in turn, once the nodes know the shapes that have it.
   void price_level(int32_t level);
@@ -27,7 +27,7 @@ class Pricer {
   int64_t key_tokens(const Shape& shape, const TextRule& rule);
 
   Tables& tables_;
-  const Stepper& stepper_;
+  const Speller& speller_;
   Closer& closer_;
   int32_t extra_levels_ = 0;  // How far above its height a shape is priced.
 };

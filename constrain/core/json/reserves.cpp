@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "json/machine.hpp"
+
 namespace constrain {
 namespace {
 
@@ -105,7 +107,8 @@ void find_reserves(Tables& tables, const Speller& speller, Counter& counter) {
     reserver.of_node(static_cast<int32_t>(node));
 }
 
-OpenValues open_values(const Tables& tables, const State& state) {
+OpenValues JsonMachine::open_values(const MachineState& machine_state) const {
+  const State& state = own(machine_state);
   OpenValues open;
   const Frame* frame = state.frame.get();
   if (frame->reserve > 0 && state.phase == Phase::kString && !state.in_key && state.has_rule()) {
@@ -119,7 +122,7 @@ OpenValues open_values(const Tables& tables, const State& state) {
     const int64_t members = frame->count + std::exchange(has_new_key, false);
     // Only undeclared keys make an object endless.
     if (frame->is_object && (frame->memory.empty() || thread.missing > 0)) continue;
-    const int64_t needed = std::max<int64_t>(tables.shapes[thread.shape].minimum, 1);
+    const int64_t needed = std::max<int64_t>(tables_.shapes[thread.shape].minimum, 1);
     open.push_back({{around.room, around.count, around.reserve}, std::max(members, needed)});
   }
   return open;

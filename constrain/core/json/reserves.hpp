@@ -9,6 +9,4 @@ namespace constrain {
 // The shapes must have their prices.
 void find_reserves(Tables& tables, const Speller& speller, Counter& counter);
 
-OpenValues open_values(const Tables& tables, const State& state);
-
 }  // namespace constrain

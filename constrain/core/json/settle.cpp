@@ -1,10 +1,9 @@
 // Scalars settle first. Round n then settles the containers whose members can all be taken from
 // earlier rounds, which gives them height n. A shape that never settles has no value, as happens
 // to a recursion with no way out, and the stepper never enters it.
-#include "json/settle.hpp"
-
 #include "json/counting.hpp"
 #include "json/identity.hpp"
+#include "json/machine.hpp"
 #include "json/planner.hpp"
 #include "json/prices.hpp"
 #include "json/reserves.hpp"
@@ -23,14 +22,13 @@ bool is_uniform_and_unique(const Shape& shape) {
 
 class Settler {
  public:
-  Settler(Tables& tables, const TokenIndex& index)
+  Settler(Tables& tables, const Stepper& stepper)
       : tables_(tables),
-        stepper_(tables, index),
+        stepper_(stepper),
         closer_(stepper_),
-        pricer_(tables, stepper_, closer_) {}
+        pricer_(tables, stepper.speller, closer_) {}
 
   void run() {
-    tables_.spellable = tables_.survey->complete;
     for (Shape& shape : tables_.shapes) examine(shape);
     std::vector<int32_t> waiting;
     for (size_t number = 0; number < tables_.shapes.size(); ++number) {
@@ -50,7 +48,8 @@ class Settler {
     for (Shape& shape : tables_.shapes) {
       if (shape.height == kNeverFits) continue;
       find_covers(tables_, shape);
-      tables_.plans |= may_need_search(shape);
+      tables_.plans |= shape.is_set ? tables_.nodes[shape.items[0][0].node].has_containers
+                                    : shape.has_distinct_members();
     }
     find_reserves(tables_, stepper_.speller, closer_.counter);
     find_likenesses(tables_);
@@ -58,19 +57,11 @@ class Settler {
 
  private:
   void examine(Shape& shape) {
-    const Speller& speller = stepper_.speller;
-    for (uint32_t rank = 0; rank < shape.words.size(); ++rank) {
-      const std::string& word = shape.words[rank];
-      for (size_t at = 0; at < word.size(); at += utf8_length(character_at(word, at))) {
-        shape.words_may_escape |= speller.word_allows_escape(character_at(word, at));
-        tables_.spellable &= speller.can_write(character_at(word, at));
-      }
-    }
+    shape.words_may_escape = shape.words.any_character(
+        [&](char32_t one) { return stepper_.speller.word_allows_escape(one); });
     for (KeyClass& key_class : shape.classes)
       key_class.known_keys = count_keys(shape, *key_class.rule);
-    if (shape.text && !tables_.quoted) tables_.spellable &= every_class_writable(shape.text->dfa());
-    tables_.has_distinct_members |=
-        shape.unique || !shape.quotas.empty() || (shape.keys_can_run_out && shape.minimum > 1);
+    tables_.has_distinct_members |= shape.has_distinct_members();
   }
 
   // Each comma asks whether a key is left, and for most objects this count is the answer.
@@ -81,30 +72,10 @@ class Settler {
     return stepper_.speller.unused_strings(rule, kListedKeys, is_declared).size();
   }
 
-  bool every_class_writable(const Dfa& dfa) const {
-    for (uint32_t column = 1; column < dfa.alphabet().size(); ++column) {
-      const CharacterSet& members = dfa.alphabet().classes()[column];
-      const auto writable = [&](CharacterRange range) {
-        const char32_t last = std::min<char32_t>(range.last, range.first + 127);
-        for (char32_t character = range.first; character <= last; ++character) {
-          if (stepper_.speller.can_write(character)) return true;
-        }
-        return false;
-      };
-      if (std::none_of(members.begin(), members.end(), writable)) return false;
-    }
-    return true;
-  }
-
   static bool has_scalar(const Shape& shape) {
     if (shape.kind == Kind::kNumber) return !shape.number->empty();
     if (shape.kind == Kind::kText) return !shape.text->empty();
     return shape.kind != Kind::kWords || shape.words.size() > 0;
-  }
-
-  bool may_need_search(const Shape& shape) const {
-    if (shape.is_set) return tables_.nodes[shape.items[0][0].node].has_containers;
-    return shape.unique || !shape.quotas.empty() || (shape.keys_can_run_out && shape.minimum > 1);
   }
 
   // A unique array is a set from the start if its scalars alone are enough.
@@ -117,8 +88,7 @@ class Settler {
       shape.pool = pool_of_scalars(stepper_, closer_.counter, shape, is_exhaustive);
     shape.is_set = shape.minimum <= 1 || shape.pool;
     const auto is_container = [&](int32_t item) { return tables_.shapes[item].is_container(); };
-    too_few_items_[number] = !shape.is_set && is_exhaustive &&
-                             std::none_of(items.shapes.begin(), items.shapes.end(), is_container);
+    too_few_items_[number] = !shape.is_set && is_exhaustive && !has_any(items.shapes, is_container);
   }
 
   // Afterwards `waiting` holds only the shapes that have no value.
@@ -138,8 +108,8 @@ class Settler {
       const auto has_deep_value = [&](int32_t shape) {
         return has_value(shape, tables_.max_depth);
       };
-      if (rest == waiting.end() && !(tables_.has_distinct_members &&
-                                     std::any_of(waiting.begin(), waiting.end(), has_deep_value))) {
+      if (rest == waiting.end() &&
+          !(tables_.has_distinct_members && has_any(waiting, has_deep_value))) {
         break;
       }
       waiting.erase(rest, waiting.end());
@@ -153,22 +123,18 @@ class Settler {
       return has_value(shape, 2 * tables_.max_depth + 8);
     };
     const bool empty = tables_.nodes[tables_.root].height == kNeverFits;
-    tables_.too_deep = empty && !tables_.abandoned &&
-                       std::any_of(unsettled.begin(), unsettled.end(), has_deeper_value);
+    tables_.too_deep = empty && !tables_.abandoned && has_any(unsettled, has_deeper_value);
   }
 
   // Prices the shapes of this height, and lets their nodes use them.
   void finish_round(int32_t height) {
-    static const ByteSet kFirstBytes[] = {
-        ByteSet::of("n"),  ByteSet::of("t"),  ByteSet::of("f"), ByteSet::of("-0123456789"),
-        ByteSet::of("\""), ByteSet::of("\""), ByteSet::of("["), ByteSet::of("{")};
     for (Node& node : tables_.nodes) {
       for (const int32_t number : node.shapes) {
         const Shape& shape = tables_.shapes[number];
         if (shape.height != height) continue;
         node.height = std::min(node.height, height);
         node.cheapest_first.push_back(number);
-        node.first_bytes |= kFirstBytes[static_cast<int>(shape.kind)];
+        node.first_bytes |= first_bytes(shape.kind);
         node.has_containers |= shape.is_container();
         if (shape.text && shape.text->endless() &&
             (!node.endless_text || shape.text->unrestricted())) {
@@ -186,10 +152,7 @@ class Settler {
       return false;
     }
     // What must be written has to have a value already.
-    const auto has_one = [&](const Member& member) {
-      return std::any_of(member.begin(), member.end(),
-                         [&](Option option) { return tables_.nodes[option.node].height < height; });
-    };
+    const auto has_one = [&](const Member& member) { return tables_.height(member) < height; };
     for (const Property& property : shape.properties) {
       if (property.required && !has_one(property.member)) return false;
     }
@@ -198,8 +161,7 @@ class Settler {
     }
     if (shape.minimum <= shape.required && shape.quotas.empty()) return true;
 
-    State state = stepper_.start(0, height);
-    stepper_.begin_value(state, number);
+    State state = stepper_.opened(number, height);
     if (state.frame->doubt != Doubt::kToClose)
       return !state.frame->is_object || shape.minimum <= shape.required ||
              stepper_.step(state, '"');
@@ -215,7 +177,7 @@ class Settler {
   }
 
   Tables& tables_;
-  const Stepper stepper_;
+  const Stepper& stepper_;
   Closer closer_;
   Pricer pricer_;
   int64_t moves_made_ = 0;
@@ -225,6 +187,6 @@ class Settler {
 
 }  // namespace
 
-void settle(Tables& tables, const TokenIndex& index) { Settler(tables, index).run(); }
+void JsonMachine::settle() { Settler(tables_, stepper_).run(); }
 
 }  // namespace constrain

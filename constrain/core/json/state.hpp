@@ -65,6 +65,7 @@ struct Frame {
   bool is_captured = false;
   std::shared_ptr<const Capture> capture;  // Null unless its members are captured.
   const StringSet& mentioned() const { return capture->mentioned; }
+  size_t used() const { return memory.size() + (capture ? mentioned().size() : 0); }
 
   // The rest is unset unless the schema has unique items or quotas, or keys that can run out.
   Doubt doubt = Doubt::kNone;
@@ -107,8 +108,7 @@ struct State : MachineState {
   bool in_scalar() const { return phase == Phase::kString || phase == Phase::kNumber; }
   // Whether an automaton reads the open string, which may otherwise only be one of some words.
   bool has_rule() const {
-    return std::any_of(scanners.begin(), scanners.end(),
-                       [](const Scanner& one) { return one.rule; });
+    return has_any(scanners, [](const Scanner& one) { return one.rule; });
   }
   // Whether the open scalar may not be one of those in the frame's memory.
   bool must_differ() const { return in_key || (frame->is_set && !frame->memory.empty()); }
@@ -119,8 +119,11 @@ struct State : MachineState {
     if (doubt == Doubt::kAtNextItem) return phase == Phase::kValue;
     if (doubt == Doubt::kAtKeys) return in_key || phase == Phase::kKey;
     const auto endless = [](const Scanner& one) { return one.rule && one.rule->endless(); };
-    return doubt > Doubt::kButNewString || phase != Phase::kString ||
-           !std::all_of(scanners.begin(), scanners.end(), endless);
+    return doubt > Doubt::kButNewString || phase != Phase::kString || !has_only(scanners, endless);
+  }
+  void leave_scalar(Phase next) {
+    scanners.clear(), text.clear();
+    length = 0, offset = 0, in_key = keeps_text = false, phase = next;
   }
   bool finished() const { return phase == Phase::kAfter && !frame->parent; }
 };

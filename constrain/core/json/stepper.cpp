@@ -8,9 +8,7 @@ namespace {
 
 bool is_whitespace(uint8_t byte) { return byte == ' ' || byte == '\n' || byte == '\t'; }
 
-}  // namespace
-
-State Stepper::start(int32_t node, int32_t room) const {
+State around(int32_t node, int32_t room) {
   auto root = std::make_shared<Frame>();
   root->threads.push_back({-1, node, 0, 0, {}, 0, false, 0});
   root->room = room;
@@ -19,22 +17,28 @@ State Stepper::start(int32_t node, int32_t room) const {
   return state;
 }
 
+}  // namespace
+
 State Stepper::start() const {
-  State state = start(tables.root, tables.max_depth);
+  State state = around(tables.root, tables.max_depth);
   if (!tables.quoted) step_value(state, '"');
+  return state;
+}
+
+State Stepper::opened(int32_t shape, int32_t room) const {
+  State state = around(0, room);
+  begin_value(state, {shape});
   return state;
 }
 
 bool Stepper::step(State& state, uint8_t byte) const {
   if (state.phase == Phase::kString) return step_string(state, byte, tables.quoted);
   if (state.phase == Phase::kKeyword) {
+    if (byte != keyword_rest(state)[0]) return false;
+    ++state.length;
     const int32_t shape = state.scanners[0].shape;
-    const std::string_view keyword = kKeywords[static_cast<int>(tables.shapes[shape].kind)];
-    if (byte != keyword[state.length]) return false;
-    if (static_cast<size_t>(++state.length) < keyword.size()) return true;
-    Shapes shapes;
-    shapes.push_back(shape);
-    return end_value(state, shapes, captured_keyword(tables.shapes[shape].kind));
+    return !keyword_rest(state).empty() ||
+           end_value(state, {shape}, captured_keyword(tables.shapes[shape].kind));
   }
   if (state.phase == Phase::kNumber) {
     if (continues_number(state.text, byte)) return step_number(state, byte);
@@ -63,9 +67,7 @@ bool Stepper::step(State& state, uint8_t byte) const {
       if (!is_object) return begin_item(state);
       // A comma is a promise of one more key.
       if (!begin_key(state)) return false;
-      state.scanners.clear();
-      state.in_key = state.keeps_text = false;
-      state.phase = Phase::kKey;
+      state.leave_scalar(Phase::kKey);
       return true;
   }
 }
@@ -83,28 +85,9 @@ bool Stepper::step_gap(State& state, uint8_t byte) const {
 }
 
 bool Stepper::step_value(State& state, uint8_t byte) const {
-  Kind kind = Kind::kNumber;
-  switch (byte) {
-    case 'n':
-      kind = Kind::kNull;
-      break;
-    case 't':
-      kind = Kind::kTrue;
-      break;
-    case 'f':
-      kind = Kind::kFalse;
-      break;
-    case '"':
-      kind = Kind::kText;
-      break;
-    case '[':
-      kind = Kind::kArray;
-      break;
-    case '{':
-      kind = Kind::kObject;
-      break;
-    default:
-      if (!continues_number("", byte)) return false;
+  Kind kind = Kind::kNull;
+  for (; !first_bytes(kind).has(byte); kind = static_cast<Kind>(static_cast<int>(kind) + 1)) {
+    if (kind == Kind::kObject) return false;
   }
   if (!begin_kind(state, kind)) return false;
   if (kind >= Kind::kArray) return true;
@@ -134,12 +117,6 @@ bool Stepper::begin_kind(State& state, Kind kind) const {
 bool Stepper::begin_number(State& state) const {
   return (state.phase != Phase::kOpened || begin_item(state)) && begin_kind(state, Kind::kNumber) &&
          drop_repeats(state);
-}
-
-bool Stepper::begin_value(State& state, int32_t shape) const {
-  Shapes shapes;
-  shapes.push_back(shape);
-  return begin_value(state, shapes);
 }
 
 bool Stepper::begin_value(State& state, const Shapes& shapes) const {
@@ -204,12 +181,6 @@ bool Stepper::end_number(State& state) const {
                    state.frame->capture ? captured_number(state.text) : std::string());
 }
 
-bool Stepper::end_anonymous_number(State& state, int32_t shape) const {
-  Shapes shapes;
-  shapes.push_back(shape);
-  return end_value(state, shapes, std::string(kAnonymousNumber));
-}
-
 bool Stepper::begin_item(State& state) const {
   const Frame& before = *state.frame;
   auto frame = std::make_shared<Frame>(before);
@@ -221,13 +192,13 @@ bool Stepper::begin_item(State& state) const {
       if (!progress.usable(option)) continue;
       const Thread next = progress.taking(option);
       const auto can_be_met = [&](const Quota& quota) {
-        return quota.minimum - quota.count(next.counts) < progress.shape.maximum - before.count;
+        return quota.need(next.counts) < progress.shape.maximum - before.count;
       };
       const std::vector<Quota>& quotas = progress.shape.quotas;
       // Several quotas may need more items together than any of them does alone.
       const std::vector<Cover>& covers = progress.shape.covers;
       const bool has_room = covers.empty() || before.count + 1 < progress.shape.tuple_size()
-                                ? std::all_of(quotas.begin(), quotas.end(), can_be_met)
+                                ? has_only(quotas, can_be_met)
                                 : covers[next.counts].items < progress.shape.maximum - before.count;
       if (has_room) frame->threads.push_back(next);
     }
@@ -271,8 +242,7 @@ bool Stepper::end_value(State& state, const Shapes& shapes, std::string captured
       };
       unique |= tables.shapes[thread.shape].unique;
       thread.helps = false;
-      return !(repeated && tables.shapes[thread.shape].unique) &&
-             std::any_of(shapes.begin(), shapes.end(), is_wanted);
+      return !(repeated && tables.shapes[thread.shape].unique) && has_any(shapes, is_wanted);
     });
     if (before.capture) {
       Capture capture = *before.capture;
@@ -294,11 +264,7 @@ bool Stepper::end_value(State& state, const Shapes& shapes, std::string captured
       }
     }
   }
-  state.scanners.clear();
-  state.text.clear();
-  state.length = 0, state.offset = 0;
-  state.keeps_text = false;
-  state.phase = Phase::kAfter;
+  state.leave_scalar(Phase::kAfter);
   return !frame || enter(state, std::move(frame), Phase::kAfter);
 }
 
@@ -344,8 +310,7 @@ void Stepper::assess(Frame& frame) const {
   frame.reserve = plus(frame.parent->reserve, reserve);
   // The bound on an unused string counts on there being few used ones. Half of them are left for
   // what one token and the ending add.
-  const size_t used = frame.memory.size() + (frame.capture ? frame.mentioned().size() : 0);
-  if (used > TextRule::kMostUsed / 2) frame.closing.tokens = kUnbounded;
+  if (frame.used() > TextRule::kMostUsed / 2) frame.closing.tokens = kUnbounded;
 }
 
 std::shared_ptr<const Frame> Stepper::only(const Frame& frame, size_t thread) const {
@@ -380,9 +345,7 @@ ByteSet Stepper::candidates(const State& state) const {
       }
       return bytes;
     case Phase::kKeyword:
-      bytes.add(
-          kKeywords[static_cast<int>(tables.shapes[state.scanners[0].shape].kind)][state.length]);
-      return bytes;
+      return ByteSet::of(keyword_rest(state).substr(0, 1));
     case Phase::kValue:
       for (const Thread& thread : state.frame->threads) {
         bytes |= tables.nodes[thread.node].first_bytes;

@@ -8,8 +8,10 @@ namespace constrain {
 
 class Stepper {
  public:
+  using Shapes = SmallVector<int32_t, 8>;
+
   Stepper(const Tables& tables, const TokenIndex& index)
-      : tables(tables), index(index), speller(index, tables.quoted, tables.survey->complete) {}
+      : tables(tables), index(index), speller(index, tables.quoted, tables.is_spellable) {}
 
   const Tables& tables;
   const TokenIndex& index;
@@ -18,28 +20,32 @@ class Stepper {
   std::vector<std::string>* log = nullptr;
 
   State start() const;
-  // A state around a value of `node` that may nest `room` deep.
-  State start(int32_t node, int32_t room) const;
+  // The state after the bracket of a container that stands alone, and may nest `room` deep.
+  State opened(int32_t shape, int32_t room) const;
 
   // Each of these returns false, and leaves the state in no useful condition, if it cannot be done.
   bool step(State& state, uint8_t byte) const;
   bool step(State& state, std::string_view bytes) const {
-    return std::all_of(bytes.begin(), bytes.end(), [&](char byte) { return step(state, byte); });
+    return has_only(bytes, [&](char byte) { return step(state, byte); });
   }
   // A style feeds a string its own way, whatever the tables say.
   bool step_string(State& state, uint8_t byte, Quoting quoted) const;
   bool end_number(State& state) const;
-  // Ends the open number as one of the shape that equals no other.
-  bool end_anonymous_number(State& state, int32_t shape) const;
   bool end_string(State& state) const;
-  // The part of `end_string` that follows once the scanners are known to accept the text.
-  bool close_string(State& state) const;
+  // These end the open scalar as one that equals no other. What follows is the same for all such.
+  bool end_anonymous_number(State& state, int32_t shape) const {
+    return end_value(state, {shape}, std::string(kAnonymousNumber));
+  }
+  bool end_anonymous_string(State& state) const {
+    state.decoder = {};
+    if (state.keeps_text) state.text = kAnonymousString;
+    return close_string(state);
+  }
   bool begin_item(State& state) const;
   // Starts a number that has no byte yet.
   bool begin_number(State& state) const;
   // Starts a value of these shapes, which all begin alike, as if its quote or bracket was read.
-  bool begin_value(State& state, const SmallVector<int32_t, 8>& shapes) const;
-  bool begin_value(State& state, int32_t shape) const;
+  bool begin_value(State& state, const Shapes& shapes) const;
   // Calls `visit(begun)` with each scalar that can begin as a set's next item, until it says true.
   bool any_scalar_item(const State& state, const std::function<bool(const State&)>& visit) const;
 
@@ -47,6 +53,9 @@ class Stepper {
   bool is_complete(const State& state) const;
   // Every byte that `step` may take is among these.
   ByteSet candidates(const State& state) const;
+  std::string_view keyword_rest(const State& state) const {
+    return tables.shapes[state.scanners[0].shape].keyword().substr(state.length);
+  }
   // Whether a string that must differ may not be `text`, which is declared or already written.
   bool excluded(const State& state, const Scanner& scanner, std::string_view text) const {
     return tables.shapes[scanner.shape].words.contains(text) || state.frame->memory.contains(text);
@@ -66,8 +75,6 @@ class Stepper {
   ByteSet next_bytes(const Words& words, WordSpan span, size_t offset) const;
 
  private:
-  using Shapes = SmallVector<int32_t, 8>;
-
   bool step_gap(State& state, uint8_t byte) const;
   bool step_value(State& state, uint8_t byte) const;
   // `begin_value` for all the shapes of a kind that the value may have.
@@ -82,6 +89,8 @@ class Stepper {
   bool drop_repeats(State& state) const;
   void strike_off_item(Frame& frame, const State& state, const std::string& captured) const;
 
+  // The part of `end_string` that follows once the scanners are known to accept the text.
+  bool close_string(State& state) const;
   bool begin_key(State& state) const;
   bool end_key(State& state) const;
   bool end_container(State& state) const;

@@ -57,11 +57,7 @@ bool Stepper::words_may_continue(const State& state, const Scanner& scanner) con
   const Decoder& decoder = state.decoder;
   if (decoder.escaping() && !shape.words_may_escape) return false;
   const auto possible = [&](char32_t character, WordSpan span) {
-    if (decoder.escaping() && !(decoder.after_backslash() ? speller.word_allows_escape(character)
-                                                          : speller.word_allows_hex(character))) {
-      return false;
-    }
-    return any_word(state, scanner, span);
+    return speller.word_allows(decoder, character) && any_word(state, scanner, span);
   };
   for (const CharacterRange range : decoder.candidates()) {
     const WordSpan span = shape.words.narrow(scanner.span, state.offset, range);
@@ -162,10 +158,7 @@ bool Stepper::end_key(State& state) const {
     frame->holds_new_scalar |= capture.mentioned.add(state.text);
     frame->capture = std::make_shared<const Capture>(std::move(capture));
   }
-  state.scanners.clear();
-  state.text.clear();
-  state.length = 0, state.offset = 0;
-  state.in_key = state.keeps_text = false;
+  state.leave_scalar(Phase::kColon);
   return enter(state, std::move(frame), Phase::kColon);
 }
 

@@ -45,7 +45,7 @@ bool Stepper::any_scalar_item(const State& state,
   for (const int32_t shape : tables.nodes[state.frame->threads[0].node].cheapest_first) {
     if (tables.shapes[shape].is_container()) continue;
     State begun = state;
-    if (begin_value(begun, shape) && drop_repeats(begun) && visit(begun)) return true;
+    if (begin_value(begun, {shape}) && drop_repeats(begun) && visit(begun)) return true;
   }
   return false;
 }
@@ -85,9 +85,9 @@ bool Stepper::has_unused_ending(const State& state, const Scanner& scanner) cons
 // That stays so if an item strikes off nothing dearer than itself.
 void Stepper::strike_off_item(Frame& frame, const State& state, const std::string& captured) const {
   // A mask judges all the strings of a rule as one, so which of them it was may not matter.
-  const bool is_known = captured != kAnonymousNumber &&
-                        std::none_of(state.scanners.begin(), state.scanners.end(),
-                                     [](const Scanner& scanner) { return scanner.rule; });
+  const bool is_known =
+      captured != kAnonymousNumber &&
+      !has_any(state.scanners, [](const Scanner& scanner) { return scanner.rule; });
   for (const Thread& thread : frame.threads) {
     const Pool* pool = tables.shapes[thread.shape].pool.get();
     if (!pool) continue;

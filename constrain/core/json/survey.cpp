@@ -10,8 +10,6 @@ namespace {
 
 // The bytes of "\u0000", and of a surrogate pair.
 constexpr int64_t kEscapeBytes = 6, kPairBytes = 12;
-// The bytes that UTF-8 may have after the first of a character.
-constexpr int64_t kMostContinuations = 3;
 
 ByteSet bytes_between(int first, int last) {
   ByteSet bytes;
@@ -112,19 +110,10 @@ int64_t Survey::ending_tokens(const TextRule& rule, const TextPlace& place, bool
 }
 
 int64_t Survey::own_ending_tokens(const TextRule& rule, const TextPlace& place) const {
-  int64_t characters = rule.shortest_ending(place.state, place.length), begun = 0;
-  if (place.decoder.pending()) {
-    characters = kUnbounded, begun = place.decoder.escaping() ? kPairBytes - 1 : kMostContinuations;
-    for (const CharacterRange range : place.decoder.candidates()) {
-      rule.dfa().any_step(place.state, range, [&](int32_t next, CharacterRange) {
-        if (next != kDead)
-          characters = std::min(characters, rule.shortest_ending(next, place.length + 1));
-        return false;
-      });
-    }
-  }
+  if (place.decoder.pending()) return ending_tokens(rule, place, false);
+  const int64_t characters = rule.shortest_ending(place.state, place.length);
   return characters >= kLongestEnding ? kUnbounded
-                                      : begun + characters * tokens_for(rule.preferred_width());
+                                      : characters * tokens_for(rule.preferred_width());
 }
 
 }  // namespace constrain

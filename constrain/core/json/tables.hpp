@@ -16,6 +16,14 @@ namespace constrain {
 enum class Kind : uint8_t { kNull, kTrue, kFalse, kNumber, kText, kWords, kArray, kObject };
 
 constexpr std::string_view kKeywords[] = {"null", "true", "false"};
+
+inline const ByteSet& first_bytes(Kind kind) {
+  static const ByteSet kBytes[] = {ByteSet::of("n"),           ByteSet::of("t"),  ByteSet::of("f"),
+                                   ByteSet::of("-0123456789"), ByteSet::of("\""), ByteSet::of("\""),
+                                   ByteSet::of("["),           ByteSet::of("{")};
+  return kBytes[static_cast<int>(kind)];
+}
+
 constexpr int32_t kNeverFits = INT32_MAX;
 // What a reserve allows for the whitespace before a key or a value, and for a longer cut into
 // tokens.
@@ -36,6 +44,7 @@ struct Quota {
 
   int64_t ceiling() const { return maximum == kUnbounded ? minimum : maximum; }
   int64_t count(uint64_t counts) const { return counts / stride % (ceiling() + 1); }
+  int64_t need(uint64_t counts) const { return std::max<int64_t>(minimum - count(counts), 0); }
 };
 
 struct Property {
@@ -126,6 +135,10 @@ struct Shape {
   int64_t reserve = 0, required_reserve = 0, filler_reserve = 0;
 
   bool is_container() const { return kind >= Kind::kArray; }
+  bool has_distinct_members() const {
+    return unique || !quotas.empty() || (keys_can_run_out && minimum > 1);
+  }
+  std::string_view keyword() const { return kKeywords[static_cast<int>(kind)]; }
   // Of a value that may nest `room` deep. A shape that has not settled yet has an empty price.
   size_t price_index(int32_t room) const {
     return std::max<int64_t>(std::min<int64_t>(int64_t{room} - height, prices.size() - 1), 0);
@@ -137,7 +150,7 @@ struct Shape {
   // Whether every ending that suits the `other` counts of the quotas suits `counts` too.
   bool as_good(uint64_t counts, uint64_t other) const {
     if (counts_are_bits) return (other & ~counts) == 0;
-    return std::all_of(quotas.begin(), quotas.end(), [&](const Quota& quota) {
+    return has_only(quotas, [&](const Quota& quota) {
       const int64_t ours = quota.count(counts), theirs = quota.count(other);
       return ours == theirs ||
              (ours > theirs ? quota.maximum == kUnbounded : ours >= quota.minimum);
@@ -171,7 +184,7 @@ struct Shape {
     }
     uint32_t unmet = 0;
     for (size_t index = 0; index < quotas.size(); ++index) {
-      unmet |= uint32_t{quotas[index].count(counts) < quotas[index].minimum} << index;
+      unmet |= uint32_t{quotas[index].need(counts) > 0} << index;
     }
     return unmet;
   }
@@ -208,12 +221,12 @@ struct Tables {
   int64_t mask_steps = kUnbounded;  // After this much work, a mask judges no further tokens.
 
   std::shared_ptr<const Survey> survey;
+  bool is_spellable = true;           // For the `Speller`, which is the one to ask.
   int32_t max_height = 0;             // Of any price.
   bool too_deep = false;              // Whether the depth limit may be why there is no document.
   bool has_distinct_members = false;  // Whether some shape has unique items, quotas or few keys.
   bool plans = false;                 // Whether one of those may need a search.
   bool abandoned = false;  // Whether a shape was dropped because its search grew too long.
-  bool spellable = true;   // Whether the vocabulary can end every live state.
 
   // Then a position tells which keys were written. Otherwise that takes a bit for each.
   bool orders_all_keys() const { return key_order == KeyOrder::kSchema; }
@@ -238,6 +251,11 @@ struct Tables {
     return best;
   }
   int64_t price(int32_t node, int32_t room) const { return cheapest(node, room).tokens; }
+  int32_t height(const Member& member) const {
+    int32_t least = kNeverFits;
+    for (const Option option : member) least = std::min(least, nodes[option.node].height);
+    return least;
+  }
 };
 
 }  // namespace constrain

@@ -1,5 +1,8 @@
 // Caches that share one byte budget. When it is spent they all start again, which costs some time
 // and nothing else: an entry that is in use stays alive, and any entry can be made anew.
+//
+// *Minor* caches hold what is quick to make anew and has no end. They have a small share of the
+// budget, and start again by themselves, so that they do not push the others out.
 #pragma once
 
 #include <memory>
@@ -64,12 +67,14 @@ class CacheBudget {
 
   mutable std::mutex mutex_;  // Guards the caches too. Nothing slow happens under it but eviction.
   std::unordered_set<Cache*> caches_;
-  size_t limit_, used_ = 0, evictions_ = 0;
+  size_t limit_, used_ = 0, used_by_minor_ = 0, evictions_ = 0;
 };
 
 class Cache {
  public:
-  explicit Cache(CacheBudget& budget) : budget_(budget) {
+  enum Rank : uint8_t { kMajor, kMinor };
+
+  explicit Cache(CacheBudget& budget, Rank rank = kMajor) : budget_(budget), rank_(rank) {
     const std::lock_guard lock(budget_.mutex_);
     budget_.caches_.insert(this);
   }
@@ -77,13 +82,14 @@ class Cache {
   ~Cache() {
     const std::lock_guard lock(budget_.mutex_);
     budget_.caches_.erase(this);
-    budget_.used_ -= used_;
+    count(-used_);
   }
 
   // Each cache holds values of one type.
   template <typename Value>
   std::shared_ptr<const Value> find(const Key& key) const {
     const std::lock_guard lock(budget_.mutex_);
+    if (slots_.empty()) return nullptr;
     return std::static_pointer_cast<const Value>(slots_[slot_of(key)].value);
   }
 
@@ -92,9 +98,15 @@ class Cache {
     // Both vectors may be half unused, besides the empty slots and the value's own allocations.
     bytes += 16 * key.size() + 4 * sizeof(Slot) + 64;
     const std::lock_guard lock(budget_.mutex_);
+    if (const size_t share = budget_.limit_ / kMinorShare;
+        rank_ == kMinor && bytes > share - budget_.used_by_minor_) {
+      if (bytes > share) return;
+      for (Cache* cache : budget_.caches_) {
+        if (cache->rank_ == kMinor) cache->clear();
+      }
+    }
     if (bytes > budget_.limit_ - budget_.used_) {
       for (Cache* cache : budget_.caches_) cache->clear();
-      budget_.used_ = 0;
       ++budget_.evictions_;
       if (bytes > budget_.limit_) return;
     }
@@ -105,8 +117,7 @@ class Cache {
       key_words_.insert(key_words_.end(), key.begin(), key.end());
       ++filled_;
     }
-    used_ += bytes - slot.bytes;
-    budget_.used_ += bytes - slot.bytes;
+    count(bytes - slot.bytes);
     slot.value = std::move(value), slot.bytes = bytes;
   }
 
@@ -118,6 +129,13 @@ class Cache {
     uint32_t hash, key_size;
   };
   static constexpr size_t kFirstSlots = 64;  // Small, since a table doubles as it fills.
+  static constexpr size_t kMinorShare = 16;
+
+  // A decrease wraps around.
+  void count(size_t added) {
+    used_ += added, budget_.used_ += added;
+    if (rank_ == kMinor) budget_.used_by_minor_ += added;
+  }
 
   // The slot that has the key, or the empty one that it would get.
   size_t slot_of(const Key& key) const {
@@ -133,7 +151,7 @@ class Cache {
   }
 
   void grow() {
-    std::vector<Slot> larger(2 * slots_.size());
+    std::vector<Slot> larger(std::max(kFirstSlots, 2 * slots_.size()));
     for (Slot& slot : slots_) {
       if (!slot.value) continue;
       size_t index = slot.hash;
@@ -144,13 +162,14 @@ class Cache {
   }
 
   void clear() {
-    slots_ = std::vector<Slot>(kFirstSlots);
+    slots_ = std::vector<Slot>();
     key_words_ = std::vector<uint64_t>();
-    filled_ = used_ = 0;
+    filled_ = 0, count(-used_);
   }
 
   CacheBudget& budget_;
-  std::vector<Slot> slots_ = std::vector<Slot>(kFirstSlots);
+  const Rank rank_;
+  std::vector<Slot> slots_;
   std::vector<uint64_t> key_words_;
   size_t filled_ = 0, used_ = 0;
 };

@@ -80,6 +80,7 @@ class Lexicon {
                                                const Followers& followers);
   std::shared_ptr<const TextGroups> text_groups(const Trie& trie, uint32_t node, const Dfa& dfa,
                                                 const TextPlace& place, Quoting quoted);
+  const Columns& columns() const { return columns_; }
   // See `Columns::made_of`.
   std::shared_ptr<const Bits> made_of(const ByteSet& first, const ByteSet& later);
   // The tokens that begin with a byte of `first` and later have one of `some`, by words of a mask.

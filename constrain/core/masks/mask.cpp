@@ -59,15 +59,6 @@ void MaskWriter::add(const TokenSet& tokens) {
   for (const Token token : tokens.sparse) allow(token);
 }
 
-void MaskWriter::add_without(const std::shared_ptr<const Bits>& tokens,
-                             const std::vector<Token>& left_out) {
-  std::vector<Token> absent;
-  std::copy_if(left_out.begin(), left_out.end(), std::back_inserter(absent),
-               [&](Token token) { return !has(token); });
-  add({tokens, {}});
-  for (const Token token : absent) forbid(token);
-}
-
 void MaskWriter::set(const Trie& trie, uint32_t begin, uint32_t end) {
   for (uint32_t place = begin; place < end; ++place) allow(trie.token(place));
 }

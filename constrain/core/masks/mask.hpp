@@ -62,8 +62,6 @@ class MaskWriter {
   void add(const TokenSet& tokens);
   // For a writer that has not begun.
   void begin_with(const Mask& mask);
-  // Those that are `left_out` stay as they were.
-  void add_without(const std::shared_ptr<const Bits>& tokens, const std::vector<Token>& left_out);
   // These take the tokens between two places of a trie.
   void set(const Trie& trie, uint32_t begin, uint32_t end);
   void clear(const Trie& trie, uint32_t begin, uint32_t end);

@@ -24,6 +24,7 @@ Key with_budget(Key key, Budget budget) {
 Grammar::Grammar(std::shared_ptr<const Machine> machine, std::shared_ptr<Lexicon> lexicon)
     : lexicon_(std::move(lexicon)),
       machine_(std::move(machine)),
+      stations_(*machine_, lexicon_->budget),
       masks_(lexicon_->budget),
       bases_(lexicon_->budget) {}
 
@@ -52,12 +53,14 @@ std::shared_ptr<const Mask> Grammar::find(const MaskRequest& request, Key& key, 
   return masks_.find<Mask>(with_budget(key, budget));
 }
 
-MaskFacts Grammar::build(const MaskRequest& request, const Key& key, uint32_t* words) const {
+MaskFacts Grammar::build(const MaskRequest& request, const Key& key, uint32_t* words,
+                         std::shared_ptr<const Mask>* kept) const {
   MaskWriter writer(words, index().mask_words());
-  return build(request, key, writer);
+  return build(request, key, writer, kept);
 }
 
-MaskFacts Grammar::build(const MaskRequest& request, const Key& key, MaskWriter& writer) const {
+MaskFacts Grammar::build(const MaskRequest& request, const Key& key, MaskWriter& writer,
+                         std::shared_ptr<const Mask>* kept) const {
   ++masks_computed_;
   const MaskFacts facts = machine_->fill(request.state, request.budget, request.first, writer);
   if (key.empty() || !facts.is_reusable || facts.ran_out) return facts;
@@ -72,6 +75,7 @@ MaskFacts Grammar::build(const MaskRequest& request, const Key& key, MaskWriter&
   } else {
     masks_.store(with_budget(key, request.budget), mask, bytes);
   }
+  if (kept) *kept = mask;
   return facts;
 }
 
@@ -92,18 +96,24 @@ void Grammar::choose_base(MaskWriter& writer) const {
 
 std::optional<FilledMask> Grammar::fill(const MaskRequest& request, uint32_t* words,
                                         bool cached_only) const {
-  const MaskRequest unlimited{request.state, {}, request.first};
+  const Station* station = request.first && index().first_differs() ? nullptr : request.station;
+  const Station::KnownMask* known = station ? station->known.get() : nullptr;
   Key key;
-  Cost base;
-  std::shared_ptr<const Mask> mask =
-      find(unlimited, key, request.budget.is_limited() ? &base : nullptr);
+  Cost base = known ? known->base : Cost();
+  std::shared_ptr<const Mask> found;
+  const Mask* mask = known ? known->mask.get() : nullptr;
+  if (!known) {
+    found = find(request.under({}), key, station || request.budget.is_limited() ? &base : nullptr);
+    mask = found.get();
+  }
   if (!mask && cached_only) return std::nullopt;
-  MaskFacts facts = mask ? mask->facts : build(unlimited, key, words);
+  MaskFacts facts = mask ? mask->facts : build(request.under({}), key, words, &found);
+  if (station && found) station->known.write({found, base});
   const bool is_near_limit =
       request.budget.is_limited() && !request.budget.covers(base + facts.headroom);
   if (is_near_limit) {
     key.clear();
-    mask = find(request, key);
+    mask = (found = find(request, key)).get();
     if (!mask && cached_only) return std::nullopt;
     facts = mask ? mask->facts : build(request, key, words);
   }
@@ -123,7 +133,7 @@ MaskFacts Grammar::begin_mask(const MaskRequest& request, MaskWriter& writer) co
 }
 
 Cost Grammar::dearest_next(const MaskRequest& request) const {
-  const MaskRequest unlimited{request.state, {}, request.first};
+  const MaskRequest unlimited = request.under({});
   Key key;
   Cost base;
   Bits words(index().mask_words());

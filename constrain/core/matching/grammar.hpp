@@ -6,8 +6,7 @@
 #pragma once
 
 #include "masks/lexicon.hpp"
-#include "matching/machine.hpp"
-#include "support/written_once.hpp"
+#include "matching/station.hpp"
 
 namespace constrain {
 
@@ -16,7 +15,10 @@ using Plan = std::shared_ptr<const std::vector<Token>>;
 struct MaskRequest {
   const MachineState& state;
   Budget budget;
-  bool first;  // Whether it is for the first token.
+  bool first;                        // Whether it is for the first token.
+  const Station* station = nullptr;  // The state's, if it has one.
+
+  MaskRequest under(Budget other) const { return {state, other, first, station}; }
 };
 
 struct FilledMask {
@@ -33,6 +35,7 @@ class Grammar {
   const TokenIndex& index() const { return lexicon_->index; }
   Lexicon& lexicon() const { return *lexicon_; }
   const StatePointer& start() const { return machine_->start(); }
+  const Stations& stations() const { return stations_; }
   // The tokens of the cheapest output, or null if none can be written out.
   const Plan& cheapest_output() const;
   bool knows_cheapest_output() const { return cheapest_output_.get(); }
@@ -58,13 +61,17 @@ class Grammar {
   // The key is left empty where masks are not cached.
   std::shared_ptr<const Mask> find(const MaskRequest& request, Key& key,
                                    Cost* base = nullptr) const;
-  MaskFacts build(const MaskRequest& request, const Key& key, uint32_t* words) const;
-  MaskFacts build(const MaskRequest& request, const Key& key, MaskWriter& writer) const;
+  // `kept` gets the mask, if that went into the cache.
+  MaskFacts build(const MaskRequest& request, const Key& key, uint32_t* words,
+                  std::shared_ptr<const Mask>* kept = nullptr) const;
+  MaskFacts build(const MaskRequest& request, const Key& key, MaskWriter& writer,
+                  std::shared_ptr<const Mask>* kept = nullptr) const;
   // A mask that unites many sets is far from each of them, but mostly near some earlier mask.
   void choose_base(MaskWriter& writer) const;
 
   std::shared_ptr<Lexicon> lexicon_;
   std::shared_ptr<const Machine> machine_;
+  Stations stations_;
   mutable Cache masks_, bases_, odd_tokens_{lexicon_->budget};
   mutable std::atomic<int64_t> masks_computed_{0};
   mutable WrittenOnce<Plan> cheapest_output_;

@@ -22,7 +22,8 @@ using StatePointer = std::shared_ptr<const MachineState>;
 enum class Detail : uint8_t {
   kMask,    // What decides the mask without a limit, and its headroom.
   kEnding,  // What decides the cost after each token, and so the mask under any limit.
-  kFuture   // What decides all later masks without a limit.
+  kFuture,  // What decides all later masks without a limit.
+  kAll      // What decides every answer about it and the states after it.
 };
 
 // A value that could go on and on, although others have to follow it. See `Reserve`.

@@ -58,6 +58,7 @@ Matcher::Checkpoint::~Checkpoint() {
 Matcher::Matcher(std::shared_ptr<const Grammar> grammar, int64_t limit, bool reserve)
     : grammar_(std::move(grammar)), limit_(limit), keeps_reserve_(reserve && limit != kUnbounded) {
   step_.grammar = grammar_.get(), step_.state = grammar_->start();
+  step_.station = grammar_->stations().start();
   step_.findings = std::make_shared<WrittenOnce<Findings>>();
   if (limit_ != kUnbounded || grammar_->needs_plan()) step_.plan = grammar_->cheapest_output();
   update_reserve();
@@ -80,12 +81,32 @@ void Matcher::follow_thought(ThoughtRules rules) {
 bool Matcher::update_reserve() {
   if (!keeps_reserve_) return false;
   const auto before = std::exchange(step_.reserve, nullptr);
-  if (!step_.has_only_plan)
-    step_.reserve = Reserve::after(before, machine(), *step_.state, limit_ - position());
+  const auto reserve_for = [&](const OpenValues& open) {
+    step_.reserve = Reserve::after(before, machine(), *step_.state, open, limit_ - position());
+  };
+  if (step_.station) {
+    reserve_for(step_.station->open_values);
+  } else if (!step_.has_only_plan) {
+    reserve_for(machine().open_values(*step_.state));
+  }
   // Only the tighter of the two holds.
   if (step_.reserve && step_.thought.limit() <= limit_ - step_.reserve->most())
     step_.reserve = nullptr;
   return step_.reserve != before;
+}
+
+bool Matcher::has_plain_mask() const {
+  const Station::KnownMask* known = step_.station ? step_.station->known.get() : nullptr;
+  if (!known || position() == 0 || step_.has_ended_plan()) return false;
+  const MaskFacts& facts = known->mask->facts;
+  const Budget left = budget();
+  const Cost kept{step_.reserve ? step_.reserve->most() : 0};
+  return !facts.is_empty && !facts.gave_up && !facts.is_overwhelmed &&
+         (!left.is_limited() || left.covers(known->base + facts.headroom + kept));
+}
+
+void Matcher::begin_findings() {
+  step_.findings = has_plain_mask() ? nullptr : std::make_shared<WrittenOnce<Findings>>();
 }
 
 void Matcher::make_checkpoint() {
@@ -93,6 +114,7 @@ void Matcher::make_checkpoint() {
   checkpoint->previous = std::move(checkpoint_);
   checkpoint->since_previous = since_checkpoint_;
   checkpoint->step = step_;
+  checkpoint->step.station = nullptr;
   checkpoint_ = std::move(checkpoint);
   since_checkpoint_.clear();
 }
@@ -127,38 +149,48 @@ std::optional<FilledMask> Matcher::fill_from_machine(uint32_t* words, Budget bud
 
 bool Matcher::fill(uint32_t* words, bool ignore_limit, bool cached_only) const {
   const size_t count = grammar().index().mask_words();
+  const auto allow_planned = [&] {
+    if (const auto token = step_.planned()) set_bit(words, *token);
+    return true;
+  };
   if (ignore_limit ? is_terminated() : is_at_end()) return write_eos(words), true;
-  const Findings* known = step_.findings->get();
+  if (!step_.findings)
+    return step_.station->known.get()->mask->write(words, count), allow_planned();
+  const Findings* known = found();
   if (known && known->partial && !ignore_limit) {
     std::copy(known->partial->begin(), known->partial->end(), words);
   } else {
     const auto filled = fill_from_machine(words, ignore_limit ? Budget() : budget(), cached_only);
     if (!filled) return false;
     if (!known && !ignore_limit) {
-      Findings found{*filled, nullptr, nullptr};
+      Findings fresh{*filled, nullptr, nullptr};
       if (filled->ran_out || filled->is_uneven)
-        found.partial = std::make_shared<const Bits>(words, words + count);
+        fresh.partial = std::make_shared<const Bits>(words, words + count);
       if (filled->is_empty && !step_.planned()) {
         if (cached_only) return false;
         if (auto tokens = ending(); tokens && !tokens->empty()) {
-          found.rescue = std::make_shared<std::vector<Token>>(std::move(*tokens));
+          fresh.rescue = std::make_shared<std::vector<Token>>(std::move(*tokens));
         }
       }
-      known = &step_.findings->write(std::move(found));
+      known = &step_.findings->write(std::move(fresh));
     }
   }
   if (known && known->rescue) set_bit(words, known->rescue->front());
-  if (const auto token = step_.planned()) set_bit(words, *token);
-  return true;
+  return allow_planned();
+}
+
+const Matcher::Findings* Matcher::found() const {
+  static const Findings kPlain{};
+  return step_.findings ? step_.findings->get() : &kPlain;
 }
 
 const Matcher::Findings& Matcher::findings() const {
-  if (!step_.findings->get()) fill(Bits(grammar().index().mask_words()).data(), false, false);
-  return *step_.findings->get();
+  if (!found()) fill(Bits(grammar().index().mask_words()).data(), false, false);
+  return *found();
 }
 
 bool Matcher::may_be_slow() const {
-  return machine().may_search() || (machine().may_run_out() && !step_.findings->get());
+  return machine().may_search() || (machine().may_run_out() && !found());
 }
 
 bool Matcher::accept(int64_t number) {
@@ -167,26 +199,34 @@ bool Matcher::accept(int64_t number) {
   const auto token = static_cast<Token>(number);
   if (index.is_eos(token)) {
     if (!takes_eos(token)) return false;
-    record(token);
+    record(token), begin_findings();
     return true;
   }
   if (is_at_end()) return false;
   // Where work may run out, only the mask can tell which tokens it had time for.
   const bool needs_mask = machine().may_run_out() || step_.has_only_plan || step_.has_ended_plan();
-  if (needs_mask && !step_.findings->get() && !step_.has_only_plan && step_.planned() != token &&
+  if (needs_mask && !found() && !step_.has_only_plan && step_.planned() != token &&
       machine().surely_refuses(*step_.state, token, position() == 0))
     return false;
-  const Findings* known = needs_mask ? &findings() : step_.findings->get();
+  const Findings* known = needs_mask ? &findings() : found();
   StatePointer next;
-  if (!known || !known->filled.is_overwhelmed)
-    next = machine().after_tokens(*step_.state, &token, &token + 1, position() == 0);
+  StationPointer station;
+  if (!known || !known->filled.is_overwhelmed) {
+    const Stations& stations = grammar().stations();
+    const bool first = position() == 0;
+    if (step_.station) station = stations.after(*step_.station, token, first);
+    if (!station) next = machine().after_tokens(*step_.state, &token, &token + 1, first);
+    if (next && step_.station) station = stations.connect(*step_.station, token, first, next);
+    if (station) next = station->state;
+  }
 
   bool is_rescued = false;
   if (step_.planned() != token) {
     const auto is_allowed = [&](const Findings* found) {
       if (!next) return false;
       if (found && found->partial) return has_bit(found->partial->data(), token);
-      if (found) return machine().fits(*next, found->filled.is_near_limit ? budget() : Budget());
+      if (found && !found->filled.is_near_limit) return station || machine().fits(*next, Budget());
+      if (found) return machine().fits(*next, budget());
       return machine().fits(*next, {budget().tokens - (step_.reserve ? step_.reserve->most() : 0)});
     };
     if (!next && !known) return false;
@@ -197,19 +237,37 @@ bool Matcher::accept(int64_t number) {
       step_.plan = rescue, step_.followed = 0, is_rescued = true;
     }
   }
+  advance(token, std::move(next), std::move(station), is_rescued);
+  return true;
+}
+
+bool Matcher::accept_if_known(int64_t token) {
+  const Findings* known = found();
+  if (!step_.station || !known || known->partial || known->filled.is_near_limit ||
+      known->filled.is_overwhelmed || token != static_cast<Token>(token) || is_at_end())
+    return false;
+  StationPointer station = grammar().stations().after(*step_.station, token, position() == 0);
+  if (!station) return false;
+  StatePointer next = station->state;
+  advance(token, std::move(next), std::move(station), false);
+  return true;
+}
+
+void Matcher::advance(Token token, StatePointer next, StationPointer station, bool is_rescued) {
   // A rollback can repeat none of these turns, so each gets a checkpoint.
   bool has_turned = is_rescued || (!next && !step_.has_only_plan);
   step_.has_only_plan = !next;
   if (next) step_.state = std::move(next);
+  step_.station = std::move(station);
   if (const auto begun = record(token)) has_turned |= commit_to_thought(*begun);
   has_turned |= update_reserve();
+  begin_findings();
   // A state that holds a long text is kept more rarely, so that memory stays linear.
   const size_t tokens = since_checkpoint_.size();
   if (has_turned ||
       (tokens >= kCheckpointTokens && tokens * kCheckpointTokens >= step_.state->own_bytes)) {
     make_checkpoint();
   }
-  return true;
 }
 
 bool Matcher::commit_to_thought(std::string_view begun) {
@@ -220,6 +278,7 @@ bool Matcher::commit_to_thought(std::string_view begun) {
       limit_ == kUnbounded ? Budget() : Budget{std::min(limit_ - position(), kMostTokens)};
   if (!state || !within->machine().fits(*state, left)) return false;
   step_.grammar = within, step_.state = std::move(state);
+  step_.station = within->stations().find(*step_.state);
   step_.plan = nullptr, step_.has_only_plan = false;
   return true;
 }
@@ -231,7 +290,6 @@ std::optional<std::string_view> Matcher::record(Token token) {
     step_.plan = nullptr;
   }
   step_.stops += grammar().index().is_eos(token);
-  step_.findings = std::make_shared<WrittenOnce<Findings>>();
   ++step_.position;
   since_checkpoint_.push_back(token);
   if (!thought_rules_) return std::nullopt;
@@ -261,6 +319,8 @@ void Matcher::rollback(int64_t count) {
   if (stop != begin && !step_.has_only_plan)
     step_.state = machine().after_tokens(*step_.state, begin, stop, position() == 0);
   std::for_each(begin, end, [&](Token token) { record(token); });
+  if (!step_.has_only_plan) step_.station = grammar().stations().find(*step_.state);
+  if (begin != end || !step_.findings) begin_findings();
 }
 
 Ban Matcher::why_banned(Token token) const {
@@ -298,7 +358,7 @@ bool Matcher::lacks_point() const {
 }
 
 bool Matcher::may_be_near_limit() const {
-  const Findings* known = step_.findings->get();
+  const Findings* known = found();
   return budget().is_limited() && !is_terminated() && (!known || known->filled.is_near_limit);
 }
 
@@ -311,7 +371,7 @@ bool Matcher::limit_binds() const {
 }
 
 bool Matcher::may_be_partial() const {
-  const Findings* known = step_.findings->get();
+  const Findings* known = found();
   if (known) return known->filled.ran_out || known->filled.gave_up;
   return machine().may_run_out() || step_.has_only_plan;
 }

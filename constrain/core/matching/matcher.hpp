@@ -42,6 +42,8 @@ class Matcher {
   // Whether `accept` may take long.
   bool may_be_slow() const;
   bool accept(int64_t token);
+  // Takes the token if it is known to be allowed and where it leads. This is never slow.
+  bool accept_if_known(int64_t token);
   void rollback(int64_t count);
   Ban why_banned(Token token) const;
   // Whether the last token ended in a digit of a value that cannot go on with a decimal point.
@@ -79,7 +81,8 @@ class Matcher {
   struct Step {
     const Grammar* grammar;  // The matcher's own, or that of its thought.
     StatePointer state;
-    std::shared_ptr<WrittenOnce<Findings>> findings;  // Forks share them.
+    StationPointer station;  // That of the state, if it has one. A checkpoint keeps none.
+    std::shared_ptr<WrittenOnce<Findings>> findings;  // Forks share them. Null for a plain mask.
     std::shared_ptr<const Reserve> reserve;
     Thought thought;
     int64_t position = 0;
@@ -110,6 +113,12 @@ class Matcher {
   void make_checkpoint();
   // For the present state. Returns whether it has changed.
   bool update_reserve();
+  // Call this once all else is known of the present step.
+  void begin_findings();
+  // Whether the station's mask is known and whole, and no limit can change it.
+  bool has_plain_mask() const;
+  // Moves on by a token that is allowed. Without a state, only the plan is left.
+  void advance(Token token, StatePointer state, StationPointer station, bool is_rescued);
 
   const Machine& machine() const { return grammar().machine(); }
   Budget budget() const;
@@ -124,8 +133,12 @@ class Matcher {
   void write_eos(uint32_t* words) const;
   std::optional<FilledMask> fill_from_machine(uint32_t* words, Budget budget,
                                               bool cached_only) const;
-  MaskRequest request(Budget budget) const { return {*step_.state, budget, position() == 0}; }
+  MaskRequest request(Budget budget) const {
+    return {*step_.state, budget, position() == 0, step_.station.get()};
+  }
   bool is_at_end() const { return is_terminated() || position() >= limit_; }
+  // The first returns null where the second would have to fill the mask.
+  const Findings* found() const;
   const Findings& findings() const;
   // Moves on by a token that is known to be allowed, all but the state. See `Thought::read`.
   std::optional<std::string_view> record(Token token);

@@ -22,8 +22,7 @@ struct TurningTokens {
 
 std::shared_ptr<const Reserve> Reserve::after(const std::shared_ptr<const Reserve>& before,
                                               const Machine& machine, const MachineState& state,
-                                              int64_t tokens) {
-  const OpenValues open = machine.open_values(state);
+                                              const OpenValues& open, int64_t tokens) {
   if (open.empty()) return nullptr;
   Reserve next;
   bool has_changed = !before || before->entries_.size() != open.size();
@@ -72,13 +71,12 @@ std::optional<FilledMask> Reserve::fill(const Grammar& grammar, const MaskReques
     return Budget{std::max<int64_t>(request.budget.tokens - kept, 0)};
   };
   std::optional<FilledMask> filled =
-      grammar.fill({request.state, without(from_any), request.first}, words, cached_only);
+      grammar.fill(request.under(without(from_any)), words, cached_only);
   if (!filled || !filled->is_near_limit || from_any == 0) return filled;
   if (cached_only) return std::nullopt;
 
   const auto mask_without = [&](int64_t kept, uint32_t* into) {
-    const FilledMask one =
-        *grammar.fill({request.state, without(kept), request.first}, into, false);
+    const FilledMask one = *grammar.fill(request.under(without(kept)), into, false);
     filled->ran_out |= one.ran_out, filled->gave_up |= one.gave_up;
     filled->is_overwhelmed |= one.is_overwhelmed;
   };

@@ -15,7 +15,7 @@ class Reserve {
   // That of the next state, after which `tokens` may follow. It is null if nothing is kept.
   static std::shared_ptr<const Reserve> after(const std::shared_ptr<const Reserve>& before,
                                               const Machine& machine, const MachineState& state,
-                                              int64_t tokens);
+                                              const OpenValues& open, int64_t tokens);
 
   // The most that any token has to leave untouched.
   int64_t most() const;

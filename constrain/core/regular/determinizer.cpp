@@ -54,6 +54,7 @@ class Determinizer {
   struct Thread {
     int32_t node, promises;
 
+    bool operator==(Thread other) const { return node == other.node && promises == other.promises; }
     bool operator<(Thread other) const {
       return pair_of(node, promises) < pair_of(other.node, other.promises);
     }
@@ -210,8 +211,17 @@ class Determinizer {
         for (Threads& own : readers_) own.push_back(one);
       }
     }
+    // Without look-arounds, classes that the same threads read lead to the same state. Most have
+    // only the threads that read any character, so the class with the fewest is the one to compare.
+    const bool looks_around = behinds > 0 || promises_.size() > 1;
+    uint32_t fewest = 0;
     for (uint32_t column = 1; column < readers_.size(); ++column) {
       if (readers_[column].empty() && main != kAlways) continue;
+      if (fewest && !looks_around && readers_[column] == readers_[fewest]) {
+        draft_.next(state, column) = draft_.next(state, fewest);
+        continue;
+      }
+      if (!fewest || readers_[column].size() <= readers_[fewest].size()) fewest = column;
       const int32_t target = state_of(
           0,
           [&](size_t index, uint32_t context) {

@@ -152,20 +152,16 @@ class Emitter {
   }
 
   int32_t emit_automaton(int32_t number, int32_t next) {
-    const auto& [dfa, sets] = expressions_.automata[number];
+    const auto& [dfa, edges] = expressions_.automata[number];
     if (dfa->size() == 0) return split();
     const auto first = static_cast<int32_t>(network_.nodes.size());
     for (int32_t state = 0; state < dfa->size(); ++state) {
       split(kNothing, dfa->accepts(state) ? next : kNothing);
     }
-    for (int32_t state = 0; state < dfa->size(); ++state) {
-      int32_t edges = kNothing;
-      for (uint32_t column = 1; column < sets.size(); ++column) {
-        const int32_t target = dfa->next(state, column);
-        if (target == kDead) continue;
-        edges = either(edges, add(Node::Kind::kCharacter, first + target, sets[column]));
-      }
-      network_.nodes[first + state].next = edges;
+    for (const auto [source, target, set] : edges) {
+      const int32_t edge = add(Node::Kind::kCharacter, first + target, set);
+      const int32_t all = either(network_.nodes[first + source].next, edge);
+      network_.nodes[first + source].next = all;
     }
     return first;
   }
@@ -205,10 +201,20 @@ int32_t Expressions::add_character(const CharacterSet& set) {
     bounds.push_back(range.first), bounds.push_back(range.last);
   const int32_t number = known_sets_.number(bounds);
   if (static_cast<size_t>(number) == sets.size()) {
-    sets.push_back(set);
+    sets.push_back({set, {}});
     characters_.push_back(add({Expression::Kind::kCharacter, {}, number}));
   }
   return characters_[number];
+}
+
+int32_t Expressions::add_union(std::vector<int32_t> parts) {
+  if (parts.size() == 1) return parts[0];
+  parts.push_back(kNothing);  // The bounds of characters never end so.
+  const int32_t number = known_sets_.number(parts);
+  parts.pop_back();
+  if (static_cast<size_t>(number) == sets.size())
+    sets.push_back({{}, std::move(parts)}), characters_.push_back(kNothing);
+  return number;
 }
 
 int32_t Expressions::add_text(std::string_view text) {
@@ -227,7 +233,23 @@ int32_t Expressions::add_automaton(std::shared_ptr<const Dfa> dfa) {
     const int32_t character = add_character(set);
     numbers.push_back(all[character].number);
   }
-  automata.emplace_back(std::move(dfa), std::move(numbers));
+  std::vector<Edge> edges;
+  std::vector<uint64_t> moves;
+  for (int32_t state = 0; state < dfa->size(); ++state, moves.clear()) {
+    for (uint32_t column = 1; column < numbers.size(); ++column) {
+      const int32_t target = dfa->next(state, column);
+      if (target != kDead) moves.push_back(pair_of(target, numbers[column]));
+    }
+    std::sort(moves.begin(), moves.end());
+    for (auto move = moves.begin(); move != moves.end();) {
+      const int32_t target = first_of(*move);
+      std::vector<int32_t> parts;
+      for (; move != moves.end() && first_of(*move) == target; ++move)
+        parts.push_back(second_of(*move));
+      edges.push_back({state, target, add_union(std::move(parts))});
+    }
+  }
+  automata.emplace_back(std::move(dfa), std::move(edges));
   return add({Expression::Kind::kAutomaton, {}, static_cast<int32_t>(automata.size()) - 1});
 }
 
@@ -323,23 +345,38 @@ std::vector<int32_t> Network::distances(const std::vector<int32_t>& weights,
 
 Classes::Classes(const Expressions& expressions, const Network& network, Effort& effort)
     : of_set(expressions.sets.size()) {
-  std::vector<int32_t> used;
+  std::vector<int32_t> used, unions;
+  std::vector<bool> is_listed(of_set.size());
+  const auto list = [&](int32_t number) {
+    if (is_listed[number]) return;
+    is_listed[number] = true;
+    (expressions.sets[number].parts.empty() ? used : unions).push_back(number);
+  };
   for (const Node& node : network.nodes) {
-    if (node.kind == Node::Kind::kCharacter) used.push_back(node.number);
+    if (node.kind == Node::Kind::kCharacter) list(node.number);
   }
-  sort_unique(used);
+  for (const int32_t number : unions) {
+    for (const int32_t part : expressions.sets[number].parts) list(part);
+  }
   effort.spend(of_set.size() / 16);
   std::vector<CharacterSet> sets;
-  for (const int32_t number : used) sets.push_back(expressions.sets[number]);
+  for (const int32_t number : used) sets.push_back(expressions.sets[number].characters);
   alphabet = Alphabet(sets, &effort);
   for (const int32_t number : used) {
-    for (const CharacterRange range : expressions.sets[number]) {
+    for (const CharacterRange range : expressions.sets[number].characters) {
       alphabet.any_in(range, [&](uint32_t column, CharacterRange) {
         if (column != Alphabet::kSurrogates) of_set[number].push_back(column);
         return false;
       });
     }
     sort_unique(of_set[number]);
+  }
+  for (const int32_t number : unions) {
+    std::vector<int32_t>& members = of_set[number];
+    for (const int32_t part : expressions.sets[number].parts)
+      members.insert(members.end(), of_set[part].begin(), of_set[part].end());
+    effort.spend(members.size() / 4);
+    sort_unique(members);
   }
 }
 

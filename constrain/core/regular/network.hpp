@@ -45,9 +45,17 @@ struct Expression {
 class Expressions {
  public:
   std::vector<Expression> all;
-  std::vector<CharacterSet> sets;
-  // Each with the sets of its classes.
-  std::vector<std::pair<std::shared_ptr<const Dfa>, std::vector<int32_t>>> automata;
+  // Some characters, or else the union of other sets that are not unions.
+  struct Set {
+    CharacterSet characters;
+    std::vector<int32_t> parts;
+  };
+  std::vector<Set> sets;
+  // All the characters with which one state of an automaton leads to another.
+  struct Edge {
+    int32_t source, target, set;
+  };
+  std::vector<std::pair<std::shared_ptr<const Dfa>, std::vector<Edge>>> automata;
 
   // Equal expressions get the same number, but each name a new one.
   int32_t add(Expression expression);
@@ -57,8 +65,10 @@ class Expressions {
   int32_t add_automaton(std::shared_ptr<const Dfa> dfa);
 
  private:
+  int32_t add_union(std::vector<int32_t> parts);
+
   Lists known_, known_sets_;
-  std::vector<int32_t> characters_;  // The expression of each set.
+  std::vector<int32_t> characters_;  // The expression of each set, but for a union.
 };
 
 struct Node {

@@ -70,6 +70,16 @@ class Words {
   bool ends_at(WordSpan span, size_t offset) const {
     return !span.empty() && words_[span.begin].size() == offset;
   }
+  template <typename Test>
+  bool any_character(Test test) const {
+    for (uint32_t rank = 0; rank < size(); ++rank) {
+      const std::string& word = (*this)[rank];
+      for (size_t at = 0; at < word.size(); at += utf8_length(character_at(word, at))) {
+        if (test(character_at(word, at))) return true;
+      }
+    }
+    return false;
+  }
 
  private:
   template <typename Test>

@@ -120,9 +120,8 @@ std::optional<Costs::Line> Costs::exact_line(const Reading& reading) {
   }
   const std::string quote = reading.json.phase == Phase::kString ? "\"" : "";
   JsonState closed = reading.json;
-  closed.decoder = {}, closed.text = kAnonymousString;
   if (!(quote.empty() ? json_.end_anonymous_number(closed, closed.scanners[0].shape)
-                      : json_.close_string(closed))) {
+                      : json_.end_anonymous_string(closed))) {
     return std::nullopt;
   }
   // Where the style writes the key again, its place is marked.

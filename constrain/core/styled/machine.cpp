@@ -29,6 +29,7 @@ bool are_alike(const Tables& tables, const Reading& left, const Reading& right) 
 // The JSON machine leaves out of its keys what no token could reach in JSON's own spelling.
 bool describe_json(const constrain::Stepper& stepper, const JsonState& state, Detail detail,
                    Key& key) {
+  if (detail == Detail::kAll) return describe_state(stepper, state, detail, key);
   if (Key clipped = key;
       state.phase == Phase::kString && describe_state(stepper, state, Detail::kEnding, clipped)) {
     return key = clipped, true;

@@ -5,6 +5,9 @@
 namespace constrain::styled {
 namespace {
 
+// Fewer tokens than this are quicker to step through than to judge at once.
+constexpr uint32_t kManyTokens = 64;
+
 // The tokens of up to each number of bytes, as far as a key that is written again can have them.
 struct ShortTokens {
   explicit ShortTokens(const TokenIndex& index)
@@ -62,6 +65,18 @@ void MaskBuilder::take_blanks(uint32_t node, const Reading& reading) {
   for (const uint32_t end : run->ends) walk(end, after, false);
 }
 
+bool MaskBuilder::is_in_bulk(uint32_t node, const Reading& reading) const {
+  const Operation operation = stepper_.program[reading.at].operation;
+  const JsonState& json = reading.json;
+  if (json.decoder.pending()) return false;
+  if (operation == Operation::kCopy) return node == Trie::kRoot && json.phase == Phase::kNumber;
+  if (operation != Operation::kCharacter || !json.has_rule()) return false;
+  // What is known of the bytes of tokens holds only for whole ones. See `take_by_line`.
+  return node == Trie::kRoot ||
+         (trie_[node].end - trie_[node].own_end >= kManyTokens && !json.in_key &&
+          stepper_.program.later_bytes(reading.at).size() == 255);
+}
+
 void MaskBuilder::walk(uint32_t node, const Reading& reading, bool words_only) {
   ByteSet wanted = node == Trie::kRoot ? ByteSet::all() : ByteSet();
   for (uint32_t child = trie_[node].first_child;
@@ -71,13 +86,9 @@ void MaskBuilder::walk(uint32_t node, const Reading& reading, bool words_only) {
   wanted.remove(kEndOfText);
   stepper_.expand(reading, wanted, [&](const Reading& ready) {
     const Operation operation = stepper_.program[ready.at].operation;
-    const JsonState& json = ready.json;
-    const bool is_in_bulk = node == Trie::kRoot && !json.decoder.pending() &&
-                            (operation == Operation::kCharacter
-                                 ? json.has_rule()
-                                 : operation == Operation::kCopy && json.phase == Phase::kNumber);
-    if (is_in_bulk) take_scalar(ready);
-    const bool keeps_to_words = words_only || is_in_bulk;
+    const bool in_bulk = !words_only && is_in_bulk(node, ready);
+    if (in_bulk) take_scalar(node, ready);
+    const bool keeps_to_words = words_only || in_bulk;
     if (operation == Operation::kBlanks && !keeps_to_words) {
       take_blanks(node, ready);
     } else if (!keeps_to_words || operation == Operation::kCharacter) {
@@ -102,18 +113,22 @@ void MaskBuilder::step_children(uint32_t node, const Reading& reading, bool word
   });
 }
 
-void MaskBuilder::take_scalar(const Reading& reading) {
+void MaskBuilder::take_scalar(uint32_t node, const Reading& reading) {
   if (budget_.is_limited()) {
     any_part(reading, [&](const Reading& part) {
-      if (part.json.phase == Phase::kNumber || part.json.has_rule()) take_within(part);
+      if (part.json.phase == Phase::kNumber || part.json.has_rule()) take_within(node, part);
       return false;
     });
   } else {
-    take_within(reading);
+    take_within(node, reading);
   }
   const Program& program = stepper_.program;
   const ByteSet& first = program[reading.at].bytes;
-  const auto leaving = lexicon_.holding(first, program.exit_bytes(reading.at));
+  const ByteSet& exits = program.exit_bytes(reading.at);
+  // A string takes nearly any text, so a list of all such tokens is shorter than a walk to them.
+  if (node != Trie::kRoot || reading.json.in_key || reading.json.phase == Phase::kNumber)
+    return take_leaving(node, reading, exits);
+  const auto leaving = lexicon_.holding(first, exits);
   for (const auto& [word, tokens] : *leaving) {
     for (uint32_t left = tokens & ~writer_.word(word); left; left &= left - 1) {
       const Token token = 32 * word + lowest_bit(left);
@@ -125,24 +140,41 @@ void MaskBuilder::take_scalar(const Reading& reading) {
   }
 }
 
-void MaskBuilder::take_within(const Reading& reading) {
+void MaskBuilder::take_leaving(uint32_t node, const Reading& reading, const ByteSet& exits) {
+  trie_.each_child(node, stepper_.readable(reading), [&](uint32_t child) {
+    if ((lexicon_.columns().below(child) & exits).empty()) return;
+    uint32_t place = trie_[child].own_end;
+    while (place < trie_[child].end && writer_.has(trie_.token(place))) ++place;
+    if (place == trie_[child].end || !may_work(1)) return;
+    Reading next = reading;
+    if (!stepper_.read(next, trie_.byte(child))) return;
+    const Instruction& loop = stepper_.program[next.at];
+    Reading leaving = next;
+    next.at = loop.next, leaving.at = loop.other;
+    take_leaving(child, next, exits), walk(child, leaving, false);
+  });
+}
+
+void MaskBuilder::take_within(uint32_t node, const Reading& reading) {
   const std::optional<Costs::Line> line = costs_.line(reading, budget_);
   if (!line) return;
-  if (line->key_copies == 0) return void(take_by_line(reading, *line, nullptr));
+  if (line->key_copies == 0) return void(take_by_line(node, reading, *line, nullptr));
   // Each byte of a token adds to what is written again, so a shorter one may fit where it does not.
   const std::vector<Bits>& up_to = lexicon_.survey<ShortTokens>().up_to;
   for (size_t bytes = up_to.size() - 1; bytes > 0; --bytes) {
-    if (take_by_line(reading, line->with_key(reading.json.offset + bytes), &up_to[bytes])) break;
+    if (take_by_line(node, reading, line->with_key(reading.json.offset + bytes), &up_to[bytes]))
+      break;
   }
 }
 
-bool MaskBuilder::take_by_line(const Reading& reading, Costs::Line line, const Bits* among) {
+bool MaskBuilder::take_by_line(uint32_t node, const Reading& reading, Costs::Line line,
+                               const Bits* among) {
   const size_t words = lexicon_.index.mask_words();
   if (!may_work(words)) return true;
   const Tables& tables = stepper_.json.tables;
   const auto build = [&](MaskWriter& writer) {
     return constrain::MaskBuilder(tables, lexicon_, line.within(budget_), tables.mask_steps, writer)
-        .build_within(reading.json);
+        .build_within(reading.json, node);
   };
   const ByteSet& first = stepper_.program[reading.at].bytes;
   const bool takes_any = first.size() == 255 || reading.json.phase == Phase::kNumber;
@@ -153,9 +185,17 @@ bool MaskBuilder::take_by_line(const Reading& reading, Costs::Line line, const B
     Bits bits(words);
     MaskWriter writer(bits.data(), words);
     own = build(writer);
-    intersect(bits, *lexicon_.made_of(first, stepper_.program.later_bytes(reading.at)));
-    if (among) intersect(bits, *among);
-    writer_.add({lexicon_.shared(std::move(bits)), {}});
+    if (node == Trie::kRoot) {
+      intersect(bits, *lexicon_.made_of(first, stepper_.program.later_bytes(reading.at)));
+      if (among) intersect(bits, *among);
+      writer_.add({lexicon_.shared(std::move(bits)), {}});
+    } else {
+      trie_.each_child(node, first, [&](uint32_t child) {
+        for (uint32_t place = trie_[child].begin; place < trie_[child].end; ++place) {
+          if (has_bit(bits.data(), trie_.token(place))) writer_.allow(trie_.token(place));
+        }
+      });
+    }
   }
   facts_.add_doubts(own);
   facts_.greatest_budget = std::min(

@@ -32,10 +32,14 @@ class MaskBuilder {
   // For the tokens that go on with blanks.
   void take_blanks(uint32_t node, const Reading& reading);
   void allow_own(uint32_t node);
-  void take_scalar(const Reading& reading);
-  void take_within(const Reading& reading);
+  // Whether the tokens below the node that stay within the open scalar can be judged at once.
+  bool is_in_bulk(uint32_t node, const Reading& reading) const;
+  void take_scalar(uint32_t node, const Reading& reading);
+  void take_within(uint32_t node, const Reading& reading);
+  // The tokens below the node that have one of the bytes, and are not yet allowed.
+  void take_leaving(uint32_t node, const Reading& reading, const ByteSet& exits);
   // Takes only tokens `among` those, if there are any. Returns whether the budget banned none.
-  bool take_by_line(const Reading& reading, Costs::Line line, const Bits* among);
+  bool take_by_line(uint32_t node, const Reading& reading, Costs::Line line, const Bits* among);
   bool takes(const Reading& reading, std::string_view bytes);
 
   const Stepper& stepper_;

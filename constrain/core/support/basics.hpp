@@ -39,6 +39,16 @@ inline bool starts_with(std::string_view text, std::string_view prefix) {
   return text.substr(0, prefix.size()) == prefix;
 }
 
+template <typename Range, typename Test>
+bool has_any(const Range& range, Test test) {
+  return std::any_of(range.begin(), range.end(), test);
+}
+
+template <typename Range, typename Test>
+bool has_only(const Range& range, Test test) {
+  return std::all_of(range.begin(), range.end(), test);
+}
+
 inline bool is_continuation(uint8_t byte) { return byte >> 6 == 2; }
 
 inline uint32_t lowest_bit(uint64_t word) {

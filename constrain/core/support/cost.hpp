@@ -30,6 +30,17 @@ inline bool keep_cheaper(Cost& least, Cost other, Budget budget) {
   return least.tokens < kUnbounded && budget.covers(least);
 }
 
+// The first of the choices that has the fewest `tokens(choice)`. A lone one is not counted.
+template <typename Choices, typename Tokens>
+const auto& cheapest(const Choices& choices, Tokens tokens) {
+  size_t best = 0;
+  int64_t least = kUnbounded;
+  for (size_t index = 0; choices.size() > 1 && index < choices.size(); ++index) {
+    if (const int64_t own = tokens(choices[index]); own < least) best = index, least = own;
+  }
+  return choices[best];
+}
+
 // No ending is within this budget, so asking for a cost gives that of the cheapest.
 constexpr Budget kCheapest{-1};
 

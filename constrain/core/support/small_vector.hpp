@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <cstring>
+#include <initializer_list>
 #include <type_traits>
 
 namespace constrain {
@@ -15,6 +16,7 @@ class SmallVector {
 
  public:
   SmallVector() = default;
+  SmallVector(std::initializer_list<Value> values) { append(values.begin(), values.end()); }
   SmallVector(const SmallVector& other) { *this = other; }
   SmallVector& operator=(const SmallVector& other) {
     if (this == &other) return *this;

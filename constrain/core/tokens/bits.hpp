@@ -22,11 +22,6 @@ inline void unite(uint32_t* words, const Bits& other) {
   const uint32_t* source = other.data();
   for (size_t index = 0, size = other.size(); index < size; ++index) words[index] |= source[index];
 }
-inline bool meet(const Bits& left, const Bits& right) {
-  uint32_t common = 0;
-  for (size_t index = 0; index < left.size(); ++index) common |= left[index] & right[index];
-  return common != 0;
-}
 inline void intersect(Bits& bits, const Bits& other) {
   uint32_t* words = bits.data();
   const uint32_t* source = other.data();

@@ -38,6 +38,7 @@ class Markers {
 
   // Adds the text, with a token in place of each name in it.
   void mark(std::string_view text, MarkedText& marked) const {
+    if (entries_.empty()) return void(marked.text += text);
     while (!text.empty()) {
       const auto begins = [&](const Entry& entry) { return starts_with(text, entry.second); };
       const auto found = first_bytes_.has(text[0])

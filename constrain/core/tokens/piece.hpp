@@ -7,7 +7,6 @@
 #pragma once
 
 #include "tokens/spelling.hpp"
-#include "tokens/splitter.hpp"
 
 namespace constrain {
 
@@ -25,18 +24,17 @@ struct Piece {
     piece.is_written_out = true, piece.most_bytes = most_bytes;
     return piece;
   }
+  // An empty one for one of so many equal parts of this.
+  Piece part(int64_t parts = 1) const {
+    return is_written_out ? written_out(most_bytes / parts) : Piece();
+  }
   bool has_failed() const { return between == kUnbounded; }
 };
 
 class Counter {
  public:
-  // Where the vocabulary is not `spellable`, counts only serve to steer clear of what it lacks.
-  Counter(const TokenIndex& index, const Speller& speller, const bool& spellable, bool counts_bytes)
-      : speller_(speller),
-        spellable_(spellable),
-        counts_bytes_(counts_bytes),
-        heads_(index),
-        tails_(index) {}
+  Counter(const TokenIndex& index, const Speller& speller, bool counts_bytes)
+      : speller_(speller), counts_bytes_(counts_bytes), heads_(index), tails_(index) {}
 
   int64_t count(std::string_view text) { return count(text, heads_); }
   int64_t count(const Piece& piece) {
@@ -76,11 +74,10 @@ class Counter {
   static std::string& open_end(Piece& piece) { return piece.is_whole ? piece.head : piece.tail; }
   int64_t count(std::string_view text, Splitter& splitter) const {
     if (text.empty() || counts_bytes_) return text.size();
-    return spellable_ ? splitter.count(text) : speller_.cost(text);
+    return speller_.count(text, splitter);
   }
 
   const Speller& speller_;
-  const bool& spellable_;
   const bool counts_bytes_;
   Splitter heads_, tails_;  // Each is quick for a text that ends as its last one did.
 };

@@ -2,8 +2,6 @@
 
 #include <unordered_set>
 
-#include "tokens/splitter.hpp"
-
 namespace constrain {
 namespace {
 
@@ -121,6 +119,24 @@ class EndingSearch {
   int64_t bound_ = 0, next_bound_ = 0, empty_rounds_ = 0;
 };
 
+bool Speller::can_write(const Words& words) const {
+  return !words.any_character([&](char32_t character) { return !can_write(character); });
+}
+
+bool Speller::can_write(const Alphabet& alphabet) const {
+  const auto has_writable = [&](CharacterRange range) {
+    const char32_t last = std::min<char32_t>(range.last, range.first + 127);
+    for (char32_t character = range.first; character <= last; ++character) {
+      if (can_write(character)) return true;
+    }
+    return false;
+  };
+  return std::all_of(alphabet.classes().begin() + 1, alphabet.classes().end(),
+                     [&](const CharacterSet& members) {
+                       return std::any_of(members.begin(), members.end(), has_writable);
+                     });
+}
+
 std::string Speller::spell(std::string_view characters, Decoder decoder) const {
   std::string bytes;
   for (size_t offset = 0; offset < characters.size(); decoder = {}) {
@@ -150,10 +166,7 @@ bool Speller::continues_with(const Decoder& decoder, const std::string& word, si
   if (!decoder.pending()) return true;
   if (offset == word.size()) return false;
   const char32_t character = character_at(word, offset);
-  if (decoder.escaping() &&
-      !(decoder.after_backslash() ? word_allows_escape(character) : word_allows_hex(character))) {
-    return false;
-  }
+  if (!word_allows(decoder, character)) return false;
   const auto ranges = decoder.candidates();
   return std::any_of(ranges.begin(), ranges.end(), [&](CharacterRange range) {
     return range.first <= character && character <= range.last;
@@ -162,7 +175,7 @@ bool Speller::continues_with(const Decoder& decoder, const std::string& word, si
 
 int64_t Speller::cost(std::string_view bytes) const {
   auto total = static_cast<int64_t>(bytes.size());
-  if (quoted_ && complete_) return total;
+  if (quoted_ && is_spellable_) return total;
   if (Splitter(index_).count(bytes) != kUnbounded) return total;
   for (size_t offset = 0; offset < bytes.size();) {
     const char32_t character = character_at(bytes, offset);

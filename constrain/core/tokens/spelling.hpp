@@ -1,10 +1,15 @@
 // How characters are written with one vocabulary, and the ways to end a string.
+//
+// A grammar is *spellable* if single tokens can write every byte that one of its endings may need.
+// Then the first ending that comes to mind will do, and arithmetic bounds its cost. Otherwise
+// endings have to steer clear of what the vocabulary lacks, and the speller says how.
 #pragma once
 
 #include <functional>
 
 #include "scalars/text_rule.hpp"
-#include "tokens/token_index.hpp"
+#include "scalars/words.hpp"
+#include "tokens/splitter.hpp"
 
 namespace constrain {
 
@@ -16,9 +21,21 @@ constexpr int64_t kLackingCost = 1000;
 
 class Speller {
  public:
-  // `complete` says that the vocabulary can write every character, if only with escapes.
-  Speller(const TokenIndex& index, bool quoted, bool complete)
-      : index_(index), quoted_(quoted), complete_(complete) {}
+  Speller(const TokenIndex& index, bool quoted, bool is_spellable)
+      : index_(index), quoted_(quoted), is_spellable_(is_spellable) {}
+
+  bool is_spellable() const { return is_spellable_; }
+  // How many choices to compare where the `usual` number would do, if any could be written.
+  size_t numbers_to_try(size_t usual) const {
+    return is_spellable_ ? usual : std::max<size_t>(usual, 10);
+  }
+  size_t words_to_try(size_t usual) const { return is_spellable_ ? usual : SIZE_MAX; }
+  // The tokens of a piece of an ending, or else a `cost` that only serves to compare pieces.
+  int64_t count(std::string_view text, Splitter& splitter) const {
+    return is_spellable_ ? splitter.count(text) : cost(text);
+  }
+  // No sum of such counts is more than so many times the bytes of its text.
+  int64_t most_overcount() const { return is_spellable_ ? 16 : kLackingCost; }
 
   // An enum member or a declared key has one spelling, the usual one, so that the model cannot
   // wander off into escapes. Only a character that the vocabulary lacks has a second.
@@ -28,10 +45,18 @@ class Speller {
   bool word_allows_escape(char32_t character) const {
     return must_escape(character) || replaced(character);
   }
+  // Whether a word may have the character in the way that the decoder has begun.
+  bool word_allows(const Decoder& decoder, char32_t character) const {
+    return !decoder.escaping() ||
+           (decoder.after_backslash() ? word_allows_escape(character) : word_allows_hex(character));
+  }
   bool can_write(char32_t character) const {
     if (quoted_ && index_.can_escape()) return true;
     return !(quoted_ && must_escape(character)) && !index_.lacks(character);
   }
+  bool can_write(const Words& words) const;
+  // Whether it can write some character of each class.
+  bool can_write(const Alphabet& alphabet) const;
 
   // The bytes that write `characters`, the first of which the decoder may have begun.
   std::string spell(std::string_view characters, Decoder decoder = {}) const;
@@ -57,7 +82,7 @@ class Speller {
   bool replaced(char32_t character) const { return index_.can_escape() && index_.lacks(character); }
 
   const TokenIndex& index_;
-  bool quoted_, complete_;
+  bool quoted_, is_spellable_;
 };
 
 }  // namespace constrain
