@@ -62,7 +62,9 @@ def awkward_calls(tokenizer, served, constraint_for):
     strings = {f"text{index}": one for index, one in enumerate(["a&lt;", "null", "7", '"a"'])}
     properties = {key: {"type": "string", "enum": [one]} for key, one in strings.items()}
     properties["inner"] = {"$ref": "#/$defs/inner"}
-    for arguments in ({"inner": {"days": 7}}, strings):
+    properties["mixed"] = {"anyOf": [{"const": "1"}, {"type": "array", "minItems": 9}]}
+    properties["count"] = {"type": ["integer", "null"], "enum": [7]}
+    for arguments in ({"inner": {"days": 7}}, strings, {"mixed": "1", "count": 7}):
         parameters = {
             "type": "object",
             "properties": {key: properties[key] for key in arguments},
@@ -71,3 +73,49 @@ def awkward_calls(tokenizer, served, constraint_for):
         }
         text, _ = shortest_reply(tokenizer, served, *constraint_for(parameters), "auto")
         yield parameters, arguments, text
+
+
+TREE = {"type": "object", "properties": {"next": {"$ref": "#"}}}
+HERMES_CALL = '<tool_call>\n{"name": "trip", "arguments": %s}\n</tool_call>'
+XML_CALL = (
+    "<tool_call>\n<function=trip>\n<parameter=a>\n%s\n</parameter>\n</function>\n</tool_call>"
+)
+ONE_STRING = {"type": "object", "properties": {"a": {"type": "string"}}}
+HARD_REPLIES = [
+    ("qwen3_coder", f"So:{XML_CALL % 'null'}\nAnd:\n{XML_CALL % '7'} Done.", ["null", "7"]),
+    ("hermes", HERMES_CALL % '{"a": "</tool_call>"}' + "So.", ["</tool_call>"]),
+    ("pythonic", '[trip(a="1"),\ntrip(a="2")\n]', ["1", "2"]),
+    ("pythonic", '[\ntrip(a="1")]', ["1"]),
+]
+"""For a parser, a reply that the masks allow with `ONE_STRING`, and the string of each call."""
+
+
+def joined(pieces):
+    """The calls of a stream, from each piece's index, name and arguments."""
+    assert [index for index, *_ in pieces] == sorted(index for index, *_ in pieces)
+    calls = {}
+    for index, name, arguments in pieces:
+        earlier = calls.get(index, ("", ""))
+        calls[index] = earlier[0] + (name or ""), earlier[1] + (arguments or "")
+    return [(name, json.loads(arguments)) for name, arguments in calls.values()]
+
+
+def check_list_of_trees(tokenizer, served, schema, key="parameters"):
+    """In a list of calls in plain JSON, a tool's `#` is its parameters and not the list."""
+    grammar = Request("schema", schema).compile(served.vocabulary)
+    inner = [{"name": "trip", key: {}}]
+    for value, is_valid in [({"next": {}}, True), (inner, False)]:
+        text = json.dumps([{"name": "trip", key: {"next": value}}])
+        tokens = tokenizer.encode(text)
+        assert all(map(grammar.matcher().accept, tokens)) == is_valid
+
+
+def deltas_of(tokenizer, text):
+    """Those of a stream: whole characters and their tokens, and at last EOS."""
+    held = []
+    for token in tokenizer.encode(text):
+        held.append(token)
+        if "\ufffd" not in (piece := tokenizer.decode(held)):
+            yield piece, held
+            held = []
+    yield "", [tokenizer.eos_token_id]

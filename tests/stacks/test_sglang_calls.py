@@ -23,7 +23,20 @@ from sglang.srt.runtime_context import get_context
 from constrain.integrations.requests import Request, ServedTokenizer
 from constrain.integrations.sglang.calls import HOOKS
 from constrain.integrations.sglang.tags import in_standard_form
-from tests.stacks.calls import ARGUMENTS, LOOSE, awkward_calls, shortest_call, shortest_reply, tools
+from tests.stacks.calls import (
+    ARGUMENTS,
+    HARD_REPLIES,
+    LOOSE,
+    ONE_STRING,
+    TREE,
+    awkward_calls,
+    check_list_of_trees,
+    deltas_of,
+    joined,
+    shortest_call,
+    shortest_reply,
+    tools,
+)
 
 # `test_sglang_families.py` has those that need a tokenizer of their own.
 PARSERS = sorted(
@@ -141,11 +154,45 @@ def test_the_client_gets_the_values_that_the_masks_passed(tokenizer, served, nam
     for parameters, arguments, text in awkward_calls(tokenizer, served, tag_for):
         request = ChatCompletionRequest(messages=[], tools=tools(parameters))
         assert calls_in(name, tokenizer, request, text) == [("trip", arguments)]
-        if "inner" in arguments and name in ("qwen3_coder", "glm47", "mimo"):
-            stream = FunctionCallParser(request.tools, name, tokenizer)
-            pieces = map(tokenizer.decode, tokenizer.encode(text))
-            calls = [call for one in pieces for call in stream.parse_stream_chunk(one)[1]]
-            assert json.loads("".join(one.parameters for one in calls)) == arguments
+        if name != "gpt-oss":
+            assert streamed_calls(name, tokenizer, request, text) == [("trip", arguments)]
+
+
+def streamed_calls(name, tokenizer, request, text):
+    parser, pieces = FunctionCallParser(request.tools, name, tokenizer), []
+    for piece, _ in deltas_of(tokenizer, text):
+        for _, calls in parser.parse_stream_segments(piece, finished=not piece):
+            pieces += [(one.tool_index, one.name, one.parameters) for one in calls]
+    return joined(pieces)
+
+
+@pytest.mark.parametrize(("name", "text", "strings"), HARD_REPLIES)
+def test_no_call_is_lost_or_changed(tokenizer, name, text, strings):
+    request = ChatCompletionRequest(messages=[], tools=tools(ONE_STRING))
+    expected = [("trip", {"a": one}) for one in strings]
+    assert FunctionCallParser(request.tools, name, tokenizer).has_tool_call(text)
+    assert calls_in(name, tokenizer, request, text) == expected
+    assert streamed_calls(name, tokenizer, request, text) == expected
+
+
+@pytest.mark.parametrize("choice", ["required", {"type": "function", "function": {"name": "trip"}}])
+def test_a_reference_stays_within_its_tool(tokenizer, served, choice):
+    request = ChatCompletionRequest(messages=[], tools=tools(TREE), tool_choice=choice)
+    check_list_of_trees(tokenizer, served, constraint_for("gemma4", tokenizer, request)[1])
+
+
+def test_two_tools_may_have_definitions_of_one_name(tokenizer, served):
+    offered = []
+    for name, value in [("trip", 1), ("go", 2)]:
+        schema = {"properties": {"a": {"$ref": "#/$defs/a"}}, "$defs": {"a": {"const": value}}}
+        offered.append({"type": "function", "function": {"name": name, "parameters": schema}})
+    request = ChatCompletionRequest(messages=[], tools=offered, tool_choice="required")
+    kind, schema = constraint_for("gemma4", tokenizer, request)
+    assert kind == "json_schema"  # The server reads nothing else here.
+    grammar = Request("schema", schema).compile(served.vocabulary)
+    for value in (1, 2):
+        tokens = tokenizer.encode(json.dumps([{"name": "go", "parameters": {"a": value}}]))
+        assert all(map(grammar.matcher().accept, tokens)) == (value == 2)
 
 
 def test_a_tag_that_spells_the_keys_out_serves_only_for_simple_schemas(tokenizer):

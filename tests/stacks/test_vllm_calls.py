@@ -27,9 +27,17 @@ from constrain.integrations.requests.calls import only_counting
 from constrain.integrations.vllm import plugin
 from tests.stacks.calls import (
     ARGUMENTS,
+    HARD_REPLIES,
+    HERMES_CALL,
     LOOSE,
+    ONE_STRING,
+    TREE,
     TRIP,
+    XML_CALL,
     awkward_calls,
+    check_list_of_trees,
+    deltas_of,
+    joined,
     shortest_call,
     shortest_reply,
     tools,
@@ -173,17 +181,59 @@ def test_the_client_gets_the_values_that_the_masks_passed(tokenizer, served, nam
     for parameters, arguments, text in awkward_calls(tokenizer, served, constraint_for):
         request = ChatCompletionRequest(messages=[], tools=tools(parameters))
         _, parser = adjusted(name, tokenizer, request)
-        tokens = tokenizer.encode(text)
-        [call] = parser(tokenizer, request.tools).parse(text, request, True, tokens)[2]
-        assert json.loads(call.arguments) == arguments
-        if "inner" in arguments and name in ("qwen3_coder", "glm47", "gemma4", "minimax_m2"):
-            stream = parser(tokenizer, request.tools)
-            deltas = [
-                stream.parse_delta(tokenizer.decode(one), [one], request, [], finished=False)
-                for one in tokens
+        assert calls_in(parser, tokenizer, request, text) == [("trip", arguments)]
+        assert joined(pieces_of(parser, tokenizer, request, text)) == [("trip", arguments)]
+
+
+def calls_in(parser, tokenizer, request, text):
+    *_, calls = parser(tokenizer, request.tools).parse(text, request, True, tokenizer.encode(text))
+    return [(one.name, json.loads(one.arguments)) for one in calls or ()]
+
+
+def pieces_of(parser, tokenizer, request, text):
+    stream, pieces = parser(tokenizer, request.tools), []
+    for piece, tokens in deltas_of(tokenizer, text):
+        if delta := stream.parse_delta(piece, tokens, request, [], finished=not piece):
+            assert request.include_reasoning or not delta.reasoning
+            pieces += [
+                (one.index, one.function.name, one.function.arguments) for one in delta.tool_calls
             ]
-            calls = [call for one in deltas if one for call in one.tool_calls]
-            assert json.loads("".join(one.function.arguments or "" for one in calls)) == arguments
+    return pieces
+
+
+@pytest.mark.parametrize(("name", "text", "strings"), HARD_REPLIES)
+def test_no_call_is_lost_or_changed(tokenizer, name, text, strings):
+    request = ChatCompletionRequest(messages=[], tools=tools(ONE_STRING))
+    request, parser = adjusted(name, tokenizer, request)
+    expected = [("trip", {"a": one}) for one in strings]
+    assert calls_in(parser, tokenizer, request, text) == expected
+    assert joined(pieces_of(parser, tokenizer, request, text)) == expected
+
+
+def test_arguments_are_streamed_as_they_come(tokenizer):
+    request = ChatCompletionRequest(messages=[], tools=tools(ONE_STRING))
+    request, parser = adjusted("qwen3_coder", tokenizer, request)
+    pieces = pieces_of(parser, tokenizer, request, XML_CALL % ("word " * 200))
+    assert max(len(arguments or "") for *_, arguments in pieces) < 50
+
+
+@pytest.mark.parametrize("is_shown", [True, False])
+def test_a_call_that_a_thought_tries_out_is_not_the_real_one(tokenizer, is_shown):
+    request = ChatCompletionRequest(
+        messages=[], tools=tools(ONE_STRING), include_reasoning=is_shown
+    )
+    request, parser = adjusted("hermes", tokenizer, request, reasoning_parser_name="deepseek_r1")
+    tried, real = (HERMES_CALL % json.dumps({"a": one}) for one in "12")
+    text = f"<think>{tried}</think>{real}"
+    assert calls_in(parser, tokenizer, request, text) == [("trip", {"a": "2"})]
+    assert joined(pieces_of(parser, tokenizer, request, text)) == [("trip", {"a": "2"})]
+
+
+@pytest.mark.parametrize(("name", "key"), [("xlam", "parameters"), ("mistral", "arguments")])
+def test_a_reference_stays_within_its_tool(tokenizer, served, name, key):
+    request = ChatCompletionRequest(messages=[], tools=tools(TREE), tool_choice="required")
+    _, schema = constraint_of(adjusted(name, tokenizer, request)[0])
+    check_list_of_trees(tokenizer, served, schema, key)
 
 
 def test_parameters_of_another_type_are_refused(tokenizer):

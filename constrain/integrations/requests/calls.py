@@ -58,6 +58,8 @@ class Parsing(NamedTuple):
     """Texts such as `<function=`, where it sees a call although no opener came right before."""
     thought: tuple[str, str] | None = None
     """The markers of a thought that may come first, where the server leaves that to the grammar."""
+    readable: CallFormat | None = None
+    """A format that it reads, even if the model may not know that one's opener."""
 
 
 async def only_counting(
@@ -86,13 +88,13 @@ def parsing_of(parse: Parse, tokenizer: Any) -> Parsing:
         return False
 
     if reads(_sample(FORMATS["qwen_xml"]), city=f"\n{_SAMPLE_VALUES['city']}\n"):
-        return Parsing(UNPADDED, UNPADDED.name, ("<function=",))
+        return Parsing(UNPADDED, UNPADDED.name, ("<function=",), readable=UNPADDED)
     own = None
     with suppress(UnsupportedTokenizer):
         own = call_format(tokenizer)
     payload = json.dumps({"name": _SAMPLE_NAME, "args": _SAMPLE_VALUES})
     is_inkling = reads(f"{_INKLING_HEADS[0]}{payload}<|end_message|>") and not reads(payload)
-    heads, fitting = set(_INKLING_HEADS if is_inkling else ()), []
+    heads, fitting, readable = set(_INKLING_HEADS if is_inkling else ()), [], []
     for name, form in [(None, own), *TRIED.items()] if own else TRIED.items():
         text = _sample(form)
         inner = text.removeprefix(form.opener).lstrip()
@@ -107,9 +109,13 @@ def parsing_of(parse: Parse, tokenizer: Any) -> Parsing:
             heads.add(head + NAME + rest[0])
         # A parser that does not need the opener may be meant for a model that writes another one.
         may_be_meant = name is None or (needs_opener and not (own and own.opener == form.opener))
-        if may_be_meant and reads(text):
-            fitting.append(Parsing(form, name))
-    return next(iter(fitting), Parsing())._replace(heads=tuple(sorted(heads)))
+        if reads(text):
+            readable.append(form)
+            fitting += [Parsing(form, name)] * may_be_meant
+    best = next(iter(fitting), Parsing())
+    return best._replace(
+        heads=tuple(sorted(heads)), readable=best.format or next(iter(readable), None)
+    )
 
 
 def _sample(form: CallFormat) -> str:
@@ -144,8 +150,9 @@ class Offer:
         parsing = parsing._replace(heads=tuple(dict.fromkeys(heads)))
         # No tag has a style for strings without padding.
         if tag is not None and parsing.name != UNPADDED.name and self._has_every_schema(tag):
-            # A legacy tag knows one way to begin a call, and takes any other for free text.
-            misses_calls = "format" not in tag or (form and form.bare and self.choice == "auto")
+            # A legacy tag knows one way to begin a call, and takes any other for free text. Any
+            # tag allows text around a call without an opener, which hides it from the parser.
+            misses_calls = "format" not in tag or (form and form.bare)
             if form is None or form.asides or not misses_calls:
                 return _with_heads(tag, parsing.heads)
         if form is None:

@@ -13,7 +13,13 @@ def _stopping_at(style: Style, *others: str) -> Style:
     return style._replace(real_closer="|".join(map(re.escape, (style.closer, *others))))
 
 
-_V4, _HARMONY = FORMATS["deepseek_v4"], FORMATS["harmony"]
+def _plamo(*markers: str) -> str:
+    return "".join(
+        f"<|plamo:{one}:plamo|>" if "_" in one else f"<|plamo:{one}|>" for one in markers
+    )
+
+
+_V4, _HARMONY, _MINIMAX = FORMATS["deepseek_v4"], FORMATS["harmony"], FORMATS["minimax"]
 _BEAM_KEY, _NEXT_MESSAGE = '<rfl:parameter name="', "<|end|><|start|>assistant"
 TRIED = {
     **FORMATS,
@@ -24,6 +30,27 @@ TRIED = {
         calls=tuple(one.replace("｜invoke", "｜ invoke") for one in _V4.calls),
         end=_V4.end.replace("｜tool_calls", "｜ calls"),
         style=STYLES["deepseek_v4_1_xml"],
+    ),
+    "ernie": replace(
+        _MINIMAX,
+        name="ernie",
+        opener="<ernie:tool_call>",
+        end=_MINIMAX.end.replace("minimax", "ernie"),
+    ),
+    "plamo": CallFormat(
+        name="plamo",
+        opener=_plamo("begin_tool_requests"),
+        calls=(
+            re.escape(
+                _plamo("begin_tool_request", "begin_tool_name")
+                + NAME
+                + _plamo("end_tool_name", "begin_tool_arguments", "constrain")
+                + f"json{_plamo('msg')}{ARGUMENTS}"
+                + _plamo("end_tool_arguments", "end_tool_request")
+            ),
+        ),
+        separator=BLANKS,
+        end=re.escape(_plamo("end_tool_requests")),
     ),
     "beam": replace(
         _HARMONY,

@@ -11,7 +11,9 @@ from typing import Any
 from pydantic import RootModel
 from sglang.srt.entrypoints.openai.protocol import Tool
 from sglang.srt.environ import ToolStrictLevel, envs
+from sglang.srt.function_call.core_types import ToolCallItem
 from sglang.srt.function_call.function_call_parser import FunctionCallParser
+from sglang.srt.function_call.utils import get_json_schema_constraint
 from sglang.srt.parser.response_template import (
     ResponseTemplateReasoningDetector,
     ResponseTemplateToolDetector,
@@ -26,9 +28,13 @@ from constrain.integrations.requests.calls import (
     harmony_parsing,
     parsing_of,
 )
-from constrain.integrations.requests.formats import PLAIN_HARMONY, UNPADDED
-from constrain.integrations.requests.parameters import taking_objects
-from constrain.integrations.requests.rereading import reread, with_plain_types
+from constrain.integrations.requests.formats import PLAIN_HARMONY
+from constrain.integrations.requests.parameters import (
+    taking_objects,
+    with_own_references,
+    with_plain_types,
+)
+from constrain.integrations.requests.rereading import CallReader, StreamedCalls
 from constrain.integrations.sglang.reasoning import let_thought_be_skipped
 
 _REMEDY = "A server with SGLANG_TOOL_STRICT_LEVEL=0 leaves them free."
@@ -57,7 +63,14 @@ def _describe_calls(
     else:  # By SGLang's default, a tool's arguments are free unless it says `strict`.
         parser.tool_strict_level = ToolStrictLevel.PARAMETER
     with taking_objects(tool.function for tool in parser.tools):
-        return original(parser, tool_choice, *arguments, **options)
+        constraint = original(parser, tool_choice, *arguments, **options)
+    if constraint is None and tool_choice == "required" and not parser.owns_tool_format():
+        # SGLang gives up where two tools have `$defs` of one name, but still expects a JSON list.
+        # `_enforce` puts the parameters in.
+        names = [Tool(function={"name": tool.function.name}) for tool in parser.tools]
+        is_parallel = options.get("parallel_tool_calls", True)
+        return "json_schema", get_json_schema_constraint(names, tool_choice, is_parallel)
+    return constraint
 
 
 def _process_messages(
@@ -89,11 +102,7 @@ def _enforce(result: Any, serving: Any, request: Any, functions: Sequence[Any]) 
     given: tuple[str | None, Any] = result.tool_call_constraint or (None, None)
     kind, value = given
     if kind == "json_schema":  # The calls are plain JSON, which has their schemas.
-        if name and isinstance(value.get("items"), dict):  # SGLang would also take `[0]`.
-            result.tool_call_constraint = (
-                kind,
-                value | {"items": {"type": "object"} | value["items"]},
-            )
+        result.tool_call_constraint = kind, with_own_references(value, parameters)
         return
     offer = Offer(
         parameters=parameters,
@@ -168,25 +177,64 @@ def _sampling_of_response(
     return sampling
 
 
+def _reader(parser: Any) -> CallReader | None:
+    if not (parser.tools and getattr(parser, "constrain_reader", None) and _is_enforcing()):
+        return None
+    parameters = {tool.function.name: tool.function.parameters for tool in parser.tools}
+    return CallReader.of(_parsing_of(*parser.constrain_reader), parameters)
+
+
 def _parse_reply(original: Callable[..., Any], parser: Any, full_text: str, **options: Any) -> Any:
-    parser.tools = list(map(with_plain_types, given := parser.tools or ()))
+    reader, parser.constrain_stream = _reader(parser), None  # It may read the text as a stream.
+    parser.tools = list(map(with_plain_types, parser.tools or ()))
     content, calls = original(parser, full_text, **options)
-    if calls and (reader := getattr(parser, "constrain_reader", None)):
-        parameters = {tool.function.name: tool.function.parameters for tool in given}
-        form = _parsing_of(*reader).format
-        texts = reread(full_text, form, parameters, (call.name for call in calls))
-        for call, text in zip(calls, texts or (), strict=False):
-            call.parameters = text
+    names = [call.name for call in calls]
+    if not (reader and (read := reader.whole(full_text, names))):
+        return content, calls
+    if [name for name, _ in read] != names:
+        content = reader.start.split(full_text)[0]
+        calls = [
+            ToolCallItem(tool_index=index, name=name, parameters="")
+            for index, (name, _) in enumerate(read)
+        ]
+    for call, (_, text) in zip(calls, read, strict=True):
+        call.parameters = text or call.parameters
     return content, calls
 
 
 def _parse_stream(
-    original: Callable[..., Any], parser: Any, *arguments: Any, **options: Any
+    original: Callable[..., Any], parser: Any, chunk_text: str, **options: Any
 ) -> Any:
-    if not hasattr(parser, "constrain_has_begun"):
+    if not hasattr(parser, "constrain_stream"):
+        parser.constrain_stream = (reader := _reader(parser)) and StreamedCalls(reader)
         parser.tools = list(map(with_plain_types, parser.tools or ()))
-        parser.constrain_has_begun = True
-    return original(parser, *arguments, **options)
+    segments, stream = original(parser, chunk_text, **options), parser.constrain_stream
+    if stream is None:
+        return segments
+
+    def items(pieces: list[tuple[int, str]]) -> list[Any]:
+        return [ToolCallItem(tool_index=index, parameters=text) for index, text in pieces]
+
+    stream.answer += chunk_text
+    corrected = []
+    for text, calls in segments:
+        # A call has to end before the text after it.
+        corrected.append(("", items(stream.more(is_last=False))))
+        pieces = []
+        for call in calls:
+            earlier, call.parameters = stream.take(
+                call.tool_index, call.name, call.parameters or ""
+            )
+            is_empty = not (call.name or call.parameters or call.source_text)
+            pieces += items(earlier) + ([] if is_empty else [call])
+        corrected.append((text, pieces))
+    is_finished = options.get("finished", False)
+    if is_finished and stream.is_rereading:  # The server would add what the parser has not sent.
+        parser.detector.prev_tool_call_arr = []
+    corrected.append(("", items(stream.more(is_last=is_finished))))
+    for index, name, text in stream.missed() if is_finished else ():
+        corrected.append(("", [ToolCallItem(tool_index=index, name=name, parameters=text)]))
+    return [one for one in corrected if any(one)]
 
 
 def _make_parser(
@@ -202,13 +250,17 @@ def _make_parser(
     parser.constrain_reader = None if tokenizer is None else (tool_call_parser, tokenizer)
 
 
+def _has_call(original: Callable[..., bool], parser: Any, text: str) -> bool:
+    """Without one, the server does not ask for the calls. `pythonic` sees none in `[get-x()]`."""
+    return original(parser, text) or bool((reader := _reader(parser)) and reader.whole(text, []))
+
+
 def _read_mimo_call(original: Callable[..., Any], detector: Any, body: str, tools: Any) -> Any:
-    """This parser holds a call back until it is whole, so even that of a stream is read again."""
-    name = (original(detector, body, []) or {}).get("name", "")
-    parameters = {tool.function.name: tool.function.parameters for tool in tools}
-    if texts := reread(f"<tool_call>{body}</tool_call>", UNPADDED, parameters, [name]):
-        return {"name": name, "parameters": json.loads(texts[0])}
-    return original(detector, body, tools)
+    """This parser raises where `type` is a list, and then it loses the call."""
+    try:
+        return original(detector, body, tools)
+    except AttributeError:
+        return original(detector, body, [])
 
 
 _PARSER = "function_call.function_call_parser.FunctionCallParser"
@@ -218,6 +270,7 @@ HOOKS: dict[str, tuple[Callable[..., Any], str]] = {
     f"{_PARSER}.get_structure_constraint": (_describe_calls, "self tool_choice"),
     f"{_PARSER}.parse_non_stream": (_parse_reply, "self full_text"),
     f"{_PARSER}.parse_stream_segments": (_parse_stream, "self chunk_text"),
+    f"{_PARSER}.has_tool_call": (_has_call, "self text"),
     "function_call.mimo_detector.MiMoDetector._parse_tool_call": (
         _read_mimo_call,
         "self tool_call_body tools",

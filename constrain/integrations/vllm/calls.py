@@ -2,6 +2,7 @@
 """The plugin in vLLM's tool parsers, many of which would leave a call's arguments free."""
 
 import copy
+import dataclasses
 import json
 import operator
 from collections.abc import Callable
@@ -27,12 +28,18 @@ from constrain.integrations.requests.calls import (
     harmony_parsing,
     parsing_of,
 )
-from constrain.integrations.requests.parameters import taking_objects
-from constrain.integrations.requests.rereading import reread, with_plain_types
+from constrain.integrations.requests.parameters import (
+    taking_objects,
+    with_own_references,
+    with_plain_types,
+)
+from constrain.integrations.requests.rereading import CallReader
+from constrain.integrations.vllm.rereading import Stream, reread
 from constrain.integrations.vllm.seam import require, wrap
 from constrain.integrations.vllm.shared import unwrapped
 
 _REMEDY = "A server with --tool-strict-level auto leaves them free."
+_UNDECIDED = object()
 
 
 def install() -> None:
@@ -59,6 +66,7 @@ def _get_parser(original: Callable[..., Any], *arguments: Any, **options: Any) -
     class Enforcing(base):  # type: ignore[misc, valid-type]
         # By vLLM's default, a tool's arguments are free unless it says `strict`.
         tool_strict_level = ToolStrictLevel.PARAMETER
+        _call_stream: Any = _UNDECIDED
 
         def __init__(self, tokenizer: Any, tools: Any = None, *others: Any, **named: Any) -> None:
             self._plain_tools = tools and list(map(with_plain_types, tools))
@@ -78,19 +86,27 @@ def _get_parser(original: Callable[..., Any], *arguments: Any, **options: Any) -
 
         def parse(self, model_output: str, request: Any, *others: Any, **named: Any) -> Any:
             read = super().parse(model_output, self._plain(request), *others, **named)
-            if (calls := read[2]) and not is_harmony:
-                parameters = {one.name: one.parameters for one in _functions(request)}
-                form = parsing_with(self.model_tokenizer).format
-                texts = reread(model_output, form, parameters, (call.name for call in calls))
-                for call, text in zip(calls, texts or (), strict=False):
-                    call.arguments = text
-            return read
+            reader = self._reader(request)
+            return reread(reader, model_output, *read) if reader else read
 
         def parse_delta(
             self, delta_text: str, delta_token_ids: Any, request: Any, *others: Any, **named: Any
         ) -> Any:
-            request = self._plain(request)
-            return super().parse_delta(delta_text, delta_token_ids, request, *others, **named)
+            if self._call_stream is _UNDECIDED:
+                self._call_stream = (reader := self._reader(request)) and Stream(reader)
+            shown = self._plain(request)
+            if self._call_stream and not request.include_reasoning:  # It has to see the thought.
+                shown = shown.model_copy(update={"include_reasoning": True})
+            delta = super().parse_delta(delta_text, delta_token_ids, shown, *others, **named)
+            if self._call_stream is None:
+                return delta
+            return self._call_stream.corrected(delta, delta_text, request, named["finished"])
+
+        def _reader(self, request: Any) -> CallReader | None:
+            if is_harmony or not request.tools or request.tool_choice == "none":
+                return None
+            parameters = {one.name: one.parameters for one in _functions(request)}
+            return CallReader.of(parsing_with(self.model_tokenizer), parameters)
 
         def _plain(self, request: Any) -> Any:
             """Some parsers take the tools from here."""
@@ -187,7 +203,10 @@ def _enforce(request: Any, offer: Offer, own: Any, parsing: Parsing) -> None:
     given = request.extract_structured_outputs()
     if offer.choice != "auto":
         if given is not None and given.json is not None:
-            return  # The calls are plain JSON, which has their schemas and is read as such.
+            # The calls are plain JSON, which has their schemas and is read as such.
+            if (listing := with_own_references(given.json, offer.parameters)) is not given.json:
+                _set_constraint(request, dataclasses.replace(given, json=listing))
+            return
     elif own is not None and (parsing.format is None or offer.response_schema is None):
         if given == own:
             return  # The client's constraint holds for the whole reply.
