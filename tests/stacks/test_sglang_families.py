@@ -210,3 +210,11 @@ def test_counting_tokens_needs_no_constraint(serve):
     )
     response = asyncio.run(AnthropicServing(server.chat).handle_count_tokens(request, None))
     assert json.loads(response.body)["input_tokens"] > 100
+
+
+def test_a_call_that_beams_parser_misreads_is_read_again(serve):
+    server, call = serve("beam", "beam", "beam"), FAMILIES["beam"].call.replace("77", "77.0")
+    request = request_for("chat", "auto")
+    request.tools[0].function.parameters["properties"]["days"] = {"enum": ["a", 77]}
+    assert server.calls_in(call, request) == [("trip", ARGUMENTS)]
+    assert server.allows(call)

@@ -203,3 +203,15 @@ def test_a_chat_may_be_answered_without_a_thought(serve, reasoning_parser, start
     assert not any(server.allows(start + one) for one in wrong_calls(call))
     assert server.read(start + "Hello.")[1:] == ("Hello.", [])
     assert server.read(start + call)[2] == [("trip", ARGUMENTS)]
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new"), [("beam", "77", "77.0"), ("hf", "{city:", "{\ncity :")]
+)
+def test_a_call_that_the_parser_misreads_is_read_again(serve, name, old, new):
+    family, reasoning_parser = PARSED_IN_VLLM[name]
+    server, call = serve(family, name, reasoning_parser), FAMILIES[family].call.replace(old, new)
+    parameters = TRIP | {"properties": TRIP["properties"] | {"days": {"enum": ["a", 77]}}}
+    server.send(request_for("chat", "auto", tools=tools(parameters)))
+    assert server.allows(call)
+    assert server.read(call)[2] == [("trip", ARGUMENTS)]

@@ -13,6 +13,7 @@ import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -43,10 +44,11 @@ class CallReader:
     """For the replies to one request. `parameters` has each tool's schema, by its name."""
 
     def __init__(self, form: CallFormat, heads: Sequence[str], parameters: Mapping[str, Any]):
-        self._form, self._parameters = form, parameters
+        self._form, self._schemas = form, parameters
         self._layout = Layout(format=form, names=tuple(parameters), free_text=True)
         head = example_of(form.calls[0]).partition(NAME)[0]
-        starts = [re.escape(form.opener), *(rf"\A\s*{re.escape(one)}" for one in form.bare)]
+        starts = [re.escape(form.opener)] if form.opener else []
+        starts += [rf"(?:\A|(?<=>assistant))\s*{re.escape(one)}" for one in form.bare]
         if head in heads:
             starts.append(f"(?P<head>{re.escape(head)})")
         self.start = re.compile("|".join(starts))
@@ -57,7 +59,12 @@ class CallReader:
     @classmethod
     def of(cls, parsing: Parsing, parameters: Mapping[str, Any]) -> "CallReader | None":
         form = parsing.readable
-        return cls(form, parsing.heads, parameters) if form and form.opener else None
+        if form is None or not (form.opener or form.style):
+            return None
+        if form.calls[0].startswith(" "):  # Beam's does, but reading skips the blanks before calls.
+            calls = tuple(one.lstrip() for one in form.calls)
+            form = replace(form, calls=calls, separator=f"{form.separator} ")
+        return cls(form, parsing.heads, parameters)
 
     def whole(self, answer: str, names: Sequence[str]) -> list[tuple[str, str | None]] | None:
         """Each call's name and JSON, where the server's parser has found calls of these `names`.
@@ -107,11 +114,9 @@ class CallReader:
         return self._form.written([(name, ARGUMENTS)]).split(ARGUMENTS)
 
     def _grammar(self, name: str) -> Grammar | None:
-        if name not in self._parameters:
+        if name not in self._schemas:
             return None
-        return _compiled(
-            self._form, json.dumps({"name": name, "parameters": self._parameters[name]})
-        )
+        return _compiled(self._form, json.dumps({"name": name, "parameters": self._schemas[name]}))
 
 
 @lru_cache(maxsize=256)
@@ -156,7 +161,8 @@ class StreamedCalls:
     def more(self, *, is_last: bool) -> list[tuple[int, str]]:
         """The index of the open call and the next piece of its arguments, if there is one."""
         reader, length = self._reader, self._read_length
-        may_close = reader.closing[-1:] in self.answer[length:]
+        recent = self.answer[max(0, length - 2 * len(reader.closing)) :]
+        may_close = reader.closing in "".join(recent.split())
         if not (self._is_open and (is_last or may_close or len(self.answer) > length * _GROWTH)):
             return []
         self._read_length, text = len(self.answer), ""

@@ -85,18 +85,19 @@ def _get_parser(original: Callable[..., Any], *arguments: Any, **options: Any) -
                 raise VLLMValidationError(str(error), parameter="tools") from None
 
         def parse(self, model_output: str, request: Any, *others: Any, **named: Any) -> Any:
-            read = super().parse(model_output, self._plain(request), *others, **named)
             reader = self._reader(request)
-            return reread(reader, model_output, *read) if reader else read
+            read = super().parse(model_output, self._shown(request, reader), *others, **named)
+            if reader is None:
+                return read
+            reasoning, content, calls = reread(reader, model_output, *read)
+            return reasoning if request.include_reasoning else None, content, calls
 
         def parse_delta(
             self, delta_text: str, delta_token_ids: Any, request: Any, *others: Any, **named: Any
         ) -> Any:
             if self._call_stream is _UNDECIDED:
                 self._call_stream = (reader := self._reader(request)) and Stream(reader)
-            shown = self._plain(request)
-            if self._call_stream and not request.include_reasoning:  # It has to see the thought.
-                shown = shown.model_copy(update={"include_reasoning": True})
+            shown = self._shown(request, self._call_stream)
             delta = super().parse_delta(delta_text, delta_token_ids, shown, *others, **named)
             if self._call_stream is None:
                 return delta
@@ -108,11 +109,14 @@ def _get_parser(original: Callable[..., Any], *arguments: Any, **options: Any) -
             parameters = {one.name: one.parameters for one in _functions(request)}
             return CallReader.of(parsing_with(self.model_tokenizer), parameters)
 
-        def _plain(self, request: Any) -> Any:
-            """Some parsers take the tools from here."""
-            tools = self._plain_tools
-            is_same = not tools or all(map(operator.is_, tools, request.tools or ()))
-            return request if is_same else request.model_copy(update={"tools": tools})
+        def _shown(self, request: Any, is_reread: object) -> Any:
+            """Some parsers take the tools from here. Rereading has to know the thought."""
+            tools, changes = self._plain_tools, dict[str, Any]()
+            if tools and not all(map(operator.is_, tools, request.tools or ())):
+                changes["tools"] = tools
+            if is_reread and not request.include_reasoning:
+                changes["include_reasoning"] = True
+            return request.model_copy(update=changes) if changes else request
 
     return Enforcing
 

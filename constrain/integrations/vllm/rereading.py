@@ -17,8 +17,8 @@ from constrain.integrations.requests.rereading import CallReader, StreamedCalls
 def reread(
     reader: CallReader, reply: str, reasoning: str | None, content: str | None, calls: Any
 ) -> tuple[str | None, str | None, Any]:
-    """The last three are the parser's result. A call that it has missed is in the content."""
-    answer = _after_thought(reply, reasoning or "") if calls else content or ""
+    """The last three are the parser's result."""
+    answer = _after_thought(reply, reasoning or "")
     names = [call.name for call in calls or ()]
     read = reader.whole(answer, names) or []
     if read and [name for name, _ in read] != names:

@@ -118,7 +118,10 @@ def _end_of(members: Sequence[Member], start: int) -> int:
 
 @lru_cache(maxsize=1024)
 def _pattern(piece: str) -> re.Pattern[str]:
-    return re.compile("[ \n\t\r]*+".join(map(re.escape, piece.split(GAP))))
+    first, *others = piece.split(GAP)
+    # A gap has to leave the newline that a closer such as `\n</value>` begins with.
+    parts = (f"[ \n\t\r]*{'' if one[:1].isspace() else '+'}{re.escape(one)}" for one in others)
+    return re.compile(re.escape(first) + "".join(parts))
 
 
 def _after(piece: str, text: str, start: int) -> int | None:
