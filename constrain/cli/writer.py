@@ -180,6 +180,8 @@ class Writer:
         finding["forced"] = list(result.forced)
         if result.conflicts:
             finding["conflicts"] = result.conflicts
+        if result.left_out:
+            finding["left_out"] = result.left_out
         if grammar is not None and has_quotes(grammar):
             finding["spans"] = {pointer: list(span) for pointer, span in result.spans.items()}
         if self._settings.confidence:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from itertools import zip_longest
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from constrain.errors import InvalidOutput
 from constrain.generation.outputs.conflicts import conflicts
@@ -55,6 +55,7 @@ class Delta:
     finish_reason: FinishReason | None = None
     forced: tuple[str, ...] = ()
     conflicts: dict[str, str] = field(default_factory=dict)
+    left_out: dict[str, Any] = field(default_factory=dict)
     spans: dict[str, tuple[int, int]] = field(default_factory=dict)
     token_count: int = 0
     reasoning_token_count: int = 0
@@ -62,7 +63,12 @@ class Delta:
     @property
     def reports(self) -> dict[str, object]:
         """The fields that a reply has beside those of OpenAI's API, unless they are empty."""
-        reports = {"forced": list(self.forced), "conflicts": self.conflicts, "spans": self.spans}
+        reports = {
+            "forced": list(self.forced),
+            "conflicts": self.conflicts,
+            "left_out": self.left_out,
+            "spans": self.spans,
+        }
         return {name: report for name, report in reports.items() if report}
 
 
@@ -131,6 +137,7 @@ class DeltaWriter:
             finish_reason=reason,
             forced=forced,
             conflicts=conflicts(transcript),
+            left_out=transcript.left_out,
             spans=quote_spans(grammar, self._reader.text, value),
             token_count=len(steps),
             reasoning_token_count=transcript.position_at(reasoning_end - 1) + 1,

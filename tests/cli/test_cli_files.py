@@ -135,6 +135,7 @@ def test_columns_pass_through_and_text_stays_text(generate, tmp_path):
         "line",
         "forced",
         "conflicts",
+        "left_out",
         "error",
     ]
     assert [row[:2] for row in rows] == [*ROWS[1:], ["@x", "'=SUM(A1)"]]

@@ -58,6 +58,7 @@ def written(script, schema=None, **options):
     assert partial[-1] == result.value
     for value in partial if isinstance(result.value, dict) else ():
         assert value.keys() <= result.value.keys()
+    assert streamed.left_out == result.left_out
     assert small_tokenizer().decode(result.token_ids) == result.text
     return result
 
@@ -81,6 +82,15 @@ def test_a_member_that_was_made_up_is_left_out(script, text):
     result = written(script)
     assert (result.text, result.conflicts, result.forced) == (text, {}, ())
     assert min(result.confidence.values()) > 0.99
+    whole = json.loads(plain(script))
+    assert result.left_out == {f"/{key}": whole[key] for key in whole.keys() - result.value.keys()}
+
+
+@pytest.mark.filterwarnings("error")
+def test_it_is_given_by_its_pointer_without_a_warning():
+    schema = {"type": "array", "items": optional(properties={"who": {}, "x/y": {}})}
+    script = '[{"who": "Ann"}, {"who": "Ann", "?x/y": "~c\\nd"}]'
+    assert written(script, schema, on_conflict="raise").left_out == {"/1/x~1y": "c\nd"}
 
 
 @pytest.mark.parametrize(
@@ -116,7 +126,8 @@ def test_the_rest_is_written_again_if_a_later_member_needs_the_one_that_went():
     script = '{"who": "Ann", "?job": "~cook", "%s": 1}'
     schema = optional(dependentRequired={"lives_in": ["job"]})
     assert written(script % "size", schema).value.keys() == {"who", "size"}
-    assert written(script % "lives_in", schema).text == plain(script % "lives_in")
+    result = written(script % "lives_in", schema)
+    assert (result.text, result.left_out) == (plain(script % "lives_in"), {})
 
 
 @pytest.mark.parametrize(("mark", "keys"), [("", {"who", "town"}), ("~", {"who"})])
@@ -153,6 +164,7 @@ def test_the_server_ends_a_reply_that_took_its_last_token(stream):
         choices = [chunk.choices[0] for chunk in (reply if stream else [reply])]
     assert "".join(choice.text for choice in choices) == '{"who": "Ann"}'
     assert choices[-1].finish_reason == "stop"
+    assert choices[-1].left_out == {"/job": "cook"}
 
 
 @pytest.mark.parametrize("family", ["sentencepiece", "small"])

@@ -14,7 +14,16 @@ from constrain.cli.batch.rows import Unnamed, as_cell, as_json
 Finding = dict[str, Any]
 """What is known of one row's answer, under some of `_KEYS`."""
 
-_KEYS = ("value", "closed_early", "forced", "conflicts", "spans", "confidence", "scores")
+_KEYS = (
+    "value",
+    "closed_early",
+    "forced",
+    "conflicts",
+    "left_out",
+    "spans",
+    "confidence",
+    "scores",
+)
 _KEYS_OF_A_FAILURE = ("error", "text")
 _FORMULA = re.compile(r"\s*[=+@-].", re.DOTALL)
 _SIGNED_NUMBER = re.compile(r"\s*[+-][\d.,]+([eE][+-]?\d+)?%?\s*")
@@ -110,7 +119,7 @@ class Table:
     ) -> None:
         self._columns, self._delimiter, self._fields = columns, delimiter, fields
         self._has_confidence, self._labels = has_confidence, labels
-        self._notes = ["line", "forced", "conflicts", *["spans"] * has_spans, "error"]
+        self._notes = ["line", "forced", "conflicts", "left_out", *["spans"] * has_spans, "error"]
         ours = [*fields.names, *["value"] * fields.may_be_more]
         if has_confidence:
             ours += [f"confidence_{name}" for name in fields.names]

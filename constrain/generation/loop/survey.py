@@ -125,6 +125,7 @@ class Table:
                 )
             ],
             [None] * len(rows),
+            [()] * len(rows),
             strict=True,
         )
         return list(map(partial(tuple.__new__, Step), columns))

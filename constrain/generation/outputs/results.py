@@ -38,6 +38,7 @@ class Result:
     in which a limit overruled the model, and `confidence` the probability of each scalar, by its
     pointer. `closed_early` says that something was forced, or that no token was left to spare.
     `conflicts` has the text that the model wanted for each value in which the schema overruled it.
+    `left_out` has the value of each optional member that was cut as a guess, by its pointer.
     `spans` has the start and end of each quote in the source, by its pointer.
     `reasoning` is the thought before the answer, without its markers, if there is one.
     `error` is None unless the row failed for a reason outside the schema.
@@ -50,6 +51,7 @@ class Result:
     error: InvalidOutput | None = None
     forced: tuple[str, ...] = ()
     conflicts: dict[str, str] = field(default_factory=dict, compare=False)
+    left_out: dict[str, Any] = field(default_factory=dict, compare=False)
     # Its last digits depend on the shape of the batch.
     confidence: dict[str, float] = field(default_factory=dict, compare=False)
     spans: dict[str, tuple[int, int]] = field(default_factory=dict, compare=False)
@@ -73,6 +75,8 @@ class Result:
             shown["forced"] = self.forced
         if self.conflicts:
             shown["conflicts"] = self.conflicts
+        if self.left_out:
+            shown["left_out"] = self.left_out
         shown["prompt_index"] = self.prompt_index
         fields = (f"{name}={_shortened(repr(value))}" for name, value in shown.items())
         return f"Result({', '.join(fields)})"
@@ -132,6 +136,7 @@ def document_result(
         error=error,
         forced=tuple(causes),
         conflicts=conflicts(transcript) if is_whole else {},
+        left_out=transcript.left_out if is_whole else {},
         confidence=confidence(transcript) if is_whole else {},
         spans={} if error else quote_spans(grammar, text, value),
         _value=value,

@@ -34,6 +34,8 @@ class Step(NamedTuple):
     """Penalties banned every legal token, so the model had no say in which of them this is."""
     wanted: str | None = None
     """With a ban of a value: what the model would have written for it, if it was asked."""
+    left_out: Sequence[tuple[str, Any]] = ()
+    """In the last step: the pointer and the value of each member that was cut from the output."""
 
 
 class Transcript:
@@ -53,6 +55,14 @@ class Transcript:
     @cached_property
     def spans(self) -> Spans:
         return self.reader.spans(self.value)
+
+    @property
+    def left_out(self) -> dict[str, Any]:
+        """Not a member that the model wrote again, because a later one needed it."""
+        cut = dict(member for step in self.steps[-1:] for member in step.left_out)
+        for span in self.spans if cut else ():
+            cut.pop(span.pointer, None)
+        return cut
 
     def bytes_of(self, token: int, position: int) -> bytes:
         return token_bytes(self.grammar.vocabulary, token, position)

@@ -17,6 +17,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from itertools import compress, groupby
+from typing import Any
 
 from constrain.core._native import Ban
 from constrain.generation.outputs.confidence import confidence_of
@@ -26,6 +27,7 @@ from constrain.grammar.matcher import Matcher, ending_of
 from constrain.replies.reading.cursor import Cursor, Lexeme
 from constrain.replies.reading.parts import find_parts
 from constrain.replies.reading.spans import Span
+from constrain.schema.places import pointer
 from constrain.vocabulary import tokens_of
 
 # The confidence that a value needs if the prompt has its words, and if it has not.
@@ -61,7 +63,8 @@ class Inventions:
         self.matcher = matcher
         """Once a member has gone, it follows the output."""
         self.output: list[Step] = []
-        self.has_cut = False
+        self.left_out: list[tuple[str, Any]] = []
+        """The pointer and the value of each member that has gone."""
         self.is_stuck = False
         """A later step needs a member that has gone, so the rest has to be written again."""
 
@@ -105,7 +108,7 @@ class Inventions:
         if lexeme.kind in ("{", "["):
             return
         if key and start is not None and self._is_invented(key, lexeme, start):
-            self._cut(start, lexeme.end)
+            self._cut(start, lexeme)
         elif lexeme.kind == "string":
             self._copied += 1 if self._is_found(lexeme) else 0 if key else -1
         if self._copied > 0 and lexeme.path and isinstance(lexeme.path[-1], str):
@@ -161,9 +164,9 @@ class Inventions:
         favourite = self._grammar.vocabulary.decode([step.banned_favourite])
         return not self._text(value).lower().startswith(favourite.strip(' :"').lower())
 
-    def _cut(self, start: int, end: int) -> None:
+    def _cut(self, start: int, value: Lexeme) -> None:
         """Unless the schema needs those bytes. Then what would end the document with them fails."""
-        self._cut_start = start
+        self._cut_start, end = start, value.end
         self._pass_on()
         self._cut_start, last = None, self._position(end - 1)
         if self.is_stuck or not self._catch_up():
@@ -179,7 +182,8 @@ class Inventions:
             and all(map(cut.accept, ending))
             and cut.is_complete
         ):
-            self.has_cut = True
+            parsed = json.loads(self._reader.data[value.start : end], strict=False)
+            self.left_out.append((pointer((None, *value.path)), parsed))
         else:
             self._is_kept[start:end] = b"\1" * (end - start)
 
@@ -192,7 +196,7 @@ class Inventions:
         if not self.is_stuck:
             steps, self._done = self._without_cuts(end), max(end, self._done)
             self.output += steps or ()
-            if self.has_cut and (not self._catch_up() or steps is None):
+            if self.left_out and (not self._catch_up() or steps is None):
                 del self.output[self._followed :]
                 self.is_stuck = True
 

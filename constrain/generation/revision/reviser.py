@@ -112,6 +112,7 @@ class _Reviser:
         self._inventions = (
             Inventions(grammar, start(reserve=False), self._prompt) if may_invent else None
         )
+        self._left_out = self._inventions.left_out if self._inventions else []
 
     def note(self, news: News) -> Row:
         if self._asked is None:
@@ -140,11 +141,13 @@ class _Reviser:
         if not has_ended:
             end = min(self._word_start(self._next_conflict(start)), self._first_bound())
         self._released = max(start, end)
-        if (inventions := self._inventions) is None:
-            return steps[start:end]
-        kept = inventions.take(steps[start:end], has_ended=has_ended)
-        if has_ended and inventions.has_cut and not inventions.is_stuck and self._is_at_limit:
-            kept.append(Step(self.first.caller.eos[0], 0.0))  # The limit no longer ends it.
+        kept, inventions = steps[start:end], self._inventions
+        if inventions:
+            kept = inventions.take(kept, has_ended=has_ended)
+        if has_ended and self._left_out and not (inventions and inventions.is_stuck):
+            if inventions and self._is_at_limit:
+                kept.append(Step(self.first.caller.eos[0], 0.0))  # The limit no longer ends it.
+            kept[-1:] = [step._replace(left_out=self._left_out) for step in kept[-1:]]
         return kept
 
     def write_rest_again(self) -> Row | None:
