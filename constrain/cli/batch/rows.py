@@ -95,6 +95,12 @@ class InputFile:
     header: list[str] = field(default_factory=list)
     """That of a table, once its rows have been begun."""
 
+    def is_plain_utf8(self) -> bool:
+        """Not if it has a byte-order mark or another encoding, as a file from Excel does."""
+        with self.path.open("rb") as file:
+            found = json.detect_encoding(file.read(4))
+        return found == codecs.lookup(self.encoding or found).name == "utf-8"
+
     def rows(self) -> Iterator[Row]:
         if self.encoding is None:
             with self.path.open("rb") as file:  # UTF-16 says so itself, as in every other file.
@@ -154,9 +160,10 @@ class InputFile:
             error = self._undecoded()
         elif len(names) == 1 and (others := re.findall(r"[;\t|]|,(?! )", names[0])):
             shown = "tab" if others[0] == "\t" else repr(others[0])
+            renamed = "" if self.name.lower().endswith(".csv") else "a .csv file and "
             error = (
                 f"the header has no {self.delimiter!r}; "
-                f"if {others[0]!r} is between the cells, give a .csv file and --delimiter {shown}"
+                f"if {others[0]!r} is between the cells, give {renamed}--delimiter {shown}"
             )
             if names[0].startswith("sep="):
                 error = f"{names[0]!r} is not a header; remove it, and give --delimiter {shown}"
