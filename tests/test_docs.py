@@ -25,7 +25,8 @@ ROOT = Path(__file__).parents[1]
         ("docs/tools.md", "'Oslo'}),)\nThat is <sum>[1, 2]</sum>."),
         (
             "docs/recipes.md",
-            "249.5 2027-03-17\nNordlys Bakery\npositive\nIt is snowing in Oslo.\n[Person",
+            "1249.5 NOK 2027-03-17\nNordlys Bakery\npositive\nIt is snowing in Oslo.\n"
+            "[Person(name='Anna', age=34, city='Oslo'), {'error': \"the schema overruled",
         ),
         ("docs/switching.md", "name='Anna' age=34"),
         ("docs/reasoning.md", "42"),
