@@ -147,40 +147,6 @@ def test_columns_pass_through_and_text_stays_text(generate, tmp_path):
     assert "5 of 5 rows" in finished.errors and "1 failed" in finished.errors
 
 
-@pytest.mark.parametrize(
-    ("encoding", "options", "expected"),
-    [
-        ("utf-8", [], "utf-8"),
-        ("utf-8", ["--encoding", "UTF8"], "utf-8"),
-        ("utf-8-sig", [], "utf-8-sig"),
-        ("utf-16", [], "utf-8-sig"),
-        ("cp1252", ["--encoding", "cp1252"], "utf-8-sig"),
-    ],
-)
-def test_a_table_from_excel_opens_in_excel_again(generate, tmp_path, encoding, options, expected):
-    write(tmp_path / "in.csv", "text\ncafé".encode(encoding))
-    arguments = "--choice", "name", "-t", "{text}", "-i", "in.csv", *options, "-o"
-    assert generate(*arguments, "out.csv").status == generate(*arguments, "out.jsonl").status == 0
-    written = (tmp_path / "out.csv").read_bytes()
-    assert written.startswith("text,value,".encode(expected))
-    assert "\r\ncafé,name,2,".encode() in written
-    assert (tmp_path / "out.jsonl").read_bytes().startswith(b"{")
-
-
-def test_a_byte_order_mark_does_not_hinder_resuming(generate, tmp_path):
-    source, output = write(tmp_path / "in.csv", table(ROWS).encode("utf-8-sig")), tmp_path / "o.csv"
-    arguments = "--choice", "name", "-t", "{text}", "-i", "in.csv", "-o", "o.csv"
-    generate(*arguments)
-    whole = output.read_bytes()
-    for end in (2, 7, len(whole) - 3):
-        write(output, whole[:end])
-        assert generate(*arguments).status == 0 and output.read_bytes() == whole
-
-    write(source, table([*ROWS, ["9", "more"]]))  # Another editor has saved it without the mark.
-    assert generate(*arguments).status == 0
-    assert output.read_bytes().startswith(whole + b"9,more,name,6,")
-
-
 def test_a_cell_that_passes_through_is_changed_only_if_it_could_run_something():
     harmless = ["@anna hi!", "+1 (555) 123-4567", "- item", "-A1", "a=SUM(A1)"]
     harmful = ["=A1", " =A1", "@SUM(A1)", "-1+LOG10 (2)", "+cmd|'/c x'!A0", "+'other.xls'!A1"]

@@ -9,7 +9,6 @@ import json
 import os
 import shutil
 import sys
-from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -99,7 +98,7 @@ class Output(ExitStack):
         self._file.seek(0)
         rows = form.whole_rows(self._file)
         if form.header:
-            if (header := next(rows, b"")).removeprefix(BOM_UTF8) not in (b"", form.header):
+            if (header := next(rows, b"")) not in (b"", form.header):
                 self._refuse("has other columns than this run would write")
             self._kept_bytes = len(header)
         for number, row in enumerate(rows, start=1):
@@ -122,16 +121,13 @@ class Output(ExitStack):
         assert self._file
         self._file.seek(self._kept_bytes)
         rest = self._file.read().rstrip(b"\0")  # A power cut may leave zeros.
-        if form.header and not self._kept_bytes:
-            is_ours = form.header.startswith(rest) or (BOM_UTF8 + form.header).startswith(rest)
-        else:
-            is_ours = form.may_begin_a_row(rest)
-        if not is_ours:
+        is_header = bool(form.header) and not self._kept_bytes
+        if not (form.header.startswith(rest) if is_header else form.may_begin_a_row(rest)):
             self._refuse("ends in text that this command did not write")
 
-    def begin(self, form: Format, origin: dict[str, Any], *, has_byte_order_mark: bool) -> None:
+    def begin(self, form: Format, origin: dict[str, Any]) -> None:
         """Until now nothing has been changed, so a run that fails to start destroys nothing."""
-        self._header = b"" if self._kept_bytes else BOM_UTF8 * has_byte_order_mark + form.header
+        self._header = b"" if self._kept_bytes else form.header
         if self._path is None:
             self._file = sys.stdout.buffer
         elif not self.can_resume:

@@ -95,12 +95,6 @@ class InputFile:
     header: list[str] = field(default_factory=list)
     """That of a table, once its rows have been begun."""
 
-    def is_plain_utf8(self) -> bool:
-        """Not if it has a byte-order mark or another encoding, as a file from Excel does."""
-        with self.path.open("rb") as file:
-            found = json.detect_encoding(file.read(4))
-        return found == codecs.lookup(self.encoding or found).name == "utf-8"
-
     def rows(self) -> Iterator[Row]:
         if self.encoding is None:
             with self.path.open("rb") as file:  # UTF-16 says so itself, as in every other file.

@@ -55,9 +55,7 @@ def run_file(
             if not survey.has_own_schemas:
                 writer.check_token_limit()
             origin = {"input": jobs.file.name, "rows": survey.rows, "digest": survey.digest}
-            # Without the mark, Excel shows "café" as "cafÃ©". Other programs may not expect one.
-            is_for_excel = bool(delimiter) and not jobs.file.is_plain_utf8()
-            output.begin(form, origin | {"settings": identity}, has_byte_order_mark=is_for_excel)
+            output.begin(form, origin | {"settings": identity})
             try:
                 with (
                     writer.running() as engine,
