@@ -11,6 +11,7 @@ from transformers.modeling_outputs import CausalLMOutputWithPast
 
 import constrain
 from constrain.core._native import Ban
+from constrain.generation.inputs.outlines import outline
 from constrain.generation.outputs.transcript import Step
 from constrain.generation.revision.inventions import Inventions
 from tests.support.answer_models import counted_passes, small_tokenizer
@@ -49,9 +50,9 @@ def optional(**keywords):
     return {"type": "object", "properties": properties, "additionalProperties": False, **keywords}
 
 
-def written(script, schema=None, **options):
+def written(script, schema=None, prompt=PROMPT, **options):
     options = {"max_new_tokens": 120, "on_conflict": "accept", **options}
-    arguments = LedModel(script), small_tokenizer(), PROMPT, schema or optional()
+    arguments = LedModel(script), small_tokenizer(), prompt, schema or optional()
     [result] = constrain.generate(*arguments, **options)
     *partial, streamed = constrain.stream(*arguments, **options)
     assert (streamed, streamed.confidence) == (result, result.confidence)
@@ -109,6 +110,32 @@ def test_it_is_given_by_its_pointer_without_a_warning():
 )
 def test_any_other_member_stays(script):
     assert written(script).text == plain(script)
+
+
+@pytest.mark.parametrize("key", ["%", "名前", "Größe"])
+@pytest.mark.parametrize("is_escaped", [False, True])
+def test_a_schema_in_the_prompt_names_any_key(key, is_escaped):
+    schema = optional(properties={"who": {}, key: {}})
+    script = f'{{"who": "Ann", "?{key}": "~cook"}}'
+    assert written(script, schema).left_out == {f"/{key}": "cook"}
+    prompt = json.dumps(schema, ensure_ascii=is_escaped) + PROMPT
+    assert written(script, schema, prompt).text == plain(script)
+
+
+@pytest.mark.parametrize(
+    "keywords", [{"additionalProperties": optional()}, {"patternProperties": {"k": optional()}}]
+)
+def test_describe_names_the_keys_within_the_values_of_a_mapping(keywords):
+    said = outline({"type": "object", **keywords}, None)
+    assert all(key in said for key in optional()["properties"])
+
+
+@pytest.mark.parametrize("rest", ['12~, "?job": ~7}', '12, "?job": ~7~}'])
+def test_a_number_before_the_cut_keeps_its_confidence(rest):
+    script = '{"who": "Ann", "town": ' + rest
+    cut, whole = written(script), written(script, prompt=f"A job. {PROMPT}")
+    assert (cut.left_out, whole.left_out) == ({"/job": 7}, {})
+    assert cut.confidence["/town"] == pytest.approx(whole.confidence["/town"])
 
 
 def test_a_conflict_is_not_lost_with_its_member():

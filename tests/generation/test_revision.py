@@ -53,12 +53,16 @@ OVERRULED = [
     (STRING | {"pattern": "^[A-Za-z ]+$", "maxLength": 6}, '"little a"', "little"),
     (INTEGER, "-0.5", 0),
     (INTEGER, '"5 km"', 5),
+    (INTEGER, '"12st"', 12),
+    (nullable(LABEL), '"billing a or 2"', "billing"),
+    (nullable(LABEL), '"billing 2"', None),
     ({"const": "yes"}, '"yellow"', "yes"),
 ]
 RESPELLED = [
     (INTEGER, '"19"', 19),
     (INTEGER, "19.0", 19),
     (INTEGER, '"14th"', 14),
+    (INTEGER, '"22nd"', 22),
     (INTEGER, '"5 a"', 5),
     (nullable(INTEGER), "[5]", 5),
     (STRING, "19", "19"),
@@ -92,13 +96,29 @@ def test_another_spelling_leads_to_its_value(schema, wanted, value):
 
 @pytest.mark.parametrize(
     ("wanted", "is_reported"),
-    [("York near here", False), ("York Times", True), ("York 2", True), ("York or so", True)],
+    [(f"York {rest}", False) for rest in ("near here", "in the north")]
+    + [(f"York {rest}", True) for rest in ("Times", "2", "or so", "ham", "in part", "near or far")],
 )
 def test_a_label_after_which_the_model_goes_on_copying(wanted, is_reported):
     schema = closed(a=nullable({"enum": ["York", "Leeds"]}))
     result = written(f'{{"a": "{wanted}"}}', schema, f"In {wanted}.")
     assert bool(result.conflicts) == is_reported
     assert is_reported or result.value == {"a": "York"}
+
+
+@pytest.mark.parametrize(
+    ("key", "unit", "is_reported"),
+    [
+        ("height_in_cm", "cm", False),
+        ("height_in", "in", False),
+        ("height_in_cm", "in", True),
+        ("hours_per_day", "hours", False),
+        ("hours_per_day", "day", True),
+    ],
+)
+def test_a_unit_is_dropped_in_silence_only_if_the_key_counts_it(key, unit, is_reported):
+    result = written(f'{{"{key}": "7 {unit}"}}', closed(**{key: INTEGER}))
+    assert (result.value, bool(result.conflicts)) == ({key: 7}, is_reported)
 
 
 def test_a_step_at_which_penalties_banned_every_legal_token_is_reported():

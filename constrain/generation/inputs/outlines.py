@@ -60,6 +60,10 @@ class _Outline:
             for items in (*listed(part.get("prefixItems")), *listed(part.get("items"))):
                 said = self._said(items, inner, is_required=is_required)
                 notes.append(f"a list, each with {said}" if said else "a list")
+            patterned = (part.get("patternProperties") or {}).values()
+            for value in (*patterned, *listed(part.get("additionalProperties"))):
+                if said := self._said(value, inner, is_required=False):
+                    notes.append(f"keys of your choice, each with {said}")
         notes += (f"{name}: {', '.join(dict.fromkeys(one))}" for name, one in keys.items() if one)
         return list(dict.fromkeys(notes))
 

@@ -6,6 +6,7 @@ value is no longer its answer: for an integer, 19.99 would come out as 1999.
 
 import re
 from collections.abc import Iterator
+from itertools import takewhile
 from typing import NamedTuple
 
 from constrain.core._native import Ban
@@ -24,7 +25,11 @@ _SCALAR = re.compile(r"""["'\d-]|(?i:true|false|null|none)\b""")
 _MOST_WORDS_OF_A_LABEL = 3
 _WORDS_OF_A_QUERY = 3  # Enough to find the place.
 _WORDS = re.compile(r"[A-Z]+(?![a-z])|[^\W\d_][^\WA-Z\d_]*|[^\s\"'_-]")
-_QUALIFIERS = re.compile(r"\b(?:and|or|but|to|not?|nor|never|if|than|free|less)\b|n't")
+_QUALIFIERS = re.compile(
+    r"\b(?:and|or|but|to|not?|nor|never|if|than|free|less|except|unless|until|without)\b|n't"
+)
+_PLACE_OR_NAME = "near|beside|behind|opposite|located|called|named|(?:at|by|in|on) the"
+_LINKS = ("at", "by", "for", "from", "in", "of", "on", "to", "with")
 _SPELLINGS = [
     (re.compile(r"(?<=\w\w[bt])re$"), "er"),
     (re.compile(r"(?<=\w{3})our"), "or"),
@@ -142,7 +147,7 @@ def _says_the_same(
     key = next((one for one in span.pointer.split("/")[::-1] if not one.isdigit()), "")
     if span.kind == "number":  # A unit that the key does not name may be the wrong one.
         unit = is_whole and re.fullmatch(rf"{re.escape(written)} ?([a-zA-Z]+)", wanted.strip("\"'"))
-        return bool(unit and unit[1].lower() in _words(key))
+        return bool(unit and unit[1].lower() in _nouns(key))
     if span.kind not in ("string", "text") or not written[-2:-1].isalpha():
         return False
     before = transcript.data[: span.end - 2].decode(errors="replace")
@@ -155,22 +160,28 @@ def _says_the_same(
     label, words = _words(written), _words(wanted)
     if words == label:
         return is_whole and _letters(written) != _letters(wanted)
+    if _QUALIFIERS.search(wanted[len(written) - 1 :].lower()):
+        return False
     if _copies_on(written.strip("\"'"), wanted.strip("\"'"), prompt):
         return True
     # "Chinese food" for the key `food` is the label with the noun that it stands for.
     following = words[len(label)] if len(words) > len(label) else None
-    return words[: len(label)] == label and following in _words(key)
+    return words[: len(label)] == label and following in _nouns(key)
 
 
 def _copies_on(label: str, wanted: str, prompt: str) -> bool:
     """Whether the model only went on copying the prompt, as in "riverside near the hotel".
 
-    A capital or a digit would make it a longer name, as in "New York Times".
+    Only a place or a name may follow. Other words can make another thing of it, as in "dog walker".
     """
-    begun = re.match(rf"{re.escape(label)} ([^\W\d_]+)", wanted)
-    if not begun or not begun[1].islower() or _QUALIFIERS.search(wanted.lower()):
-        return False
-    return begun[0].lower() in prompt.lower()
+    begun = re.match(rf"{re.escape(label)} (?:{_PLACE_OR_NAME})\b", wanted)
+    return bool(begun and begun[0].lower() in prompt.lower())
+
+
+def _nouns(key: str) -> list[str]:
+    """What its value is or counts: not inches for `height_in_cm`, nor days for `hours_per_day`."""
+    words = list(takewhile(lambda word: word != "per", _words(key)))
+    return [word for word in words[:-1] if word not in _LINKS] + words[-1:]
 
 
 def _words(text: str) -> list[str]:

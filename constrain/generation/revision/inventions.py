@@ -37,6 +37,7 @@ _LONGEST_VALUE = 16  # In tokens. Any longer one has a low confidence, and would
 _STEM = 3  # Fewer letters than this are found in any text.
 _MOST_WORDS = 12
 _WORDS = re.compile(r"[A-Z]+(?![a-z])|[^\W\d_][^\WA-Z\d_]*|\d+")
+_ESCAPES = re.compile(r"(?:\\u[0-9a-fA-F]{4})+")
 
 
 class Inventions:
@@ -213,11 +214,13 @@ class Inventions:
         steps, offsets = [], self._reader.offsets
         if self._is_kept.find(0, offsets[self._done]) < 0:
             return self._steps[self._done : end]
+        ender = None
         for is_touched, group in groupby(range(self._done, end), self._is_touched):
             first, *others = group
             stop = first + len(others) + 1
             if not is_touched:
-                steps += self._steps[first:stop]
+                head, *rest = self._steps[first:stop]
+                steps += [_in_place_of(ender, head) if ender else head, *rest]
                 continue
             # Tokens such as `",` lie across the ends of a cut.
             part = slice(offsets[first], offsets[stop])
@@ -225,7 +228,8 @@ class Inventions:
             tokens = tokens_of(self._grammar.vocabulary, seam)
             if (seam and not tokens) or len(tokens) >= stop - first:
                 return None
-            steps += [_with_token(self._steps[first], token) for token in tokens[:1]]
+            ender = None if tokens else self._steps[first]
+            steps += [_in_place_of(self._steps[first], Step(token, 0.0)) for token in tokens[:1]]
             steps += [Step(token, 0.0) for token in tokens[1:]]
         return steps
 
@@ -241,13 +245,16 @@ class Inventions:
         return str(json.loads(text, strict=False)) if text[0] == '"' else text
 
     def _words(self, lexeme: Lexeme) -> list[str]:
-        return [word.lower() for word in _WORDS.findall(self._text(lexeme))[:_MOST_WORDS]]
+        """Signs count only where there is nothing else, as in "%"."""
+        text = self._text(lexeme)
+        return [word.lower() for word in (_WORDS.findall(text) or text.split())[:_MOST_WORDS]]
 
     @cached_property
     def _evidence(self) -> str:
-        """The prompt, and any thought before the answer."""
+        """The prompt, and any thought before the answer. JSON in it may have escaped letters."""
         thought = self._reader.data[: self._answer_start].decode(errors="replace")
-        return f"{self._prompt()}\n{thought}".lower()
+        text = f"{self._prompt()}\n{thought}"
+        return _ESCAPES.sub(lambda escapes: json.loads(f'"{escapes[0]}"'), text).lower()
 
 
 def _has_report(step: Step) -> bool:
@@ -260,7 +267,11 @@ def _accepts(matcher: Matcher, steps: Sequence[Step] | None) -> bool:
     return steps is not None and all(matcher.accept(step.token) for step in steps)
 
 
-def _with_token(step: Step, token: int) -> Step:
-    """The two trade places, so that the value which it ends keeps its confidence."""
-    traded = {token: step.token, step.token: token}
-    return step._replace(token=token, likeliest=[traded.get(one, one) for one in step.likeliest])
+def _in_place_of(old: Step, new: Step) -> Step:
+    """It takes the odds of the old step, so that the value which it ends keeps its confidence."""
+    traded = {new.token: old.token, old.token: new.token}
+    return new._replace(
+        log_probability=old.log_probability,
+        likeliest=[traded.get(one, one) for one in old.likeliest],
+        likeliest_log_probabilities=old.likeliest_log_probabilities,
+    )

@@ -11,8 +11,9 @@ from constrain.generation.outputs.transcript import Transcript
 from constrain.grammar.constraints import Choice
 from constrain.grammar.grammar import description_of, may_begin_with
 
-# 1.000 may be a thousand.
-_NUMBER = re.compile(r"(-?\d+)(?:\.0{0,2}|st|nd|rd|th)?|(-?\d+\.(?!000$)\d+)")
+# 1.000 may be a thousand, and 12st is a weight.
+_ORDINAL = r"(?<!1\d)(?:(?<=1)st|(?<=2)nd|(?<=3)rd)|th"
+_NUMBER = re.compile(rf"(-?\d+)(?:\.0?0?|{_ORDINAL})?|(-?\d+\.(?!000$)\d+)")
 _DECIMAL = re.compile(r"(-?[0-9]{1,99})\.[0-9]+")
 _FIRST_WORDS = re.compile(r"(?P<mark>[.,!?;:*`\"']+(?=\s|$))|(?<=\w\w)(?= )")
 _SENTENCE = re.compile(r"[^?\n]*?(?:[.!][\"'*`]*(?=\s|$)|\n)")
@@ -63,9 +64,11 @@ def repairs(transcript: Transcript, conflict: Conflict, wish: Wish) -> Iterator[
 def _are_alike(written: str, wanted: str) -> bool:
     """Whether the masks have led to nearly the same words, which say more than null would."""
     short, long = sorted((one.strip("\"'").lower() for one in (written, wanted)), key=len)
-    if re.search(r"\d", short + long) or len(long) > _LONGEST_LABEL:
+    if re.search(r"\d", short) or len(long) > _LONGEST_LABEL:
         return False
-    return long.startswith(f"{short} ") or SequenceMatcher(a=short, b=long).ratio() >= _LIKENESS
+    if re.match(rf"{re.escape(short)} [^\s\d]+(?!\S)", long):  # "Terminal 2" is another place.
+        return True
+    return not re.search(r"\d", long) and SequenceMatcher(a=short, b=long).ratio() >= _LIKENESS
 
 
 def _labels(transcript: Transcript, wish: Wish) -> Iterator[Repair]:
