@@ -4,7 +4,9 @@ import json
 import math
 import random
 import re
+from decimal import Decimal
 
+import pydantic
 import pytest
 import torch
 from transformers.modeling_outputs import CausalLMOutputWithPast
@@ -147,6 +149,43 @@ def test_a_conflict_is_not_lost_with_its_member():
 def test_a_member_that_the_schema_needs_stays(keywords):
     script = '{"who": "Ann", "?job": "~cook"}'
     assert written(script, optional(**keywords)).text == plain(script)
+
+
+class Person(pydantic.BaseModel):
+    who: str
+    job: str = ""
+    type: Decimal | pydantic.HttpUrl | None = None
+
+    @pydantic.field_validator("who")
+    @classmethod
+    def strip(cls, who):
+        return who.strip()
+
+
+class CheckedWhole(Person):
+    @pydantic.model_validator(mode="after")
+    def check(self):
+        assert self.job
+        return self
+
+
+class CheckedByField(Person):
+    town: str = pydantic.Field("", validate_default=True)
+
+    @pydantic.field_validator("town")
+    @classmethod
+    def check(cls, town, info):
+        assert info.data["job"]
+        return town
+
+
+@pytest.mark.parametrize(
+    ("kind", "job"), [(Person, ""), (CheckedWhole, "cook"), (CheckedByField, "cook")]
+)
+def test_a_member_that_a_validator_may_need_stays(kind, job):
+    model = LedModel('[{"who": "Ann", "?job": "~cook"}]')
+    [result] = constrain.generate(model, small_tokenizer(), PROMPT, list[kind], max_new_tokens=60)
+    assert result.value[0].job == job
 
 
 def test_the_rest_is_written_again_if_a_later_member_needs_the_one_that_went():

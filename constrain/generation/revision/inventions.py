@@ -22,7 +22,7 @@ from typing import Any
 from constrain.core._native import Ban
 from constrain.generation.outputs.confidence import confidence_of
 from constrain.generation.outputs.transcript import Step, Transcript
-from constrain.grammar.grammar import Grammar, has_quotes, reader_of
+from constrain.grammar.grammar import Grammar, description_of, has_quotes, reader_of
 from constrain.grammar.matcher import Matcher, ending_of
 from constrain.replies.reading.cursor import Cursor, Lexeme
 from constrain.replies.reading.parts import find_parts
@@ -38,6 +38,13 @@ _STEM = 3  # Fewer letters than this are found in any text.
 _MOST_WORDS = 12
 _WORDS = re.compile(r"[A-Z]+(?![a-z])|[^\W\d_][^\WA-Z\d_]*|\d+")
 _ESCAPES = re.compile(r"(?:\\u[0-9a-fA-F]{4})+")
+
+
+def can_lose_members(grammar: Grammar) -> bool:
+    """Not if a Pydantic validator may need one, which the masks cannot know."""
+    description = description_of(grammar)
+    loader = description.answer and description.answer.convert
+    return description.layout.is_document and not getattr(loader, "relates_fields", False)
 
 
 class Inventions:

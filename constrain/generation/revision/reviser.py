@@ -28,7 +28,7 @@ from constrain.generation.loop.rows import AFTER_A_CONFLICT, News, Row, Sampling
 from constrain.generation.outputs.conflicts import Conflict, Wish, find_conflicts, wish_of
 from constrain.generation.outputs.forced import Cause, forced_values
 from constrain.generation.outputs.transcript import Step, Transcript, transcript_of
-from constrain.generation.revision.inventions import Inventions
+from constrain.generation.revision.inventions import Inventions, can_lose_members
 from constrain.generation.revision.repairs import Repair, repairs
 from constrain.grammar.constraints import Choice
 from constrain.grammar.drafts import Drafter
@@ -108,7 +108,7 @@ class _Reviser:
         """That of the steps, unless they are a whole output."""
         self._prompt = cache(partial(prompt_text, grammar, row.prompt.tokens))
         # The text of a prompt does not tell what its images or sounds hold.
-        may_invent = description_of(grammar).layout.is_document and not row.prompt.features
+        may_invent = can_lose_members(grammar) and not row.prompt.features
         self._inventions = (
             Inventions(grammar, start(reserve=False), self._prompt) if may_invent else None
         )

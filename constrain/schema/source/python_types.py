@@ -1,7 +1,7 @@
 """Python types as schemas, and outputs as their instances, through Pydantic."""
 
 import inspect
-from functools import partial
+from functools import cached_property, partial
 from types import FunctionType, MethodType
 from typing import Annotated, Any, cast
 
@@ -10,6 +10,8 @@ from pydantic_core import PydanticOmit, SchemaError, core_schema
 
 from constrain.errors import InvalidOutput, InvalidSchema
 from constrain.schema.source.type_schemas import Schema, TightSchema, refuse_version_1
+
+_OBJECTS = ("model", "model-fields", "dataclass", "dataclass-args", "typed-dict")
 
 
 def _adapter(annotation: Any) -> pydantic.TypeAdapter[Any]:
@@ -46,6 +48,19 @@ def _arguments(function: Any, handler: pydantic.GetCoreSchemaHandler) -> core_sc
     )
 
 
+def _relates_fields(part: Any) -> bool:
+    if not isinstance(part, dict):
+        return isinstance(part, list | tuple) and any(map(_relates_fields, part))
+    kind = part.get("type")
+    if not isinstance(kind, str):  # Its keys are the names of fields, or the tags of a union.
+        return any(map(_relates_fields, part.values()))
+    is_around_object = kind.startswith("function") and part.get("schema", {}).get("type") in _OBJECTS
+    if is_around_object or kind == "with-info" or part.get("post_init"):
+        return True
+    ignored = ("default", "metadata", "serialization")
+    return any(_relates_fields(value) for key, value in part.items() if key not in ignored)
+
+
 class TypeLoader:
     """Loads JSON texts into one type. It pickles if the type does."""
 
@@ -65,6 +80,11 @@ class TypeLoader:
             raise InvalidSchema(f"Pydantic refuses {annotation!r}: {reason}") from error
         except PydanticOmit:
             raise InvalidSchema(f"{annotation!r} skips its JSON schema") from None
+
+    @cached_property
+    def relates_fields(self) -> bool:
+        """Whether it has a validator that sees several fields, and so may demand any of them."""
+        return _relates_fields(self._adapter.core_schema)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return TypeLoader, (self._annotation,)
