@@ -1,5 +1,6 @@
 """`generate --input`: files in and out, templates, resuming, quotes and databases."""
 
+import copy
 import csv
 import io
 import json
@@ -19,6 +20,8 @@ from constrain.cli.schemas import NamedSchema
 from constrain.cli.writer import Writer
 from tests.cli import test_cli
 from tests.cli.test_cli import write
+from tests.generation.test_inventions import LedModel, optional
+from tests.support.answer_models import small_tokenizer
 
 command, model = test_cli.command, test_cli.model
 
@@ -145,6 +148,21 @@ def test_columns_pass_through_and_text_stays_text(generate, tmp_path):
     assert finished.status == 1
     assert "in.csv, line 7: 'text' is empty" in finished.errors
     assert "5 of 5 rows" in finished.errors and "1 failed" in finished.errors
+
+
+def test_a_row_has_the_members_that_were_left_out(generate, monkeypatch, tmp_path):
+    source = copy.deepcopy(small_tokenizer())
+    source.chat_template = "{{ messages[0].content }}{{ '\\n' }}"
+    loaded = LedModel('{"who": "Ann", "?job": "~cook"}'), source
+    monkeypatch.setattr("constrain.cli.writer.load_model", lambda *_: loaded)
+    write(tmp_path / "in.csv", "text\nAnn")
+    arguments = "-s", json.dumps(optional()), "-t", "{text}", "-i", "in.csv"
+
+    [record] = generate(*arguments).records
+    assert (record["value"], record["left_out"]) == ({"who": "Ann"}, {"/job": "cook"})
+    assert generate(*arguments, "-o", "out.csv").status == 0
+    row = dict(zip(*cells(tmp_path / "out.csv"), strict=True))
+    assert (row["job"], json.loads(row["left_out"])) == ("", {"/job": "cook"})
 
 
 def test_a_cell_that_passes_through_is_changed_only_if_it_could_run_something():

@@ -54,8 +54,8 @@ OVERRULED = [
     (INTEGER, "-0.5", 0),
     (INTEGER, '"5 km"', 5),
     (INTEGER, '"12st"', 12),
-    (nullable(LABEL), '"billing a or 2"', "billing"),
-    (nullable(LABEL), '"billing 2"', None),
+    (nullable(CURRENCY), '"EUR a or 2"', "EUR"),
+    (nullable(CURRENCY), '"EUR 2"', None),
     ({"const": "yes"}, '"yellow"', "yes"),
 ]
 RESPELLED = [

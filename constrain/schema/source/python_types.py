@@ -54,7 +54,9 @@ def _relates_fields(part: Any) -> bool:
     kind = part.get("type")
     if not isinstance(kind, str):  # Its keys are the names of fields, or the tags of a union.
         return any(map(_relates_fields, part.values()))
-    is_around_object = kind.startswith("function") and part.get("schema", {}).get("type") in _OBJECTS
+    is_around_object = (
+        kind.startswith("function") and part.get("schema", {}).get("type") in _OBJECTS
+    )
     if is_around_object or kind == "with-info" or part.get("post_init"):
         return True
     ignored = ("default", "metadata", "serialization")
