@@ -235,6 +235,20 @@ def test_every_keyword_holds_in_every_style(format):
     assert walked >= 4
 
 
+@pytest.mark.parametrize("earlier", [[""], ["", ""], ["1", "2", "3", "4", "5", "6", ""]])
+def test_items_that_can_be_read_in_many_ways_leave_every_kind_of_value_open(earlier):
+    tool = {"name": "f", "parameters": closed(a=SCHEMAS["unique anything"])}
+    grammar = constrain.compile_tools(
+        [tool], vocabulary(), format="minimax_m3", tool_choice="required"
+    )
+    items = "".join(f"<item>{one}</item>" for one in earlier)
+    text = f'<tool_call>\n<invoke name="f"><a>{items}<item>'.replace("<", "]<]minimax[>[<")
+    matcher = grammar.matcher()
+    assert all(map(matcher.accept, text.encode()))
+    mask_equals_accept(vocabulary())(matcher, allowed(matcher, vocabulary()), [])
+    assert matcher.count_valid(b"]] and on") == 9
+
+
 def test_a_raw_string_cannot_hold_its_closer_and_only_the_schema_tells_its_type():
     def call(value):
         return f"<tool_call>f<arg_key>a</arg_key><arg_value>{value}</arg_value></tool_call>"

@@ -7,6 +7,7 @@ namespace constrain::styled {
 namespace {
 
 // Within a unique array, each value that may be a number or a string doubles the readings.
+// This many are kept at each place of the program, so that no way to go on is lost as a whole.
 constexpr size_t kMostReadings = 32;
 // An object with more undeclared keys than this is not worth a place in the cache.
 constexpr size_t kMostDescribedKeys = 16;
@@ -94,12 +95,18 @@ std::vector<Reading> StyledMachine::step(const Stepper& stepper,
     });
   }
   if (next.size() <= kMostReadings) return next;
+  std::map<std::pair<int32_t, uint32_t>, size_t> at_place;
+  const auto is_surplus = [&](const Reading& reading) {
+    return ++at_place[{reading.at, reading.count}] > kMostReadings;
+  };
+  if (std::none_of(next.begin(), next.end(), is_surplus)) return next;
   Costs costs(style_, json_->stepper());
   std::multimap<int64_t, Reading> by_cost;
   for (Reading& reading : next) by_cost.emplace(costs.cost(reading, kCheapest).tokens, reading);
-  next.clear();
-  for (auto entry = by_cost.begin(); next.size() < kMostReadings; ++entry)
-    next.push_back(entry->second);
+  next.clear(), at_place.clear();
+  for (const auto& [tokens, reading] : by_cost) {
+    if (!is_surplus(reading)) next.push_back(reading);
+  }
   return next;
 }
 
