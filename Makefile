@@ -103,8 +103,8 @@ benchmark: build $(VENV)/with-benchmark
 GPU_PYTHON ?= $(if $(wildcard $(VENV)/built),$(BIN)/python,$(PYTHON))
 
 gpu:
-	@$(GPU_PYTHON) -c 'import constrain.core._native, fastapi, llama_models, openai, pytest, xgrammar' || \
-		{ echo "Install the package with its test extra and xgrammar; see docs/development.md"; exit 1; }
+	@$(GPU_PYTHON) -c 'import constrain.core._native, fastapi, llama_models, llguidance, openai, pytest, xgrammar' || \
+		{ echo "Install the package with its test and benchmark extras; see docs/development.md"; exit 1; }
 	@$(GPU_PYTHON) -c 'import sys, torch; sys.exit(None if torch.cuda.is_available() else "no CUDA device")'
 	HF_HUB_OFFLINE=1 $(GPU_PYTHON) -m pytest --quiet -W default $(wildcard tests/*/test_*_cuda.py)
 	HF_HUB_OFFLINE=1 $(GPU_PYTHON) -m benchmarks.gpu $(FUNCTION_CALLS) $(MASKBENCH)

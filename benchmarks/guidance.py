@@ -28,14 +28,14 @@ class Guidance:
         from llguidance import LLMatcher
 
         grammars = (LLMatcher.grammar_from_json_schema(_closed(case["schema"])) for case in cases)
-        self._matchers = [LLMatcher(tokenizer, grammar, log_level=0) for grammar in grammars]
+        self.matchers = [LLMatcher(tokenizer, grammar, log_level=0) for grammar in grammars]
         self._has_begun = False
 
     def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
         from llguidance.numpy import allocate_token_bitmask, fill_next_token_bitmask
 
         mask = allocate_token_bitmask(*scores.shape)
-        for row, matcher in enumerate(self._matchers):
+        for row, matcher in enumerate(self.matchers):
             if self._has_begun and not matcher.is_stopped():
                 matcher.consume_token(int(input_ids[row, -1]))
             fill_next_token_bitmask(matcher, mask, row)

@@ -1,1 +1,1 @@
-"""Masks and whole generations on a GPU, beside xgrammar."""
+"""Masks and whole generations on a GPU, beside xgrammar and llguidance."""

@@ -1,22 +1,22 @@
 """Whole generations. The model is made to write given texts, so every way does the same work."""
 
-import json
 import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
+from itertools import cycle
 from typing import Any
 
 import httpx2
-import xgrammar.contrib.hf
-from rich.table import Table
 
 import constrain
+from benchmarks.gpu.peers import Peers
+from benchmarks.gpu.report import Seconds
 from benchmarks.gpu.timing import seconds_of
 from benchmarks.scripted import LIMIT, Script
-from benchmarks.tables import figure, table
+from benchmarks.tables import figure
 from constrain.cli.models import vocabulary_of
 from constrain.cli.serve import SWITCH_SECONDS
 from constrain.server import Server, Settings, bind
@@ -27,46 +27,56 @@ SLOTS = 64
 _STATIC_CACHE = {"cache_implementation": "static", "max_cache_len": 512}
 
 
+def numbered(script: Script, number: int = 0) -> Script:
+    """A new number, which is one token, keeps a prompt from being found in a cache."""
+    return script._replace(prompt=f"{number}." + script.prompt.removeprefix("0."))
+
+
 def measure_generations(
-    model: Any, tokenizer: Any, compiler: Any, runs: Mapping[str, Sequence[Sequence[Script]]]
-) -> Table:
-    """Each run is some batches, one after another. It is timed when it runs for the second time."""
-    device, seconds = str(model.device), {name: [] for name in runs}
+    model: Any, tokenizer: Any, peers: Peers, runs: Mapping[str, Sequence[Sequence[Script]]]
+) -> Seconds:
+    """Each run is some batches, one after another. Its first time is left out."""
+    device, numbers = str(model.device), cycle(range(1000))
 
-    def measure(way: Way) -> None:
-        for name, batches in runs.items():
-            if [way(batch) for batch in batches] != [
-                [one.text for one in each] for each in batches
-            ]:
-                raise SystemExit(f"{name}: the model did not write its texts")
-            seconds[name].append(seconds_of(partial(list, map(way, batches)), device))
+    def time_once(way: Way, batches: Sequence[Sequence[Script]]) -> float:
+        batches = [[numbered(one, next(numbers)) for one in batch] for batch in batches]
+        texts: list[list[str]] = []
+        seconds = seconds_of(lambda: texts.extend(map(way, batches)), device)
+        if texts != [[one.text for one in batch] for batch in batches]:
+            raise SystemExit("the model did not write its texts")
+        return seconds
 
-    measure(partial(_xgrammar, model, tokenizer, compiler, {}))
-    measure(partial(_xgrammar, model, tokenizer, compiler, _STATIC_CACHE))
-    measure(partial(_constrain, partial(constrain.generate, model, tokenizer)))
-    with constrain.Engine(model, tokenizer, slots=SLOTS) as engine:
-        measure(partial(_constrain, engine.generate))
+    def measure(name: str, way: Way) -> None:
+        seconds[name] = {
+            run: [time_once(way, batches) for _ in range(2)][1] for run, batches in runs.items()
+        }
+        print(name, *map(figure, seconds[name].values()), file=sys.stderr)
+
+    seconds: dict[str, dict[str, float]] = {}
+    in_transformers = partial(_in_transformers, model, tokenizer)
+    measure("xgrammar", partial(in_transformers, peers.xgrammar, {}))
+    measure("xgrammar, compiled", partial(in_transformers, peers.xgrammar, _STATIC_CACHE))
+    measure("llguidance, compiled", partial(in_transformers, peers.llguidance, _STATIC_CACHE))
+    measure("generate", partial(_constrain, partial(constrain.generate, model, tokenizer)))
     with _served(model, tokenizer) as ask, ThreadPoolExecutor(SLOTS) as clients:
-        measure(lambda batch: list(clients.map(ask, batch)))
-
-    headers = ["", "xgrammar, eager", "compiled", "generate", "Engine", "server"]
-    headers += ["Engine: times faster", "server: share of its speed"]
-    lines = [
-        [name, *map(figure, [*own, min(own[:2]) / own[3], own[3] / own[4]])]
-        for name, own in seconds.items()
-    ]
-    return table("Seconds", headers, lines)
+        measure("server", lambda batch: list(clients.map(ask, batch)))
+    with constrain.Engine(model, tokenizer, slots=SLOTS) as engine:
+        measure("Engine", partial(_constrain, engine.generate))
+    return seconds
 
 
-def _xgrammar(
-    model: Any, tokenizer: Any, compiler: Any, options: Mapping[str, Any], batch: Sequence[Script]
+def _in_transformers(
+    model: Any,
+    tokenizer: Any,
+    processor_for: Callable[[Sequence[Script]], Any],
+    options: Mapping[str, Any],
+    batch: Sequence[Script],
 ) -> list[str]:
-    grammars = [compiler.compile_json_schema(json.dumps(one.schema)) for one in batch]
     prompts = [one.prompt for one in batch]
     inputs = tokenizer(prompts, padding=True, padding_side="left", return_tensors="pt")
     output = model.generate(
         **inputs.to(model.device),
-        logits_processor=[xgrammar.contrib.hf.LogitsProcessor(grammars)],
+        logits_processor=[processor_for(batch)],
         max_new_tokens=LIMIT,
         **options,
     )
