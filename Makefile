@@ -88,6 +88,7 @@ long-checks:
 benchmark: build $(VENV)/with-benchmark
 	$(BIN)/python -m benchmarks.maskbench $(MASKBENCH) --engines constrain,llguidance
 	$(BIN)/python -m benchmarks.maskbench $(MASKBENCH) --engines constrain,llguidance,glrmask --every 60
+	$(BIN)/python -m benchmarks.reserve $(MASKBENCH)
 	$(BIN)/python -m benchmarks.hard_schemas
 	$(BIN)/python -m benchmarks.grammars $(GRAMMARS)
 	$(BIN)/python -m benchmarks.grammars $(GRAMMARS) --tags --engines xgrammar --tools $(FUNCTION_CALLS)
