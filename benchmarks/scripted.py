@@ -34,6 +34,14 @@ SHAPES = {
         "num_attention_heads": 32,
         "num_key_value_heads": 8,
     },
+    "160M": {
+        "hidden_size": 576,
+        "intermediate_size": 1152,
+        "num_hidden_layers": 30,
+        "num_attention_heads": 4,
+        "num_key_value_heads": 2,
+        "tie_word_embeddings": True,
+    },
     "tiny": {
         "hidden_size": 16,
         "intermediate_size": 16,

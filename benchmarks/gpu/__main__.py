@@ -21,10 +21,11 @@ from benchmarks.llama3 import llama3_tokenizer
 def main(
     calls: Annotated[Path, typer.Argument(help="JSON Lines of calls with their right answers.")],
     documents: Annotated[Path, typer.Argument(help="MaskBench.")],
-    device: Annotated[str, typer.Option(help="With cpu, it only shows that it runs.")] = "cuda",
-    shape: Annotated[Literal["8B", "tiny"], typer.Option(help="The model's size.")] = "8B",
+    device: Annotated[str, typer.Option(help="Or cpu, with a smaller shape.")] = "cuda",
+    shape: Annotated[Literal["8B", "160M", "tiny"], typer.Option(help="The model's size.")] = "8B",
+    batch: Annotated[int, typer.Option(min=8, max=SLOTS, help="The largest one.")] = SLOTS,
     chart: Annotated[Path | None, typer.Option(help="Where to save a chart.")] = None,
-    commit: Annotated[str, typer.Option(help="For the chart's title.")] = "",
+    caption: Annotated[str, typer.Option(help="The chart's hardware and commit.")] = "",
 ) -> None:
     """Nothing is downloaded: the model has random weights. The 8B shape needs 40 GB."""
     warnings.simplefilter("ignore", UserWarning)  # about the schemas
@@ -46,12 +47,11 @@ def main(
     runs = {}
     for name, own, singles in [("Calls", scripts[:SLOTS], 6), ("Documents", scripts[SLOTS:], 2)]:
         runs[f"{name}, batch 1"] = [[script] for script in own[:singles]]
-        runs |= {f"{name}, batch {size}": [own[:size]] for size in (8, SLOTS)}
+        runs |= {f"{name}, batch {size}": [own[:size]] for size in (8, batch)}
     seconds = measure_generations(model, tokenizer, peers, runs)
     console.print(generations_table(seconds))
     if chart:
-        title = f"Whole generations with a model of shape {shape} on {hardware}"
-        plot(seconds, title + f", at commit {commit}" * bool(commit), chart)
+        plot(seconds, f"Whole generations, {shape} parameters: {caption or hardware}", chart)
 
 
 typer.run(main)

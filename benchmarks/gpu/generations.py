@@ -55,8 +55,11 @@ def measure_generations(
     seconds: dict[str, dict[str, float]] = {}
     in_transformers = partial(_in_transformers, model, tokenizer)
     measure("xgrammar", partial(in_transformers, peers.xgrammar, {}))
-    measure("xgrammar, compiled", partial(in_transformers, peers.xgrammar, _STATIC_CACHE))
-    measure("llguidance, compiled", partial(in_transformers, peers.llguidance, _STATIC_CACHE))
+    if device == "cpu":  # There, transformers compiles nothing.
+        measure("llguidance", partial(in_transformers, peers.llguidance, {}))
+    else:
+        measure("xgrammar, compiled", partial(in_transformers, peers.xgrammar, _STATIC_CACHE))
+        measure("llguidance, compiled", partial(in_transformers, peers.llguidance, _STATIC_CACHE))
     measure("generate", partial(_constrain, partial(constrain.generate, model, tokenizer)))
     with _served(model, tokenizer) as ask, ThreadPoolExecutor(SLOTS) as clients:
         measure("server", lambda batch: list(clients.map(ask, batch)))

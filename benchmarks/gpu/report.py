@@ -12,7 +12,7 @@ Seconds = Mapping[str, Mapping[str, float]]
 """For each way of generating, the seconds of each run."""
 
 _OURS = ("generate", "server", "Engine")
-_COLORS = ("0.8", "0.6", "0.4", "#b3d3ee", "#64a5dc", "#0b5cad")  # The peers come first.
+_COLORS = ("0.8", "0.6", "0.4", "#b3d3ee", "#64a5dc", "#0b5cad")  # Ours come last.
 
 
 def generations_table(seconds: Seconds) -> Table:
@@ -28,6 +28,7 @@ def plot(seconds: Seconds, title: str, path: Path) -> None:
     from matplotlib.figure import Figure
 
     runs, height = list(seconds["Engine"]), 1 / (len(seconds) + 1)
+    colors = _COLORS[-len(seconds) :]
     canvas = Figure(figsize=(10, 4.5), layout="constrained")
     canvas.suptitle(title)
     for axes, kind in zip(canvas.subplots(1, 2), ["Calls", "Documents"], strict=True):
@@ -35,7 +36,7 @@ def plot(seconds: Seconds, title: str, path: Path) -> None:
         places = np.arange(len(own_runs))
         for index, own in enumerate(seconds.values()):
             lengths = [own[run] for run in own_runs]
-            bars = axes.barh(places + index * height, lengths, height, color=_COLORS[index])
+            bars = axes.barh(places + index * height, lengths, height, color=colors[index])
             axes.bar_label(bars, fmt="%.2f", padding=2, fontsize=8)
         axes.set_yticks(places + 0.5 - height, [run.split(", ")[1] for run in own_runs])
         axes.set(title=kind, xlabel="seconds (less is better)", xmargin=0.1)
