@@ -124,3 +124,17 @@ def test_a_real_tokenizer_s_own_tokens_write_escaped_input():
     for token in tokens:
         assert token in allowed(matcher, known) and matcher.accept(token)
     assert grammar.validate(known.decode(tokens)).calls[0].arguments == {"input": text}
+
+
+@pytest.mark.parametrize("format", ["qwen_xml", "glm"])
+def test_the_end_of_a_raw_input_is_not_sought_in_all_later_calls(format):
+    searches = []
+
+    class Text(str):
+        def find(self, *arguments):
+            searches.append(arguments)
+            return super().find(*arguments)
+
+    grammar = constrain.compile_tools([custom("[0-9]+", "regex")], byte_vocabulary(), format=format)
+    assert len(grammar.validate(Text(call_of("1", format, 100))).calls) == 100
+    assert 100 <= len(searches) <= 400

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
@@ -16,6 +16,9 @@ _NO_TURN = Turn()
 _LEADING_BLANKS = re.compile(r"[ \n]*")
 # Only the extent of a value matters here, so numbers of any size stay text.
 _JSON = json.JSONDecoder(parse_int=str, parse_float=str)
+_FIRST_WINDOW = 1024
+# A word, an escape or a number that is cut off fails or ends within this of the cut.
+_NEAR_THE_CUT = 16
 
 
 class WrittenCall(NamedTuple):
@@ -26,8 +29,9 @@ class WrittenCall(NamedTuple):
     end: int | None
     value: Value | None = None
     """What they read as, if they have a style."""
-    raw_ends: tuple[int, ...] = ()
-    """Where the raw input of a custom tool may end. Then `start` is that of the input."""
+    raw_ends: Callable[[int], Iterator[int]] | None = None
+    """Where the raw input of a custom tool may end, from an offset on. Then `start` is that of the
+    input. Every later call has such a place, so listing them all would take quadratic time."""
 
 
 @dataclass
@@ -173,10 +177,19 @@ def _read_body(
 
 
 def end_of_json(text: str, start: int) -> int | None:
-    try:
-        return _JSON.raw_decode(text, start)[1]
-    except (ValueError, RecursionError):
-        return None
+    """The decoder gets a growing window, since each of its errors counts all lines before it."""
+    size = _FIRST_WINDOW
+    while True:
+        window = text[start : start + size]
+        try:
+            end = reached = _JSON.raw_decode(window)[1]
+        except json.JSONDecodeError as error:
+            end, reached = None, size if error.msg.startswith("Unterminated") else error.pos
+        except RecursionError:
+            return None
+        if len(window) < size or reached < size - _NEAR_THE_CUT:
+            return None if end is None else start + end
+        size *= 4
 
 
 class _Patterns(NamedTuple):
@@ -216,9 +229,14 @@ def _read_raw_call(
         is_last = patterns.end.fullmatch(text, tail.end())
         return bool(is_last) or any(later.match(text, tail.end()) for later, _ in patterns.later)
 
+    def ends(offset: int) -> Iterator[int]:
+        while (offset := text.find(after, offset)) >= 0:
+            if ends_call(offset):
+                yield offset
+            offset += 1
+
     inner = start + len(before)
-    places = (one.start() for one in re.compile(f"(?={re.escape(after)})").finditer(text, inner))
-    if text.startswith(before, start) and (ends := tuple(filter(ends_call, places))):
+    if text.startswith(before, start) and next(ends(inner), None) is not None:
         parts.calls.append(WrittenCall(name, inner, None, raw_ends=ends))
     else:
         parts.fault = f"the call of {name} is malformed"

@@ -146,8 +146,8 @@ class ReplyValidator:
 
     def _calls(self, text: str, parts: Parts) -> list[ToolCall]:
         calls: list[ToolCall] = []
-        # For each raw input: the calls up to it, and the call with the ends that it did not take.
-        longer: list[tuple[int, WrittenCall]] = []
+        # For each raw input: the calls up to it, the call, and the end that it took.
+        raw: list[tuple[int, WrittenCall, int]] = []
         try:
             while parts.calls:
                 if (count := len(calls) + len(parts.calls)) > 1 and not self.layout.parallel:
@@ -156,15 +156,14 @@ class ReplyValidator:
                 last, taken = parts.calls[-1], calls[-1]._styled
                 if not (last.raw_ends and taken):
                     break
-                later = tuple(end for end in last.raw_ends if end > taken.end)
-                longer += [(len(calls), last._replace(raw_ends=later))] if later else []
+                raw.append((len(calls), last, taken.end))
                 if (parts := calls_after_raw(text, taken.end, self.layout)).fault:
                     raise InvalidOutput(parts.fault)
         except InvalidOutput:
             # To the masks, what follows an open-ended input may be more of it, and so go unchecked.
-            for count, call in reversed(longer):
+            for count, call, end in reversed(raw):
                 with suppress(InvalidOutput):
-                    self._raw_call(text, call)
+                    self._raw_call(text, call, end + 1)
                     return calls[:count]
             raise
         return calls
@@ -179,7 +178,7 @@ class ReplyValidator:
             raise InvalidOutput(f"the arguments of {name} are not an object")
         try:
             if call.raw_ends:
-                return self._raw_call(text, call)
+                return self._raw_call(text, call, call.start)
             if name in self.layout.custom:
                 return self._escaped_call(call, call.value.text() if call.value else written)
             if call.value is None:
@@ -204,12 +203,18 @@ class ReplyValidator:
         given = {INPUT: self.tools[call.name](members[0][1])}
         return ToolCall(name=call.name, arguments=given, text=written, _styled=call.value)
 
-    def _raw_call(self, text: str, call: WrittenCall) -> ToolCall:
+    def _raw_call(self, text: str, call: WrittenCall, least_end: int) -> ToolCall:
         """The first valid input counts. A longer one would hold the model's next call."""
-        *earlier, end = call.raw_ends
-        for place in earlier:
-            with suppress(InvalidOutput):
-                return self._raw_call(text, call._replace(raw_ends=(place,)))
+        assert call.raw_ends
+        fault = InvalidOutput("the input has no further end")
+        for end in call.raw_ends(least_end):
+            try:
+                return self._raw_call_up_to(text, call, end)
+            except InvalidOutput as error:
+                fault = error
+        raise fault
+
+    def _raw_call_up_to(self, text: str, call: WrittenCall, end: int) -> ToolCall:
         given = {INPUT: self.tools[call.name](text[call.start : end])}
         value = Value(call.start, end, json.dumps(given[INPUT]))
         whole = value._replace(json="{", members=(Member(json.dumps(INPUT), (value,), end),))
