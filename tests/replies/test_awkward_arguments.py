@@ -208,3 +208,17 @@ def test_a_harmony_call_may_be_on_either_channel_and_of_either_type(channel, kin
         assert accepts(grammar, text := f"{head}{kind}<|message|>{{}}<|call|>")
         assert len(grammar.validate(text).calls) == 1
         check_stream(grammar, text)
+
+
+@pytest.mark.parametrize("format", ["qwen_xml", "glm", "minimax"])
+@pytest.mark.parametrize(
+    "strings", [("[" * 400, '{"a":' * 400), ('["', '"]'), ('{"name": "', '"}')], ids=range(3)
+)
+def test_strings_that_begin_as_containers_do_stay_strings(format, strings):
+    tools = [{"name": "f", "parameters": closed(a=STRING, b=STRING)}]
+    grammar = constrain.compile_tools(tools, byte_vocabulary(), format=format)
+    first, second = strings
+    for given in [{"a": first, "b": second}], [{"a": "", "b": first}, {"a": second, "b": ""}]:
+        text = write_calls([{"name": "f", "arguments": one} for one in given], FORMATS[format])
+        assert accepts(grammar, text)
+        assert [call.arguments for call in grammar.validate(text).calls] == given

@@ -18,6 +18,7 @@ from constrain.replies.styles.style import GAP, KEY, Kind, Level, Style, Wrappin
 _MOST_READINGS = 256
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?")
 _QUOTED = {quote: re.compile(rf"{quote}((?:[^{quote}\\]|\\.)*+){quote}") for quote in "\"'"}
+_NEXT_TAG = re.compile(r"[ \n\t\r]*+<")
 _ESCAPE_OR_QUOTE = re.compile(r"\\.|\"")
 _IN_JSON = {"\\'": "'", '"': '\\"', "\\x": "\\u00"}
 _TYPES = {"[": list, "{": dict, '"': str}
@@ -136,6 +137,9 @@ class _Reader:
         self._raw_key = re.compile(style.raw_key)
         self._closer = re.compile(style.closer_pattern)
         self._guard = re.compile("|".join(map(re.escape, style.guards)))
+        has_quotes = any(one.kind == '"' for one in style.array.values)
+        self._has_json_containers = has_quotes and bool(style.closer) and not style.guards
+        """The masks let no string within those hold the closer."""
         self._known: dict[tuple[int, int], tuple[Member, ...]] = {}
 
     def members(self, level: Level, start: int) -> tuple[Member, ...]:
@@ -158,13 +162,22 @@ class _Reader:
                 return None
             (_, _, key, _), start = found
             name = key[1:-1]
-        readings = [
-            one for wrapping in level.values if (one := self._wrapped(wrapping, start, name))
-        ]
+        readings = []
+        for wrapping in level.values:
+            # A string may look like the start of containers that nest too deeply to be read.
+            try:
+                if one := self._wrapped(wrapping, start, name):
+                    readings.append(one)
+            except RecursionError:
+                continue
         if not readings:
             return None
         # In `5</b> is bold`, what looks like the end of a number is a part of a string.
         end = max(own_end for _, own_end in readings)
+        # The strings `["` and `"]`, with the tags between them, look like one array.
+        if self._has_json_containers and level is self._style.top:
+            strings = (own_end for value, own_end in readings if value.json[0] == '"')
+            end = next((one for one in strings if _NEXT_TAG.match(self._text, one)), end)
         return Member(key, tuple(value for value, own_end in readings if own_end == end), end)
 
     def _wrapped(
