@@ -9,6 +9,7 @@ import constrain
 from constrain.replies.calls.call_text import write_calls
 from constrain.replies.calls.formats import FORMATS
 from constrain.replies.calls.probes import VALUES, probe_of, probes
+from constrain.replies.styles import reading
 from tests.replies.test_call_formats import check_stream, vocabulary
 from tests.replies.test_chat_templates import PAIRS, RAW, template, tokenizer_with
 from tests.support.schemas import STRING, closed
@@ -222,3 +223,11 @@ def test_strings_that_begin_as_containers_do_stay_strings(format, strings):
         text = write_calls([{"name": "f", "arguments": one} for one in given], FORMATS[format])
         assert accepts(grammar, text)
         assert [call.arguments for call in grammar.validate(text).calls] == given
+
+
+def test_other_readings_are_not_listed_if_the_hinted_one_is_valid(monkeypatch):
+    monkeypatch.setattr(reading, "product", lambda *_: pytest.fail("they were listed"))
+    tools = [{"name": "f", "parameters": closed(a={"type": "array"})}]
+    grammar = constrain.compile_tools(tools, byte_vocabulary(), format="minimax_m3")
+    text = write_calls([{"name": "f", "arguments": {"a": [[[1]]]}}], FORMATS["minimax_m3"])
+    assert is_valid(grammar, text)

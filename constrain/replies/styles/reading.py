@@ -103,6 +103,7 @@ def _like(value: Value, hint: Any) -> Value:
 
 
 def _readings(value: Value) -> Iterator[Value]:
+    """This is lazy, since its work may double with each level and the hint nearly always holds."""
     choices = (
         [
             member._replace(readings=(one,))
@@ -110,7 +111,8 @@ def _readings(value: Value) -> Iterator[Value]:
         ]
         for member in value.members
     )
-    return (value._replace(members=members) for members in product(*choices))
+    for members in product(*choices):
+        yield value._replace(members=members)
 
 
 def _end_of(members: Sequence[Member], start: int) -> int:
