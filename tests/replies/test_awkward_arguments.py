@@ -9,6 +9,7 @@ import constrain
 from constrain.replies.calls.call_text import write_calls
 from constrain.replies.calls.formats import FORMATS
 from constrain.replies.calls.probes import VALUES, probe_of, probes
+from constrain.replies.styles import reading
 from tests.replies.test_call_formats import check_stream, vocabulary
 from tests.replies.test_chat_templates import PAIRS, RAW, template, tokenizer_with
 from tests.support.schemas import STRING, closed
@@ -208,3 +209,25 @@ def test_a_harmony_call_may_be_on_either_channel_and_of_either_type(channel, kin
         assert accepts(grammar, text := f"{head}{kind}<|message|>{{}}<|call|>")
         assert len(grammar.validate(text).calls) == 1
         check_stream(grammar, text)
+
+
+@pytest.mark.parametrize("format", ["qwen_xml", "glm", "minimax"])
+@pytest.mark.parametrize(
+    "strings", [("[" * 400, '{"a":' * 400), ('["', '"]'), ('{"name": "', '"}')], ids=range(3)
+)
+def test_strings_that_begin_as_containers_do_stay_strings(format, strings):
+    tools = [{"name": "f", "parameters": closed(a=STRING, b=STRING)}]
+    grammar = constrain.compile_tools(tools, byte_vocabulary(), format=format)
+    first, second = strings
+    for given in [{"a": first, "b": second}], [{"a": "", "b": first}, {"a": second, "b": ""}]:
+        text = write_calls([{"name": "f", "arguments": one} for one in given], FORMATS[format])
+        assert accepts(grammar, text)
+        assert [call.arguments for call in grammar.validate(text).calls] == given
+
+
+def test_other_readings_are_not_listed_if_the_hinted_one_is_valid(monkeypatch):
+    monkeypatch.setattr(reading, "product", lambda *_: pytest.fail("they were listed"))
+    tools = [{"name": "f", "parameters": closed(a={"type": "array"})}]
+    grammar = constrain.compile_tools(tools, byte_vocabulary(), format="minimax_m3")
+    text = write_calls([{"name": "f", "arguments": {"a": [[[1]]]}}], FORMATS["minimax_m3"])
+    assert is_valid(grammar, text)
