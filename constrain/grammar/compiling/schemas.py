@@ -27,6 +27,7 @@ from constrain.schema.source.bulk import Budget
 from constrain.schema.source.loading import Source, load_within
 from constrain.schema.source.registries import load_registry
 from constrain.schema.tables.build import Built, build_json
+from constrain.schema.tables.nesting import loadable
 from constrain.schema.tables.options import Options
 from constrain.schema.tables.quotes import SourceRules
 from constrain.schema.validation import Validator
@@ -85,11 +86,12 @@ def schema_grammar(
     documents = load_registry(registry, budget)
 
     def build(resources: Sequence[Resources]) -> Built:
+        own = loadable(options, loaded)
         if layout.turn is None:
-            return build_json(resources[0], vocabulary, options)
+            return build_json(resources[0], vocabulary, own)
         prefix = before_answer(turn, BLANKS if options.whitespace == "flexible" else EMPTY)
         form = whole_answer(Document(resources[0], NOWHERE), turn)
-        return build_grammar(lambda: form, prefix, vocabulary, options)
+        return build_grammar(lambda: form, prefix, vocabulary, own)
 
     schemas = build_schemas(layout, [(loaded, None)], documents, vocabulary, options, build)
     description = Description(layout=layout, answer=loaded, registry=documents)

@@ -44,6 +44,7 @@ from constrain.schema.references import Resources
 from constrain.schema.source.bulk import Budget
 from constrain.schema.source.registries import load_registry
 from constrain.schema.tables.build import Built
+from constrain.schema.tables.nesting import loadable
 from constrain.schema.tables.options import KeyOrder, Options, Whitespace, checked_options
 from constrain.stored import Recipe, makes
 from constrain.vocabulary import Vocabulary, contents
@@ -128,22 +129,27 @@ def tools_grammar(
         if tool.grammar
     }
     functions = [tool for tool in chosen if not tool.grammar]
-    names = [tool.name for tool in functions]
     documents = load_registry(registry, budget)
 
     def build(resources: Sequence[Resources]) -> Built:
         writing = Writing(is_object=True, style=form.style, unread=form.unread)
         own = options._replace(key_order="any") if form.sorts_keys else options
         arguments = {
-            name: Document(
-                one, NOWHERE, writing=writing, options=own, label=name, is_dispensable=True
+            tool.name: Document(
+                one,
+                NOWHERE,
+                writing=writing,
+                options=loadable(own, tool.parameters),
+                label=tool.name,
+                is_dispensable=True,
             )
-            for name, one in zip(names, resources, strict=False)
+            for tool, one in zip(functions, resources, strict=False)
         }
         for tool in filter(attrgetter("grammar"), chosen):
             with _faults_in_grammar(tool):
                 arguments[tool.name] = _input(tool, form, vocabulary, options)
-        answer = Document(resources[-1], NOWHERE) if response else None
+        for_answer = loadable(options, response)
+        answer = Document(resources[-1], NOWHERE, options=for_answer) if response else None
         grammar = reply_form(layout, answer, arguments, options)
         return build_grammar(
             lambda: grammar, before_answer(layout.turn, EMPTY), vocabulary, options

@@ -39,7 +39,7 @@ class Value(NamedTuple):
         """As JSON, with the first reading of each member."""
         if self.json not in ("[", "{"):
             return self.json
-        members = (one.key + ":" * bool(one.key) + one.readings[0].text() for one in self.members)
+        members = [one.key + ":" * bool(one.key) + one.readings[0].text() for one in self.members]
         return self.json + ",".join(members) + ("]" if self.json == "[" else "}")
 
     def walk(self, path: Path = ()) -> Iterator[tuple[Path, "Value"]]:

@@ -14,6 +14,7 @@ from constrain.schema.reading.keywords import ReadingContext
 from constrain.schema.reading.reader import Reader
 from constrain.schema.references import Resources
 from constrain.schema.tables.lowering import DEMAND_SEARCH, Lowering
+from constrain.schema.tables.nesting import make_room_to_read
 from constrain.schema.tables.options import Embedding, Options
 from constrain.schema.tables.quotes import QuotingTables, SourceRules
 from constrain.schema.tables.refusals import warn_of_dead_members, why_no_plan, why_no_value
@@ -61,6 +62,7 @@ def build_json(
     work_done: int = 0,
 ) -> Built:
     """`work_done` is what other documents of the same grammar have taken."""
+    make_room_to_read(options.limits)
     context = ReadingContext(options.limits)
     context.work.charge(work_done)
     try:

@@ -74,9 +74,9 @@ class Parsed:
 def comparable(value: Any) -> Hashable:
     """A form that is equal for equal JSON values. Unlike in Python, true is not 1."""
     if isinstance(value, dict):
-        return frozenset((key, comparable(each)) for key, each in value.items())
+        return frozenset([(key, comparable(each)) for key, each in value.items()])
     if isinstance(value, list | tuple):
-        return tuple(map(comparable, value))
+        return tuple([comparable(each) for each in value])
     return (bool, value) if isinstance(value, bool) else value
 
 
