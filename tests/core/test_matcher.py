@@ -177,8 +177,9 @@ def test_nothing_is_forced_where_there_is_a_choice():
 
 def test_threads_that_ask_for_one_schema_share_one_automaton():
     schema = closed(**{f"key {number}": {"pattern": f"^a{{{number}}}$"} for number in range(60)})
+    vocabulary = copy.deepcopy(byte_vocabulary())  # Nothing is cached for this one yet.
     with ThreadPoolExecutor(8) as pool:
-        grammars = list(pool.map(lambda _: constrain.compile(schema, byte_vocabulary()), range(8)))
+        grammars = list(pool.map(constrain.compile, [schema] * 8, [vocabulary] * 8))
     assert len({id(grammar._automaton) for grammar in grammars}) == 1
 
 
