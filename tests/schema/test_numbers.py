@@ -1,5 +1,6 @@
 """Numbers against exact arithmetic."""
 
+import copy
 import itertools
 import json
 import operator
@@ -11,8 +12,12 @@ import pytest
 
 import constrain
 from tests.support.walks import (
+    EOS,
+    SINGLE_BYTES,
     accepts,
     accepts_value,
+    allowed,
+    allowed_by_accept,
     byte_vocabulary,
     check_walks,
     stock_validator,
@@ -110,3 +115,29 @@ def test_draft_4_has_boolean_exclusive_bounds():
     grammar = constrain.compile(schema, byte_vocabulary())
     assert [value for value in range(5) if accepts_value(grammar, value)] == [2, 3]
     assert check_walks(grammar, range(3), stock=stock_validator(schema))
+
+
+@pytest.mark.parametrize("low", [None, 0, -0.5, 0.25, -3, 4, -37.5])
+@pytest.mark.parametrize("more", [{}, {"type": "integer"}, {"multipleOf": 0.05}])
+def test_texts_share_a_mask_only_if_they_have_the_same_endings(low, more):
+    """Each sign may have whole numbers, fractions, both or neither."""
+    pieces = [b"-0", b"-2", b"-7", b"25", b"0.", b"2.", b".5"]
+    vocabulary = constrain.Vocabulary([*SINGLE_BYTES, None, *pieces], eos=[EOS])
+    choose = random.Random(0).sample
+    for high in None, 0, 0.1, -0.25, 0.75, 7, 365:
+        given = {"minimum": low, "maximum": high}.items()
+        schema = {"type": "number", **more} | {key: one for key, one in given if one is not None}
+        try:
+            matchers = [constrain.compile(schema, vocabulary, whitespace="compact").matcher()]
+        except constrain.UnsatisfiableSchema:
+            assert not any(map(stock_validator(schema).is_valid, (low, high)))
+            continue
+        for _ in range(4):
+            later = []
+            for matcher in choose(matchers, min(len(matchers), 40)):
+                tokens = allowed(matcher, vocabulary).tolist()
+                assert tokens == allowed_by_accept(matcher, vocabulary), schema
+                for token in set(tokens) - {EOS}:
+                    later.append(copy.copy(matcher))
+                    later[-1].accept(token)
+            matchers = later

@@ -444,7 +444,7 @@ void NumberRule::describe(std::string_view text, Key& key) const {
 
   // Wherever the point ends up, the digits meet each bound's digits from the left.
   const std::string_view digits = std::string_view(prefix.digits).substr(prefix.leading_zeros);
-  uint32_t flags = 2 * prefix.negative + prefix.point;
+  uint32_t orders = 0;
   for (const auto* intervals : {&whole, &real}) {
     if (intervals->empty()) continue;
     for (const Decimal* bound : {&intervals->front().low, &intervals->front().high}) {
@@ -452,9 +452,11 @@ void NumberRule::describe(std::string_view text, Key& key) const {
       for (size_t index = 0; index < digits.size() && order == 0; ++index) {
         order = digits[index] - (index < bound->digits.size() ? bound->digits[index] : '0');
       }
-      flags = 4 * flags + (order > 0 ? 2 : order == 0);
+      orders = 4 * orders + (order > 0 ? 2 : order == 0);
     }
   }
+  // The sign has a fixed place, since each sign has its own number of bounds.
+  const uint32_t flags = prefix.negative << 9 | prefix.point << 8 | orders;
   key.add_pair(flags << 16 | prefix.leading_zeros << 8 | prefix.fraction_digits(),
                prefix.whole_digits);
   if (multiple_) {
